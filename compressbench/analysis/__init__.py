@@ -1,0 +1,1 @@
+"""Records in, DataFrames out: intervals, verdicts and warnings. No I/O."""

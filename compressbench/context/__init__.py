@@ -1,0 +1,1 @@
+"""Messages, sessions and token counts: the one form that every conversation takes."""

@@ -1,0 +1,73 @@
+"""The smallest edits that turn one list of messages into another."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from itertools import compress, count
+from operator import is_not
+from typing import NamedTuple
+
+from compressbench.context.message import Message
+
+
+class Edit(NamedTuple):
+    """`old[start:stop]` gives way to `messages`."""
+
+    start: int
+    stop: int
+    messages: tuple[Message, ...]
+
+
+def edits(old: Sequence[Message], new: Sequence[Message]) -> list[Edit]:
+    """In order, with positions in `old`. A message that is rewritten in place is an edit of its own."""
+    if len(old) == len(new):
+        changed = list(compress(count(), map(is_not, old, new)))
+        if all(_same_place(old[at], new[at]) for at in changed):
+            return [Edit(at, at + 1, (new[at],)) for at in changed if old[at] != new[at]]
+    return [edit for gap in _gaps(old, new) for edit in _split(gap, old)]
+
+
+def is_rewording(edit: Edit, old: Sequence[Message]) -> bool:
+    """Whether the edit changes one message's content and leaves the conversation's shape alone."""
+    return edit.stop - edit.start == len(edit.messages) == 1 and _same_place(
+        old[edit.start], edit.messages[0]
+    )
+
+
+def _same_place(old: Message, new: Message) -> bool:
+    return (
+        old.role == new.role
+        and old.origin == new.origin
+        and old.tool_call_id == new.tool_call_id
+        and old.tool_calls == new.tool_calls
+    )
+
+
+def _gaps(old: Sequence[Message], new: Sequence[Message]) -> Iterator[Edit]:
+    """What lies between the messages that both lists hold in the same order."""
+    head = next(compress(count(), map(is_not, old, new)), min(len(old), len(new)))
+    tail = next(
+        compress(count(), map(is_not, reversed(old[head:]), reversed(new[head:]))),
+        min(len(old), len(new)) - head,
+    )
+    positions: dict[Message, list[int]] = {}
+    for position in range(head, len(old) - tail):
+        positions.setdefault(old[position], []).append(position)
+    start = head
+    added: list[Message] = []
+    for message in new[head : len(new) - tail]:
+        candidates = positions.get(message, [])
+        if (index := bisect_left(candidates, start)) == len(candidates):
+            added.append(message)
+            continue
+        if added or candidates[index] > start:
+            yield Edit(start, candidates[index], tuple(added))
+        start, added = candidates[index] + 1, []
+    if added or start < len(old) - tail:
+        yield Edit(start, len(old) - tail, tuple(added))
+
+
+def _split(gap: Edit, old: Sequence[Message]) -> list[Edit]:
+    shadowed = old[gap.start : gap.stop]
+    if len(shadowed) == len(gap.messages) and all(map(_same_place, shadowed, gap.messages)):
+        return [Edit(at, at + 1, (message,)) for at, message in enumerate(gap.messages, gap.start)]
+    return [gap]

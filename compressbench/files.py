@@ -1,0 +1,80 @@
+"""Reading and writing the user's files, with errors that name the file and the cause."""
+
+import json
+import os
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from compressbench.errors import FileError
+
+T = TypeVar("T")
+StrPath = str | os.PathLike[str]
+
+MAX_SAVED_BYTES = 2 * 2**30
+
+
+def read_text(path: StrPath, *, max_bytes: int) -> str:
+    """The file as UTF-8 text, without a BOM and with `\\n` line ends."""
+    file = Path(path).expanduser()
+    try:
+        if (size := file.stat().st_size) > max_bytes:
+            raise FileError(f"{file} is {size / 2**20:,.1f} MiB; the limit is {max_bytes / 2**20:,.0f} MiB")
+        return file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise FileError(f"{file} is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
+    except OSError as error:
+        raise FileError(f"cannot read {file}: {error.strerror}") from None
+
+
+def write_atomic(path: StrPath, content: str | bytes) -> Path:
+    """Write the whole file or, on any failure, leave what was there."""
+    file = Path(path).expanduser()
+    draft = file.with_name(f".{uuid.uuid4().hex}.tmp")
+    # Logs can hold half of a surrogate pair. Its backslash form is also its JSON escape.
+    data = content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as stream:
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(file)
+    except OSError as error:
+        raise FileError(f"cannot write {file}: {error.strerror}") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+    return file
+
+
+def read_json(path: StrPath) -> Any:
+    try:
+        return json.loads(read_text(path, max_bytes=MAX_SAVED_BYTES))
+    except json.JSONDecodeError as error:
+        raise FileError(f"{path} is not JSON: {error.msg} at line {error.lineno}") from None
+    except RecursionError:
+        raise FileError(f"{path} is nested too deeply") from None
+
+
+def check_schema(data: Any, schema: str, source: StrPath) -> None:
+    """Refuse data that is not of this `family@version`."""
+    found = data.get("schema") if isinstance(data, dict) else None
+    family = schema.partition("@")[0]
+    if not str(found).startswith(f"{family}@"):
+        raise FileError(f"{source} is not a {family.replace('/', ' ')}")
+    if found != schema:
+        raise FileError(f"{source} has the format {found}; this version reads {schema}. Upgrade to open it.")
+
+
+def validate(kind: type[T], data: Any, source: StrPath) -> T:
+    """Plain data as `kind`, or an error that names the first wrong field."""
+    from pydantic import TypeAdapter, ValidationError
+
+    try:
+        return TypeAdapter(kind).validate_python(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise FileError(f"{source} is damaged at {place}: {first['msg']}") from None

@@ -1,0 +1,1 @@
+"""Prices, and the model of a provider's prompt cache."""

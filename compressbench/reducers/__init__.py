@@ -1,0 +1,1 @@
+"""Ways to shrink a conversation: a file per strategy or adapter."""

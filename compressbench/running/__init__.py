@@ -1,0 +1,1 @@
+"""Playing and replaying conversations, and the records that they leave."""

@@ -1,0 +1,50 @@
+"""Small value objects for settings: keyword-only, checked at once, and named by their repr."""
+
+import dataclasses
+import math
+from numbers import Integral, Real
+from typing import Any, TypeVar, dataclass_transform
+
+from compressbench.errors import ConfigError
+
+T = TypeVar("T")
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(dataclasses.field,))
+def settings(cls: type[T]) -> type[T]:
+    """Make a frozen, keyword-only dataclass whose repr omits defaults."""
+    if "__repr__" not in vars(cls):
+        cls.__repr__ = describe  # type: ignore[method-assign,assignment]
+    return dataclasses.dataclass(cls, frozen=True, kw_only=True, repr=False)
+
+
+def describe(value: Any) -> str:
+    """`Name(field=...)`, with the dataclass fields that differ from their defaults."""
+    fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
+    shown = [
+        f"{field.name}={getattr(value, field.name)!r}"
+        for field in fields
+        if field.repr and getattr(value, field.name) != field.default
+    ]
+    return f"{type(value).__name__}({', '.join(shown)})"
+
+
+def check_int(name: str, value: object, *, minimum: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise ConfigError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
+
+
+def check_number(name: str, value: object, *, allow_zero: bool = False) -> None:
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if not (math.isfinite(number) and (number > 0 or (allow_zero and number == 0))):
+        raise ConfigError(f"{name} must be a number {'from' if allow_zero else 'above'} 0, not {value!r}")
+
+
+def check_fraction(name: str, value: object) -> None:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise ConfigError(f"{name} must be a fraction between 0 and 1, not {value!r}")
+
+
+def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise ConfigError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")

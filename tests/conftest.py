@@ -1,0 +1,55 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_real_keys(monkeypatch):
+    """A developer's own keys must never reach a test."""
+    for name in list(os.environ):
+        if name.endswith(("_API_KEY", "_BASE_URL")):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """Recorded logs and replies, which are kept beside the checkout."""
+    folder = ROOT.parent / "shared" / "samples"
+    if not folder.is_dir():
+        pytest.skip("the recorded samples are not beside this checkout")
+    return folder
+
+
+@pytest.fixture
+def page():
+    """A Chromium page that can reach only files and loopback. `page.problems` lists errors and refusals."""
+    from playwright.sync_api import sync_playwright
+
+    problems = []
+
+    def route(request):
+        if request.request.url.startswith(("file:", "data:", "blob:", "http://127.0.0.1:")):
+            request.continue_()
+        else:
+            problems.append(f"remote request: {request.request.url}")
+            request.abort()
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=os.environ.get("CHROMIUM") or shutil.which("chromium"),
+            args=["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"],
+        )
+        page = browser.new_page(viewport={"width": 1280, "height": 900})
+        page.route("**/*", route)
+        page.on("pageerror", lambda error: problems.append(f"script error: {error}"))
+        page.problems = problems
+        yield page
+        browser.close()
