@@ -1,0 +1,22 @@
+"""The `compressbench` command: a file per subcommand, each a thin front end over the public names."""
+
+import typer
+
+from compressbench.cli.output import say
+from compressbench.errors import CompressbenchError
+
+app = typer.Typer(
+    help="Measure what context compression saves and what it costs.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,  # its tracebacks can show local variables, such as keys
+)
+
+
+def main() -> None:
+    try:
+        app()
+    except CompressbenchError as error:
+        say(f"error: {error}", error=True)
+        raise SystemExit(1) from None
