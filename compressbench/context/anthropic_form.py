@@ -80,13 +80,13 @@ def _blocks(message: Message) -> list[Any]:
         return list(received)
     thinking = [block for block in received if block.get("type") in _THINKING]
     calls = [
-        {"type": "tool_use", "id": call.id, "name": call.name, "input": _input(call)}
+        {"type": "tool_use", "id": call.id, "name": call.name, "input": call_input(call)}
         for call in message.tool_calls
     ]
     return [*thinking, *content, *calls]
 
 
-def _input(call: ToolCall) -> Any:
+def call_input(call: ToolCall) -> Any:
     """The API takes only an object, and a call that came from elsewhere may hold any text."""
     try:
         parsed = json.loads(call.arguments or "{}")

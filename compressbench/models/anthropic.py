@@ -1,0 +1,83 @@
+"""Anthropic's Messages API."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from compressbench.context.anthropic_form import (
+    from_anthropic,
+    to_anthropic,
+    tool_to_anthropic,
+    usage_from_anthropic,
+)
+from compressbench.models.base import Reply, Request
+from compressbench.models.failures import Failure, Kind
+from compressbench.models.names import binds_thinking
+from compressbench.models.served import ServedModel
+from compressbench.models.tool_calls import usable_calls
+
+_VERSION = "2023-06-01"  # the later one refuses a temperature on every model
+_MAX_TOKENS = 16_000
+_BOUND = "bound to a different conversation"
+_DROPPED = "the provider dropped thinking blocks after history was edited, so the model lost that reasoning"
+_FINISHES: dict[str, Literal["length", "refused"]] = {
+    "max_tokens": "length",
+    "pause_turn": "length",
+    "refusal": "refused",
+    "schema_enforcement_failed": "refused",
+}
+
+
+class AnthropicMessages(ServedModel):
+    """A model behind Anthropic's `/messages`, with prompt caching on.
+
+    `AnthropicMessages("claude-haiku-4-5")`. See docs/models.md for the settings.
+    """
+
+    _DEFAULT_PROVIDER = "anthropic"
+    _PATH = "/messages"
+
+    def _body(self, request: Request, lessons: set[str]) -> dict[str, Any]:
+        system, turns = to_anthropic(request.messages)
+        effort = request.reasoning_effort
+        thinking = (self.extra_body or {}).get("thinking") or (
+            {"type": "disabled"} if effort == "none" else {}
+        )
+        binds = _BOUND in lessons or (binds_thinking(self.name) and self._maker != "deepseek")
+        if binds and thinking.get("type") != "disabled":
+            # On every request and both sides; without it, the first edit of history is a 400.
+            thinking = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+        return {
+            "max_tokens": request.max_tokens or _MAX_TOKENS,
+            "system": system or None,
+            "messages": turns,
+            "tools": [tool_to_anthropic(tool) for tool in request.tools] or None,
+            "cache_control": {"type": "ephemeral"},
+            "thinking": thinking or None,
+            "output_config": None if effort in (None, "none") else {"effort": effort},
+        }
+
+    def _protocol_headers(self, key: str, body: Mapping[str, Any]) -> dict[str, str]:
+        headers = {"anthropic-version": _VERSION}
+        if key:
+            headers["x-api-key"] = key
+        if "block_binding" in body.get("thinking", ()):
+            headers["anthropic-beta"] = "thinking-binding-controls-2026-08-01"
+        return headers
+
+    def _learn(self, refusal: str) -> str | None:
+        return _BOUND if _BOUND in refusal else super()._learn(refusal)
+
+    def _parse(self, data: Any, request: Request) -> Reply:
+        reason = str(data.get("stop_reason"))
+        if reason == "model_context_window_exceeded":
+            raise Failure(Kind.OVERFLOW, "the reply ran into the end of the model's window")
+        (message,) = from_anthropic({"role": "assistant", "content": [*data["content"]]})
+        dropped = any(
+            change["type"] == "thinking_dropped" for change in data.get("input_transformations") or ()
+        )
+        return Reply(
+            message=usable_calls(message, request),
+            finish=_FINISHES.get(reason, "stop"),
+            usage=usage_from_anthropic(data.get("usage") or {}),
+            notes=(_DROPPED,) if dropped else (),
+        )

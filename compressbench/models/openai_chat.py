@@ -1,0 +1,88 @@
+"""OpenAI's Chat Completions, and the dialects of it that other makers and local servers speak."""
+
+import json
+from typing import Any, Literal
+
+from compressbench.context.anthropic_form import call_input
+from compressbench.context.message import Message
+from compressbench.context.openai_form import from_openai, to_openai, tool_to_openai, usage_from_openai
+from compressbench.models.base import Reply, Request
+from compressbench.models.failures import Failure, Kind, classify
+from compressbench.models.names import is_reasoning_gpt
+from compressbench.models.served import ServedModel
+from compressbench.models.tool_calls import usable_calls
+
+_NEWER_LIMIT = "max_completion_tokens"
+_BROKEN_OFF = ("error", "aborted", "abort", "insufficient_system_resource")
+_FINISHES: dict[str, Literal["length", "refused"]] = {
+    "length": "length",
+    "model_length": "length",
+    "max_tokens": "length",
+    "content_filter": "refused",
+}
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+
+
+class OpenAIChat(ServedModel):
+    """A model behind an OpenAI-compatible `/chat/completions`.
+
+    `OpenAIChat("granite", base_url="http://127.0.0.1:8080/v1")`. See docs/models.md for the settings.
+    """
+
+    _PATH = "/chat/completions"
+
+    def _body(self, request: Request, lessons: set[str]) -> dict[str, Any]:
+        newer = self._maker == "openai" or _NEWER_LIMIT in lessons or is_reasoning_gpt(self.name)
+        effort = request.reasoning_effort
+        body: dict[str, Any] = {
+            "messages": [self._message(message) for message in request.messages],
+            "tools": [tool_to_openai(tool) for tool in request.tools] or None,
+            _NEWER_LIMIT if newer and self._maker != "openrouter" else "max_tokens": request.max_tokens,
+            "reasoning_effort": effort,
+        }
+        if self._maker == "deepseek" and effort == "none":
+            body |= {"reasoning_effort": None, "thinking": {"type": "disabled"}}
+        if self._maker == "openrouter":
+            body |= {
+                "reasoning_effort": None,
+                "reasoning": {"effort": effort} if effort else None,
+                # Left alone, it may compress the baseline and drop settings without a word.
+                "plugins": [{"id": "context-compression", "enabled": False}],
+                "provider": {"require_parameters": True},
+                "session_id": "compressbench",  # keeps both sides on one upstream
+                "cache_control": {"type": "ephemeral"} if "claude" in self.name else None,
+            }
+        return body
+
+    def _message(self, message: Message) -> dict[str, Any]:
+        data = to_openai(message)
+        for call, sent in zip(message.tool_calls, data.get("tool_calls", ()), strict=True):
+            # Servers that fill a chat template parse old arguments, and fail on a model's broken ones.
+            if not call.arguments or call_input(call) == {"input": call.arguments}:
+                sent["function"]["arguments"] = json.dumps(call_input(call), ensure_ascii=False)
+        # These two refuse a turn without their reasoning, even one that they did not write.
+        if self._maker == "deepseek" and message.role == "assistant":
+            data.setdefault("reasoning_content", message.reasoning)
+        if self._maker == "gemini" and message.tool_calls:
+            data["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
+        return data
+
+    def _learn(self, refusal: str) -> str | None:
+        return _NEWER_LIMIT if _NEWER_LIMIT in refusal else super()._learn(refusal)
+
+    def _parse(self, data: Any, request: Request) -> Reply:
+        choice = data["choices"][0]
+        reason = str(choice.get("finish_reason")).partition(":")[0]
+        if choice.get("error"):
+            raise classify(200, {}, choice)
+        if reason in _BROKEN_OFF:
+            raise Failure(Kind.PASSING, f"the server broke off its reply ({reason})")
+        received = {**(choice.get("message") or {}), "role": "assistant"}
+        finish = "refused" if received.get("refusal") else _FINISHES.get(reason)
+        if not choice.get("message") and not finish:
+            raise Failure(Kind.PASSING, "the reply holds no message")
+        return Reply(
+            message=usable_calls(from_openai(received), request),
+            finish=finish or "stop",
+            usage=usage_from_openai(data.get("usage") or {}),
+        )

@@ -1,0 +1,53 @@
+"""From a model string, as typed in a notebook or the shell, to a `Model`."""
+
+import re
+
+from compressbench.errors import ConfigError
+from compressbench.models.base import Model
+
+_AT_ADDRESS = re.compile(r"(.+?)@(https?://.*)", re.IGNORECASE | re.DOTALL)
+
+
+def resolve_model(spec: str | Model) -> Model:
+    """`"provider:name"`, `"NAME@http://host/v1"`, `"local"`, `"local:NAME"`, `"ideal"` or `"ideal:refetch"`.
+
+    No key is needed yet: `Model.check` says when one is missing.
+    """
+    if isinstance(spec, Model):
+        return spec
+    if not isinstance(spec, str):
+        raise ConfigError(f"model must be a 'provider:name' string or a Model, not {type(spec).__name__}")
+    prefix, _, name = (part.strip() for part in spec.partition(":"))
+    if prefix.lower() == "ideal" and name in ("", "refetch"):
+        from compressbench.models.ideal import IdealReader
+
+        return IdealReader(refetch=bool(name))
+    if prefix.lower() == "local":
+        from compressbench.models.local import LocalModel
+
+        return LocalModel(name) if name else LocalModel()
+    return _served(spec.strip())
+
+
+def _served(spec: str) -> Model:
+    from compressbench.models.anthropic import AnthropicMessages
+    from compressbench.models.openai_chat import OpenAIChat
+    from compressbench.models.openai_responses import OpenAIResponses
+    from compressbench.models.providers import PROVIDERS
+
+    at = _AT_ADDRESS.fullmatch(spec)
+    named, address = (at[1], at[2]) if at else (spec, None)
+    prefix, _, name = (part.strip() for part in named.partition(":"))
+    if (provider := prefix.lower()) in PROVIDERS and name:
+        kind = {"anthropic": AnthropicMessages, "openai": OpenAIResponses}.get(provider, OpenAIChat)
+        return kind(name, provider=provider, base_url=address)
+    if address:
+        return OpenAIChat(named.strip(), base_url=address)
+    # What follows the prefix is not repeated: it may be an address with a password.
+    problem = (
+        f"{prefix!r} needs a model's name" if provider in PROVIDERS else f"unknown model {prefix[:20]!r}"
+    )
+    raise ConfigError(
+        f"{problem}. Write PROVIDER:NAME with one of {', '.join(PROVIDERS)}; NAME@http://HOST/v1 for any "
+        "OpenAI-compatible server; local or local:NAME; or ideal or ideal:refetch."
+    )
