@@ -1,0 +1,1 @@
+"""Agents' log files in, sessions out: a reader for each format."""

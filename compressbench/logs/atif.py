@@ -1,0 +1,95 @@
+"""Trajectories in Harbor's Agent Trajectory Interchange Format (ATIF)."""
+
+import json
+from collections.abc import Mapping
+from itertools import takewhile
+from typing import Any
+
+from compressbench.context.blocks import split_blocks, whole
+from compressbench.context.message import Message, ToolCall, Usage
+from compressbench.context.session import Session
+from compressbench.logs.building import COPIED, add_thread, compact, note, paired
+from compressbench.logs.cursor import Cursor
+from compressbench.logs.values import checked, model_call, offer_tools, text
+
+Data = Mapping[str, Any]
+
+
+def read_atif(data: Data, cursor: Cursor) -> Session:
+    session, agent = Session(format="atif"), data.get("agent") or {}
+    offer_tools(session, agent.get("tool_definitions") or ())
+    for step in cursor.over(data["steps"], "step"):
+        management = (step.get("extra") or {}).get("context_management") or {}
+        if management.get("boundary") == "replace":
+            _compact(session, step)
+            continue
+        if management.get("boundary") == "truncate":
+            note(session, "The agent truncated its context, and the log does not say what it dropped.")
+        if step["source"] == "agent":
+            _record_call(session, step, agent.get("model_name"))
+        for message in paired(session, _messages(step), followed=step is not data["steps"][-1]):
+            session.append(checked(message))
+    for number, child in enumerate(data.get("subagent_trajectories") or (), 1):
+        name = text(child.get("trajectory_id") or child.get("session_id") or f"subagent-{number}")
+        add_thread(session, name, read_atif(child, cursor))
+    if data.get("continued_trajectory_ref"):
+        note(session, "The trajectory continues in another file, which is a session of its own.")
+    return session
+
+
+def _record_call(session: Session, step: Data, default_model: Any) -> None:
+    calls, metrics = step.get("llm_call_count"), step.get("metrics") or {}
+    if step.get("is_copied_context"):
+        note(session, COPIED)
+        return
+    if calls == 0:
+        return
+    if calls and calls > 1:
+        note(session, "A step that sums up several calls counts as one, with unknown usage.")
+        metrics = {}
+    cost = metrics.get("cost_usd")
+    usage = Usage(
+        input_tokens=whole(metrics.get("prompt_tokens")),
+        cache_read_tokens=whole(metrics.get("cached_tokens")),
+        cache_write_tokens=whole((metrics.get("extra") or {}).get("cache_creation_input_tokens")),
+        output_tokens=whole(metrics.get("completion_tokens")),
+        cost=None if cost is None else float(cost),
+    )
+    session.record(model_call(step.get("model_name") or default_model, usage, step.get("timestamp")))
+
+
+def _messages(step: Data) -> list[Message]:
+    body, attachments = split_blocks(step.get("message"))
+    calls = tuple(
+        ToolCall(
+            call["tool_call_id"], call["function_name"], json.dumps(call["arguments"], ensure_ascii=False)
+        )
+        for call in step.get("tool_calls") or ()
+    )
+    if (source := step["source"]) not in ("system", "user", "agent"):
+        raise ValueError("a step's source must be system, user or agent")
+    role = "assistant" if source == "agent" else source
+    reasoning = step.get("reasoning_content") or ""
+    messages = [Message(role, body, tool_calls=calls, reasoning=reasoning, attachments=attachments)]
+    named = {result.get("source_call_id") for result in _results(step)}
+    unnamed = (call.id for call in calls if call.id not in named)
+    for result in _results(step):
+        body, attachments = split_blocks(result.get("content"))
+        if call_id := result.get("source_call_id") or next(unnamed, None):
+            messages.append(Message("tool", body, tool_call_id=call_id, attachments=attachments))
+        elif body or attachments:
+            messages.append(Message("user", body, origin="observation", attachments=attachments))
+    return messages
+
+
+def _results(step: Data) -> Any:
+    return (step.get("observation") or {}).get("results") or ()
+
+
+def _compact(session: Session, step: Data) -> None:
+    """The step's message describes the compaction. Its observation is what the model goes on with."""
+    summary = "\n".join(filter(None, (split_blocks(result.get("content"))[0] for result in _results(step))))
+    system = takewhile(lambda message: message.role == "system", session.messages)
+    compact(
+        session, [*system, Message("user", summary, origin="checkpoint")], summary=summary, by="atif compact"
+    )

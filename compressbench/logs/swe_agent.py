@@ -1,0 +1,38 @@
+"""SWE-agent's trajectories."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from compressbench.context.blocks import whole
+from compressbench.context.events import Call
+from compressbench.context.openai_form import from_openai
+from compressbench.context.session import Session
+from compressbench.logs.building import add_thread
+from compressbench.logs.cursor import Cursor
+from compressbench.logs.values import checked, text
+
+
+def read_swe_agent(data: Mapping[str, Any], cursor: Cursor) -> Session:
+    agents: dict[str, Session] = {}
+    for entry in cursor.over(data["history"], "message"):
+        session = agents.setdefault(text(entry.get("agent") or "main"), Session(format="swe-agent"))
+        call_ids = entry.get("tool_call_ids") or [entry.get("tool_call_id")]
+        message = checked(from_openai({**entry, "tool_call_id": call_ids[0]}))
+        last = session.nodes[-1] if session.nodes else None
+        if entry.get("is_demo"):
+            message = replace(message, origin="injected")
+        elif message.role == "assistant":
+            session.record(Call())
+        elif message.role == "user" and last and last.role == "assistant" and not last.origin:
+            message = replace(message, origin="observation")
+        session.append(message)
+    main = agents.pop(next(iter(agents))) if agents else Session(format="swe-agent")
+    for name, thread in agents.items():
+        add_thread(main, name, thread)
+    totals = (data.get("info") or {}).get("model_stats") or {}
+    if sent := whole(totals.get("tokens_sent")):
+        main.notes.append(f"The log has no usage for each call, only a total of {sent:,} tokens sent.")
+    if "last_n_observations" in str(data.get("replay_config")):
+        main.notes.append("SWE-agent hid old observations from the model; here they stay in its requests.")
+    return main
