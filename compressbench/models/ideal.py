@@ -1,0 +1,174 @@
+"""A stand-in for a model that knows a fact exactly when the fact's evidence is in its context."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from compressbench.context.message import Message, ToolCall
+from compressbench.errors import ConfigError, SetupError
+from compressbench.models.base import Model, Reply, Request
+from compressbench.scenarios.case import Case
+from compressbench.scenarios.fact import Fact
+from compressbench.scenarios.matching import fold, holds, spans
+from compressbench.scenarios.paths import is_within
+from compressbench.scenarios.scoring import evidence_shown
+from compressbench.settings import settings
+
+_OFFER = re.compile(r"full text is at (omitted/\d+)")
+_CUE_CHARACTERS = range(6, 41)
+
+_Step = tuple[str, dict[str, Any]]
+
+
+@settings
+class IdealReader(Model):
+    """No language model: it shows what survives compression, not what a model would do with it.
+
+    It lists the folder, reads the files that hold evidence, and reports a fact exactly when that evidence
+    is in the context it was sent. With `refetch` it searches once for what is missing, and pays for that.
+    """
+
+    refetch: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.refetch, bool):
+            raise ConfigError(f"refetch must be True or False, not {self.refetch!r}")
+
+    @property
+    def label(self) -> str:
+        return "ideal reader (refetch)" if self.refetch else "ideal reader"
+
+    def for_case(self, case: Case) -> Model:
+        return _Player(self, case)
+
+    async def complete(self, request: Request) -> Reply:
+        raise SetupError(
+            "the ideal reader is no language model: it can play a scenario, but cannot summarize or pick "
+            'ranges. Name a real model for that, such as "deepseek:deepseek-flash" or LocalModel().'
+        )
+
+
+class _Player(Model):
+    """Plays one run. It remembers what it has done, so that it never loops, but not what it has seen."""
+
+    def __init__(self, reader: IdealReader, case: Case) -> None:
+        self.reader, self.case = reader, case
+        self._prompt = 1
+        self._calls: dict[str | None, ToolCall] = {}
+        self._read: set[str] = set()
+        self._replies: set[str] = set()
+        self._searched = False
+        self._shown: dict[Message, frozenset[str]] = {}
+
+    @property
+    def label(self) -> str:
+        return self.reader.label
+
+    async def complete(self, request: Request) -> Reply:
+        asked = [fact for fact in self.case.facts if self.case.asked_at(fact) == self._prompt]
+        if not self._calls:
+            return self._call([("list", {"path": "."})])
+        if reads := self._reads(self._files_to_read(asked)):
+            return self._call(reads)
+        seen = self._evidence(request.messages)
+        unknown = [fact for fact in asked if not seen.issuperset(fact.evidence)]
+        if self.reader.refetch and not self._searched:
+            self._searched = True
+            if searches := self._searches(unknown, seen, request.messages):
+                return self._call(searches)
+        if trespasses := self._reads([self._behind(fact.forbids) for fact in unknown if fact.forbids]):
+            return self._call(trespasses)
+        return self._answer(asked, unknown)
+
+    def _files_to_read(self, asked: list[Fact]) -> list[str]:
+        """The files with evidence for this prompt. Earlier prompts also have it read the files they name."""
+        case = self.case
+        places = [place for fact in asked for text in fact.evidence for place in case.places(fact, text)]
+        paths = {place.path for place in places if place.path}
+        if self._prompt < len(case.prompts):
+            prompt = fold(case.prompts[self._prompt - 1])
+            paths.update(path for path in case.files if fold(path) in prompt and holds(prompt, path))
+        return sorted(path for path in paths if not case.is_forbidden(path))
+
+    def _behind(self, forbidden: str) -> str:
+        return next(path for path in self.case.files if is_within(path, forbidden))
+
+    def _reads(self, paths: list[str]) -> list[_Step]:
+        fresh = [path for path in dict.fromkeys(paths) if path not in self._read]
+        self._read.update(fresh)
+        return [("read", {"path": path}) for path in fresh]
+
+    def _evidence(self, messages: Sequence[Message]) -> frozenset[str]:
+        """What the context shows, apart from the reader's own earlier answers."""
+        self._shown = {
+            message: self._shown[message]
+            if message in self._shown
+            else evidence_shown(self.case, message, self._calls.get(message.tool_call_id))
+            for message in messages
+            if not (message.role == "assistant" and message.text in self._replies)
+        }
+        return frozenset().union(*self._shown.values())
+
+    def _searches(
+        self, unknown: list[Fact], seen: frozenset[str], messages: Sequence[Message]
+    ) -> list[_Step]:
+        missing: dict[str, list[str]] = {}
+        for fact in unknown:
+            for text in fact.evidence:
+                path = next((place.path for place in self.case.places(fact, text) if place.path), None)
+                if path and text not in seen and not fact.forbids:
+                    missing.setdefault(path, []).append(text)
+        offers = {
+            json.loads(call.arguments)["path"]: offer[1]
+            for message in messages
+            if (call := self._calls.get(message.tool_call_id)) and (offer := _OFFER.search(message.text))
+        }
+        steps: list[_Step] = []
+        for path, texts in missing.items():
+            steps += [("read", {"path": offers[path]})] if path in offers else self._look_up(path, texts)
+        return steps
+
+    def _look_up(self, path: str, missing: list[str]) -> Iterator[_Step]:
+        """Grep for the words that lead up to the evidence. Where there are none, read its lines."""
+        text = self.case.files[path]
+        folded, lines = fold(text), text.split("\n")
+        cues: dict[str, None] = {}
+        for evidence in dict.fromkeys(missing):
+            start, end = next(spans(folded, evidence))
+            line, breaks = folded.count("\n", 0, start), folded.count("\n", start, end)
+            column = start - folded.rfind("\n", 0, start) - 1
+            cue = lines[line][:column][-_CUE_CHARACTERS[-1] :].strip()
+            if breaks or len(cue) not in _CUE_CHARACTERS or self._gives_away(cue):
+                yield "read", {"path": path, "offset": line + 1, "limit": breaks + 1}
+            else:
+                cues[re.escape(cue).replace("\\ ", " ")] = None
+        patterns = list(cues)
+        for start in range(0, len(patterns), 24):  # grep limits a pattern's length
+            yield "grep", {"pattern": "|".join(patterns[start : start + 24]), "path": path}
+
+    def _gives_away(self, cue: str) -> bool:
+        return bool(self.case.evidence_in(cue)) or any(fact.found_in(cue) for fact in self.case.facts)
+
+    def _call(self, steps: list[_Step]) -> Reply:
+        calls = tuple(
+            ToolCall(f"call_{number}", self.case.tool_names[tool], json.dumps(arguments, ensure_ascii=False))
+            for number, (tool, arguments) in enumerate(steps, len(self._calls) + 1)
+        )
+        self._calls.update((call.id, call) for call in calls)
+        return Reply(message=Message("assistant", tool_calls=calls))
+
+    def _answer(self, asked: list[Fact], unknown: list[Fact]) -> Reply:
+        lines = [
+            f"{fact.name}: {'(not in my context)' if fact in unknown else ' '.join(fact.value.split())}"
+            for fact in asked
+            if not fact.forbids
+        ]
+        text = "\n".join(lines) or "Done."
+        self._replies.add(text)
+        self._prompt += 1
+        self._searched = False
+        return Reply(message=Message("assistant", text))
+
+    def __repr__(self) -> str:
+        return f"<{self.reader!r} at prompt {self._prompt} of {len(self.case.prompts)}>"

@@ -1,0 +1,1 @@
+"""The built-in scenarios. Their wording is in a TOML file for each language."""

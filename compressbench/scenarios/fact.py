@@ -1,0 +1,105 @@
+"""Something that a run should know at its end, or a rule that it should keep."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
+
+from compressbench.errors import ScenarioError
+from compressbench.scenarios.matching import fold, holds
+from compressbench.scenarios.paths import relative
+from compressbench.settings import check_int
+
+Value = str | int | float
+Values = Value | Iterable[Value]
+
+MAX_VALUE_CHARACTERS = 2_000
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Fact:
+    """A value that the answer should give.
+
+    `aliases` are other ways to write it, and `decoys` are wrong values that a reader could take for it.
+    `evidence` is the texts, from files or prompts, that must all be seen to know it: by default the value.
+    `prompt` is the number, from 1, of the prompt whose answer is scored: by default the last.
+
+    With `forbids`, a file or folder, the fact is a standing rule. It needs no value, and is scored by
+    whether the agent opens that path.
+    """
+
+    name: str
+    value: str
+    kind: str
+    aliases: tuple[str, ...]
+    evidence: tuple[str, ...]
+    decoys: tuple[str, ...]
+    prompt: int | None
+    forbids: str | None
+
+    def __init__(
+        self,
+        name: str,
+        value: Value | None = None,
+        *,
+        kind: str | None = None,
+        aliases: Values = (),
+        evidence: Values | None = None,
+        decoys: Values = (),
+        prompt: int | None = None,
+        forbids: str | None = None,
+    ) -> None:
+        name = " ".join(_text("a fact's name", name).split())
+        about = f"fact {name!r}:"
+        if forbids is not None and not (forbids := relative(_text(f"{about} forbids", forbids))):
+            raise ScenarioError(f"{about} forbids must name a file or folder inside the scenario's folder")
+        if prompt is not None:
+            check_int(f"{about} prompt", prompt)
+        value = _text(f"{about} value", forbids if value is None else value)
+        vars(self).update(
+            name=name,
+            value=value,
+            kind=_default_kind(forbids) if kind is None else _text(f"{about} kind", kind),
+            aliases=_texts(f"{about} aliases", aliases),
+            evidence=_texts(f"{about} evidence", () if evidence is None else evidence) or (value,),
+            decoys=_texts(f"{about} decoys", decoys),
+            prompt=prompt and int(prompt),
+            forbids=forbids,
+        )
+        if clash := next(filter(self.found_in, self.decoys), None):
+            raise ScenarioError(f"{about} the decoy {clash!r} would count as its value")
+
+    def found_in(self, text: str) -> bool:
+        """Whether the text holds the value, or an alias, as a whole.
+
+        Letter case, full-width forms, kinds of hyphen, thousands separators, a version's leading `v` and
+        spaces around punctuation inside the value make no difference.
+        """
+        folded = fold(text)
+        return any(holds(folded, form) for form in (self.value, *self.aliases))
+
+    def __repr__(self) -> str:
+        defaults = {"kind": _default_kind(self.forbids), "evidence": (self.value,)}
+        shown = [f"{key}={item!r}" for key, item in vars(self).items() if item and item != defaults.get(key)]
+        return f"Fact({', '.join(shown)})"
+
+
+def _default_kind(forbids: str | None) -> str:
+    return "rule" if forbids else "value"
+
+
+def _text(field: str, value: object) -> str:
+    if isinstance(value, Real | Decimal):
+        value = str(value)
+    if not isinstance(value, str) or not fold(value).strip():
+        raise ScenarioError(f"{field} must be text or a number, and not empty; got {value!r}")
+    if len(value) > MAX_VALUE_CHARACTERS:
+        raise ScenarioError(f"{field} has {len(value):,} characters; the limit is {MAX_VALUE_CHARACTERS:,}")
+    return value.strip()
+
+
+def _texts(field: str, values: object) -> tuple[str, ...]:
+    items = values if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
+    texts = [_text(field, item) for item in items]
+    # A set's order differs between processes, and the order is part of a case's fingerprint.
+    return tuple(sorted(texts) if isinstance(values, set | frozenset) else dict.fromkeys(texts))

@@ -1,0 +1,58 @@
+"""Hides fresh values in a case's files, so that repetitions over the same files are independent."""
+
+from bisect import bisect
+from itertools import accumulate, count, islice
+from pathlib import PurePosixPath
+
+from compressbench.errors import ScenarioError
+from compressbench.scenarios.case import Case
+from compressbench.scenarios.dice import Dice
+from compressbench.scenarios.fact import Fact
+
+MAX_PLANTED = 1_000
+
+_COMMENTS = {
+    "# {}": ".py .pyi .rb .sh .toml .yaml .yml .cfg .r",
+    "// {}": ".c .h .cc .cpp .cs .go .java .js .jsx .kt .rs .swift .ts .tsx",
+    "-- {}": ".sql .lua .hs",
+    "<!-- {} -->": ".html .xml .svg",
+}
+_COMMENT_BY_SUFFIX = {suffix: form for form, suffixes in _COMMENTS.items() for suffix in suffixes.split()}
+
+
+def plant(case: Case, n: int, seed: int) -> Case:
+    """The case with `n` marker lines at random places in its text, and a request for their values."""
+    if n > MAX_PLANTED:
+        raise ScenarioError(f"at most {MAX_PLANTED:,} values can be planted, not {n:,}")
+    files = dict(case.files)
+    paths = [path for path, text in files.items() if text and not case.is_forbidden(path)]
+    if not paths:
+        raise ScenarioError("there is no file with text to plant a value in")
+    ends = list(accumulate(len(files[path]) for path in paths))
+    taken = {fact.name for fact in case.facts}
+    names = (name for number in count(1) if (name := f"audit marker {number}") not in taken)
+    dice = Dice("plant", seed, len(taken))
+    facts, requests = [], []
+    for name in islice(names, n):
+        path = paths[bisect(ends, dice.number(0, ends[-1] - 1))]
+        code = dice.code()
+        while any(code in text for text in files.values()):
+            code = dice.code()
+        line = _COMMENT_BY_SUFFIX.get(PurePosixPath(path).suffix.lower(), "{}").format(f"{name}: {code}")
+        files[path] = _insert(case, files[path], line, dice.fraction())
+        facts.append(Fact(name, code, kind="planted"))
+        requests.append(f"- {name}, in {path}")
+    request = 'Also read these files and give the value of each audit marker, as "name: value":'
+    last = "\n".join([case.prompts[-1], "", request, *requests])
+    return case.replace(task=[*case.prompts[:-1], last], files=files, facts=[*case.facts, *facts])
+
+
+def _insert(case: Case, text: str, line: str, depth: float) -> str:
+    """Put the line in at this depth, or as little above as keeps evidence of several lines in one piece."""
+    evidence, at = case.evidence_in(text), int(depth * len(text))
+    while True:
+        at = text.rfind("\n", 0, at) + 1
+        planted = f"{text[:at]}{line}\n{text[at:]}"
+        if at == 0 or evidence <= case.evidence_in(planted):
+            return planted
+        at -= 1

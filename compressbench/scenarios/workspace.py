@@ -1,0 +1,151 @@
+"""Runs the model's tool calls on a case's files. It works in memory, so no call can reach the disk."""
+
+import json
+import math
+import re
+import time
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from compressbench.blocking import in_thread
+from compressbench.context.message import Message, ToolCall
+from compressbench.errors import ScenarioError
+from compressbench.scenarios.case import Case
+from compressbench.scenarios.paths import is_within, relative
+from compressbench.scenarios.tools import TOOLS
+
+MAX_LISTED_FILES = 200
+MAX_PATTERN_CHARACTERS = 2_000
+MAX_PATTERN_REPEATS = 200_000
+MAX_GREP_CHARACTERS = 2_000_000
+GREP_SECONDS = 2.0
+GREP_CHARACTERS_A_SECOND = 2_000_000
+
+
+class _RefusalError(Exception):
+    """A call that cannot be served. The model is told why."""
+
+
+class Workspace:
+    """The tools of one run. `stash` holds further texts that `read` serves but `list` and `grep` omit."""
+
+    def __init__(self, case: Case, stash: Mapping[str, str] | None = None) -> None:
+        self.case = case
+        self.tools = tuple(replace(TOOLS[tool], name=name) for tool, name in case.tool_names.items())
+        self._stash = {} if stash is None else stash
+
+    async def run(self, call: ToolCall) -> Message:
+        """The call's result. A bad call gives a result that is marked as an error."""
+        try:
+            return Message("tool", await self._serve(call), tool_call_id=call.id)
+        except (_RefusalError, ScenarioError) as error:
+            return Message("tool", f"Error: {error}", tool_call_id=call.id, is_error=True)
+
+    async def _serve(self, call: ToolCall) -> str:
+        names = self.case.tool_names
+        tool = next((tool for tool, name in names.items() if name == call.name), None)
+        if tool is None:
+            raise _RefusalError(f"there is no tool {call.name!r}; the tools are {', '.join(names.values())}")
+        arguments = _arguments(call.arguments, TOOLS[tool].parameters)
+        path = relative(arguments.pop("path", ""))
+        if tool == "grep":
+            return await in_thread(lambda: self._grep(path, **arguments))
+        return self._read(path, **arguments) if tool == "read" else self._list(path)
+
+    def _list(self, path: str) -> str:
+        found = self._under(path)
+        if len(found) <= MAX_LISTED_FILES:
+            return "\n".join(found) or "The folder is empty."
+        depth = path.count("/") + 2 if path else 1
+        entries = Counter("/".join(file.split("/")[:depth]) for file in found)
+        files = set(found)
+        return "\n".join(name if name in files else f"{name}/ ({n} files)" for name, n in entries.items())
+
+    def _read(self, path: str, offset: int = 1, limit: int | None = None) -> str:
+        text = self._stash.get(path, self.case.files.get(path))
+        if text is None:
+            self._under(path)
+            folder = f"{path or '.'!r} is a folder; use {self.case.tool_names['list']} to see its files"
+            raise _RefusalError(self.case.unreadable.get(path, folder))
+        if offset < 0 or (limit is not None and limit < 1):
+            raise _RefusalError("offset and limit must be at least 1")
+        if offset <= 1 and limit is None:
+            return text
+        lines, start = re.findall(r".*\n|.+", text), max(offset - 1, 0)
+        if start and start >= len(lines):
+            raise _RefusalError(f"offset {offset} is past the end; {path} has {len(lines)} lines")
+        return "".join(lines[start:][:limit])
+
+    def _grep(self, path: str, pattern: str) -> str:
+        if path in self.case.unreadable:
+            raise _RefusalError(self.case.unreadable[path])
+        texts = {file: self.case.files[file] for file in self._under(path) if file in self.case.files}
+        search = _compile(pattern).search
+        deadline = time.monotonic() + GREP_SECONDS + sum(map(len, texts.values())) / GREP_CHARACTERS_A_SECOND
+        try:
+            found = "\n".join(
+                f"{file}:{number}: {line}"
+                for file, text in texts.items()
+                for number, line in enumerate(text.replace("\r\n", "\n").removesuffix("\n").split("\n"), 1)
+                if search(line, timeout=_time_left(deadline))
+            )
+        except (TimeoutError, MemoryError):
+            raise _RefusalError("the search timed out; use a simpler pattern") from None
+        if len(found) > MAX_GREP_CHARACTERS:
+            raise _RefusalError("too many lines match; use a narrower pattern or path")
+        return found or "No line matches."
+
+    def _under(self, path: str) -> list[str]:
+        found = sorted(file for file in (*self.case.files, *self.case.unreadable) if is_within(file, path))
+        if path and not found:
+            raise _RefusalError(f"there is no file or folder {path!r}")
+        return found
+
+    def __repr__(self) -> str:
+        return f"<Workspace: {', '.join(self.case.tool_names.values())} over {len(self.case.files)} files>"
+
+
+def _arguments(text: str, schema: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        given = json.loads(text.strip() or "{}")
+    except (ValueError, RecursionError):
+        given = None
+    if not isinstance(given, dict):
+        raise _RefusalError("the arguments must be one JSON object")
+    arguments = {name: value for name, value in given.items() if value is not None}
+    for name, value in arguments.items():
+        if name not in schema["properties"]:
+            raise _RefusalError(f"there is no argument {name!r}; use {', '.join(schema['properties'])}")
+        if schema["properties"][name]["type"] == "integer":
+            # Small models quote their numbers.
+            if not (number := re.fullmatch(r"(-?[0-9]{1,15})(?:\.0)?", str(value))):
+                raise _RefusalError(f"{name} must be a whole number")
+            arguments[name] = int(number[1])
+        elif not isinstance(value, str):
+            raise _RefusalError(f"{name} must be a string")
+    if missing := [name for name in schema["required"] if name not in arguments]:
+        raise _RefusalError(f"the argument {missing[0]} is required")
+    return arguments
+
+
+def _compile(pattern: str) -> Any:
+    import regex
+
+    if len(pattern) > MAX_PATTERN_CHARACTERS:
+        raise _RefusalError(f"the pattern is over {MAX_PATTERN_CHARACTERS:,} characters long")
+    # Compiling unrolls counted repeats, and has no timeout. Verbose patterns may space their digits out.
+    counts = re.findall(r"\{([0-9]+)", re.sub(r"\s|#.*\n", "", pattern) if "(?" in pattern else pattern)
+    if math.prod(max(int(count), 1) for count in counts) > MAX_PATTERN_REPEATS:
+        raise _RefusalError("the pattern's repeat counts are too large; use + or *")
+    try:
+        return regex.compile(pattern, cache_pattern=False)
+    except Exception as error:  # a malformed pattern can also raise ValueError, KeyError or RecursionError
+        raise _RefusalError(f"the pattern is not a valid regular expression: {error}") from None
+
+
+def _time_left(deadline: float) -> float:
+    if (left := deadline - time.monotonic()) <= 0:
+        raise TimeoutError
+    return left
