@@ -6,13 +6,15 @@ from itertools import takewhile
 from typing import Any
 
 from compressbench.context.blocks import split_blocks, whole
-from compressbench.context.message import Message, ToolCall, Usage
+from compressbench.context.message import Message, Role, ToolCall, Usage
 from compressbench.context.session import Session
 from compressbench.logs.building import COPIED, add_thread, compact, note, paired
 from compressbench.logs.cursor import Cursor
 from compressbench.logs.values import checked, model_call, offer_tools, text
 
 Data = Mapping[str, Any]
+
+_ROLES: dict[str, Role] = {"system": "system", "user": "user", "agent": "assistant"}
 
 
 def read_atif(data: Data, cursor: Cursor) -> Session:
@@ -66,9 +68,8 @@ def _messages(step: Data) -> list[Message]:
         )
         for call in step.get("tool_calls") or ()
     )
-    if (source := step["source"]) not in ("system", "user", "agent"):
+    if (role := _ROLES.get(step["source"])) is None:
         raise ValueError("a step's source must be system, user or agent")
-    role = "assistant" if source == "agent" else source
     reasoning = step.get("reasoning_content") or ""
     messages = [Message(role, body, tool_calls=calls, reasoning=reasoning, attachments=attachments)]
     named = {result.get("source_call_id") for result in _results(step)}

@@ -80,7 +80,8 @@ class _Thread:
     def take(self, line: Line, number: int) -> None:
         if (uuid := text(line["uuid"])) in self.tips:
             return  # resuming can write a line again
-        parent, holder = self._parent(line.get("parentUuid", "")), None
+        parent = self._parent(line.get("parentUuid", ""))
+        holder: Node | None = None
         match line["type"], line.get("subtype"):
             case "assistant", _ if not line.get("isApiErrorMessage"):
                 holder = self._reply(line, parent, number)

@@ -90,7 +90,7 @@ class Records:
                 file.seek(0)
                 if is_zstd:
                     frames = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
-                    yield io.BufferedReader(frames, _BUFFER)  # type: ignore[type-var]
+                    yield io.BufferedReader(frames, _BUFFER)
                 else:
                     yield file
         except OSError as error:

@@ -53,7 +53,8 @@ def offer_tools(session: Session, schemas: Iterable[Any]) -> None:
     tools = tuple(map(tool_from_openai, schemas))
     if tools != session.tools:
         for tool in tools:
-            text(tool.name), text(tool.description), _check_depth(tool.parameters.values())
+            text(tool.name), text(tool.description)
+            _check_depth(tool.parameters.values())
         session.record(OfferTools(tools))
 
 
