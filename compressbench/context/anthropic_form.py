@@ -1,6 +1,7 @@
 """Messages, tools and usage in the form of Anthropic's Messages API."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -72,25 +73,32 @@ def _blocks(message: Message) -> list[Any]:
     text = [{"type": "text", "text": message.text}] if message.text.strip() else []
     content: list[Any] = [*text, *message.attachments]
     if message.role == "tool":
-        result = {"type": "tool_result", "tool_use_id": message.tool_call_id}
+        result = {"type": "tool_result", "tool_use_id": _plain_id(message.tool_call_id or "")}
         error = {"is_error": True} if message.is_error else {}
         return [{**result, "content": content if message.attachments else message.text, **error}]
-    received = (message.native or {}).get("anthropic", [])
-    if received and _assistant(received) == message:
-        return list(received)
-    thinking = [block for block in received if block.get("type") in _THINKING]
+    thinking = []
+    if received := (message.native or {}).get("anthropic"):
+        if (original := _assistant(received)) == message:
+            return [block for block in received if block.get("type") != "text" or block["text"].strip()]
+        if original.reasoning == message.reasoning:  # it is signed, so once a reducer changes it, it goes
+            thinking = [block for block in received if block.get("type") in _THINKING]
     calls = [
-        {"type": "tool_use", "id": call.id, "name": call.name, "input": call_input(call)}
+        {"type": "tool_use", "id": _plain_id(call.id), "name": call.name, "input": call_input(call)}
         for call in message.tool_calls
     ]
     return [*thinking, *content, *calls]
+
+
+def _plain_id(call_id: str) -> str:
+    """Other makers' ids can hold characters that this API refuses."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", call_id)
 
 
 def call_input(call: ToolCall) -> Any:
     """The API takes only an object, and a call that came from elsewhere may hold any text."""
     try:
         parsed = json.loads(call.arguments or "{}")
-    except ValueError:
+    except (ValueError, RecursionError):
         parsed = None
     return parsed if isinstance(parsed, dict) else {"input": call.arguments}
 

@@ -16,7 +16,9 @@ _ROLES: dict[str, Role] = {
     "tool": "tool",
 }
 # Providers refuse a history that comes back without these, even when they are empty.
-_PASSED_BACK = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks", "extra_content")
+_REASONING = ("reasoning_content", "reasoning")
+_REASONING_BLOCKS = ("reasoning_details", "thinking_blocks")
+_PASSED_BACK = (*_REASONING, *_REASONING_BLOCKS, "extra_content")
 
 
 def from_openai(data: Mapping[str, Any]) -> Message:
@@ -26,29 +28,35 @@ def from_openai(data: Mapping[str, Any]) -> Message:
         raise ConfigError(f"a message's role must be one of {', '.join(_ROLES)}, not {data.get('role')!r}")
     text, attachments = split_blocks(data.get("content"))
     calls = data.get("tool_calls") or ()
+    if not isinstance(calls, list | tuple):
+        raise ConfigError(f"a message's tool_calls must be a list, not {type(calls).__name__}")
     native: dict[str, Any] = {key: data[key] for key in (*_PASSED_BACK, "name") if data.get(key) is not None}
     if data["role"] != role:
         native["role"] = data["role"]
     tool_calls = tuple(map(_call_from_openai, calls))
     if any("extra_content" in call for call in calls):
         native["call_extras"] = [call.get("extra_content") for call in calls]
-    reasoning = data.get("reasoning_content") or data.get("reasoning")
     return Message(
         role,
         text,
         tool_calls=tool_calls,
         tool_call_id=None if data.get("tool_call_id") is None else str(data["tool_call_id"]),
-        reasoning=reasoning if isinstance(reasoning, str) else "",
+        reasoning=_reasoning(data),
         attachments=attachments,
         native={"openai": native} if native else None,
     )
+
+
+def _reasoning(data: Mapping[str, Any]) -> str:
+    reasoning = data.get("reasoning_content") or data.get("reasoning")
+    return reasoning if isinstance(reasoning, str) else ""
 
 
 def _call_from_openai(call: Any) -> ToolCall:
     function = call.get("function") if isinstance(call, Mapping) else None
     if not isinstance(function, Mapping):
         raise ConfigError("a tool call must be a dict with an id and a function")
-    arguments = function.get("arguments") or ""
+    arguments = "" if function.get("arguments") is None else function["arguments"]
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
     return ToolCall(str(call.get("id") or ""), str(function.get("name") or ""), text)
 
@@ -67,6 +75,9 @@ def to_openai(message: Message) -> dict[str, Any]:
         data["tool_call_id"] = message.tool_call_id
     if message.native and "openai" in message.native:
         data |= message.native["openai"]
+        if _reasoning(data) != message.reasoning:  # a reducer changed it, and what is counted must be sent
+            data |= {key: message.reasoning for key in _REASONING if isinstance(data.get(key), str)}
+            data = {key: value for key, value in data.items() if key not in _REASONING_BLOCKS}
         for call, extra in zip(data.get("tool_calls", ()), data.pop("call_extras", ()), strict=False):
             if extra is not None:
                 call["extra_content"] = extra

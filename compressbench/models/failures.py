@@ -92,7 +92,9 @@ def classify(status: int, headers: Mapping[str, str], body: Any) -> Failure:
         if "request too large" in whole.lower():
             return Failure(Kind.REJECTED, f"the request is over the account's whole rate limit ({said})")
         if status not in (401, 403):
-            return _unless_final(Kind.RATE_LIMITED, f"rate limited ({said})", headers, whole)
+            # Words alone earn only a few attempts: they may be quoted from the request.
+            kind = Kind.RATE_LIMITED if status == 429 or status < 300 else Kind.PASSING
+            return _unless_final(kind, f"rate limited ({said})", headers, whole)
     if status == 413 or _OVERFLOW.search(whole):
         return Failure(Kind.OVERFLOW, f"the request does not fit the model's window ({said})")
     if status == 403 and re.search("moderation|flagged", whole):

@@ -8,6 +8,7 @@ import httpx
 from compressbench.errors import ConfigError
 
 CUSTOM = "custom"
+CUSTOM_KEY = "COMPRESSBENCH_API_KEY"  # for an address that is no maker's
 
 
 @dataclass(frozen=True)

@@ -18,14 +18,16 @@ from compressbench.errors import ConfigError, ModelAccessError
 from compressbench.models.base import Model, Reply, Request
 from compressbench.models.keys import real_keys
 from compressbench.models.names import accepts_temperature, public_name
-from compressbench.models.providers import CUSTOM, PROVIDERS, parse_address, provider_at
+from compressbench.models.providers import CUSTOM, CUSTOM_KEY, PROVIDERS, parse_address, provider_at
 from compressbench.models.transport import Post
 from compressbench.settings import check_choice, check_int, check_number
 from compressbench.version import __version__
 
 _NO_TEMPERATURE = "no temperature"
 _HEADERS = {"content-type": "application/json", "user-agent": f"compressbench/{__version__}"}
-_SECRET_NAME = re.compile("auth|key|token|secret|cookie|password|sig", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    "auth|key|token(?!s)|secret|cookie|password|credential|sig(nature)?$", re.IGNORECASE
+)
 _SAMPLING = {
     *("temperature", "top_p", "top_k", "min_p", "seed", "frequency_penalty", "presence_penalty"),
     *("max_tokens", "max_completion_tokens", "max_output_tokens"),
@@ -77,7 +79,7 @@ class ServedModel(Model):
             path += "/v1"  # their own clients take the address without it
         object.__setattr__(self, "_maker", name)
         object.__setattr__(self, "_url", str(address.copy_with(path=path + self._PATH)))
-        object.__setattr__(self, "_key_variables", owner.key_variables if owner else ())
+        object.__setattr__(self, "_key_variables", owner.key_variables if owner else (CUSTOM_KEY,))
 
     def _check_settings(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip() or "://" in self.name:
@@ -193,7 +195,8 @@ class ServedModel(Model):
 
     def check(self) -> None:
         key = self._key()
-        if not key and self._key_variables and self.api_key is None and not self.headers:
+        needs_key = self._key_variables not in ((), (CUSTOM_KEY,))
+        if needs_key and not (key or self.headers):
             raise ModelAccessError(
                 f"{self.label} needs a key: set {self._key_variables[0]}, or pass api_key="
             )

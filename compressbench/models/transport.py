@@ -71,6 +71,7 @@ class Post:
     timeout: float | None
     retries: int
     _started: float = field(default_factory=time.monotonic)
+    _guesses: set[str] = field(default_factory=set)
     _failures: Counter[Kind] = field(default_factory=Counter)
 
     async def send(self) -> Reply:
@@ -85,7 +86,7 @@ class Post:
 
     async def _attempt(self, endpoint: Endpoint) -> Reply:
         async with endpoint.gate:
-            began, known = time.monotonic(), endpoint.lessons.copy()
+            began, known = time.monotonic(), endpoint.lessons | self._guesses
             headers, body = self.build(known)
             # Providers refuse half a surrogate pair even when it is escaped, so it becomes "?".
             content = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode("utf-8", "replace")
@@ -96,10 +97,11 @@ class Post:
             except Failure as failure:
                 lesson = self.learn(str(failure)) if failure.kind in (Kind.REJECTED, Kind.NO_ACCESS) else None
                 if lesson and lesson not in known:
-                    endpoint.lessons.add(lesson)
+                    self._guesses.add(lesson)
                     failure.kind = Kind.AMENDED
                 raise
             endpoint.gate.widen()
+        endpoint.lessons |= self._guesses  # only now, since a refusal can quote a setting by chance
         endpoint.pace.record(time.monotonic() - began, len(content))
         return replace(reply, waited=began - self._started, retries=self._failures.total())
 

@@ -1,0 +1,215 @@
+import asyncio
+import socket
+import threading
+
+import httpx
+import pytest
+
+from compressbench.blocking import in_thread
+from compressbench.errors import ContextOverflowError, ModelAccessError, ModelError
+from compressbench.models import endpoint, pacing, transport
+from compressbench.models.base import Request
+from compressbench.models.openai_chat import OpenAIChat
+from compressbench.models.transport import connections
+from tests.models.calling import HELLO, ask, ask_many
+from tests.support.server import FAULTS, OVERFLOW, PROTOCOLS, ModelServer, error, raw, script
+
+pytestmark = pytest.mark.usefixtures("no_backoff")
+REQUEST = Request([HELLO])
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_each_fault_is_retried_with_the_same_bytes(fault):
+    hangs = fault in ("stall", "drip")
+    with ModelServer(script(FAULTS[fault], "ok")) as server:
+        reply = ask(server.model(timeout=0.3 if hangs else None))
+    assert reply.message.text == "ok"
+    assert reply.retries >= 1
+    assert len(set(server.bodies)) == 1
+    assert reply.waited >= (0.3 if hangs else 0.05 if fault == "429" else 0)
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_no_malformed_body_is_taken_for_an_answer(protocol):
+    odd = [b"", b"\n\n", b"\xff\xfe\x00", b"[" * 100_000, None, 5, "text", [], {}, {"choices": [{}]}]
+    odd += [{"choices": [{"message": item}], "content": [item], "output": [item]} for item in (5, None, [1])]
+    odd += [
+        {"choices": [{"message": {"tool_calls": [5]}}], "content": [{"type": "tool_use"}], "output": [{}]}
+    ]
+    with ModelServer(script(*map(raw, odd), "ok")) as server:
+        reply = ask(server.model(protocol=protocol, retries=len(odd)))
+    assert (reply.message.text, reply.retries) == ("ok", len(odd))
+
+
+@pytest.mark.parametrize(
+    ("reply", "kind", "words", "attempts"),
+    [
+        (error(401, "Who are you?"), ModelAccessError, "key was refused .HTTP 401: Who are you", 1),
+        (error(402, "Insufficient Balance"), ModelAccessError, "out of money", 1),
+        (error(404, "No model x"), ModelAccessError, "no such model", 1),
+        (error(429, "Later", {"retry-after": 86_400}), ModelAccessError, "1,440 minutes", 1),
+        (raw(b"<!doctype html><title>Home</title>"), ModelAccessError, "web page", 3),
+        (OVERFLOW, ContextOverflowError, "does not fit", 1),
+        (error(400, "Bad field"), ModelError, "Bad field", 1),
+        (error(500, "Broken"), ModelError, "Broken.*attempt 11", 11),
+    ],
+)
+def test_final_failures_name_their_cause_and_no_address(reply, kind, words, attempts):
+    with ModelServer(script(reply)) as server, pytest.raises(ModelError, match=words) as caught:
+        ask(server.model())
+    assert (type(caught.value), len(server.requests)) == (kind, attempts)
+    assert "127.0.0.1" not in str(caught.value)
+
+
+@pytest.mark.parametrize("fault", ["429", "500"])
+def test_no_retries_means_one_attempt(fault):
+    with ModelServer(script(FAULTS[fault])) as server, pytest.raises(ModelError):
+        ask(server.model(retries=0))
+    assert len(server.requests) == 1
+
+
+def test_an_address_where_nothing_answers_stops_the_study():
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        with pytest.raises(ModelAccessError, match="nothing answers"):
+            ask(OpenAIChat("m", base_url=f"http://127.0.0.1:{held.getsockname()[1]}/v1"))
+
+
+def test_https_to_a_plain_server_says_that_tls_failed():
+    def refuse(listener):
+        for _ in range(3):
+            with listener.accept()[0] as connection:
+                connection.recv(65_536)
+                connection.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=refuse, args=(listener,), daemon=True).start()
+        with pytest.raises(ModelAccessError, match="TLS failed"):
+            ask(OpenAIChat("m", base_url=f"https://127.0.0.1:{listener.getsockname()[1]}/v1"))
+
+
+def test_a_server_that_restarts_is_waited_for(monkeypatch):
+    restarted = []
+
+    def restart_at_the_fifth_attempt(state):
+        if state.attempt_number == 5:
+            restarted.append(ModelServer(script("back"), port=first.port).__enter__())
+        return 0
+
+    async def study():
+        async with connections():
+            with first:
+                await first.model().complete(REQUEST)
+            return await first.model().complete(REQUEST)
+
+    first = ModelServer(script("ok"))
+    monkeypatch.setattr(transport, "BACKOFF", restart_at_the_fifth_attempt)
+    reply = asyncio.run(study())
+    restarted[0].__exit__()
+    assert (reply.message.text, reply.retries) == ("back", 5)
+
+
+def test_sustained_rate_limits_slow_the_study_down_and_fail_nothing():
+    def two_at_a_time(body):
+        if not seats.acquire(blocking=False):
+            return error(429, "Too many", {"retry-after-ms": 10})
+        server.closing.wait(0.01)
+        seats.release()
+        return "ok"
+
+    seats = threading.Semaphore(2)
+    with ModelServer(two_at_a_time) as server:
+        replies = ask_many(server.model(retries=1), 60, at_once=30)
+    assert [reply.message.text for reply in replies] == ["ok"] * 60
+    assert 60 < len(server.requests) < 150
+
+
+def test_rate_limits_use_up_no_retries_but_do_not_go_on_for_ever(monkeypatch):
+    with ModelServer(script(*[error(429)] * 30, "ok", error(429))) as server:
+        assert ask(server.model(retries=1)).retries == 30
+        monkeypatch.setattr(transport, "LONGEST_RATE_LIMIT", 0.05)
+        with pytest.raises(ModelAccessError, match="no call gets through"):
+            ask(server.model())
+
+
+def test_a_stall_is_noticed_from_the_pace_of_other_answers(monkeypatch):
+    monkeypatch.setattr(pacing, "SHORTEST_PATIENCE", 0.05)
+    with ModelServer(script(FAULTS["stall"], "ok")) as server:
+        replies = ask_many(server.model(), 20, at_once=2)
+    assert [reply.message.text for reply in replies] == ["ok"] * 20
+    assert any(reply.retries for reply in replies)
+
+
+def test_patience_is_short_only_for_requests_like_those_answered():
+    pace = pacing.Pace()
+    for _ in range(16):
+        assert pace.patience(1000, stalls=0) == 600
+        pace.record(seconds=3, size=1000)
+    assert [pace.patience(1000, stalls) for stalls in (0, 1, 9)] == [60, 120, 600]
+    assert pace.patience(90_000, stalls=0) == 600
+
+
+def test_a_reply_past_the_size_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(endpoint, "MAX_REPLY_BYTES", 2**20)
+    with ModelServer(script("x" * 2**20)) as server, pytest.raises(ModelError, match="over 1 MiB"):
+        ask(server.model())
+
+
+def test_a_study_opens_one_connection_for_each_call_in_flight():
+    with ModelServer(script("ok")) as server:
+        ask_many(server.model(), 20, at_once=4)
+    assert (len(server.requests), server.connections) == (20, 4)
+
+
+def test_connections_nest_and_stay_on_their_own_loop():
+    async def study(model):
+        async with connections():
+            await model.complete(REQUEST)
+            async with connections():
+                await model.complete(REQUEST)
+            await in_thread(lambda: ask(model))
+            await model.complete(REQUEST)
+
+    with ModelServer(script("ok")) as server:
+        asyncio.run(study(server.model()))
+    assert (len(server.requests), server.connections) == (4, 2)
+
+
+def test_a_cancelled_call_is_not_retried_and_frees_its_place():
+    async def study(model):
+        async with connections():
+            stalled = asyncio.create_task(model.complete(REQUEST))
+            await in_thread(arrived.wait)
+            stalled.cancel()
+            await asyncio.wait([stalled])
+            return stalled, await model.complete(REQUEST)
+
+    def stall_once(body):
+        first = not arrived.is_set()
+        arrived.set()
+        return FAULTS["stall"] if first else "ok"
+
+    arrived = threading.Event()
+    with ModelServer(stall_once) as server:
+        stalled, reply = asyncio.run(study(server.model()))
+    assert (stalled.cancelled(), reply.message.text, len(server.requests)) == (True, "ok", 2)
+
+
+def test_a_redirect_is_not_followed():
+    with ModelServer() as elsewhere:
+        moved = raw(b"", 307, {"location": f"{elsewhere.url}/chat/completions"})
+        with ModelServer(script(moved)) as server, pytest.raises(ModelAccessError, match="redirects"):
+            ask(server.model(api_key="key-123456"))
+    assert elsewhere.connections == 0
+
+
+def test_only_remote_addresses_go_through_a_proxy(monkeypatch):
+    with ModelServer() as proxy, ModelServer(script("ok")) as server:
+        address = proxy.url.removesuffix("/v1")
+        for name in ("http_proxy", "https_proxy", "all_proxy"):
+            monkeypatch.setenv(name, address)
+        monkeypatch.setenv("no_proxy", "inside.invalid")
+        assert ask(server.model()).message.text == "ok"
+    assert proxy.connections == 0
+    hosts = ("localhost:1", "[::1]", "127.0.0.2", "0.0.0.0", "inside.invalid", "outside.invalid")
+    assert [endpoint.proxy_for(httpx.URL(f"https://{host}/")) for host in hosts] == [*[None] * 5, address]
