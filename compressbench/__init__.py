@@ -39,7 +39,6 @@ if TYPE_CHECKING:
     from compressbench.reducers.mask import MaskOldResults as MaskOldResults
     from compressbench.reducers.recoverable import Recoverable as Recoverable
     from compressbench.reducers.squeeze import Squeeze as Squeeze
-    from compressbench.reducers.sweep import sweep as sweep
     from compressbench.reducers.window import SlidingWindow as SlidingWindow
     from compressbench.report import Report as Report
     from compressbench.report import combine as combine
@@ -49,10 +48,10 @@ if TYPE_CHECKING:
     from compressbench.scenarios.case import Case as Case
     from compressbench.scenarios.fact import Fact as Fact
     from compressbench.scenarios.scenario import Scenario as Scenario
-    from compressbench.study import acompare as acompare
-    from compressbench.study import compare as compare
-    from compressbench.study import plan as plan
-    from compressbench.study import replay as replay
+    from compressbench.study.comparing import acompare as acompare
+    from compressbench.study.comparing import compare as compare
+    from compressbench.study.planning import plan as plan
+    from compressbench.study.replaying import replay as replay
     from compressbench.views.session_map import SessionMap as SessionMap
 
 # Each name is imported on first use, so that a script pays only for what it touches.
@@ -83,7 +82,6 @@ _EXPORTS = {
     "reducers.mask": ["MaskOldResults"],
     "reducers.recoverable": ["Recoverable"],
     "reducers.squeeze": ["Squeeze"],
-    "reducers.sweep": ["sweep"],
     "reducers.window": ["SlidingWindow"],
     "report": ["Report", "combine", "load"],
     "running.side": ["Side"],
@@ -91,7 +89,9 @@ _EXPORTS = {
     "scenarios.case": ["Case"],
     "scenarios.fact": ["Fact"],
     "scenarios.scenario": ["Scenario"],
-    "study": ["acompare", "compare", "plan", "replay"],
+    "study.comparing": ["acompare", "compare"],
+    "study.planning": ["plan"],
+    "study.replaying": ["replay"],
     "views.session_map": ["SessionMap"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

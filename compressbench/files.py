@@ -4,8 +4,9 @@ import json
 import os
 import uuid
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from compressbench.errors import FileError
 
@@ -70,11 +71,18 @@ def check_schema(data: Any, schema: str, source: StrPath) -> None:
 
 def validate(kind: type[T], data: Any, source: StrPath) -> T:
     """Plain data as `kind`, or an error that names the first wrong field."""
-    from pydantic import TypeAdapter, ValidationError
+    from pydantic import ValidationError
 
     try:
-        return TypeAdapter(kind).validate_python(data)
+        return cast(T, _adapter(cast(type, kind)).validate_python(data))
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
         raise FileError(f"{source} is damaged at {place}: {first['msg']}") from None
+
+
+@cache
+def _adapter(kind: type) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)

@@ -1,13 +1,17 @@
 """Small value objects for settings: keyword-only, checked at once, and named by their repr."""
 
 import dataclasses
+import inspect
 import math
+import re
 from numbers import Integral, Real
 from typing import Any, TypeVar, dataclass_transform
 
 from compressbench.errors import ConfigError
 
 T = TypeVar("T")
+
+_SECRET_FIELD = re.compile(r"(^|_)(api_?key|key|token|secret|password)$", re.IGNORECASE)
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(dataclasses.field,))
@@ -22,11 +26,17 @@ def describe(value: Any) -> str:
     """`Name(field=...)`, with the dataclass fields that differ from their defaults."""
     fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
     shown = [
-        f"{field.name}={getattr(value, field.name)!r}"
+        f"{field.name}={text}"
         for field in fields
-        if field.repr and getattr(value, field.name) != field.default
+        if field.repr and (text := _show(field.name, getattr(value, field.name))) != repr(field.default)
     ]
     return f"{type(value).__name__}({', '.join(shown)})"
+
+
+def _show(name: str, value: object) -> str:
+    if isinstance(value, str) and _SECRET_FIELD.search(name):
+        return "'[secret]'"
+    return value.__name__ if inspect.isroutine(value) else repr(value)
 
 
 def check_int(name: str, value: object, *, minimum: int = 1) -> None:

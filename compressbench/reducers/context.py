@@ -38,7 +38,7 @@ class Context:
         self.counter = counter or TokenCounter()
         self.stash: dict[str, str] = {}
         self.notes: list[str] = []
-        self.waited = 0.0
+        self.waited = self.seconds = 0.0
         self._turnstile = turnstile or asyncio.Lock()
         self._before_call = before_call
         self._first_fresh_node = 0
@@ -126,8 +126,13 @@ class Context:
             _check_shape(reducer, before, after)
         self.session.edit(changes, by=reducer.label)
 
-    def mark_seen(self) -> None:
-        """The model has now been sent the surface, so nothing on it is fresh."""
+    async def prepare_call(self, reducer: Reducer) -> None:
+        """Apply a side's reducer for the agent's next call. After that call nothing here is fresh."""
+        started = time.perf_counter() - self.waited
+        try:
+            await self.apply(reducer)
+        finally:
+            self.seconds += max(0.0, time.perf_counter() - self.waited - started)
         self._first_fresh_node = len(self.session.nodes)
 
     def __repr__(self) -> str:

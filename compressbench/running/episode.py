@@ -35,6 +35,7 @@ class Episode:
     session: Session = field(default_factory=Session)
     status: Status = "completed"
     error: str | None = None
+    traceback: str | None = None
     sent: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     retries: int = 0

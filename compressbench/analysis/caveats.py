@@ -1,0 +1,170 @@
+"""What a reader should know beside the verdicts: how far they reach, and costs that tokens hide."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from compressbench.analysis import intervals
+from compressbench.analysis.contrast import Contrast, numbers
+from compressbench.analysis.verdict_text import failures_text
+from compressbench.analysis.verdicts import CONFIDENCE, Evidence
+from compressbench.analysis.wording import count, percent
+from compressbench.running.bill import UNNAMED
+from compressbench.running.records import Section
+
+_PLAYERS = {
+    "ideal reader": "The ideal reader is no language model. It reports a fact exactly when its evidence is in "
+    "the context, so these figures show what survives, not what a model does with it.",
+    "replay": "Replay cannot know what the agent would have done. Its path is fixed, so it never searches again "
+    "for a lost value. The totals are exact for these logs; the intervals speak of other sessions like them.",
+}
+_CLEARLY_MORE_OUTPUT = 0.2
+_ORDER_SIGNIFICANCE = 0.01
+_SAVINGS_GAP = 0.05
+_SIZE_GAP = 0.3
+_LOW_BASELINE = 0.5
+
+
+def caveats(sections: Sequence[Section], evidence: Sequence[Evidence], pairs: pd.DataFrame) -> list[str]:
+    found = [_PLAYERS[section.player] for section in sections if section.player in _PLAYERS]
+    for section in sections:
+        where = f"{section.scenario}: " if len(sections) > 1 else ""
+        found += section.notes
+        found += _unpriced(section)
+        found += (where + text for text in (*_reach(section), *_run_notes(section)))
+        for side in (side for side in evidence if side.section is section):
+            rows = pairs[pairs["scenario"].eq(section.scenario) & pairs["side"].eq(side.contrast.side)]
+            texts = [
+                *_left_out(side),
+                *_hidden_costs(side, rows[rows["complete"]]),
+                *_usage_gaps(side.contrast),
+            ]
+            found += (f"{where}{side.contrast.side}: {text}" for text in texts)
+    return list(dict.fromkeys(found))
+
+
+def _reach(section: Section) -> Iterator[str]:
+    repetitions = len({run.repetition for run in section.runs})
+    cases = len({run.case for run in section.runs})
+    if section.player == "replay" or not repetitions:
+        return
+    if repetitions == 1:
+        yield "This is one observation, with no interval. Raise repetitions to get one."
+    elif cases < repetitions:
+        cause = (
+            f"The generator gave {count(cases, 'distinct case')}"
+            if section.varies
+            else "The scenario is fixed"
+        )
+        effect = (
+            f"with the ideal reader its {repetitions:,} repetitions count as {count(cases, 'pair')}"
+            if section.player == "ideal reader"
+            else "the intervals cover the model's randomness only, not other files or values"
+        )
+        yield f"{cause}, so {effect}. Use scenario.plant(n) or a generator to get a new case each time."
+    if repetitions > 1 and section.order == "fixed" and section.player != "ideal reader":
+        yield "The baseline always ran first, so an effect of order cannot be told from the reducer's."
+    baseline = [fact for run in section.runs if run.side == section.sides[0].name for fact in run.facts]
+    if (
+        baseline
+        and (share := sum(fact.outcome == "correct" for fact in baseline) / len(baseline)) < _LOW_BASELINE
+    ):
+        yield f"The baseline found only {percent(share)} of the facts, so there was little for a reducer to lose."
+
+
+def _run_notes(section: Section) -> Iterator[str]:
+    notes = Counter((run.side, note) for run in section.runs for note in run.notes)
+    yield from (f"{side}: {note.rstrip('.')} ({count(runs, 'run')})." for (side, note), runs in notes.items())
+    causes = {
+        (run.side, run.status): run.error for run in reversed(section.runs) if run.status != "cancelled"
+    }
+    for (side, status), cause in causes.items():
+        if status != "completed":
+            runs = sum(run.side == side and run.status == status for run in section.runs)
+            yield f"{side}: {failures_text(Counter({status: runs}))}. The first cause: {cause}"
+
+
+def _unpriced(section: Section) -> Iterator[str]:
+    models = {step.model or UNNAMED for run in section.runs for step in run.steps} - section.tariffs.keys()
+    if section.player == "ideal reader":
+        models.discard(section.model)
+    if models:
+        yield (
+            f"No price is known for {', '.join(sorted(models))}, so the cost is missing. Set one with "
+            "prices=Prices(input=..., cache_read=..., cache_write=..., output=...), or --prices in the shell."
+        )
+
+
+def _left_out(evidence: Evidence) -> Iterator[str]:
+    complete = evidence.contrast.complete
+    if left := int((~complete).sum()):
+        yield f"{left:,} of {count(len(complete), 'pair')} had an unfinished run and {'was' if left == 1 else 'were'} left out."
+
+
+def _hidden_costs(evidence: Evidence, pairs: pd.DataFrame) -> Iterator[str]:
+    contrast = evidence.contrast
+    if not contrast.pairs or evidence.section.player == "replay":
+        return
+
+    def means(column: str) -> tuple[float, float]:
+        off, on = contrast.values(column)
+        return float(off.mean()), float(on.mean())
+
+    off, on = means("fact_coverage")
+    if on < off - 1e-9:
+        yield f"lower fact coverage, {percent(on)} against {percent(off)}."
+    for column in ("turns", "tool_calls", "repeated_calls"):
+        off, on = means(column)
+        if on > off:
+            yield f"more {column.replace('_', ' ')}, {on:.3g} a run against {off:.3g}."
+    off, on = tool_success(contrast)
+    if on < (1.0 if np.isnan(off) else off):
+        yield f"lower tool success, {percent(on)} against {percent(off)}."
+    off, on = means("provider_output_tokens")
+    off, on = means("output_tokens") if np.isnan(off + on) else (off, on)
+    if on > off * (1 + _CLEARLY_MORE_OUTPUT):
+        yield f"more output, {on:,.0f} tokens a run against {off:,.0f}."
+    if differing := int((pairs["lines_only_in_baseline"] + pairs["lines_only_in_side"]).gt(0).sum()):
+        yield f"in {differing:,} of {count(len(pairs), 'pair')}, some lines are in only one side's answer."
+    if evidence.section.player != "ideal reader":
+        yield from _order_effects(pairs)
+
+
+def tool_success(contrast: Contrast) -> tuple[float, float]:
+    """The share of the baseline's and the side's tool calls that worked."""
+    off, on = (
+        1 - failures.sum() / calls.sum() if calls.sum() else np.nan
+        for calls, failures in zip(
+            contrast.values("tool_calls"), contrast.values("tool_failures"), strict=True
+        )
+    )
+    return float(off), float(on)
+
+
+def _order_effects(pairs: pd.DataFrame) -> Iterator[str]:
+    for column in ("token_savings", "fact_loss"):
+        after, before = (numbers(pairs[pairs["baseline_first"].eq(first)], column) for first in (True, False))
+        gap = intervals.chance_of_gap(after, before) < _ORDER_SIGNIFICANCE
+        if gap and abs(after.mean() - before.mean()) >= 0.01:
+            yield (
+                f"order matters: {column.replace('_', ' ')} averaged {percent(after.mean())} when the baseline "
+                f"ran first and {percent(before.mean())} when it ran second."
+            )
+
+
+def _usage_gaps(contrast: Contrast) -> Iterator[str]:
+    if contrast.through_proxy:
+        yield "this goes through a proxy, so its savings and cost come from the provider's total input."
+        return
+    reported = contrast.savings("provider_input_tokens", CONFIDENCE)
+    if reported.pairs < contrast.pairs or np.isnan(reported.estimate):
+        return
+    estimated = contrast.savings("input_tokens", CONFIDENCE)
+    ratio = contrast.values("provider_input_tokens")[0].sum() / contrast.values("input_tokens")[0].sum()
+    if abs(reported.estimate - estimated.estimate) > _SAVINGS_GAP or abs(ratio - 1) > _SIZE_GAP:
+        yield (
+            f"the provider's usage disagrees with the estimate: it gives savings of {percent(reported.estimate)} "
+            f"against {percent(estimated.estimate)}, and counts {ratio:.2f} times the baseline's tokens."
+        )

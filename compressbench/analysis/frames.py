@@ -1,0 +1,180 @@
+"""Run records as frames at three grains: runs, steps and facts."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
+from typing import Any
+
+import pandas as pd
+
+from compressbench.context.events import AGENT
+from compressbench.running.bill import Charge, charges
+from compressbench.running.records import Run, Section, SideRecord
+
+_KEY = {"scenario": "str", "side": "str", "repetition": "int64"}
+RUN_COLUMNS = {
+    **_KEY,
+    "seed": "Int64",
+    "position": "int64",
+    "status": "str",
+    "reducer": "str",
+    "model": "str",
+    "input_tokens": "int64",
+    "output_tokens": "int64",
+    "provider_input_tokens": "Int64",
+    "provider_output_tokens": "Int64",
+    "provider_cache_read_tokens": "Int64",
+    "other_input_tokens": "int64",
+    "other_output_tokens": "int64",
+    "turns": "int64",
+    "tool_calls": "int64",
+    "tool_failures": "int64",
+    "repeated_calls": "int64",
+    "reductions": "int64",
+    "characters_before": "int64",
+    "characters_after": "int64",
+    "facts": "int64",
+    "facts_correct": "int64",
+    "fact_coverage": "float64",
+    "cost": "float64",
+    "provider_cost": "float64",
+    "seconds": "float64",
+    "reducer_seconds": "float64",
+    "retries": "int64",
+    "answer": "str",
+    "error": "str",
+    "log": "str",
+    "case": "str",
+    "unit": "int64",
+    "proxy": "bool",
+}
+_RECORDED_STEP = {
+    "thread": "int64",
+    "turn": "int64",
+    "purpose": "str",
+    "model": "str",
+    "input_tokens": "int64",
+    "output_tokens": "int64",
+    "hidden_tokens": "int64",
+    "prefix_tokens": "int64",
+    "reduced": "bool",
+    "removed_tokens": "int64",
+    "tool_calls": "int64",
+    "tool_failures": "int64",
+    "failed": "bool",
+    "seconds": "float64",
+    "idle_seconds": "float64",
+    "provider_input_tokens": "Int64",
+    "provider_cache_read_tokens": "Int64",
+    "provider_cache_write_tokens": "Int64",
+    "provider_output_tokens": "Int64",
+}
+STEP_COLUMNS = {
+    **_KEY,
+    **_RECORDED_STEP,
+    **dict(zip(Charge._fields, ("int64", "int64", "float64", "float64", "Int64"), strict=True)),
+}
+_RECORDED_FACT = {
+    "fact": "str",
+    "kind": "str",
+    "value": "str",
+    "outcome": "str",
+    "fate": "str",
+    "removed_at": "Int64",
+    "depth": "float64",
+    "compactions": "Int64",
+}
+FACT_COLUMNS = {**_KEY, **_RECORDED_FACT}
+
+
+def runs_frame(sections: Sequence[Section]) -> pd.DataFrame:
+    rows = []
+    units: dict[tuple[str, str], int] = {}
+    for section, side, run in _ordered(sections):
+        # The ideal reader does the same with the same case, so repeating one adds no observation.
+        first_with_case = units.setdefault((section.scenario, run.case), run.repetition)
+        unit = first_with_case if section.player == "ideal reader" else run.repetition
+        row = _run_row(section, side, run) | {"unit": unit}
+        rows.append([row[column] for column in RUN_COLUMNS])
+    return typed_frame(rows, RUN_COLUMNS)
+
+
+def steps_frame(sections: Sequence[Section]) -> pd.DataFrame:
+    recorded = attrgetter(*_RECORDED_STEP)
+    rows = [
+        (section.scenario, run.side, run.repetition, *recorded(step), *charge)
+        for section, _, run in _ordered(sections)
+        for step, charge in zip(run.steps, charges(run.steps, section.tariffs), strict=True)
+    ]
+    return typed_frame(rows, STEP_COLUMNS)
+
+
+def facts_frame(sections: Sequence[Section]) -> pd.DataFrame:
+    recorded = attrgetter(*_RECORDED_FACT)
+    rows = [
+        (section.scenario, run.side, run.repetition, *recorded(fact))
+        for section, _, run in _ordered(sections)
+        for fact in run.facts
+    ]
+    return typed_frame(rows, FACT_COLUMNS)
+
+
+def typed_frame(rows: Sequence[Sequence[Any]], columns: dict[str, str]) -> pd.DataFrame:
+    """A frame whose types do not depend on which values happen to be missing."""
+
+    # Arrow, which pandas uses for text where it is installed, refuses half of a surrogate pair.
+    def series(values: Sequence[Any], kind: str) -> Any:
+        if kind == "str":
+            values = [
+                v if v is None or v.isascii() else v.encode("utf-8", "replace").decode() for v in values
+            ]
+        return pd.Series(values, dtype=kind)
+
+    values = zip(*rows, strict=True) if rows else [()] * len(columns)
+    return pd.DataFrame(
+        {name: series(column, kind) for (name, kind), column in zip(columns.items(), values, strict=True)}
+    )
+
+
+def _ordered(sections: Sequence[Section]) -> Iterator[tuple[Section, SideRecord, Run]]:
+    for section in sections:
+        places = {side.name: place for place, side in enumerate(section.sides)}
+        for run in sorted(section.runs, key=lambda run: (run.repetition, places[run.side])):
+            yield section, section.sides[places[run.side]], run
+
+
+def _run_row(section: Section, side: SideRecord, run: Run) -> dict[str, Any]:
+    main = [step for step in run.steps if step.main]
+    others = [step for step in run.steps if not step.main]
+    answered = [step for step in main if not step.failed]
+    bill = list(charges(run.steps, section.tariffs))
+    correct = sum(fact.outcome == "correct" for fact in run.facts)
+    summed = ("tool_calls", "tool_failures", "characters_before", "characters_after")
+    reported = ("provider_input_tokens", "provider_output_tokens", "provider_cache_read_tokens")
+    return {
+        **vars(run),
+        **{name: sum(map(attrgetter(name), main)) for name in ("input_tokens", "output_tokens", *summed)},
+        **{name: _total(map(attrgetter(name), answered)) for name in reported},
+        "scenario": section.scenario,
+        "reducer": side.reducer or "none",
+        "model": section.model,
+        "other_input_tokens": sum(step.input_tokens for step in others),
+        "other_output_tokens": sum(step.output_tokens for step in others),
+        "turns": sum(step.purpose == AGENT for step in answered),
+        "reductions": sum(step.reduced for step in main),
+        "facts": len(run.facts),
+        "facts_correct": correct,
+        "fact_coverage": correct / len(run.facts) if run.facts else None,
+        "cost": _total(charge.cost for charge in bill),
+        "provider_cost": _total(
+            charge.provider_cost for step, charge in zip(run.steps, bill, strict=True) if not step.failed
+        ),
+        "answer": run.answers[-1] if run.answers else None,
+        "error": "\n".join(filter(None, [run.traceback, run.error])) or None,
+        "proxy": side.proxy is not None,
+    }
+
+
+def _total(values: Iterable[float | None]) -> float | None:
+    """A sum with an unknown part is unknown."""
+    parts = list(values)
+    return None if not parts or None in parts else sum(part for part in parts if part is not None)

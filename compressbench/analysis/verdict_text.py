@@ -1,0 +1,148 @@
+"""A verdict in words. It leads with what was seen."""
+
+import math
+from collections import Counter
+
+import numpy as np
+
+from compressbench.analysis.verdicts import MOST_PAIRS, Evidence
+from compressbench.analysis.wording import change, count, dollars, percent, span
+from compressbench.running.bill import charges
+
+IDEAL_READER = "Ideal reader: this shows what survives, not what a model does with it."
+
+_FAILED = {
+    "budget-stopped": "stopped at the budget",
+    "overflow": "overflowed the context window",
+    "truncated": "truncated",
+    "error": "ended in an error",
+}
+
+
+def verdict_text(evidence: Evidence) -> str:
+    sentences = [
+        _uneven_failures(evidence),
+        _seen(evidence),
+        _payback(evidence),
+        _conclusion(evidence),
+        IDEAL_READER if evidence.section.player == "ideal reader" else "",
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def failures_text(failures: Counter[str]) -> str:
+    return ", ".join(f"{number:,} {_FAILED.get(status, status)}" for status, number in failures.items())
+
+
+def _unit(evidence: Evidence) -> str:
+    return "session" if evidence.section.player == "replay" else "pair"
+
+
+def _uneven_failures(evidence: Evidence) -> str:
+    if not evidence.fails_unevenly:
+        return ""
+    contrast = evidence.contrast
+    parts = [
+        f"{name} left {failures.total():,} of {count(len(contrast.on), 'run')} unfinished"
+        + (f" ({failures_text(failures)})" if failures else "")
+        for name, failures in zip((contrast.baseline, contrast.side), evidence.failures, strict=True)
+    ]
+    if evidence.failures[1].total() >= evidence.failures[0].total():
+        parts.reverse()
+    return f"The sides failed unevenly: {parts[0]}, and {parts[1]}."
+
+
+def _seen(evidence: Evidence) -> str:
+    contrast = evidence.contrast
+    tokens, cost = evidence.effects["token_savings"], evidence.effects["cost_savings"]
+    if not contrast.pairs:
+        return f"No {_unit(evidence)} is complete."
+    if not tokens.pairs:
+        return f"The provider reported no usage, so the proxy's savings are unknown; {_losses(evidence)}."
+    parts = [change(tokens.estimate, "fewer tokens", "more tokens", "No change in tokens")]
+    replayed = evidence.section.player == "replay"
+    if replayed:
+        off, on = contrast.values("input_tokens")
+        parts[0] += f" ({off.sum():,.0f} to {on.sum():,.0f})"
+    elif contrast.through_proxy:
+        parts[0] += " by the provider's count"
+    if not math.isnan(cost.estimate):
+        parts.append(change(cost.estimate, "lower cost", "higher cost", "the same cost"))
+        off, on = contrast.values("cost")
+        priced = ~np.isnan(off + on)
+        if replayed:
+            parts[1] += f" ({dollars(off[priced].sum())} to {dollars(on[priced].sum())})"
+        if cost.pairs < tokens.pairs:
+            parts[1] += f" in the {count(cost.pairs, _unit(evidence))} with a price"
+    lead = "Saves tokens but costs more: " if tokens.estimate > 0 > cost.estimate else ""
+    return f"{lead}{'; '.join([*parts, _losses(evidence)])}."
+
+
+def _losses(evidence: Evidence) -> str:
+    contrast = evidence.contrast
+    if evidence.section.player == "replay":
+        off, on = contrast.values("facts_correct")
+        used = int(contrast.values("facts")[0].sum())
+        if not used:
+            return "the agent used no value that could be tracked"
+        return f"{int(off.sum() - on.sum()):,} of {count(used, 'used value')} lost in {count(contrast.pairs, 'session')}"
+    lost, gained = int((contrast.losses > 0).sum()), int((contrast.losses < 0).sum())
+    text = f"{lost:,} of {count(contrast.pairs, 'pair')} lost a fact"
+    return f"{text} and {gained:,} gained one" if gained else text
+
+
+def _payback(evidence: Evidence) -> str:
+    """For the rewrites that broke the cache: how long the middle one takes to earn that back."""
+    section = evidence.section
+    if not evidence.effects["cost_savings"].pairs:
+        return ""
+    waits = sorted(
+        math.inf if charge.payback_calls is None else charge.payback_calls
+        for run in section.runs
+        if run.side == evidence.side.name and run.status == "completed"
+        for step, charge in zip(run.steps, charges(run.steps, section.tariffs), strict=True)
+        if step.reduced and step.broken_tokens and charge.cost is not None
+    )
+    if not waits or not (median := waits[len(waits) // 2]):
+        return ""
+    if math.isinf(median):
+        return "The median rewrite of history never pays back."
+    return f"The median rewrite of history pays back after {count(int(median), 'later call')}."
+
+
+def _conclusion(evidence: Evidence) -> str:
+    tokens, loss = evidence.effects["token_savings"], evidence.effects["fact_loss"]
+    tolerance = f"the tolerance of {percent(evidence.tolerance)}"
+    scope = "For other sessions like these, fact" if evidence.section.player == "replay" else "Fact"
+    control = "This is an A/A control, so any difference is noise. " if evidence.side.control else ""
+    match evidence.verdict:
+        case "not-applied" if evidence.side.proxy or evidence.section.player == "host":
+            return "The model's input was no different from the baseline's, so nothing was measured."
+        case "not-applied":
+            return "The reducer changed nothing, so nothing was measured."
+        case "single-run":
+            return f"{control}This is one observation, so it has no interval."
+        case "no-saving":
+            return f"{control}The savings interval, {span(tokens)}, shows no saving."
+        case "saves":
+            return f"{control}{scope} loss is at most {percent(loss.high)}, under {tolerance}."
+        case "saves-with-loss" if loss.low > 0:
+            return f"{control}{scope} loss is {span(loss)}."
+        case "saves-with-loss":
+            return (
+                f"{control}{scope} loss is up to {percent(loss.high)}, and a sign test shows that it is real."
+            )
+    if tokens.pairs < 2:
+        return ""
+    if not tokens.low > 0:
+        doubt = f"The savings interval, {span(tokens)}, includes 0"
+    elif math.isnan(loss.high):
+        return "Too few facts were at stake to judge the loss."
+    elif loss.high < evidence.tolerance:
+        return "The finished pairs alone cannot show that it is safe; mend the failures and run it again."
+    else:
+        doubt = f"{scope} loss could be up to {percent(loss.high)}, over {tolerance}"
+    unit = _unit(evidence)
+    needed = evidence.pairs_to_settle()
+    outlook = f"about {count(needed, unit)} would" if needed else f"even {count(MOST_PAIRS, unit)} would not"
+    return f"{control}{doubt}; {outlook} settle it."

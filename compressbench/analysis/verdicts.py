@@ -1,0 +1,106 @@
+"""Which verdict the evidence supports."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from compressbench.analysis import intervals
+from compressbench.analysis.contrast import Contrast, numbers
+from compressbench.analysis.intervals import Effect
+from compressbench.analysis.summary import effects
+from compressbench.running.records import Section, SideRecord
+
+Verdict = Literal["not-applied", "single-run", "no-saving", "saves", "saves-with-loss", "inconclusive"]
+
+CONFIDENCE = 0.95
+DEFAULT_TOLERANCE = 0.10
+MOST_PAIRS = 10_000
+_PROXY_NOISE = 0.005
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One side's contrast with the baseline, and how it was set up."""
+
+    section: Section
+    contrast: Contrast
+    tolerance: float
+
+    @cached_property
+    def side(self) -> SideRecord:
+        return next(side for side in self.section.sides if side.name == self.contrast.side)
+
+    @cached_property
+    def effects(self) -> dict[str, Effect]:
+        return effects(self.contrast, CONFIDENCE)
+
+    @cached_property
+    def failures(self) -> tuple[Counter[str], Counter[str]]:
+        """The baseline's and the side's unfinished runs, by status. A cancellation is neither side's doing."""
+        off, on = (
+            Counter(status for status in runs["status"].dropna() if status not in ("completed", "cancelled"))
+            for runs in (self.contrast.off, self.contrast.on)
+        )
+        return off, on
+
+    @property
+    def fails_unevenly(self) -> bool:
+        off, on = self.failures
+        return off != on
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        if self._changed_nothing():
+            return "not-applied"
+        if self.contrast.pairs == 1:
+            return "single-run"
+        verdict = self._at(scale=1)
+        return "inconclusive" if verdict == "saves" and self.fails_unevenly else verdict
+
+    def pairs_to_settle(self) -> int | None:
+        """About how many pairs like these would give a verdict, or None if no affordable number would."""
+        pairs = self.contrast.pairs
+        size = pairs + 1
+        while size <= MOST_PAIRS:
+            if self._at(scale=size / pairs) != "inconclusive":
+                return size
+            size = size + 1 if size < 50 else 10 * math.ceil(size * 0.11)
+        return None
+
+    def _at(self, scale: float) -> Verdict:
+        losses = self.contrast.losses
+        savings = intervals.savings(*self._tokens, CONFIDENCE, scale)
+        loss = intervals.loss(losses, CONFIDENCE, scale)
+        if savings.high <= 0:
+            return "no-saving"
+        if savings.low > 0 and loss.high < self.tolerance:
+            return "saves"
+        if savings.low > 0 and (loss.low > 0 or intervals.signs_show_loss(losses, CONFIDENCE, scale)):
+            return "saves-with-loss"
+        return "inconclusive"
+
+    @cached_property
+    def _tokens(self) -> tuple[intervals.Values, intervals.Values]:
+        return self.contrast.values("input_tokens")
+
+    def _changed_nothing(self) -> bool:
+        side, contrast = self.side, self.contrast
+        if side.control or not (side.reducer or side.proxy) or contrast.on["reductions"].any():
+            return False
+        off, on = self._tokens
+        if side.proxy:
+            # The model's path varies, so compare what it read for each token that was sent.
+            counted = contrast.counted.to_numpy(dtype=bool)
+            sent_off, sent_on = (
+                numbers(runs, "input_tokens")[counted] for runs in (contrast.off, contrast.on)
+            )
+            return len(on) > 0 and math.isclose(
+                on.sum() / sent_on.sum(), off.sum() / sent_off.sum(), rel_tol=_PROXY_NOISE
+            )
+        if self.section.player == "host":  # a plugin can cut a result before the log sees it
+            return len(on) > 0 and np.array_equal(off, on)
+        return bool(contrast.on["status"].eq("completed").any()) and not self.fails_unevenly

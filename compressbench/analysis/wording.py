@@ -1,0 +1,52 @@
+"""Numbers as words. Rounding happens here and nowhere else."""
+
+import math
+
+from compressbench.analysis.intervals import Effect
+
+UNKNOWN = "–"
+
+
+def percent(fraction: float) -> str:
+    """As few digits as tell the truth: nothing rounds to 0% or 100% unless it is."""
+    if math.isnan(fraction):
+        return UNKNOWN
+    size, sign = abs(fraction) * 100, "-" if fraction < 0 else ""
+    if size < 1e-9:
+        return "0%"
+    if size < 0.05:
+        return f"{sign}{size:.1g}%" if size >= 0.001 else f"{sign}0.001%"
+    if 99.95 <= size < 100 - 1e-9:
+        return f"{sign}99.9%"
+    if size > 1e6:
+        return f"{sign}∞"
+    return f"{sign}{size:,.{1 if size < 9.95 or 99.5 <= size < 100 else 0}f}".removesuffix(".0") + "%"
+
+
+def span(effect: Effect) -> str:
+    """An interval, with a digit more where its ends would look alike."""
+    low, high = percent(effect.low), percent(effect.high)
+    if low == high and effect.high - effect.low >= 0.0005:
+        low, high = f"{effect.low:.1%}", f"{effect.high:.1%}"
+    return f"{low} to {high}"
+
+
+def with_interval(effect: Effect) -> str:
+    return (
+        percent(effect.estimate) if math.isnan(effect.low) else f"{percent(effect.estimate)} ({span(effect)})"
+    )
+
+
+def dollars(amount: float) -> str:
+    if math.isnan(amount):
+        return UNKNOWN
+    return f"${amount:,.{2 if amount >= 0.995 or amount == 0 else 2 - math.floor(math.log10(amount))}f}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def change(savings: float, less: str, more: str, same: str) -> str:
+    """Such as "12% fewer tokens" or "3% more tokens"."""
+    return same if percent(savings) == "0%" else f"{percent(abs(savings))} {less if savings > 0 else more}"

@@ -1,0 +1,56 @@
+"""The JSON form of a report, and what is left out of it so that it is safe to share."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from compressbench.errors import FileError
+from compressbench.files import StrPath, check_schema, validate
+from compressbench.running.records import Run, Section
+from compressbench.version import __version__
+
+SCHEMA = "compressbench/report@1"
+
+
+@dataclass(kw_only=True)
+class Saved:
+    schema: str = SCHEMA
+    written_by: str = f"compressbench {__version__}"
+    tolerance: float
+    transcripts: bool
+    sections: list[Section]
+
+
+def to_json(saved: Saved) -> str:
+    return json.dumps(saved, default=vars, ensure_ascii=False, allow_nan=False)
+
+
+def from_data(data: Any, source: StrPath) -> Saved:
+    check_schema(data, SCHEMA, source)
+    saved = validate(Saved, data, source)
+    for section in saved.sections:
+        if len(section.sides) < 2 or {run.side for run in section.runs} - {
+            side.name for side in section.sides
+        }:
+            raise FileError(f"{source} is damaged: the runs of {section.scenario!r} do not match its sides")
+    return saved
+
+
+def without_private_text(sections: Sequence[Section]) -> list[Section]:
+    """With no transcript, and no text from a user's logs."""
+    return [
+        replace(section, runs=[_public(run, replayed=section.player == "replay") for run in section.runs])
+        for section in sections
+    ]
+
+
+def _public(run: Run, *, replayed: bool) -> Run:
+    if not replayed:
+        return replace(run, transcript=None)
+    return replace(
+        run,
+        transcript=None,
+        facts=[replace(fact, value=None) for fact in run.facts],
+        error=run.error and run.error.partition(":")[0],  # an error's message can quote the log
+    )

@@ -1,0 +1,60 @@
+"""Saved reports and stores as data."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from compressbench.analysis.merge import merge
+from compressbench.errors import ConfigError, FileError
+from compressbench.files import StrPath, read_json
+from compressbench.report.file import SCHEMA, from_data
+from compressbench.report.report import Report
+from compressbench.running.store import SUFFIX, Store
+
+_OPENING_BYTES = 200
+
+
+def load(path: StrPath) -> Report:
+    """Open a saved report, or all the reports and stores under a folder as one report."""
+    path = Path(path).expanduser()
+    if not path.is_dir():
+        if path.suffix.lower() in (".html", ".svg", ".png"):
+            raise FileError(f"{path} is a picture of a report; load the .json that was saved beside it")
+        saved = from_data(read_json(path), path)
+        return Report(saved.sections, tolerance=saved.tolerance, transcripts=saved.transcripts)
+    reports = [load(file) for file in saved_reports(path)]
+    for folder in sorted({file.parent for file in path.rglob(f"*{SUFFIX}")}):
+        reports += (
+            Report([section], transcripts=any(run.transcript for run in section.runs))
+            for section in Store(folder).sections()
+        )
+    if not reports:
+        raise FileError(f"{path} holds no saved report or store")
+    return combine(sorted(reports, key=lambda report: report.created))
+
+
+def saved_reports(folder: StrPath) -> list[Path]:
+    """The report files under a folder. Other JSON files are passed over."""
+    family = SCHEMA.partition("@")[0].encode()
+    found = []
+    for file in sorted(Path(folder).expanduser().rglob("*.json")):
+        if file.is_file() and ".ipynb_checkpoints" not in file.parts:
+            with file.open("rb") as stream:
+                if family in stream.read(_OPENING_BYTES):
+                    found.append(file)
+    return found
+
+
+def combine(*reports: Report | Iterable[Report]) -> Report:
+    """Join reports, to add repetitions or reducers later.
+
+    Runs are pooled only where scenario, model, estimator, budget and reducer are the same; all others get
+    names of their own. One seed of a generated scenario, or one log, counts once.
+    """
+    flat = [one for item in reports for one in (item if isinstance(item, Iterable) else [item])]
+    if not flat or not all(isinstance(report, Report) for report in flat):
+        raise ConfigError("combine takes one or more reports; open a saved one with load")
+    return Report(
+        merge(section for report in flat for section in report.sections),
+        tolerance=flat[0].tolerance,
+        transcripts=all(report.transcripts for report in flat),
+    )

@@ -1,0 +1,47 @@
+"""What the pairs that run at once share: the money, the turn at users' blocking code, and a way to report."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from compressbench.running.halt import Halt
+from compressbench.running.records import Run
+
+
+@dataclass(frozen=True)
+class Remark:
+    """Something for the report's warnings. A pair that is `skipped` has no runs."""
+
+    text: str
+    skipped: bool = False
+
+
+Keep = Callable[[Run | Remark], None]
+
+
+class Purse:
+    """A cap on a study's spending. Calls in flight when it is reached still finish."""
+
+    def __init__(self, limit: float) -> None:
+        self.limit = limit
+        self.spent = 0.0
+        self._by_run: dict[str, float] = {}
+
+    def note(self, run_id: str, dollars: float) -> None:
+        """Record what a run has spent so far."""
+        self.spent += dollars - self._by_run.get(run_id, 0.0)
+        self._by_run[run_id] = dollars
+
+    @property
+    def empty(self) -> bool:
+        return self.spent >= self.limit
+
+    def check(self) -> None:
+        if self.empty:
+            raise Halt("cancelled", "max_cost was reached")
+
+
+@dataclass
+class Crew:
+    purse: Purse | None = None
+    turnstile: asyncio.Lock = field(default_factory=asyncio.Lock)

@@ -1,0 +1,91 @@
+"""Runs pairs at once: as tasks on this event loop, or on the user's executor."""
+
+import asyncio
+import pickle
+from collections.abc import Callable, Iterable
+from concurrent.futures import BrokenExecutor, Executor
+from typing import Protocol
+
+from compressbench.blocking import run_blocking
+from compressbench.errors import CompressbenchError, ConfigError
+from compressbench.models.transport import connections
+from compressbench.running.crew import Crew, Keep, Purse, Remark
+from compressbench.running.records import Run
+
+# Pairs handed to an executor at once, where no model sets the pace.
+EXECUTOR_CONCURRENCY = 32
+
+
+class Pair(Protocol):
+    async def play(self, crew: Crew, keep: Keep) -> None:
+        """Play every side, and hand each run to `keep` as it ends."""
+
+
+class Dispatcher:
+    """Plays pairs until they are done, the purse is empty, or one raises."""
+
+    def __init__(self, *, concurrency: int, executor: Executor | None, purse: Purse | None) -> None:
+        self.executor_broke = False
+        self._concurrency, self._executor, self._crew = concurrency, executor, Crew(purse)
+
+    async def run(self, pairs: Iterable[tuple[Pair, Keep]], tell: Callable[[int], None]) -> None:
+        """`tell` is given the number of pairs that have just finished, and 0 at the start."""
+        queue, purse = iter(pairs), self._crew.purse
+        tell(0)
+
+        async def work() -> None:
+            while not (purse and purse.empty) and (job := next(queue, None)):
+                await asyncio.sleep(0)  # pairs that never wait must not shut out a cancellation
+                await self._play(*job)
+                tell(1)
+
+        try:
+            async with connections(), asyncio.TaskGroup() as workers:
+                for _ in range(self._concurrency):
+                    workers.create_task(work())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from errors.exceptions[0].__cause__
+
+    async def _play(self, pair: Pair, keep: Keep) -> None:
+        if self._executor and not self.executor_broke:
+            try:
+                return await self._play_remotely(self._executor, pair, keep)
+            except BrokenExecutor:
+                self.executor_broke = True  # a process pool does not outlive any of its workers
+        await pair.play(self._crew, keep)
+
+    async def _play_remotely(self, executor: Executor, pair: Pair, keep: Keep) -> None:
+        purse = self._crew.purse
+        future = executor.submit(_play_packed, _pack(pair), purse.limit - purse.spent if purse else None)
+        runs, error = await asyncio.wrap_future(future)
+        for run in runs:
+            keep(run)
+        if error:
+            raise error
+
+
+def _pack(pair: Pair) -> bytes:
+    """By value, so that lambdas and a notebook's own classes reach the workers."""
+    import cloudpickle
+
+    try:
+        return bytes(cloudpickle.dumps(pair))
+    except (pickle.PicklingError, TypeError) as error:
+        raise ConfigError(f"an executor needs scenarios, reducers and models that pickle: {error}") from None
+
+
+def _play_packed(
+    packed: bytes, dollars_left: float | None
+) -> tuple[list[Run | Remark], CompressbenchError | None]:
+    pair: Pair = pickle.loads(packed)
+    runs: list[Run | Remark] = []
+
+    async def play() -> None:
+        async with connections():
+            await pair.play(Crew(None if dollars_left is None else Purse(dollars_left)), runs.append)
+
+    try:
+        run_blocking(play())
+    except CompressbenchError as error:
+        return runs, error
+    return runs, None

@@ -1,0 +1,128 @@
+"""What a study leaves behind. Reports and stores hold these, so their fields are a file format.
+
+They hold what was observed and nothing derived: totals and costs are worked out when frames are built.
+"""
+
+import uuid
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from compressbench.pricing.prices import Tariff
+from compressbench.running.episode import Status
+
+
+@dataclass(kw_only=True)
+class Step:
+    """One model call, in local estimates. The `provider_` fields are what the provider reported.
+
+    `main` is whether it went to the conversation's model. `prefix_tokens` is how much of the request
+    repeats the start of the one before, which is all that a cache can serve. Where a reducer acted just
+    before the call, `removed_tokens` is its net cut and `broken_tokens` the repeat that it spoiled.
+    """
+
+    thread: int = 0
+    turn: int
+    purpose: str
+    model: str | None
+    main: bool
+    input_tokens: int
+    output_tokens: int = 0
+    hidden_tokens: int = 0
+    prefix_tokens: int = 0
+    idle_seconds: float | None = None
+    reduced: bool = False
+    removed_tokens: int = 0
+    broken_tokens: int = 0
+    characters_before: int = 0
+    characters_after: int = 0
+    tool_calls: int = 0
+    tool_failures: int = 0
+    failed: bool = False
+    seconds: float | None = None
+    provider_input_tokens: int | None = None
+    provider_cache_read_tokens: int | None = None
+    provider_cache_write_tokens: int | None = None
+    provider_output_tokens: int | None = None
+    billed: float | None = None
+
+
+@dataclass(kw_only=True)
+class FactRecord:
+    """How one fact came out in one run, and what became of its evidence."""
+
+    fact: str
+    kind: str
+    value: str | None
+    outcome: str
+    fate: str | None
+    removed_at: int | None = None
+    depth: float | None = None
+    compactions: int | None = None
+
+
+@dataclass(kw_only=True)
+class Run:
+    """One side of one pair. `case` is the fingerprint of its case or, in a replay, of the `log`."""
+
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    side: str
+    repetition: int
+    seed: int | None
+    position: int
+    case: str
+    log: str | None = None
+    status: Status
+    error: str | None = None
+    traceback: str | None = None
+    answers: list[str] = field(default_factory=list)
+    repeated_calls: int = 0
+    retries: int = 0
+    seconds: float | None = None
+    reducer_seconds: float | None = None
+    sent: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    facts: list[FactRecord] = field(default_factory=list)
+    transcript: dict[str, Any] | None = None
+
+    @property
+    def settled(self) -> bool:
+        """Whether this is an outcome. An error or a cancellation is not, so a resumed study plays it again."""
+        return self.status not in ("error", "cancelled")
+
+
+@dataclass(kw_only=True)
+class SideRecord:
+    """A side as it was set up. `settings` are its reducer's numbers, from which a sweep is drawn."""
+
+    name: str
+    fingerprint: str
+    reducer: str | None = None
+    proxy: str | None = None
+    control: bool = False
+    settings: dict[str, float] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(kw_only=True)
+class Section:
+    """One scenario under one set of settings, and its runs. The first side is the baseline.
+
+    `player` is who drove the conversation. `fingerprint` covers the scenario, model, estimator, budget
+    and baseline: sections are pooled only where it is equal. `tariffs` are the prices, by model.
+    """
+
+    scenario: str
+    fingerprint: str
+    player: Literal["model", "ideal reader", "host", "replay"]
+    model: str
+    estimator: str
+    varies: bool
+    order: str
+    budget: dict[str, float] = field(default_factory=dict)
+    files: list[str] = field(default_factory=list)
+    sides: list[SideRecord]
+    tariffs: dict[str, Tariff] = field(default_factory=dict)
+    created: str
+    notes: list[str] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)

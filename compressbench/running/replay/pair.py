@@ -1,0 +1,169 @@
+"""Replays one session, with its subagent threads, on every side."""
+
+import asyncio
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from compressbench.context.counter import TokenCounter
+from compressbench.context.estimators import Estimator
+from compressbench.context.events import AGENT, NO_USAGE, Append, Call, OfferTools, Replace
+from compressbench.context.session import Session
+from compressbench.errors import FileError
+from compressbench.fingerprint import fingerprint
+from compressbench.logs.read import LogSource
+from compressbench.reducers.context import Context
+from compressbench.running.crew import Crew, Keep, Remark
+from compressbench.running.halt import recording_failure
+from compressbench.running.meter import Meter
+from compressbench.running.records import FactRecord, Run
+from compressbench.running.replay.hidden import Hidden, hidden_input
+from compressbench.running.replay.mirror import Mirror
+from compressbench.running.replay.uses import Use, Uses
+from compressbench.running.scrub import scrub
+from compressbench.running.side import Side
+
+_CALLS_BETWEEN_PAUSES = 256
+
+
+@dataclass(frozen=True)
+class _Thread:
+    name: str
+    session: Session
+    uses: Uses
+    hidden: Hidden
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplayPair:
+    source: LogSource | Session
+    repetition: int
+    sides: tuple[Side, ...]
+    estimator: Estimator
+    transcripts: bool
+    secrets: tuple[str, ...]
+
+    async def play(self, crew: Crew, keep: Keep) -> None:
+        name = scrub(self.source.name)
+        try:
+            session = self.source if isinstance(self.source, Session) else self.source.read()
+        except FileError as error:
+            keep(Remark(f"Skipped {name}: {scrub(str(error))}", skipped=True))
+            return
+        counter = TokenCounter(self.estimator)
+        threads = [
+            _Thread(thread_name, thread, Uses(thread), hidden_input(thread, counter))
+            for thread_name, thread in [("", session), *session.threads.items()]
+            if thread.calls
+        ]
+        if not threads:
+            keep(Remark(f"Skipped {name}: it holds no model call.", skipped=True))
+            return
+        for note in session.notes:
+            keep(Remark(f"{name}: {scrub(note)}"))
+        if any(thread.hidden.tokens is None for thread in threads):
+            unsized = "omits its system prompt or tool schemas and has no usage to size them by"
+            keep(Remark(f"{name} {unsized}, so its savings are overstated."))
+        # Only the opening, so that a log is still the same session after it has grown.
+        first = threads[0].session
+        case = fingerprint(name, first.calls[0].time, [message.text for message in first.nodes[:2]])
+        for position, side in enumerate(self.sides):
+            run = Run(
+                side=side.name,
+                repetition=self.repetition,
+                seed=None,
+                position=position,
+                case=case,
+                log=name,
+                status="completed",
+            )
+            try:
+                with recording_failure(run, self.secrets):
+                    await self._replay(threads, side, run, counter, crew)
+            finally:
+                keep(run)
+
+    async def _replay(
+        self, threads: list[_Thread], side: Side, run: Run, counter: TokenCounter, crew: Crew
+    ) -> None:
+        facts: list[FactRecord] = []
+        mirrors: list[Session] = []
+        for number, thread in enumerate(threads):
+            mirror = Mirror(thread.session, thread.uses)
+            context = Context(mirror.session, counter, turnstile=crew.turnstile)
+            model = next((call.model for call in thread.session.calls if call.model), None)
+            meter = Meter(
+                counter, model, thread=number, hidden=thread.hidden.tokens or 0, warm=thread.hidden.warm
+            )
+            try:
+                facts += await _replay_thread(thread, side, mirror, context)
+            finally:
+                meter.read(mirror.session)
+                run.steps += meter.steps
+                run.notes += (scrub(note, self.secrets) for note in context.notes if note not in run.notes)
+            _trust_recorded_hits(meter, thread)
+            if side.reducer:
+                run.reducer_seconds = (run.reducer_seconds or 0.0) + context.seconds
+            mirrors.append(mirror.session)
+        numbers: Counter[str] = Counter()
+        for fact in facts:
+            numbers[fact.kind] += 1
+            fact.fact = f"{fact.kind} {numbers[fact.kind]}"
+        run.facts = facts
+        if self.transcripts:
+            from compressbench.context.session_file import session_to_data
+
+            mirrors[0].threads = {
+                thread.name: mirror for thread, mirror in zip(threads[1:], mirrors[1:], strict=True)
+            }
+            run.transcript = session_to_data(mirrors[0])
+
+
+async def _replay_thread(thread: _Thread, side: Side, mirror: Mirror, context: Context) -> list[FactRecord]:
+    facts: dict[str, FactRecord] = {}
+    turn = 0
+    for event in thread.session.log:
+        if isinstance(event, Append):
+            mirror.append(event.message)
+        elif isinstance(event, Replace):
+            mirror.replace(event)
+        elif isinstance(event, Call) and event.purpose == AGENT:
+            turn += 1
+            if side.reducer:
+                await context.prepare_call(side.reducer)
+                mirror.note_reductions(turn)
+                event = _as_reduced(event)
+            mirror.session.record(event)
+            for use in thread.uses.at[turn - 1]:
+                _score(use, mirror, facts)
+            if turn % _CALLS_BETWEEN_PAUSES == 1:
+                await asyncio.sleep(0)  # a cancellation needs its chance
+        elif isinstance(event, Call | OfferTools):
+            mirror.session.record(event)
+    return list(facts.values())
+
+
+def _as_reduced(call: Call) -> Call:
+    """The reply is the recorded one, but no provider ever counted this side's input."""
+    if call.usage == NO_USAGE:
+        return call
+    return replace(call, usage=replace(NO_USAGE, output_tokens=call.usage.output_tokens))
+
+
+def _score(use: Use, mirror: Mirror, facts: dict[str, FactRecord]) -> None:
+    value = use.value
+    if (fact := facts.get(value.text)) is None:
+        fact = facts[value.text] = FactRecord(
+            fact="", kind=value.kind, value=value.text, outcome="correct", fate="kept", depth=value.depth
+        )
+    if fact.outcome == "correct" and not mirror.holds(use):
+        fact.outcome, fact.fate, fact.removed_at = "missing", "removed", mirror.removed_at(use)
+
+
+def _trust_recorded_hits(meter: Meter, thread: _Thread) -> None:
+    """Where the log shows that the cache outlived a pause, as a one-hour entry does, it did on every side."""
+    turns = (step for step in meter.steps if step.purpose == AGENT)
+    last_input = 0
+    for step, call in zip(turns, thread.session.calls, strict=True):
+        if (call.usage.cache_read_tokens or 0) > max(thread.hidden.tokens or 0, 0.9 * last_input):
+            step.idle_seconds = None
+        last_input = call.usage.input_tokens or 0

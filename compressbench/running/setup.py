@@ -1,0 +1,61 @@
+"""Checks a study's settings and writes them down, all before any model is called."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+
+from compressbench.context.estimators import Estimator, PieceEstimator
+from compressbench.errors import ConfigError
+from compressbench.fingerprint import fingerprint
+from compressbench.models.base import Model
+from compressbench.reducers.control import Control
+from compressbench.running.records import SideRecord
+from compressbench.running.scrub import scrub
+from compressbench.running.side import Side
+
+
+def as_estimator(estimator: Estimator | None) -> Estimator:
+    if estimator is not None and (
+        isinstance(estimator, type) or not hasattr(estimator, "count") or isinstance(estimator, str)
+    ):
+        raise ConfigError(f"estimator must be an Estimator, such as PieceEstimator(), not {estimator!r}")
+    return estimator or PieceEstimator()
+
+
+def helper_models(sides: Iterable[Side]) -> list[Model]:
+    """The models that the sides' reducers call."""
+    return [model for side in sides if side.reducer for model in side.reducer.models()]
+
+
+def side_secrets(sides: Sequence[Side]) -> tuple[str, ...]:
+    models = [*helper_models(sides), *filter(None, (side.proxy for side in sides))]
+    return tuple(secret for model in models for secret in model.secrets())
+
+
+def side_records(sides: Sequence[Side], secrets: Sequence[str]) -> list[SideRecord]:
+    plain = [
+        side.model is None and (side.reducer is None or isinstance(side.reducer, Control)) for side in sides
+    ]
+    return [
+        SideRecord(
+            name=side.name,
+            fingerprint=fingerprint(side.reducer, side.proxy),
+            reducer=side.reducer and scrub(side.reducer.label, secrets),
+            proxy=side.proxy.label if side.proxy else None,
+            control=index > 0 and plain[0] and plain[index],
+            settings=_numbers(side.reducer),
+            details=json.loads(json.dumps(side.reducer.details(), default=str)) if side.reducer else {},
+        )
+        for index, side in enumerate(sides)
+    ]
+
+
+def _numbers(reducer: object) -> dict[str, float]:
+    fields = dataclasses.fields(reducer) if dataclasses.is_dataclass(reducer) else ()
+    values = {field.name: getattr(reducer, field.name) for field in fields}
+    return {name: float(value) for name, value in values.items() if type(value) in (int, float)}
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

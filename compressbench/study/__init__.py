@@ -1,0 +1,1 @@
+"""The entry points: `compare` and its dry run `plan`, and `replay`."""

@@ -1,0 +1,113 @@
+"""What a live comparison and a replay have in common: running pairs, and stopping with what is done."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from concurrent.futures import Executor
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from compressbench.blocking import run_blocking
+from compressbench.errors import CompressbenchError, ConfigError
+from compressbench.running.crew import Keep, Purse
+from compressbench.running.dispatch import Dispatcher, Pair
+from compressbench.running.records import Section
+from compressbench.settings import check_int
+from compressbench.study.progress import Progress, ProgressArgument, watching
+
+if TYPE_CHECKING:
+    from compressbench.report import Report
+
+
+class Study(ABC):
+    unit = "pair"
+
+    def __init__(
+        self,
+        *,
+        concurrency: int,
+        executor: Executor | None,
+        transcripts: bool,
+        progress: ProgressArgument,
+        purse: Purse | None = None,
+    ) -> None:
+        check_int("concurrency", concurrency)
+        if executor is not None and not isinstance(executor, Executor):
+            hint = "; for Dask, pass client.get_executor()" if hasattr(executor, "get_executor") else ""
+            raise ConfigError(
+                f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}{hint}"
+            )
+        self.sections: list[Section] = []
+        self.total = self.done = 0
+        self.transcripts, self.purse = transcripts, purse
+        self._progress = progress
+        self._dispatcher = Dispatcher(concurrency=concurrency, executor=executor, purse=purse)
+        self._interrupted = False
+
+    @abstractmethod
+    async def prepare(self) -> Iterable[tuple[Pair, Keep]]:
+        """Check everything, fill in `sections` and the counts, and give the pairs still to play."""
+
+    def run(self) -> "Report":
+        """Block until the study ends. An interrupt returns what has finished."""
+        try:
+            run_blocking(self.play())
+        except KeyboardInterrupt:
+            if not self.sections:
+                raise
+            self._interrupted = True
+        return self.report()
+
+    async def play(self) -> None:
+        pairs = await self.prepare()
+        loop = asyncio.get_running_loop()
+
+        def stop() -> None:
+            self._interrupted = True
+            with suppress(RuntimeError):  # the study has ended, and its loop with it
+                loop.call_soon_threadsafe(playing.cancel)
+
+        with watching(self._progress, self.unit) as watcher:
+
+            def tell(finished: int) -> None:
+                self.done += finished
+                watcher(Progress(self.done, self.total, self.report, stop))
+
+            playing = asyncio.ensure_future(self._dispatcher.run(pairs, tell))
+            try:
+                await playing
+            except asyncio.CancelledError:
+                if not self._interrupted:
+                    raise
+            except CompressbenchError as error:
+                error.report = self.report()
+                raise
+
+    def report(self) -> "Report":
+        from compressbench.report import Report
+
+        notes = self._notes()
+        sections = [
+            replace(section, notes=[*notes, *section.notes], runs=section.runs[:])
+            for section in self.sections
+        ]
+        return Report(map(self.priced, sections), transcripts=self.transcripts)
+
+    def priced(self, section: Section) -> Section:
+        return section
+
+    def _notes(self) -> list[str]:
+        notes = []
+        if self._interrupted and self.done < self.total:
+            notes.append(f"The study was stopped after {self.done:,} of {self.total:,} {self.unit}s.")
+        elif self.purse and self.purse.empty and (self.done < self.total or self._has_cancelled_runs()):
+            notes.append(
+                f"The study reached max_cost=${self.purse.limit:g} and stopped; what finished is kept."
+            )
+        if self._dispatcher.executor_broke:
+            notes.append(f"The executor broke, so the remaining {self.unit}s ran in this process.")
+        return notes
+
+    def _has_cancelled_runs(self) -> bool:
+        return any(run.status == "cancelled" for section in self.sections for run in section.runs)
