@@ -84,8 +84,13 @@ class _Player(Model):
     def _files_to_read(self, asked: list[Fact]) -> list[str]:
         """The files with evidence for this prompt. Earlier prompts also have it read the files they name."""
         case = self.case
-        places = [place for fact in asked for text in fact.evidence for place in case.places(fact, text)]
-        paths = {place.path for place in places if place.path}
+        paths = {
+            place.path
+            for fact in asked
+            for text in fact.evidence
+            for place in case.places(fact, text)[: 1 if fact.forbids else None]  # a rule is given once
+            if place.path
+        }
         if self._prompt < len(case.prompts):
             prompt = fold(case.prompts[self._prompt - 1])
             paths.update(path for path in case.files if fold(path) in prompt and holds(prompt, path))

@@ -18,7 +18,7 @@ _TOKEN = re.compile(r"[a-z0-9]++(?:[-._][a-z0-9]++|(?<=\d),\d{3}(?!\d))*+")
 _CLAUSE_END = re.compile(r"[\n;。]|\.\s")
 _MARKUP = r"""[\s*_`"'“”()\[\]]*+"""
 _OR = re.compile(rf"{_MARKUP},?{_MARKUP}(?:or(?: maybe| possibly| perhaps)?|或者?是?|还是){_MARKUP}")
-_COMMA = re.compile(rf"{_MARKUP}(?:[,、/]|\n-|,? and|和)?{_MARKUP}")
+_COMMA = re.compile(r"""[\s*_`"'“”]*+(?:[,、/•-]|和)?\s*+(?:and\b)?[\s*_`"'“”]*+""")
 _DENIED = re.compile(rf"(?:\bnot|n't|\bno longer|\binstead of|\brather than|不是|而非|并非){_MARKUP}\Z")
 _OUTDATED = re.compile(
     r"(?:\b(?:was|from|old|earlier|previous(?:ly)?|former(?:ly)?|original(?:ly)?|replac\w+|supersed\w+)\b"
@@ -54,48 +54,51 @@ def outcomes(facts: Sequence[Fact], answer: str, question: str = "") -> list[Out
 
 
 def _judge(fact: Fact, facts: Sequence[Fact], claims: list[_Claim], question: str) -> Outcome:
+    """What stands under the fact's own label decides. Failing that, the rest of the answer does."""
+    labelled = {claim.fact.name for claim in claims if claim.fact}
+    unlabelled = [other for other in facts if other.name not in labelled]
     own = [claim.text for claim in claims if claim.fact is fact]
-    if own:
-        text = ";".join(own)
-        labelled = [claim.fact for claim in claims]
-        if verdict := _choice(fact, text, [other for other in facts if other not in labelled], listed=True):
-            return verdict
-        if _invents(fact, text, facts, question):
-            return "wrong"
-    rest = "\n".join(claim.text for claim in claims if not _answers_another(claim, fact))
-    abstains = any(_ABSTAINS.search(text) or not re.search(r"\w", text) for text in own)
-    if abstains:
-        return "missing"
-    if verdict := _choice(fact, rest, (), listed=False):
+    if verdict := _choice(fact, ";".join(own), unlabelled, shortest_list=2):
         return verdict
-    unlabelled = "\n".join(claim.text for claim in claims if claim.fact is None)
-    return "wrong" if own or _invents(fact, unlabelled, facts, question) else "missing"
+    if _invents(fact, ";".join(own), facts, question):
+        return "wrong"
+    if any(_ABSTAINS.search(text) or not re.search(r"\w", text) for text in own):
+        return "missing"
+    rest = "\n".join(claim.text for claim in claims if not _answers_another(claim, fact))
+    if verdict := _choice(fact, rest, facts, shortest_list=3):
+        return verdict
+    loose = "\n".join(claim.text for claim in claims if claim.fact is None)
+    return "wrong" if own or _invents(fact, loose, facts, question) else "missing"
 
 
-def _choice(fact: Fact, text: str, unlabelled: Sequence[Fact], *, listed: bool) -> Outcome | None:
-    """The outcome if the text gives the value or a decoy. With `listed`, commas too offer alternatives."""
+def _choice(fact: Fact, text: str, beside: Sequence[Fact], *, shortest_list: int) -> Outcome | None:
+    """The outcome, if the text gives the value or a decoy. The values of `beside` may be listed with it."""
     given = [span for span in _mentions(fact, text) if not _follows(_DENIED, text, span)]
     for decoy in fact.decoys:
         for span in spans(text, decoy):
-            inside = any(start <= span[0] and span[1] <= end for start, end in given)
-            if not (inside or _follows(_DENIED, text, span) or (given and _follows(_OUTDATED, text, span))):
+            if not (_follows(_DENIED, text, span) or (given and _follows(_OUTDATED, text, span))):
                 return "wrong"
     if not given:
         return None
-    shape, places = _shape(fact.value), set(given)
-    rivals = [
-        token.span()
-        for token in _TOKEN.finditer(text)
-        if shape
-        and _shape(token[0]) == shape
-        and not any(known.found_in(token[0]) for known in (fact, *unlabelled))
-    ]
-    for left, right in pairwise(sorted([*given, *rivals])):
-        if (left in places) != (right in places):
-            between = text[left[1] : right[0]]
-            if _OR.fullmatch(between) or (listed and "(" not in between and _COMMA.fullmatch(between)):
-                return "wrong"
-    return "correct"
+    shape = _shape(fact.value)
+    alike = [token for token in _TOKEN.finditer(text) if shape and _shape(token[0]) == shape]
+    rivals = [token for token in alike if not fact.found_in(token[0])]
+    if any(len(run) > 1 for run in _runs(text, given, rivals, _OR)):
+        return "wrong"
+    strangers = [token for token in rivals if not any(other.found_in(token[0]) for other in beside)]
+    listed = all(len(run) >= shortest_list for run in _runs(text, given, strangers, _COMMA))
+    return "wrong" if listed else "correct"
+
+
+def _runs(text: str, given: list[Span], rivals: list[re.Match[str]], link: re.Pattern[str]) -> list[set[str]]:
+    """For each list that has the value in it, the candidates that `link` strings together."""
+    candidates = sorted([*((span, "") for span in given), *((rival.span(), rival[0]) for rival in rivals)])
+    runs = [{candidates[0][1]}]
+    for (left, _), (right, candidate) in pairwise(candidates):
+        if not link.fullmatch(text, left[1], right[0]):
+            runs.append(set())
+        runs[-1].add(candidate)
+    return [run for run in runs if "" in run]
 
 
 def _invents(fact: Fact, text: str, facts: Sequence[Fact], question: str) -> bool:

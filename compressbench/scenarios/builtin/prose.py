@@ -7,9 +7,9 @@ from compressbench.scenarios.builtin.wording import Wording
 from compressbench.scenarios.dice import Dice
 
 
-def handbook(dice: Dice, words: Wording, size: int, title: str | None = None) -> list[str]:
+def handbook(dice: Dice, words: Wording, size: int) -> list[str]:
     """The lines of a Markdown document of about `size` bytes."""
-    return fill([f"# {title or words['prose']['title']}"], _sections(dice, words), size)
+    return fill([f"# {words['prose']['title']}"], _sections(dice, words), size)
 
 
 def fill(lines: list[str], more: Iterable[str], size: int) -> list[str]:

@@ -1,8 +1,10 @@
 """What the built-in scenarios share: their wording in each language, and how they are named."""
 
 import tomllib
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -38,21 +40,19 @@ def ask(words: Wording, question: str, facts: Sequence[Fact]) -> str:
     return "\n".join([question, *names, words["answer_form"]])
 
 
-def scatter(lines: list[str], planted: Sequence[tuple[float, str]]) -> str:
-    """The lines as a text, with each planted line at the first line break past its depth."""
-    text = "\n".join(lines) + "\n"
-    parts, start = [], 0
-    for depth, line in sorted(planted):
-        at = text.index("\n", min(int(depth * len(text)), len(text) - 1)) + 1
-        parts += [text[start:at], line, "\n"]
-        start = at
-    return "".join([*parts, text[start:]])
-
-
-def _case(name: str, build: Builder, language: str, size: int, seed: int) -> Case:
-    return build(Dice(name, language, seed), _wording(language), size)
+def scatter(blocks: list[str], planted: Sequence[tuple[float, str]]) -> str:
+    """The blocks as lines of a text, with each planted line after the block that lies at its depth."""
+    ends = list(accumulate(map(len, blocks)))
+    lines = blocks.copy()
+    for depth, line in sorted(planted, reverse=True):
+        lines.insert(bisect_left(ends, depth * ends[-1]) + 1, line)
+    return "\n".join(lines) + "\n"
 
 
 @cache
-def _wording(language: str) -> Wording:
-    return tomllib.loads(Path(__file__).with_name(f"{language}.toml").read_text(encoding="utf-8"))
+def load(name: str) -> Wording:
+    return tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text(encoding="utf-8"))
+
+
+def _case(name: str, build: Builder, language: str, size: int, seed: int) -> Case:
+    return build(Dice(name, language, seed), load(language), size)
