@@ -165,7 +165,7 @@ class _Thread:
         else:
             uuids, kept = [segment["tailUuid"]], self.holders[ends[0] : ends[1] + 1]
         nodes = [node for node in dict.fromkeys(kept) if node]
-        # The logical parent can be the last line that was summarized, before those that were kept.
+        # The logical parent can come before the lines that were kept.
         last = self.tips.get(line.get("logicalParentUuid", ""))
         before = max([last, *nodes] if last else self.nodes[-1:], key=lambda node: node.line, default=None)
         boundary = Boundary(number, before, kept=nodes)

@@ -56,7 +56,8 @@ def unfold(nodes: Sequence[Node], session: Session, cursor: Cursor) -> Session:
     walk, parents = _Walk(session), {node.parent for node in nodes}
     for node in nodes:
         cursor.number = node.line
-        walk.return_to(node.parent)
+        if not (isinstance(node, Boundary) and node.parent in walk.path):  # it replaces what came since, too
+            walk.return_to(node.parent)
         if isinstance(node, Boundary):
             walk.compact(node)
         elif isinstance(node, Clearing):

@@ -1,0 +1,118 @@
+import pytest
+
+from compressbench.context.events import Call
+from compressbench.context.pairing import unpaired
+from tests.logs.lines import codex, count, inputs, item, meta, read, said, seen, texts
+
+CALL = item("function_call", call_id="c", name="shell", arguments="{}")
+OUTPUT = item("function_call_output", call_id="c", output="out")
+OPENING = [meta(), said("user", "<environment_context>"), said("user", "u"), CALL, count(10, 10), OUTPUT]
+BEFORE = ["system", "<environment_context>", "u"]
+
+
+def record(response, tokens):
+    return codex("token_usage_record", response_id=response, usage={"input_tokens": tokens})
+
+
+def summaries(session):
+    return [e.usage.input_tokens for e in session.log if isinstance(e, Call) and e.purpose == "summary"]
+
+
+@pytest.mark.parametrize(
+    "turns",
+    [
+        [CALL, count(10, 10), OUTPUT, count(10, 10), said("assistant", "a"), count(20, 30)],
+        [CALL, OUTPUT, count(10, 10), said("assistant", "a"), count(20, 30)],
+        [count(10, 10), CALL, OUTPUT, count(20, 30), said("assistant", "a")],
+        [
+            CALL,
+            record("1", 10),
+            count(10, 10),
+            OUTPUT,
+            said("assistant", "a"),
+            record("2", 20),
+            count(20, 30),
+        ],
+        [
+            CALL,
+            count(10, 10),
+            record("1", 10),
+            OUTPUT,
+            said("assistant", "a"),
+            count(20, 30),
+            record("2", 20),
+        ],
+    ],
+)
+def test_usage_finds_its_call_once_wherever_it_is_written(tmp_path, turns):
+    nothing = codex("event_msg", type="token_count", info=None)
+    session = read(
+        tmp_path, [meta(), codex("turn_context", model="gpt-x"), said("user", "u"), nothing, *turns]
+    )
+    assert inputs(session) == [10, 20]
+    assert seen(session) == [["system", "u"], ["system", "u", "", "out"]]
+    assert {call.model for call in session.calls} == {"gpt-x"}
+
+
+def test_a_result_follows_its_call_and_encrypted_reasoning_is_no_text(tmp_path):
+    reasoning = item("reasoning", summary=[], content=None, encrypted_content="x" * 99)
+    session = read(
+        tmp_path, [*OPENING[:-1], said("developer", "saved"), OUTPUT, reasoning, said("assistant", "a")]
+    )
+    assert seen(session)[-1] == [*BEFORE, "", "out", "saved"]
+    assert not unpaired(session.messages)
+    assert session.messages[-1].characters == 1
+    assert texts(message for message in session.messages if message.is_prompt) == ["u"]
+
+
+@pytest.mark.parametrize("logged_reply", [[], [said("assistant", "the gist")]])
+@pytest.mark.parametrize("has_history", [True, False])
+def test_a_compaction_and_its_summarizer(tmp_path, logged_reply, has_history):
+    kept = [said("user", text)["payload"] for text in [*BEFORE[1:], "Summary: the gist"]]
+    compacted = codex(
+        "compacted", message="Summary: the gist", replacement_history=kept if has_history else None
+    )
+    after = [count(0, 60), codex("event_msg", type="context_compacted"), said("assistant", "a"), count(5, 65)]
+    session = read(tmp_path, [*OPENING, *logged_reply, count(50, 60), compacted, *after])
+    assert seen(session) == [BEFORE, [*BEFORE, "Summary: the gist"]]
+    assert (inputs(session), summaries(session)) == ([10, 5], [50])
+    assert texts(session.history) == [*BEFORE, "", "out", "a"]
+    assert [session.nodes[node].origin for node in session.checkpoints[0].replacement] == ["checkpoint"]
+
+
+def test_an_encrypted_summary_is_empty_and_says_so(tmp_path):
+    history = [said("user", "u")["payload"], {"type": "compaction", "encrypted_content": "x" * 99}]
+    session = read(tmp_path, [*OPENING, codex("compacted", message="", replacement_history=history)])
+    assert texts(session.messages) == ["system", "u", ""]
+    assert "cannot be read" in session.notes[0]
+
+
+def test_a_rolled_back_turn_was_paid_for(tmp_path):
+    undone = [said("user", "oops"), said("assistant", "no"), count(20, 30)]
+    rollback = codex("event_msg", type="thread_rolled_back", num_turns=1)
+    session = read(tmp_path, [*OPENING, *undone, rollback, said("user", "u2"), said("assistant", "a")])
+    assert inputs(session) == [10, 20, None]
+    assert seen(session)[-1] == [*BEFORE, "", "out", "u2"]
+
+
+@pytest.mark.parametrize("sign", ["ordinal", "turn id", "pause"])
+def test_a_fork_does_not_count_what_it_copied(tmp_path, sign):
+    def turn(time):
+        return codex("turn_context", turn_id=f"019dbc0{time}-0000-7000" if sign == "turn id" else None)
+
+    copied = [OPENING[0], turn(1), *OPENING[1:]]
+    start = {"subagent_history_start_ordinal": 1 + len(copied)} if sign == "ordinal" else {}
+    header = meta("019dbc02-0000-7000", forked_from_id="parent", **start)
+    lines = [header, *copied, turn(3), said("assistant", "a"), count(20, 30)]
+    for at, line in enumerate(lines):
+        second = 9 if sign == "pause" and at > len(copied) else 0
+        lines[at] = line | {"ordinal": at, "timestamp": f"2026-01-01T00:00:0{second}Z"}
+    session = read(tmp_path, lines)
+    assert (inputs(session), seen(session)) == ([20], [[*BEFORE, "", "out"]])
+
+
+def test_unknown_types_are_counted(tmp_path):
+    session = read(
+        tmp_path, [*OPENING, codex("world_state"), item("ghost_snapshot"), codex("new"), item("newer")]
+    )
+    assert session.skipped == {"new": 1, "response_item/newer": 1}

@@ -1,0 +1,201 @@
+"""Files as people save them, and files that are torn, damaged, too large or no log at all."""
+
+import json
+
+import pytest
+import zstandard
+from hypothesis import given
+from hypothesis import strategies as st
+
+from compressbench import read_session
+from compressbench.context.counter import TokenCounter
+from compressbench.context.pairing import unpaired
+from compressbench.errors import FileError
+from compressbench.logs import records
+from tests.logs import lines
+from tests.logs.lines import dsh, frames, jsonl, node, read, reply, texts, user, write
+
+LOG = [user("u", None, "你好\u2028世界"), reply("a", "u"), user("v", "a", "再见")]
+CLEAN = jsonl(LOG)
+PRETTY = json.dumps([entry["message"] | {"role": entry["type"]} for entry in LOG], indent=1).encode()
+
+
+@pytest.mark.parametrize("clean", [CLEAN, PRETTY], ids=["lines", "document"])
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda data: b"\xef\xbb\xbf" + data,
+        lambda data: b"\xef\xbb\xbf\r\n" + data.replace(b"\n", b"\r\n"),
+        lambda data: data.replace(b"\n", b"\n\n  \n"),
+        bytes.rstrip,
+        zstandard.compress,
+    ],
+)
+def test_a_file_as_people_save_it_reads_as_a_clean_one(tmp_path, clean, save):
+    session = read_session(write(tmp_path / "我的 日志" / "a log.txt", save(clean)))
+    assert (texts(session.messages), session.notes) == (["你好\u2028世界", "a", "再见"], [])
+    assert session.name == "a log.txt"
+
+
+def test_half_a_surrogate_pair_survives_reading_and_saving(tmp_path):
+    session = read(tmp_path, json.dumps(user("u", None, "cut \ud83d")).encode())
+    assert texts(read_session(session.save(tmp_path / "saved.json")).messages) == ["cut \ud83d"]
+
+
+def test_a_last_line_torn_at_any_byte_is_left_out(tmp_path):
+    for end in range(len(jsonl(LOG[:2])) + 1, len(CLEAN) - 1):
+        session = read(tmp_path, CLEAN[:end])
+        assert len(session.messages) == 2
+        assert "line 3" in session.notes[0]
+        assert (tmp_path / "log.jsonl").read_bytes() == CLEAN[:end]
+
+
+def test_a_last_frame_torn_at_any_byte_keeps_whole_lines(tmp_path):
+    *whole, last = frames(dsh(node("user", "u"), node("user", "v")))
+    for end in range(1, len(last)):
+        session = read(tmp_path, b"".join(whole) + last[:end])
+        only_the_checksum_is_cut = end >= len(last) - 4
+        assert texts(session.messages) == ["u", "v"][: 1 + only_the_checksum_is_cut]
+        assert "torn" in session.notes[0]
+
+
+def test_no_damaged_byte_in_a_middle_frame_changes_the_session_silently(tmp_path):
+    first, middle, last = frames(dsh(node("user", "u" * 50), node("user", "v")))
+    refusals = []
+    for at in range(len(middle)):
+        damaged = first + middle[:at] + bytes([middle[at] ^ 0x10]) + middle[at + 1 :] + last
+        try:
+            assert texts(read(tmp_path, damaged).messages) == ["u" * 50, "v"]
+        except FileError as error:
+            refusals.append(str(error))
+    assert len(refusals) > len(middle) - 5
+    assert all("damaged at zstd frame 2" in refusal for refusal in refusals)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "is empty"),
+        (b"\n \n", "is empty"),
+        (b"Dear diary,\n", "no log.*line 1"),
+        (b'{"name": "a package"}', "no log"),
+        (b"[1, 2]", "no log"),
+        (b"\x89PNG\r\n\x1a\n\0\0", "binary"),
+        (bytes(500), "binary"),
+        (CLEAN.decode().encode("utf-16"), "not UTF-8"),
+        (CLEAN.replace("再见".encode(), b"caf\xe9"), r"not UTF-8 text \(line 3\)"),
+        (PRETTY.replace(b'"a"', b'"\xe9"'), r"not UTF-8 text \(line 7\)"),
+        (PRETTY[:-20], "line 2. is not JSON"),
+        (jsonl(LOG[:1]) + b'{"type": "us\n' + jsonl(LOG[1:]), "damaged at line 2: it is not JSON"),
+        (jsonl([LOG[0], 7, LOG[1]]), "damaged at line 2"),
+        (jsonl([LOG[0], LOG[1] | {"message": {}}, LOG[2]]), "line 2: the field 'content' is missing"),
+        (CLEAN + b"[" * 100_000 + b"]" * 100_000, "nested more than 200 levels deep at line 4"),
+        (jsonl([user("u", None, [{"x": json.loads("[" * 300 + "]" * 300)}])]), "nested more than 200"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_error_names_the_file_and_the_cause(tmp_path, content, cause):
+    with pytest.raises(FileError, match=rf"log\.jsonl .*{cause}"):
+        read(tmp_path, content)
+
+
+def test_a_missing_file_and_a_plain_folder(tmp_path):
+    with pytest.raises(FileError, match=r"cannot read .*absent"):
+        read_session(tmp_path / "absent")
+    with pytest.raises(FileError, match="is a folder"):
+        read_session(tmp_path)
+
+
+def test_size_limits(tmp_path, monkeypatch):
+    monkeypatch.setattr(records, "MAX_BYTES", 2**20)
+    monkeypatch.setattr(records, "MAX_DECOMPRESSED_BYTES", 2**20)
+    large = CLEAN + b"\n" * 2**21
+    with pytest.raises(FileError, match="is 2 MiB; the limit is 1 MiB"):
+        read(tmp_path, large)
+    with pytest.raises(FileError, match="once decompressed; the limit is 1 MiB"):
+        read(tmp_path, zstandard.compress(large))
+
+
+CALL = {"id": "c", "function": {"name": "f", "arguments": "{}"}}
+EVERY_FORMAT = [
+    [
+        user("u", None),
+        reply("a", "u", calls="t", timestamp="2026-01-01T00:00:00Z"),
+        lines.result("r", "a", "t"),
+        lines.boundary("b", "r", preservedMessages={"uuids": ["a", "r"]}),
+        user("s", "b", isCompactSummary=True),
+        reply("side", None, isSidechain=True, agentId="x"),
+    ],
+    [
+        lines.meta(),
+        lines.codex("turn_context", model="m"),
+        lines.item("function_call", call_id="c", name="f", arguments="{}"),
+        lines.count(1, 1),
+        lines.item("function_call_output", call_id="c", output="o"),
+        lines.codex("compacted", message="s", replacement_history=[lines.said("user", "s")["payload"]]),
+    ],
+    dsh(
+        lines.event("request/header", header={"system": "s", "tools": [{"name": "f", "parameters": {}}]}),
+        node("assistant", "a", usage={"inputTokens": 1}),
+        lines.event("compaction/start", compactionId="x"),
+        node("user", "s", replaces=(1, 1)),
+    ),
+    [
+        {
+            "schema_version": "ATIF-v1",
+            "steps": [{"source": "agent", "message": "a", "metrics": {"cost_usd": 1}}],
+        }
+    ],
+    [{"trajectory": [], "history": [{"role": "tool", "content": "o", "tool_call_ids": ["c"], "agent": "a"}]}],
+    [
+        {
+            "model": "m",
+            "tools": [CALL],
+            "messages": [{"role": "assistant", "content": "a", "tool_calls": [CALL]}],
+        }
+    ],
+]
+WRONG = [None, 7, -1e400, True, "text", [], [7], {}, {"type": 7}]
+
+
+def places(value):
+    if isinstance(value, dict | list):
+        for key in list(value) if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from places(value[key])
+
+
+@pytest.mark.parametrize("log", EVERY_FORMAT, ids=["claude", "codex", "dsh", "atif", "swe", "request"])
+def test_a_wrong_value_anywhere_gives_a_file_error_or_a_sound_session(tmp_path, log):
+    log, refused = json.loads(json.dumps(log)), 0
+    for holder, key in list(places(log)):
+        right = holder[key]
+        for holder[key] in WRONG:
+            try:
+                session = read(tmp_path, log)
+            except FileError:
+                refused += 1
+            else:
+                TokenCounter().request(session.nodes, session.tools)
+                assert all(isinstance(call.model, str | None) for call in session.calls)
+        holder[key] = right
+    assert refused
+
+
+@given(st.lists(st.tuples(st.sampled_from("uacrb"), st.integers(0, 3)), min_size=1, max_size=25))
+def test_any_claude_code_tree_gives_valid_requests_and_counts_each_reply(tmp_path_factory, steps):
+    log = [user("0", None)]
+    for at, (kind, back) in enumerate(steps, 1):
+        uuid, parent = str(at), str(max(at - 1 - back, 0))
+        log.append(
+            {
+                "u": user(uuid, parent),
+                "a": reply(uuid, parent),
+                "c": reply(uuid, parent, calls=f"t{at}"),
+                "r": lines.result(uuid, parent, f"t{parent}"),
+                "b": lines.boundary(uuid, parent, preservedMessages={"uuids": [parent, str(at - 1)]}),
+            }[kind]
+        )
+    session = read(tmp_path_factory.getbasetemp(), log)
+    assert len(session.calls) == sum(kind in "ac" for kind, _ in steps)
+    assert not any(map(unpaired, session.requests()))
