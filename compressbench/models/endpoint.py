@@ -42,6 +42,7 @@ class Endpoint:
         """Post, and read the whole reply. One deadline covers it all, since a body can drip for ever."""
         request = httpx.Request("POST", self.url, headers=headers, content=content, extensions=_TIMEOUTS)
         loop, started = asyncio.get_running_loop(), time.monotonic()
+        alarm: asyncio.TimerHandle
 
         def watch() -> None:
             # The patience is asked for anew, because other calls are answered while this one waits.

@@ -18,7 +18,7 @@ from compressbench.errors import ConfigError, ModelAccessError
 from compressbench.models.base import Model, Reply, Request
 from compressbench.models.keys import real_keys
 from compressbench.models.names import accepts_temperature, public_name
-from compressbench.models.providers import CUSTOM, CUSTOM_KEY, PROVIDERS, parse_address, provider_at
+from compressbench.models.providers import CUSTOM, CUSTOM_KEY, PROVIDERS, Provider, parse_address, provider_at
 from compressbench.models.transport import Post
 from compressbench.settings import check_choice, check_int, check_number
 from compressbench.version import __version__
@@ -66,6 +66,8 @@ class ServedModel(Model):
 
     def __post_init__(self) -> None:
         self._check_settings()
+        maker: Provider | None
+        owner: Provider | None
         if self.base_url is None:
             maker = owner = PROVIDERS[self.provider or self._DEFAULT_PROVIDER]
             address = maker.address()

@@ -21,9 +21,12 @@ def llama_server(window=8192, **settings):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     options = f"--alias granite --host 127.0.0.1 --port {port} -c {window} -np 1 -fa on --jinja"
-    options += " --offline --no-webui --no-mmap --cache-ram 0"
+    options += " --offline --no-webui --no-mmap --cache-ram 0 --poll 0"
+    environment = {**os.environ, "OMP_WAIT_POLICY": "PASSIVE"}  # threads that spin crawl on a busy machine
     with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen([program, "-m", weights, *options.split()], stdout=log, stderr=log)
+        process = subprocess.Popen(
+            [program, "-m", weights, *options.split()], stdout=log, stderr=log, env=environment
+        )
         try:
             if not _becomes_healthy(process, port):
                 log.seek(0)

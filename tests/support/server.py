@@ -131,8 +131,10 @@ def reading_agent(body, values=VALUE):
         if not made:
             return call("list", path=".")
         listings = [text for (name, _), text in made.items() if name == "list"]
-        paths = [re.split(r"\t| \(\d", line)[0] for text in listings for line in text.splitlines() if line]
-        wanted = [("list" if path.endswith("/") else "read", path) for path in paths if path[0] not in "[("]
+        paths = [
+            re.split(r" \(\d+ files", line)[0] for text in listings for line in text.splitlines() if line
+        ]
+        wanted = [("list" if path.endswith("/") else "read", path) for path in paths]
         if todo := [(name, {"path": path}) for name, path in wanted if (name, path) not in made]:
             return calls(*todo)
     seen = (line for m in messages if m["role"] in ("user", "tool") for line in m["content"].splitlines())
