@@ -47,6 +47,7 @@ class _Reader:
         self.reply: list[Message] = []
         self.after: list[Message] = []
         self.reply_is_open = False
+        self.usage_comes_last = False  # early builds write it before the reply
         self.spare: Call | None = None  # usage that came before its reply, or that belongs to a compaction
         instructions = meta.get("base_instructions") or {}
         system = instructions if isinstance(instructions, str) else instructions.get("text")
@@ -90,6 +91,8 @@ class _Reader:
             self.reply_is_open = False
             return
         if not self.reply_is_open:
+            if self.usage_comes_last:
+                self.spend_spare()
             self.flush(followed=True)
             if self.fork.copying:
                 note(self.session, COPIED)
@@ -106,6 +109,7 @@ class _Reader:
             return
         if self.call and self.call.usage is NO_USAGE:
             self.call = model_call(self.call.model, usage, self.call.time)
+            self.usage_comes_last = True
         else:
             self.spend_spare()
             self.spare = model_call(self.model, usage, time)

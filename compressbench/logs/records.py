@@ -18,6 +18,7 @@ MAX_BYTES = MAX_SAVED_BYTES
 MAX_DECOMPRESSED_BYTES = 2**30
 _BUFFER = 2**16
 _FEED = 2**11  # zstd can grow 32,768-fold, so this keeps one step's output within 64 MiB
+_parse = json.JSONDecoder().decode
 
 
 class Records:
@@ -39,7 +40,7 @@ class Records:
                 if not (line := line.removeprefix(BOM_UTF8)) or line.isspace():
                     continue
                 try:
-                    value = json.loads(line.decode())
+                    value = _parse(line.decode())
                 except (UnicodeDecodeError, json.JSONDecodeError) as error:
                     if not first:
                         self._allow_torn_end(line, error, stream)
@@ -54,7 +55,7 @@ class Records:
             raise self._not_text()
         data = line + rest.read() if line.lstrip().startswith((b"{", b"[")) else line
         try:
-            return json.loads(data.decode())
+            return _parse(data.decode())
         except UnicodeDecodeError as error:
             self.cursor.number += data.count(b"\n", 0, error.start)
             raise self._not_text() from None
@@ -71,7 +72,7 @@ class Records:
                 raise self.cursor.damaged(f"it is not JSON ({error.msg}, column {error.pos + 1})")
         elif not (is_last and isinstance(error, UnicodeDecodeError) and error.end >= len(line.rstrip())):
             raise self._not_text()
-        self.notes = [f"The log is torn: {self.cursor}, its last, is cut off and was left out."]
+        self.notes = [f"The log is torn: {self.cursor}, its last, is not whole JSON and was left out."]
 
     def _not_text(self) -> FileError:
         return FileError(f"{self.path} is binary or not UTF-8 text ({self.cursor}); a log must be UTF-8")

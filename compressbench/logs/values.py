@@ -1,5 +1,6 @@
 """Values from a log, checked as they are read, so that damage cannot surface later and far from its cause."""
 
+import math
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
@@ -34,6 +35,8 @@ def checked(message: Message) -> Message:
 def model_call(model: Any, usage: Usage = NO_USAGE, time: Any = None, **more: Any) -> Call:
     if max(usage.input_tokens or 0, usage.cache_read_tokens or 0, usage.output_tokens or 0) > _MAX_TOKENS:
         raise ValueError("a token count is impossibly large")
+    if usage.cost is not None and not 0 <= usage.cost < math.inf:
+        raise ValueError(f"a call cannot cost {usage.cost}")
     return Call(model=text(model) if model else None, usage=usage, time=seconds(time), **more)
 
 

@@ -54,6 +54,12 @@ def test_usage_finds_its_call_once_wherever_it_is_written(tmp_path, turns):
     assert {call.model for call in session.calls} == {"gpt-x"}
 
 
+def test_a_call_with_no_reply_does_not_shift_the_usage_of_later_ones(tmp_path):
+    session = read(tmp_path, [*OPENING, count(20, 30), said("assistant", "a"), count(21, 51)])
+    assert inputs(session) == [10, 20, 21]
+    assert session.log[-2].usage.input_tokens == 21
+
+
 def test_a_result_follows_its_call_and_encrypted_reasoning_is_no_text(tmp_path):
     reasoning = item("reasoning", summary=[], content=None, encrypted_content="x" * 99)
     session = read(
