@@ -1,0 +1,106 @@
+"""Squeeze against real parts: a loopback server, logs on disk, the bench and the local model."""
+
+import re
+import threading
+from pathlib import Path
+
+import pytest
+
+import compressbench as cb
+from compressbench.context.message import Message, ToolCall
+from compressbench.context.pairing import unpaired
+from tests.support.server import ModelServer, call, chat_messages, error, say, script
+from tests.support.squeezing import SUMMARY, Scripted, conversation, is_digest_request, words
+
+LOGS = Path(__file__).parents[3] / "fixtures" / "logs"
+
+
+@pytest.mark.parametrize("with_picker", [False, True])
+def test_370k_tokens_get_under_100k_with_five_summaries_in_flight(with_picker):
+    session = conversation(tasks=33, turns=4, size=2_790)
+    five_at_once = threading.Barrier(5, timeout=30)
+    arrivals = iter(range(1_000))
+
+    def answer(body):
+        text = chat_messages(body)[-1]["content"]
+        if body.get("tools"):
+            return call("squeeze", ranges=[{"start": 1, "end": int(re.findall(r"\[(\d+)\] user", text)[-4])}])
+        if is_digest_request(text):
+            return "Fix the bug."
+        if next(arrivals) < 5:
+            five_at_once.wait()
+        return f"{words(900)}\n{SUMMARY}"
+
+    with ModelServer(answer, latency=0.02) as server:
+        model = server.model("big") if with_picker else None
+        squeeze = cb.Squeeze(model=model, summarizer=server.model("cheap"), budget_tokens=100_000)
+        status = squeeze.status(session)
+        outcome = squeeze.apply(session)
+    assert (status.messages, status.tokens) == (331, pytest.approx(370_000, rel=0.03))
+    assert squeeze.status(session).tokens == outcome.tokens_after < 100_000
+    assert (server.peak, outcome.failures, unpaired(session.messages)) == (5, (), [])
+    assert outcome.spans > 5
+    assert [body["model"] for body in server.requests].count("big") == with_picker
+
+
+@pytest.mark.parametrize("protocol", ["chat", "anthropic", "responses"])
+@pytest.mark.parametrize(
+    "bad",
+    [say("The port is 54", finish="length"), say("", reasoning=f"{words(500)}\n{SUMMARY}")],
+    ids=range(2),
+)
+def test_cut_off_text_and_reasoning_never_replace_history(protocol, bad):
+    session = conversation()
+    before = session.messages
+    with ModelServer(script(bad)) as server:
+        outcome = cb.Squeeze(summarizer=server.model(protocol=protocol)).apply(session, 1_000)
+    assert session.messages == before
+    assert len(outcome.failures) == len(outcome.calls) == len(server.requests) > 0
+    assert all(call.usage.output_tokens for call in outcome.calls)
+
+
+def test_a_bad_key_is_raised_and_not_echoed():
+    with ModelServer(script(error(401, "bad key sk-secret-123456"))) as server:
+        squeeze = cb.Squeeze(summarizer=server.model(api_key="sk-secret-123456"))
+        with pytest.raises(cb.errors.ModelAccessError) as raised:
+            squeeze.apply(conversation(), 1_000)
+    assert "sk-secret" not in f"{raised.value} {squeeze}"
+
+
+def squeeze_and_reopen(log, folder):
+    session = cb.read_session(log)
+    faults, history = unpaired(session.messages), session.history
+    outcome = cb.Squeeze(summarizer=Scripted()).apply(session, 100)
+    reopened = cb.read_session(session.save(folder / "squeezed.json"))
+    assert (reopened.messages, reopened.history) == (session.messages, history), log
+    assert set(unpaired(session.messages)) <= set(faults), log
+    return outcome.spans
+
+
+def test_a_log_with_another_tools_compactions_is_squeezed_and_reopens(tmp_path):
+    assert squeeze_and_reopen(LOGS / "long-migration-compacted.jsonl", tmp_path)
+
+
+def test_recorded_logs_are_idle_and_can_be_squeezed(samples, tmp_path):
+    logs = [*samples.glob("dsh/*/*.zstd"), *samples.glob("agents/*.jsonl")]
+    assert sum(squeeze_and_reopen(log, tmp_path) for log in logs) > 10
+
+
+@pytest.mark.local_model
+def test_the_local_model_gets_a_checkpoint_accepted():
+    settings = "\n".join(f"worker_{n}_timeout = {20 + n} seconds" for n in range(30))
+    session = cb.Session.from_messages(
+        [
+            Message("system", "You help with servers."),
+            Message("user", "Find the database port in db.conf."),
+            Message("assistant", tool_calls=(ToolCall("a", "read", '{"path": "db.conf"}'),)),
+            Message("tool", f"port = 5432\n{settings}", tool_call_id="a"),
+            Message("assistant", "The database port is 5432."),
+            Message("user", "Thanks. Now say hello."),
+            Message("assistant", "Hello."),
+        ]
+    )
+    outcome = cb.Squeeze(summarizer=cb.LocalModel(), max_summary_tokens=200).apply(session, 250)
+    assert outcome.spans == 1, outcome
+    assert session.messages[1].text.splitlines()[-1].startswith("Span end-state:")
+    assert "5432" in session.messages[1].text
