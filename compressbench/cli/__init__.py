@@ -2,7 +2,10 @@
 
 import typer
 
+from compressbench.cli.map import session_map
 from compressbench.cli.output import say
+from compressbench.cli.squeeze import squeeze
+from compressbench.cli.status import status
 from compressbench.errors import CompressbenchError
 
 app = typer.Typer(
@@ -12,6 +15,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,  # its tracebacks can show local variables, such as keys
 )
+app.command()(status)
+app.command()(squeeze)
+app.command("map")(session_map)
 
 
 def main() -> None:
