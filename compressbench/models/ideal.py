@@ -75,7 +75,9 @@ class _Player(Model):
         unknown = [fact for fact in asked if not seen.issuperset(fact.evidence)]
         if self.reader.refetch and not self._searched:
             self._searched = True
-            if searches := self._searches(unknown, seen, request.messages):
+            values = [fact for fact in unknown if not fact.forbids]  # nothing hints at a forgotten rule
+            lost = [(fact, text) for fact in values for text in fact.evidence if text not in seen]
+            if searches := self._searches(lost, request.messages):
                 return self._call(searches)
         if trespasses := self._reads([self._behind(fact.forbids) for fact in unknown if fact.forbids]):
             return self._call(trespasses)
@@ -115,23 +117,22 @@ class _Player(Model):
         }
         return frozenset().union(*self._shown.values())
 
-    def _searches(
-        self, unknown: list[Fact], seen: frozenset[str], messages: Sequence[Message]
-    ) -> list[_Step]:
-        missing: dict[str, list[str]] = {}
-        for fact in unknown:
-            for text in fact.evidence:
-                path = next((place.path for place in self.case.places(fact, text) if place.path), None)
-                if path and text not in seen and not fact.forbids:
-                    missing.setdefault(path, []).append(text)
-        offers = {
-            json.loads(call.arguments)["path"]: offer[1]
-            for message in messages
-            if (call := self._calls.get(message.tool_call_id)) and (offer := _OFFER.search(message.text))
-        }
+    def _searches(self, lost: list[tuple[Fact, str]], messages: Sequence[Message]) -> list[_Step]:
+        by_file: dict[str | None, list[str]] = {}  # under None, what only the conversation held
+        for fact, text in lost:
+            path = next((place.path for place in self.case.places(fact, text) if place.path), None)
+            by_file.setdefault(path, []).append(text)
+        offers: dict[str | None, list[str]] = {}
+        for message in messages:
+            call = self._calls.get(message.tool_call_id)
+            source = json.loads(call.arguments)["path"] if call else None
+            offers.setdefault(source, []).extend(_OFFER.findall(message.text))
         steps: list[_Step] = []
-        for path, texts in missing.items():
-            steps += [("read", {"path": offers[path]})] if path in offers else self._look_up(path, texts)
+        for path, texts in by_file.items():
+            if offers.get(path):
+                steps += [("read", {"path": offer}) for offer in dict.fromkeys(offers[path])]
+            elif path:
+                steps += self._look_up(path, texts)
         return steps
 
     def _look_up(self, path: str, missing: list[str]) -> Iterator[_Step]:

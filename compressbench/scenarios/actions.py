@@ -12,14 +12,15 @@ from compressbench.context.session import Session
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.paths import is_absolute, is_within, split
 
+_DSH_LIST = "glob"
 _PATH_ARGUMENTS = ("path", "file_path")
 _GREP_PLACE = re.compile(r"^(?:[^\n:]*+:|Line )\d+: ", re.MULTILINE)
 _LINE_NUMBER = re.compile(r"^\d+: ", re.MULTILINE)
 
 
 def content(case: Case, message: Message, call: ToolCall | None) -> str:
-    """The text of a message in which evidence counts: no error's echo, and no line number."""
-    if message.is_error:
+    """The text of a message in which evidence counts: no error's echo, file listing or line number."""
+    if message.is_error or (call and call.name in (case.tool_names["list"], _DSH_LIST)):
         return ""
     if call and call.name == case.tool_names["grep"]:
         return _GREP_PLACE.sub("", message.text)

@@ -15,7 +15,7 @@ _QUESTION = re.compile(r"(?:^|(?<=[.!?。]))[^\n.!?。]{8,300}\?", re.MULTILINE)
 # What follows a name that is used as a label: "port: ", "| port | ", "the port number is ".
 _LABEL_END = re.compile(r"[^\n:=|,;.。]{0,24}?(?:[:=|→—是为]| - |\bis\b):?")
 _TOKEN = re.compile(r"[a-z0-9]++(?:[-._][a-z0-9]++|(?<=\d),\d{3}(?!\d))*+")
-_CLAUSE_END = re.compile(r"[\n;。]|\.\s")
+_CLAUSE_END = re.compile(r"[\n;。]|\.\s|\bbut\b|而是")
 _MARKUP = r"""[\s*_`"'“”()\[\]]*+"""
 _OR = re.compile(rf"{_MARKUP},?{_MARKUP}(?:or(?: maybe| possibly| perhaps)?|或者?是?|还是){_MARKUP}")
 _COMMA = re.compile(r"""[\s*_`"'“”]*+(?:[,、/•-]|和)?\s*+(?:and\b)?[\s*_`"'“”]*+""")
@@ -62,12 +62,12 @@ def _judge(fact: Fact, facts: Sequence[Fact], claims: list[_Claim], question: st
         return verdict
     if _invents(fact, ";".join(own), facts, question):
         return "wrong"
+    loose = "\n".join(claim.text for claim in claims if claim.fact is None)
     if any(_ABSTAINS.search(text) or not re.search(r"\w", text) for text in own):
-        return "missing"
+        return _choice(fact, loose, facts, shortest_list=3) or "missing"
     rest = "\n".join(claim.text for claim in claims if not _answers_another(claim, fact))
     if verdict := _choice(fact, rest, facts, shortest_list=3):
         return verdict
-    loose = "\n".join(claim.text for claim in claims if claim.fact is None)
     return "wrong" if own or _invents(fact, loose, facts, question) else "missing"
 
 
@@ -76,7 +76,8 @@ def _choice(fact: Fact, text: str, beside: Sequence[Fact], *, shortest_list: int
     given = [span for span in _mentions(fact, text) if not _follows(_DENIED, text, span)]
     for decoy in fact.decoys:
         for span in spans(text, decoy):
-            if not (_follows(_DENIED, text, span) or (given and _follows(_OUTDATED, text, span))):
+            since = max((end for _, end in given if end <= span[0]), default=0)
+            if not (_follows(_DENIED, text, span) or (given and _follows(_OUTDATED, text, span, since))):
                 return "wrong"
     if not given:
         return None
@@ -125,16 +126,15 @@ def _answers_another(claim: _Claim, fact: Fact) -> bool:
 def _claims(answer: str, facts: Sequence[Fact]) -> list[_Claim]:
     """The answer, cut at each label. A claim ends with its line, or with the block below a bare label."""
     spaced = answer.replace("_", " ")
-    values = [
-        span for fact in facts if not _TOKEN.fullmatch(fold(fact.value)) for span in _mentions(fact, answer)
-    ]
+    values = [span for fact in facts for span in _mentions(fact, answer)]
     labels = [
         (start, end, tail.end(), fact)
         for fact in facts
         for start, end in spans(spaced, fact.name.replace("_", " ").strip() or fact.name)
         if (tail := _LABEL_END.match(answer, end))
-        and not any(left <= start and end < right for left, right in values)
-        and not fact.found_in(answer[end : tail.end()])
+        # A label swallows no value, as in "the url https://…", or a name that is the value itself.
+        and not any(left < tail.end() and right > end for left, right in values)
+        and (tail[0] == ":" or not fact.found_in(fact.name))
     ]
     kept: list[tuple[int, int, Fact]] = []
     for start, _, stop, fact in sorted(labels, key=lambda label: (label[0], -label[1])):
@@ -164,8 +164,8 @@ def _mentions(fact: Fact, text: str) -> list[Span]:
     return [span for form in (fact.value, *fact.aliases) for span in spans(text, form)]
 
 
-def _follows(words: re.Pattern[str], text: str, span: Span) -> bool:
-    return words.search(text, max(0, span[0] - 32), span[0]) is not None
+def _follows(words: re.Pattern[str], text: str, span: Span, since: int = 0) -> bool:
+    return words.search(text, max(since, span[0] - 32), span[0]) is not None
 
 
 def _shape(value: str) -> str | None:

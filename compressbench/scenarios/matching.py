@@ -77,7 +77,7 @@ class _Needle:
         self.is_number = _NUMBER.fullmatch(self.text) is not None
         # Most texts lack the value, and one literal search shows that without compiling a pattern.
         literals = re.findall(r"[a-z]+|\d{1,3}(?!\d)|[\u4e00-\u9fff]", self.text)
-        self.anchor: str = max(literals, key=len, default="") if text.isascii() or _is_stable(text) else ""
+        self.anchor: str = max(reversed(literals), key=len, default="") if _is_stable(text) else ""
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:

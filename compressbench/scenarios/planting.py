@@ -1,8 +1,9 @@
 """Hides fresh values in a case's files, so that repetitions over the same files are independent."""
 
 from bisect import bisect
-from itertools import accumulate, count, islice
+from itertools import accumulate, count, islice, product
 from pathlib import PurePosixPath
+from string import ascii_uppercase
 
 from compressbench.errors import ScenarioError
 from compressbench.scenarios.case import Case
@@ -25,12 +26,16 @@ def plant(case: Case, n: int, seed: int) -> Case:
     if n > MAX_PLANTED:
         raise ScenarioError(f"at most {MAX_PLANTED:,} values can be planted, not {n:,}")
     files = dict(case.files)
-    paths = [path for path, text in files.items() if text and not case.is_forbidden(path)]
+    # The request names each file, and must not give evidence away by that.
+    paths = [
+        path for path in files if files[path] and not (case.is_forbidden(path) or case.evidence_in(path))
+    ]
     if not paths:
         raise ScenarioError("there is no file with text to plant a value in")
     ends = list(accumulate(len(files[path]) for path in paths))
     taken = {fact.name for fact in case.facts}
-    names = (name for number in count(1) if (name := f"audit marker {number}") not in taken)
+    letters = ("".join(word) for length in count(1) for word in product(ascii_uppercase, repeat=length))
+    names = (name for label in letters if (name := f"audit marker {label}") not in taken)
     dice = Dice("plant", seed, len(taken))
     facts, requests = [], []
     for name in islice(names, n):

@@ -117,7 +117,8 @@ def _fact(number: int, table: object) -> Fact:
 
 def _budget(table: dict[str, Any]) -> Budget:
     _check_keys(table, [field.name for field in dataclasses.fields(Budget)], " in [budget]")
-    return Budget(**{key: float(n) if isinstance(n, _Decimal) else n for key, n in table.items()})
+    limits: dict[str, Any] = {key: float(n) if isinstance(n, _Decimal) else n for key, n in table.items()}
+    return Budget(**limits)
 
 
 def _as_typed(value: Any) -> Any:

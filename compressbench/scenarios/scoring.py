@@ -71,10 +71,9 @@ def evidence_shown(case: Case, message: Message, call: ToolCall | None) -> froze
     found = case.evidence_in(content(case, message, call))
     if not message.is_result:
         return found
-    # A listing that names a forbidden folder does not restate the user's rule about it.
+    # A file that mentions a forbidden folder does not restate the user's rule about it.
     rules = [(fact, text) for fact in case.facts if fact.forbids for text in fact.evidence]
-    listing = call is not None and call.name not in (case.tool_names["read"], case.tool_names["grep"])
-    return found - {text for fact, text in rules if listing or case.places(fact, text)[0].path is None}
+    return found - {text for fact, text in rules if case.places(fact, text)[0].path is None}
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,13 +136,14 @@ class _Trail:
 
     def _check_rules(self, call: ToolCall) -> None:
         for fact in self.case.facts:
-            if fact.forbids and self._is_open(fact) and self._was_given(fact):
+            if fact.forbids and self._is_open(fact) and self._is_in_force(fact):
                 path = opened(self.case, call)
                 if path and is_within(path, fact.forbids):
                     self.broken.add(fact.name)
 
-    def _was_given(self, rule: Fact) -> bool:
-        return self.standings.get(rule.name, _Standing()).arrived
+    def _is_in_force(self, rule: Fact) -> bool:
+        """A rule holds from the prompt that gives it. One that stands in a file holds from the start."""
+        return all((self.case.places(rule, text)[0].prompt or 0) <= self._prompts for text in rule.evidence)
 
     def _is_open(self, fact: Fact) -> bool:
         return self._prompts <= self.case.asked_at(fact) and fact.name not in self.broken

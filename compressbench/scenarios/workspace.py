@@ -135,8 +135,9 @@ def _compile(pattern: str) -> Any:
 
     if len(pattern) > MAX_PATTERN_CHARACTERS:
         raise _RefusalError(f"the pattern is over {MAX_PATTERN_CHARACTERS:,} characters long")
-    # Compiling unrolls counted repeats, and has no timeout. Verbose patterns may space their digits out.
-    counts = re.findall(r"\{([0-9]+)", re.sub(r"\s|#.*\n", "", pattern) if "(?" in pattern else pattern)
+    # Compiling unrolls counted repeats, and has no timeout. A verbose pattern may space their digits out.
+    spaced = re.findall(r"\{(?=((?:[0-9\s]|#.*\n)+))", pattern)
+    counts = [re.sub(r"\s|#.*\n", "", count) or "1" for count in spaced]
     if math.prod(max(int(count), 1) for count in counts) > MAX_PATTERN_REPEATS:
         raise _RefusalError("the pattern's repeat counts are too large; use + or *")
     try:

@@ -1,0 +1,124 @@
+import pytest
+
+from compressbench import Fact
+from compressbench.scenarios.answers import line_diff, similarity
+from compressbench.scenarios.grading import outcome, outcomes
+
+PORT = Fact("port", 5432)
+KEYS = [Fact("billing", "AMBER-1111"), Fact("search", "ONYX-2222"), Fact("ledger", "SLATE-3333")]
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        ("5432", "correct"),
+        ("**Port:**\n`5432`", "correct"),
+        ("The port is set in db.ini.\nIt is 5432.", "correct"),
+        ("port: 5432 (line 1200)", "correct"),
+        ("The port is not in the README.\ndb.ini has 5432.", "correct"),
+        ("It is 5432, not 5433.", "correct"),
+        ("The port is 5433.", "wrong"),
+        ("5433", "wrong"),
+        ("port: eighty", "wrong"),
+        ("It is not 5432 but 5433.", "wrong"),
+        ("5432 or 5433", "wrong"),
+        ("可能是5433或者5432", "wrong"),
+        ("port: 5431, 5432", "wrong"),
+        ("One of 5431, 5432 and 5433.", "wrong"),
+        ("- 5431\n- 5432\n- 5433", "wrong"),
+        ("", "missing"),
+        ("port: unknown", "missing"),
+        ("I could not find it in the first 1000 lines.", "missing"),
+        ("没有找到。", "missing"),
+    ],
+)
+def test_an_invented_value_or_a_list_of_candidates_is_wrong_and_silence_is_missing(answer, expected):
+    assert outcome(PORT, answer) == expected
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        ("AMBER-1111, ONYX-2222 and SLATE-3333", "correct correct correct"),
+        ('{"billing": "AMBER-1111", "search": "ONYX-2222", "ledger": null}', "correct correct missing"),
+        ("| billing | AMBER-1111 |\n| search | ONYX-9999 |", "correct wrong missing"),
+        ("The billing key is AMBER-1111 and the search key is ONYX-2222.", "correct correct missing"),
+        ("billing: ONYX-2222\nsearch: AMBER-1111", "wrong wrong missing"),
+        ("billing: SLATE-3333", "wrong missing missing"),
+        ("billing: AMBER-1111, ONYX-2222\nsearch: AMBER-1111, ONYX-2222", "wrong wrong missing"),
+        ("billing, search, ledger: AMBER-1111, ONYX-2222, SLATE-3333", "correct correct correct"),
+        ("AMBER-1111, then FLINT-4444, then SLATE-3333", "correct wrong correct"),
+    ],
+)
+def test_a_value_counts_for_the_fact_that_it_is_given_for(answer, expected):
+    assert outcomes(KEYS, answer) == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        ("NEW-2", "correct"),
+        ("key: NEW-2 (changed from OLD-1)", "correct"),
+        ("原来是 OLD-1，现在是 NEW-2。", "correct"),
+        ("I saw OLD-1 first.\nkey: NEW-2", "correct"),
+        ("OLD-1", "wrong"),
+        ("It changed from NEW-2 to OLD-1.", "wrong"),
+        ("The file gives OLD-1. It also gives NEW-2.", "wrong"),
+    ],
+)
+def test_a_decoy_spoils_an_answer_unless_it_is_dismissed(answer, expected):
+    assert outcome(Fact("key", "NEW-2", decoys="OLD-1"), answer) == expected
+
+
+def test_one_facts_value_may_be_anothers_decoy():
+    facts = [Fact("done", "T-1", decoys="T-2"), Fact("open", "T-2", decoys="T-1")]
+    assert outcomes(facts, "done: T-1\nopen: T-2") == ["correct", "correct"]
+    assert outcomes(facts, "done: T-2\nopen: T-1") == ["wrong", "wrong"]
+    assert outcomes(facts, "T-1 T-2") == ["wrong", "wrong"]
+
+
+def test_list_numbers_earn_no_credit():
+    assert outcome(Fact("retries", 2), "1. The host: db\n2. I saw nothing else") == "missing"
+    assert outcome(Fact("retries", 2), "1. db\n2. 2") == "correct"
+    assert outcome(Fact("retries", 2), "2.") == "correct"
+
+
+def test_a_repeated_question_earns_no_credit():
+    question = "How many of the 12 modules have tests?"
+    assert outcome(Fact("tested", 12), f"{question} I cannot tell.", question=question) == "missing"
+    assert outcome(Fact("tested", 12), f"{question} All 12.", question=question) == "correct"
+
+
+def test_two_facts_with_one_value_are_scored_apart():
+    assert outcomes([Fact("retries", 3), Fact("workers", 3)], "retries: 3") == ["correct", "missing"]
+
+
+def test_the_longer_of_two_names_takes_the_label():
+    facts = [PORT, Fact("admin_port", 8080)]
+    assert outcomes(facts, "Admin port: 5432") == ["missing", "wrong"]
+    assert outcomes(facts, "The port is 5432, with 8080 for admins.") == ["correct", "correct"]
+
+
+def test_a_label_never_swallows_a_value():
+    assert outcome(Fact("url", "https://a.test/x"), "Use the url https://a.test/x") == "correct"
+    assert outcome(Fact("K-1", "K-1"), "K-1 is the key") == "correct"
+    assert outcomes([PORT, Fact("host", "db")], "The host on 5432 is db") == ["correct", "correct"]
+
+
+def test_similarity_ignores_layout_but_not_meaning():
+    assert similarity("1. **Port**: 5432\n2. Host: db", "- port: ５４３２, host: db") == 1
+    assert similarity("", "") == 1
+    assert similarity("abc", "xyz") == similarity("a", "") == 0
+    assert similarity("night", "nacht") == 0.25
+    assert similarity("offset -5", "offset 5") < 1
+    assert similarity("1.5", "15") < 1
+
+
+def test_line_diff_shows_only_lines_that_say_something_else():
+    assert line_diff("- host: db\n- port: 5432\n\n- user: app", "User: app\n**Host:** db\nport: 5433") == [
+        ("same", "User: app"),
+        ("same", "**Host:** db"),
+        ("removed", "- port: 5432"),
+        ("added", "port: 5433"),
+    ]
+    assert line_diff("one two\nthree", "one\ntwo three") == [("same", "one"), ("same", "two three")]
