@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, get_args
 
 import pandas as pd
 
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     import altair as alt
 
 _SUFFIXES = (".json", ".html", ".svg", ".png")
+Picture = Literal["tradeoff", "comparison"]
 
 
 class Report:
@@ -110,14 +111,14 @@ class Report:
         check_choice("x", x, ("tokens", "cost"))
         return tradeoff_chart(self, x)
 
-    def comparison_chart(self) -> "alt.TopLevelMixin":
-        """Tokens, turns, tool success and fact coverage, side by side, at 880 by 560."""
+    def comparison_chart(self, scenario: str | None = None) -> "alt.TopLevelMixin":
+        """Tokens, turns, tool success and fact coverage at 880 by 560. Left out, in the first scenario."""
         from compressbench.views.charts.comparison import comparison_chart
 
-        return comparison_chart(self)
+        return comparison_chart(self._sides_of(scenario))
 
     def sweep_chart(self, setting: str | None = None) -> "alt.TopLevelMixin":
-        """Savings and loss as curves over the one setting in which the sides' reducers differ."""
+        """Savings and loss as curves over a setting. Left out, the one in which the reducers differ most."""
         from compressbench.views.charts.sweep import sweep_chart
 
         return sweep_chart(self, setting)
@@ -135,7 +136,7 @@ class Report:
         """Context size and cache hits, call by call: for one repetition, or else averaged over them."""
         from compressbench.views.charts.context import context_chart
 
-        return context_chart(self, scenario, repetition)
+        return context_chart(self._sides_of(scenario), repetition)
 
     def transcript(
         self, *, scenario: str | None = None, side: str | None = None, repetition: int = 0
@@ -170,20 +171,32 @@ class Report:
         """The same report without transcripts, and without any text from replayed logs."""
         return Report(without_private_text(self.sections), tolerance=self.tolerance)
 
-    def render(self, suffix: str) -> bytes:
+    def render(self, suffix: str, *, chart: Picture | None = None) -> bytes:
         """The file that `save` would write for `.json`, `.html`, `.svg` or `.png`."""
         check_choice("the file's suffix", suffix := suffix.lower(), _SUFFIXES)
+        if chart is not None:
+            check_choice("chart", chart, get_args(Picture))
+            check_choice("a chart's suffix", suffix, (".svg", ".png"))
         report = self if self.transcripts else self.shareable()
         if suffix != ".json":
             from compressbench.views.export import export
 
-            return export(report, suffix)
+            return export(report, suffix, chart)
         saved = Saved(tolerance=self.tolerance, transcripts=self.transcripts, sections=list(report.sections))
         return to_json(saved).encode("utf-8", "backslashreplace")
 
-    def save(self, path: StrPath) -> Path:
-        """Write by suffix: `.json` (which `load` reopens), `.html` (one offline page), `.svg` or `.png`."""
-        return write_atomic(path, self.render(Path(path).suffix))
+    def save(self, path: StrPath, *, chart: Picture | None = None) -> Path:
+        """Write by suffix: `.json` (which `load` reopens), `.html` (one offline page), `.svg` or `.png`.
+
+        A picture is the `comparison` for a single off/on pair, and else the `tradeoff`, unless `chart` says.
+        """
+        return write_atomic(path, self.render(Path(path).suffix, chart=chart))
+
+    def _sides_of(self, scenario: str | None) -> list[Evidence]:
+        names = tuple(section.scenario for section in self.sections)
+        if scenario is not None:
+            check_choice("scenario", scenario, names)
+        return [side for side in self.evidence if side.section.scenario == (scenario or names[0])]
 
     def _with(self, sections: Iterable[Section]) -> "Report":
         return Report(sections, tolerance=self.tolerance, transcripts=self.transcripts)

@@ -1,0 +1,90 @@
+"""What the baseline and one side each used, item by item."""
+
+import math
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from compressbench.analysis.caveats import tool_success
+from compressbench.analysis.contrast import Contrast
+from compressbench.analysis.intervals import Values
+from compressbench.analysis.wording import UNKNOWN, dollars, percent
+
+Unit = Literal["count", "share", "dollars", "seconds"]
+
+_ITEMS: dict[str, tuple[str, Unit]] = {
+    "input_tokens": ("Input tokens", "count"),
+    "provider_input_tokens": ("Input tokens, by the provider", "count"),
+    "provider_cache_read_tokens": ("Cache reads, by the provider", "count"),
+    "output_tokens": ("Output tokens", "count"),
+    "provider_output_tokens": ("Output tokens, by the provider", "count"),
+    "other_input_tokens": ("Input to other models", "count"),
+    "other_output_tokens": ("Output of other models", "count"),
+    "turns": ("Turns", "count"),
+    "tool_calls": ("Tool calls", "count"),
+    "tool_failures": ("Failed tool calls", "count"),
+    "repeated_calls": ("Repeated tool calls", "count"),
+    "tool_success": ("Tool success", "share"),
+    "reductions": ("Reductions", "count"),
+    "fact_coverage": ("Fact coverage", "share"),
+    "cost": ("Cost", "dollars"),
+    "provider_cost": ("Cost, by the provider", "dollars"),
+    "seconds": ("Time", "seconds"),
+    "reducer_seconds": ("Time in the reducer", "seconds"),
+}
+
+
+class Line(NamedTuple):
+    """One item's mean for a run of the baseline and of the side. What is unknown is NaN."""
+
+    label: str
+    unit: Unit
+    off: float
+    on: float
+
+    def show(self, value: float) -> str:
+        if math.isnan(value):
+            return UNKNOWN
+        match self.unit:
+            case "share":
+                return percent(value)
+            case "dollars":
+                return dollars(value)
+            case "seconds":
+                return f"{value:,.1f} s" if value >= 1 else f"{value * 1000:.{0 if value >= 0.01 else 1}f} ms"
+        return f"{value:,.0f}" if value >= 100 or value == round(value) else f"{value:.3g}"
+
+    @property
+    def change(self) -> str:
+        """Shares change by points, and all else in proportion."""
+        gap = self.on - self.off
+        if math.isnan(gap):
+            return UNKNOWN
+        if math.isclose(self.on, self.off, abs_tol=1e-12):
+            return "same"
+        sign = "+" if gap > 0 else "-"
+        if self.unit == "share":
+            return sign + percent(abs(gap)).replace("%", " pts")
+        return sign + (percent(abs(gap) / self.off) if self.off else self.show(abs(gap)))
+
+    @property
+    def direction(self) -> Literal["better", "worse", "level"]:
+        if self.change in (UNKNOWN, "same"):
+            return "level"
+        return "better" if (self.on > self.off) == (self.unit == "share") else "worse"
+
+
+def ledger(contrast: Contrast) -> dict[str, Line]:
+    """Means over the pairs that the verdict counts, by the name of their column in `runs`."""
+    lines = {}
+    for column, (label, unit) in _ITEMS.items():
+        means = tool_success(contrast) if column == "tool_success" else _means(*contrast.values(column))
+        lines[column] = Line(label, unit, *means)
+    return lines
+
+
+def _means(off: Values, on: Values) -> tuple[float, float]:
+    """Like with like: over the pairs in which both are known, if there are any."""
+    if (both := ~np.isnan(off + on)).any():
+        off, on = off[both], on[both]
+    return (float(off.mean()), float(on.mean())) if len(off) else (math.nan, math.nan)
