@@ -156,10 +156,11 @@ class Case:
         # Source files and notes are likelier to be the cause than a folder's images.
         causes.sort(key=lambda cause: "binary" in cause)
         more = f"; and {len(causes) - 5} more" if len(causes) > 5 else ""
+        unread = f" Some files could not be read: {'; '.join(causes[:5])}{more}." if causes else ""
         return (
-            "is in no file or prompt as a whole value. If the value is worked out, set evidence to the texts "
-            "that it follows from."
-        ) + (f" Some files could not be read: {'; '.join(causes[:5])}{more}" if causes else "")
+            f"is in no file or prompt as a whole value.{unread} For a value that is worked out, set evidence "
+            "to the texts that it follows from."
+        )
 
     def __hash__(self) -> int:
         return hash(self.fingerprint)

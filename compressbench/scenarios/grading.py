@@ -1,6 +1,7 @@
 """Judges what an answer says about a fact. It needs only the answer, so saved ones can be judged again."""
 
 import re
+from bisect import bisect
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Literal, NamedTuple
@@ -74,9 +75,10 @@ def _judge(fact: Fact, facts: Sequence[Fact], claims: list[_Claim], question: st
 def _choice(fact: Fact, text: str, beside: Sequence[Fact], *, shortest_list: int) -> Outcome | None:
     """The outcome, if the text gives the value or a decoy. The values of `beside` may be listed with it."""
     given = [span for span in _mentions(fact, text) if not _follows(_DENIED, text, span)]
+    ends = sorted([0, *(end for _, end in given)])
     for decoy in fact.decoys:
         for span in spans(text, decoy):
-            since = max((end for _, end in given if end <= span[0]), default=0)
+            since = ends[bisect(ends, span[0]) - 1]  # "from" before the value says nothing of what follows it
             if not (_follows(_DENIED, text, span) or (given and _follows(_OUTDATED, text, span, since))):
                 return "wrong"
     if not given:
@@ -126,14 +128,14 @@ def _answers_another(claim: _Claim, fact: Fact) -> bool:
 def _claims(answer: str, facts: Sequence[Fact]) -> list[_Claim]:
     """The answer, cut at each label. A claim ends with its line, or with the block below a bare label."""
     spaced = answer.replace("_", " ")
-    values = [span for fact in facts for span in _mentions(fact, answer)]
+    in_a_value = {at for fact in facts for span in _mentions(fact, answer) for at in range(*span)}
     labels = [
         (start, end, tail.end(), fact)
         for fact in facts
         for start, end in spans(spaced, fact.name.replace("_", " ").strip() or fact.name)
         if (tail := _LABEL_END.match(answer, end))
         # A label swallows no value, as in "the url https://…", or a name that is the value itself.
-        and not any(left < tail.end() and right > end for left, right in values)
+        and in_a_value.isdisjoint(range(end, tail.end()))
         and (tail[0] == ":" or not fact.found_in(fact.name))
     ]
     kept: list[tuple[int, int, Fact]] = []

@@ -21,6 +21,7 @@ _PLAIN_FORMS = {
     "\u3000": " ",
 }
 _ODD_FORM = re.compile(f"[{''.join(_PLAIN_FORMS)}]")
+_TERMINAL_COLOUR = re.compile(r"\x1b\[[0-9;]*+m")
 
 _GROUPED = r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)"
 _PIECE = re.compile(rf"(\s*)(?:({_GROUPED}|{LETTER_OR_DIGIT}+)|(\S))")
@@ -35,11 +36,13 @@ _JOINED_BY_DOT = re.compile(rf"\.{LETTER_OR_DIGIT}")
 _SIGN_OR_POINT = re.compile(r"-(?!-)|\.(?:\d|\s|$)")
 _DECIMALS = re.compile(r"\.\d")
 _UNIT = re.compile(r"-[a-z]{2}")
-_GROUP_BEFORE = re.compile(r"(?<![\w.])\d{1,3}[,'\u2009\u202f]\d{3}(?!\d)", re.ASCII)
+_FIRST_GROUPS = re.compile(r"(?<![\w.])\d{1,3}[,'\u2009\u202f]\d{3}(?!\d)", re.ASCII)
 
 
 def fold(text: str) -> str:
-    """The text without the differences that matching ignores: case, width and kinds of hyphen."""
+    """The text without the differences that matching ignores: case, width, kinds of hyphen and colour."""
+    if "\x1b" in text:
+        text = _TERMINAL_COLOUR.sub("", text)
     if text.isascii():
         return text.lower()
     for character in set(_ODD_FORM.findall(text)):
@@ -81,8 +84,11 @@ class _Needle:
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
-        forms = dict.fromkeys(unicodedata.normalize(form, self.text) for form in ("NFC", "NFD"))
-        return re.compile("|".join(map(_pattern, dict.fromkeys([self.text, *forms]))))
+        forms = [self.text, *(unicodedata.normalize(form, self.text) for form in ("NFC", "NFD"))]
+        pattern = "|".join(map(_pattern, dict.fromkeys(forms)))
+        if self.text.isdigit():  # a short number is part of many longer ones, which the engine skips fastest
+            pattern = rf"{pattern[0]}(?<!\d\d){pattern[1:]}(?!\d)"
+        return re.compile(pattern)
 
     def starts_at(self, text: str, start: int) -> bool:
         first = self.text[0]
@@ -115,7 +121,7 @@ def _is_stable(text: str) -> bool:
 def _is_separator(text: str, at: int) -> bool:
     """Whether the character here separates thousands."""
     return at > 0 and any(
-        (match := _GROUP_BEFORE.match(text, start)) and match.end() == at + 4
+        (match := _FIRST_GROUPS.match(text, start)) and match.end() == at + 4
         for start in range(max(0, at - 3), at)
     )
 

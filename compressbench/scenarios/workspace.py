@@ -18,7 +18,7 @@ from compressbench.scenarios.tools import TOOLS
 
 MAX_LISTED_FILES = 200
 MAX_PATTERN_CHARACTERS = 2_000
-MAX_PATTERN_REPEATS = 200_000
+MAX_UNROLLED_CHARACTERS = 500_000
 MAX_GREP_CHARACTERS = 2_000_000
 GREP_SECONDS = 2.0
 GREP_CHARACTERS_A_SECOND = 2_000_000
@@ -135,10 +135,14 @@ def _compile(pattern: str) -> Any:
 
     if len(pattern) > MAX_PATTERN_CHARACTERS:
         raise _RefusalError(f"the pattern is over {MAX_PATTERN_CHARACTERS:,} characters long")
+    if re.search(
+        r"(?<!\\)(?:\\\\)*\(\?(?:R|[+-]?[0-9]|&|P[>&])", pattern
+    ):  # it fills memory before it times out
+        raise _RefusalError("recursive patterns are not supported")
     # Compiling unrolls counted repeats, and has no timeout. A verbose pattern may space their digits out.
     spaced = re.findall(r"\{(?=((?:[0-9\s]|#.*\n)+))", pattern)
     counts = [re.sub(r"\s|#.*\n", "", count) or "1" for count in spaced]
-    if math.prod(max(int(count), 1) for count in counts) > MAX_PATTERN_REPEATS:
+    if len(pattern) * math.prod(max(int(count), 1) for count in counts) > MAX_UNROLLED_CHARACTERS:
         raise _RefusalError("the pattern's repeat counts are too large; use + or *")
     try:
         return regex.compile(pattern, cache_pattern=False)

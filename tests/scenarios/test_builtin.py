@@ -8,6 +8,7 @@ import compressbench as cb
 from compressbench.errors import ConfigError
 from compressbench.scenarios import BUILT_IN
 from compressbench.scenarios.grading import outcomes
+from tests.support.squeezing import SUMMARY, Scripted
 
 EVERY = pytest.mark.parametrize("name", BUILT_IN)
 LANGUAGES = pytest.mark.parametrize("language", ["en", "zh"])
@@ -132,11 +133,19 @@ def test_many_facts_covers_every_depth():
 
 
 @pytest.mark.parametrize("name", ["long_session", "drift"])
-def test_early_facts_are_only_in_the_history_and_meet_five_compactions(name):
-    case = BUILT_IN[name]().case(0)
+def test_early_facts_are_only_in_the_history_and_meet_five_squeezes(name):
+    scenario = BUILT_IN[name]()
+    case = scenario.case(0)
     assert not any(map(case.evidence_in, case.files.values()))
-    facts = cb.compare(BUILT_IN[name](), cb.MaskOldResults(keep=1, every=1), progress=False).facts
-    assert facts.compactions.max() >= 5
+
+    def coverage(summarize):
+        squeeze = cb.Squeeze(summarizer=Scripted(summarize), budget_tokens=4000)
+        report = cb.compare(scenario, squeeze, progress=False)
+        assert report.facts.compactions.max() >= 5
+        return report.runs.fact_coverage.iloc[1]
+
+    assert coverage(lambda span: " ".join(re.findall(r"[A-Z]+-\d+", span)) + f"\n{SUMMARY}") == 1
+    assert coverage(SUMMARY) < 0.5
 
 
 def test_names_tell_variants_apart():
