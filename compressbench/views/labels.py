@@ -34,7 +34,7 @@ def visible(text: str) -> str:
 
 
 def one_line(text: str, most: int | None = None) -> str:
-    """Visible, on one line, and at most so many columns wide. Both ends stay, since names differ at either."""
+    """Visible, on one line, and at most so many columns wide. It is cut in the middle."""
     text = " ".join(visible(text).split())
     if most is None or cell_len(text) <= most:
         return text
@@ -43,7 +43,7 @@ def one_line(text: str, most: int | None = None) -> str:
 
 
 def wrap(text: str, width: int, lead: str = "") -> list[str]:
-    """Visible lines of at most so many columns. `lead` starts the first, and the rest are indented to match."""
+    """Visible lines of at most so many columns. `lead` starts the first, and indents the rest."""
     lines = Text(one_line(text)).wrap(Console(), width - len(lead))
     return [(" " * len(lead) if number else lead) + line.plain.rstrip() for number, line in enumerate(lines)]
 

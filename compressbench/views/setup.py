@@ -25,7 +25,9 @@ def _rows(section: Section) -> Iterator[tuple[str, str]]:
     yield "Model", section.model
     for side in section.sides:
         about = [side.reducer, side.proxy and f"through {side.proxy}", _listed(side.details)]
-        yield f"Side {side.name}", "; ".join(filter(None, about)) or "no reducer"
+        text = "; ".join(filter(None, about)) or "no reducer"
+        named = "" if text.replace("()", "").startswith(side.name) else f"{side.name}: "
+        yield "Baseline" if side is section.sides[0] else "Side", named + text
     for sent in dict.fromkeys(_listed(run.sent) for run in section.runs if run.sent):
         yield "Sampling settings sent", sent
     yield "Token estimator", section.estimator

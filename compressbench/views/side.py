@@ -7,7 +7,7 @@ from typing import NamedTuple
 from compressbench.analysis.facts import Likeness, Loss, fates, likeness, losses
 from compressbench.analysis.ledger import Line, ledger
 from compressbench.analysis.verdicts import Evidence
-from compressbench.analysis.wording import percent, span
+from compressbench.analysis.wording import percent, with_interval
 from compressbench.scenarios.answers import Change, line_diff
 from compressbench.views.labels import VERDICTS, finding
 
@@ -29,8 +29,8 @@ class SideView:
 
     def effect(self, metric: str) -> tuple[str, str]:
         """The estimate, and its interval if it has one."""
-        effect = self.evidence.effects[metric]
-        return percent(effect.estimate), "" if math.isnan(effect.low) else span(effect)
+        estimate, _, interval = with_interval(self.evidence.effects[metric]).partition(" ")
+        return estimate, interval
 
     @property
     def priced(self) -> bool:
@@ -44,7 +44,10 @@ class SideView:
     def ledger(self) -> list[Line]:
         """Without the items that neither side has any of."""
         always = (*_HEADLINES, "cost", "tool_failures")
-        return [line for name, line in self._ledger.items() if name in always or line.off > 0 or line.on > 0]
+        lines = dict(self._ledger)
+        if self.section.player == "ideal reader":
+            del lines["seconds"]  # it would time this library, and no model
+        return [line for name, line in lines.items() if name in always or line.off > 0 or line.on > 0]
 
     @property
     def similarity(self) -> str:

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 
 from compressbench.analysis.verdicts import CONFIDENCE, Evidence
 from compressbench.analysis.wording import percent, with_interval
-from compressbench.views.labels import cautions, finding, one_line, source, unit, wrap
+from compressbench.views.labels import finding, one_line, source, unit, wrap
 
 if TYPE_CHECKING:
     from compressbench.report import Report
@@ -31,13 +31,11 @@ def report_text(report: "Report", width: int | None = None) -> str:
         blocks.append(list(_table(sides, width)))
     if not blocks:
         return "An empty report."
-    notes = cautions(report.sections)
     if any(side.contrast.pairs > 1 for side in report.evidence):
-        notes.insert(0, f"In brackets: {percent(CONFIDENCE)} intervals.")
-    blocks.append([line for note in notes for line in wrap(note, width)])
+        blocks[-1].append(f"In brackets: {percent(CONFIDENCE)} intervals.")
     if report.warnings:
         blocks.append(["Warnings", *(line for text in report.warnings for line in wrap(text, width, "- "))])
-    return "\n\n".join("\n".join(block) for block in blocks if block)
+    return "\n\n".join("\n".join(block) for block in blocks)
 
 
 def _table(sides: Sequence[Evidence], width: int) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The context's size and the cache's share of it, call by call, with a panel for each side."""
 
+import json
 from collections.abc import Sequence
 
 import altair as alt
@@ -46,18 +47,19 @@ def context_chart(
 
     last = int(frame["call"].max())
     x_axis = alt.Axis(title="Call", format="d", tickMinStep=1, tickCount=min(last, 6), grid=False)
-    y_axis = alt.Axis(title="Input tokens", format="~s", tickCount=4)
+    y_axis = alt.Axis(title="Input tokens", labelExpr="format(datum.value, '~s')", tickCount=4)
     x = alt.X("x:Q", scale=alt.Scale(domain=[0.5, last + 0.5], nice=False, zero=False), axis=x_axis)
     unsplit = frame["cached"].isna().any()
     areas = _AREAS | ({"tokens": ("Not read from the cache, or not reported", "#a0a8af")} if unsplit else {})
     scale = alt.Scale(domain=[text for text, _ in areas.values()], range=[fill for _, fill in areas.values()])
     layers = [
         alt.Chart()
+        .transform_calculate(part=json.dumps(text))
         .mark_area(interpolate="step-after", opacity=1)
         .encode(
             x=x,
             y=alt.Y(f"{field}:Q", axis=y_axis, stack=None),
-            color=alt.ColorDatum(text, scale=scale, legend=parts.legend(symbolType="square")),
+            color=alt.Color("part:N", scale=scale, legend=parts.legend(symbolType="square")),
         )
         for field, (text, _) in areas.items()
     ]

@@ -71,7 +71,7 @@ def legend(columns: int = 1, **options: Any) -> alt.Legend:
 
 
 def percent_axis(text: str | None, **options: Any) -> alt.Axis:
-    return alt.Axis(title=text, format=".1~%", tickCount=5, **options)
+    return alt.Axis(title=text, format=",.1~%", tickCount=5, grid=True, labelOverlap=True, **options)
 
 
 def grid(panels: int, width: int, most: int) -> tuple[int, int]:

@@ -26,15 +26,16 @@ def survival_chart(report: "Report", by: By = "depth", width: int = parts.WIDE) 
     frame = survival(report.evidence, by)
     notes = [
         f"{subject(report.sections)} · {source(report.evidence)}",
-        "The share of facts that came out right. Facts of one run are not independent, so it has no interval.",
+        "The share of facts that came out right. It has no interval: a run's facts are not independent.",
     ]
     heading = parts.title(f"Fact survival by {by}", notes, report.sections, width)
     if frame.empty:
-        return parts.nothing_to_draw(heading, f"No fact of a complete pair has its {by} recorded.", width)
+        reason = f"No fact of a complete pair has its {by} recorded." if report.sections else "No runs."
+        return parts.nothing_to_draw(heading, reason, width)
 
     sides = parts.short_names(frame["side"], width * 0.33)
     room = width - max(map(parts.pixels_of, sides.values()))
-    most = frame.groupby("scenario")["group"].nunique().max()
+    most = frame["group"].nunique() if by == "depth" else frame.groupby("scenario")["group"].nunique().max()
     columns, plot = parts.grid(frame["scenario"].nunique(), int(room), most=2 if most <= 5 else 1)
     panels, groups = parts.short_names(frame["scenario"], plot * 0.9), parts.short_names(frame["group"], 120)
     rows = [
@@ -67,4 +68,6 @@ def survival_chart(report: "Report", by: By = "depth", width: int = parts.WIDE) 
     chart = parts.assemble(
         rows, layers, heading, (plot, len(sides) * (30 if len(panels) == 1 else 22)), columns
     )
-    return chart.resolve_scale(x="independent") if len(panels) > 1 else chart
+    if len(panels) == 1:
+        return chart
+    return chart.resolve_axis(x="independent") if by == "depth" else chart.resolve_scale(x="independent")

@@ -36,15 +36,17 @@ def sweep_chart(report: "Report", setting: str | None = None, width: int = parts
         y=alt.Y("estimate:Q", axis=parts.percent_axis(None)),
         color=alt.Color("curve:N", scale=scale, legend=parts.legend(symbolOpacity=1, symbolType="circle")),
     )
-    bars = base.transform_filter("isValid(datum.low)").mark_rule(strokeWidth=1.5, opacity=0.6)
+    shift = alt.ExprRef("datum.shift")  # a few pixels, so that curves and their bars do not hide each other
+    bars = base.transform_filter("isValid(datum.low)").mark_rule(strokeWidth=1.5, opacity=0.6, xOffset=shift)
     layers = [
         bars.encode(y="low:Q", y2="high:Q"),
-        base.mark_line(strokeWidth=2),
-        base.transform_filter("!datum.uneven").mark_point(filled=True, opacity=1, size=60),
-        base.transform_filter("datum.uneven").mark_point(fill=PAPER, opacity=1, size=60),
+        base.mark_line(strokeWidth=2, xOffset=shift),
+        base.transform_filter("!datum.uneven").mark_point(filled=True, opacity=1, size=60, xOffset=shift),
+        base.transform_filter("datum.uneven").mark_point(fill=PAPER, opacity=1, size=60, xOffset=shift),
     ]
     chart = parts.assemble(rows, layers, heading, (plot, 220 if len(report.sections) == 1 else 140), columns)
-    return chart.resolve_axis(x="independent")
+    chart = chart.resolve_axis(x="independent")
+    return chart.resolve_scale(y="independent") if len(report.sections) == 1 else chart
 
 
 def _rows(report: "Report", found: Sweep, names: dict[str, str], plot: int) -> Iterator[parts.Row]:
@@ -59,6 +61,7 @@ def _rows(report: "Report", found: Sweep, names: dict[str, str], plot: int) -> I
                     "panel": f"{scenarios[scenario]}· {text}" if len(scenarios) > 1 else text,
                     "place": list(scenarios).index(scenario) * len(_METRICS) + number,
                     "curve": names[curve],
+                    "shift": (list(names).index(curve) - (len(names) - 1) / 2) * 4,
                     "value": side.side.settings[found.setting],
                     "uneven": side.fails_unevenly,
                     **effect._replace(low=floor if effect.low < floor else effect.low)._asdict(),

@@ -12,7 +12,7 @@ from compressbench.analysis.verdicts import CONFIDENCE
 from compressbench.analysis.wording import percent, with_interval
 from compressbench.views.charts import parts
 from compressbench.views.charts.drawing import BASELINE, PAPER, QUIET, SAFE
-from compressbench.views.labels import source, subject
+from compressbench.views.labels import one_line, source, subject
 
 if TYPE_CHECKING:
     from compressbench.report import Report
@@ -43,6 +43,8 @@ def tradeoff_chart(report: "Report", x: str = "tokens", width: int = parts.WIDE)
     across = _range([point.savings for point in points], at_least=0.05)
     up = _range([point.loss for point in points], at_least=report.tolerance * 1.5)
     names = parts.short_names((point.evidence.side.name for point in everything), width - 90)
+    if list(names) == ["on"] and (reducer := points[0].evidence.side.reducer):
+        names["on"] = one_line(f"on: {reducer}", parts.columns_in(width - 90))
     numbers = {name: number for number, name in enumerate(names, 1)}
     sides = {name: f"{numbers[name]}\N{EN SPACE}{label}" for name, label in names.items()}
     rows: list[dict[str, Any]] = []
@@ -130,7 +132,9 @@ def _tell_apart(rows: list[dict[str, Any]], ranges: tuple[Range, Range], size: t
             row |= {"size": (12 + covering * min(7, 24 / len(group))) ** 2, "label": None}
         lead, label = group[0], ", ".join(str(row["number"]) for row in group)
         gap = max(row["size"] for row in group) ** 0.5 * 0.4 + 3
-        flip = pixel(lead)[0] + gap + 6 * len(label) > size[0] + 12
+        (x, y), reach = pixel(lead), gap + 6 * len(label)
+        blocked = any(x + 6 < a < x + reach + 8 and y - 8 < b < y + gap + 14 for a, b in map(pixel, rows))
+        flip = blocked or x + reach > size[0] + 12
         lead |= {
             "label": label,
             "dx": -gap if flip else gap,

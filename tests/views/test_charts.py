@@ -1,0 +1,151 @@
+import base64
+import struct
+from xml.etree import ElementTree
+
+import altair as alt
+import pytest
+
+import compressbench as cb
+from compressbench.errors import ConfigError
+from compressbench.views.charts import drawing
+from tests.support.drawn import NASTY, report, section, texts
+from tests.support.server import ModelServer
+
+CHARTS = ["chart", "comparison_chart", "sweep_chart", "survival_chart", "context_chart"]
+
+
+def sweepable(names=("a", "b"), **options):
+    made = section({name: {"tokens": 500 - 100 * n, "correct": 3} for n, name in enumerate(names)}, **options)
+    for keep, side in enumerate(made.sides[1:], 1):
+        side.reducer, side.settings = f"R(keep={keep})", {"keep": keep}
+    return made
+
+
+def test_the_points_are_the_summary():
+    made = report({"on": lambda n: {"tokens": 200 + 50 * n, "correct": 4 - n}})
+    (point,) = made.chart().data.values
+    for name, metric in (("savings", "token_savings"), ("loss", "fact_loss")):
+        effect = made.summary().set_index("metric").loc[metric]
+        assert [point[name + end] for end in ("", "_low", "_high")] == list(
+            effect[["estimate", "low", "high"]]
+        )
+
+
+def test_one_pair_has_no_bars_and_an_unknown_is_named_but_not_drawn():
+    made = report({"a": {"tokens": 100}, "b": {"status": "overflow"}}, pairs=1)
+    (point,) = made.chart().data.values
+    assert (point["savings_low"], point["loss_high"]) == (None, None)
+    assert "Not drawn: b in s. No pair is complete." in texts(made.chart())
+    assert any("The cost is unknown" in text for text in texts(made.chart("cost")))
+    assert "unknown" in texts(made.comparison_chart())
+
+
+def test_points_that_coincide_stay_in_place_and_can_be_told_apart():
+    chart = report({name: {"tokens": 500} for name in "abc"}).chart()
+    points = chart.data.values
+    assert {point["savings"] for point in points} == {0.5}
+    assert points[0]["size"] > points[1]["size"] > points[2]["size"]
+    assert "1, 2, 3" in texts(chart)
+
+
+def test_a_side_set_against_other_runs_of_the_baseline_gets_its_own_baseline_bar():
+    sides = {
+        "off": lambda n: {"tokens": 1000 if n else 4000},
+        "a": {"tokens": 300},
+        "b": lambda n: {"tokens": 200, "status": "completed" if n else "error"},
+    }
+    shown = [mark.get("text") for mark in report(sides).comparison_chart().data.values]
+    assert [text for text in shown if text in ("2,000", "300", "1,000", "200")] == [
+        "2,000",
+        "300",
+        "1,000",
+        "200",
+    ]
+
+
+@pytest.mark.parametrize("name", CHARTS)
+def test_a_chart_says_when_no_model_played(name):
+    made = cb.Report([sweepable(player="ideal reader"), sweepable(player="replay", scenario="logs")])
+    assert any(text.startswith("Ideal reader: ") for text in texts(getattr(made, name)()))
+    replayed = getattr(cb.Report(made.sections[1:]), name)()
+    assert "Replay of recorded logs" in replayed.to_json(validate=False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CHARTS)
+def test_a_chart_is_valid_and_keeps_any_name_as_text(name):
+    made = cb.Report([sweepable(NASTY, scenario=scenario) for scenario in NASTY])
+    for fact in made.sections[0].runs[0].facts:
+        fact.kind = "toString"
+    chart = made.survival_chart("kind") if name == "survival_chart" else getattr(made, name)()
+    chart.to_dict(validate=True)
+    shown = " ".join(texts(chart))
+    assert all(part in shown for part in ("</script>", "constructor", "__proto__", r"\x1b[2J"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CHARTS)
+def test_a_failed_report_still_draws(name):
+    failed = sweepable()
+    for run in failed.runs:
+        run.status, run.facts = "error", []
+    assert any("0 pairs" in text for text in texts(getattr(cb.Report([failed]), name)()))
+    if name != "sweep_chart":
+        assert "No runs." in texts(getattr(cb.Report([]), name)())
+
+
+def test_a_notebook_gets_pictures_also_after_the_chart_is_changed():
+    chart = report({"on": {"tokens": 100}}).chart().properties(title="Mine", width=300)
+    assert isinstance(chart, alt.LayerChart)
+    bundle = chart._repr_mimebundle_()
+    assert set(bundle) == {"image/svg+xml", "image/png"}
+    assert "Mine" in texts(bundle["image/svg+xml"].encode())
+    assert base64.b64decode(bundle["image/png"]).startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
+def test_more_than_5000_rows_draw_and_no_global_setting_changes():
+    def state():
+        registries = (alt.data_transformers, alt.renderers, alt.theme)
+        return [(registry.active, dict(registry.options)) for registry in registries]
+
+    before = state()
+    many = report({"a": {"tokens": 500}, "b": {"tokens": 100}}, pairs=20, calls=100)
+    assert len(many.steps) == 6000
+    assert "100" in texts(many.context_chart())
+    long = report({"a": {"tokens": 500}, "b": {"tokens": 100}}, pairs=1, calls=2000).context_chart()
+    assert len(long.data.values) > 5000
+    assert "2000" in texts(long)
+    assert state() == before
+    assert before[0] == ("default", {})
+
+
+def test_drawing_fetches_nothing():
+    with ModelServer() as server:
+        chart = alt.Chart(f"{server.url}/data.json").mark_point().encode(x="a:Q")
+        with pytest.raises(ValueError, match="not allowed"):
+            drawing.svg(chart)
+
+
+def test_one_pair_saves_as_the_comparison_and_a_study_as_the_trade_off(tmp_path):
+    pair, study = report({"on": {"tokens": 100}}, pairs=1), report({"on": {"tokens": 100}})
+    card = pair.save(tmp_path / "pair.svg").read_bytes()
+    assert [ElementTree.fromstring(card).get(side) for side in ("width", "height")] == ["880", "560"]
+    assert {"Input tokens", "Turns", "Tool success", "Fact coverage", "-90%"} <= set(texts(card))
+    assert "Token savings against fact loss" in texts(study.render(".svg"))
+    assert "Token savings against fact loss" in texts(pair.render(".svg", chart="tradeoff"))
+    assert struct.unpack(">II", study.render(".png", chart="comparison")[16:24]) == (1760, 1120)
+
+
+@pytest.mark.parametrize(
+    ("ask", "message"),
+    [
+        (lambda made: made.render(".svg", chart="pie"), "chart must be one of"),
+        (lambda made: made.render(".html", chart="comparison"), "a chart's suffix"),
+        (lambda made: made.comparison_chart("other"), "scenario must be one of 's'"),
+        (lambda made: made.context_chart(repetition=9), "no repetition 9"),
+    ],
+)
+def test_bad_arguments_are_named(ask, message):
+    with pytest.raises(ConfigError, match=message):
+        ask(report({"on": {}}))

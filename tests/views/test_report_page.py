@@ -1,0 +1,74 @@
+from html import escape
+
+import pytest
+
+import compressbench as cb
+from tests.conftest import ROOT
+from tests.support.drawn import NASTY, report, section
+
+
+def test_the_inline_report_is_small_and_needs_no_trust():
+    html = report({"on": {"tokens": 250, "correct": 3}}, pairs=10)._repr_html_()
+    assert "75% fewer tokens; 10 of 10 pairs lost a fact" in html
+    assert 'src="data:image/svg+xml;base64,' in html
+    assert "mathjax_ignore" in html
+    assert not any(part in html for part in ("<script", "<style", "<svg", "http"))
+    assert len(html) < 30_000
+
+
+@pytest.mark.slow
+def test_the_page_holds_the_whole_result():
+    made = section({"off": {"answer": "port 5432"}, "on": {"tokens": 250, "correct": 3, "answer": "no port"}})
+    made.runs[0].sent = {"temperature": 0}
+    page = cb.Report([made]).with_prices(cb.Prices(input=3, output=15)).render(".html").decode()
+    for part in (
+        "75% fewer tokens; 75% lower cost",
+        "Answer similarity",
+        "<del>port 5432</del>",
+        "<ins>no port</ins>",
+        "fact 3 <small>V-3</small>",
+        "lower fact coverage",
+        "temperature = 0",
+        "$3 input, $15 output per million tokens",
+        'alt="Cost savings against fact loss"',
+    ):
+        assert part in page
+
+
+@pytest.mark.slow
+def test_an_empty_or_failed_report_still_displays():
+    failed = report({"on": {"status": "error"}})
+    for html in (failed._repr_html_(), failed.render(".html").decode()):
+        assert "No pair is complete." in html
+    for html in (cb.Report([])._repr_html_(), cb.Report([]).render(".html").decode()):
+        assert "0 pairs" in html
+
+
+@pytest.mark.slow
+def test_lost_values_of_a_replay_show_in_the_notebook_but_are_not_saved():
+    made = cb.replay(ROOT / "fixtures/logs/audit-with-subagent.jsonl", cb.MaskOldResults(keep=1))
+    lost = [escape(value) for value in made.facts.query("outcome == 'missing'")["value"]][:20]
+    inline, saved = made._repr_html_(), made.render(".html").decode()
+    assert lost
+    assert all(value in inline and value not in saved for value in lost)
+
+
+@pytest.mark.browser
+@pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (375, "dark")])
+def test_the_page_works_offline_and_text_stays_text(page, tmp_path, width, scheme):
+    sides = {
+        name: {"tokens": 300, "correct": 2, "answer": f"{name}\nhalf \ud800"}
+        for name in [*NASTY, "很长的名字" * 12]
+    }
+    made = report(sides, scenario=NASTY[0]).with_prices(cb.Prices(input=1, output=1))
+    page.set_viewport_size({"width": width, "height": 800})
+    page.emulate_media(color_scheme=scheme)
+    page.goto(made.save(tmp_path / "report.html").as_uri())
+    page.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
+    assert page.inner_text("h1") == NASTY[0]
+    assert NASTY[3] in page.locator("ins").all_inner_texts()
+    sizes = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+    assert len(sizes) == page.locator("picture").count() >= 3
+    assert all(200 < size < width + 40 for size in sizes)
+    assert page.evaluate("document.documentElement.scrollWidth") == width
+    assert page.problems == []

@@ -1,0 +1,39 @@
+import pytest
+from rich.cells import cell_len
+
+import compressbench as cb
+from compressbench.views.text import report_text
+from tests.support.drawn import NASTY, report
+
+
+def test_each_effect_stands_beside_its_interval():
+    lines = repr(report({"on": {"tokens": 250, "correct": 3}}, pairs=10)).splitlines()
+    assert "on: saves-with-loss" in lines
+    assert "on    75% (75% to 75%)  25% (-7% to 49%)  10" in lines
+    assert "- on: lower fact coverage, 75% against 100%." in lines
+
+
+def test_one_pair_has_no_interval_and_the_unknown_is_no_number():
+    text = repr(report({"a": {"tokens": 250}, "b": {"status": "error"}}, pairs=1))
+    rows = [line.split() for line in text.splitlines()]
+    assert ["a", "75%", "0%", "1"] in rows
+    assert ["b", "–", "–", "0"] in rows
+    assert repr(cb.Report([])) == "An empty report."
+
+
+@pytest.mark.parametrize("width", [80, 100])
+def test_it_fits_the_terminal(width):
+    made = report({"只保留最近的工具结果" * 8: {"tokens": 500}, "x" * 150: {"tokens": 100}})
+    priced = made.with_prices(cb.Prices(input=1, output=1))
+    assert max(map(cell_len, report_text(priced, width).splitlines())) <= width
+
+
+def test_columns_line_up_under_chinese_names():
+    lines = repr(report({"按行截断": {"tokens": 500}, "plain": {"tokens": 500}})).splitlines()
+    assert [cell_len(line.partition("50% (")[0]) for line in lines if "50% (" in line] == [10, 10]
+
+
+def test_control_characters_never_reach_the_terminal():
+    text = repr(report({"a\x1b[2J\r\x9b\u202e\nb": {}}, scenario=NASTY[-1]))
+    assert text.replace("\n", "").isprintable()
+    assert r"a\x1b[2J\r\x9b\u202e b" in text
