@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 import uuid
 from contextlib import suppress
 from functools import cache
@@ -48,6 +49,16 @@ def write_atomic(path: StrPath, content: str | bytes) -> Path:
         with suppress(OSError):
             draft.unlink()
     return file
+
+
+def check_writable(folder: StrPath) -> None:
+    """Make the folder, and find out now, before anything is paid for, whether it takes files."""
+    folder = Path(folder).expanduser()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise FileError(f"cannot write in {folder}: {error.strerror}") from None
 
 
 def read_json(path: StrPath) -> Any:

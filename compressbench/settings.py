@@ -39,6 +39,15 @@ def _show(name: str, value: object) -> str:
     return value.__name__ if inspect.isroutine(value) else repr(value)
 
 
+def parse_value(text: str) -> object:
+    """A setting as typed in a shell: a number, true, false or none, and otherwise the text."""
+    if re.fullmatch(r"0|-?[1-9]\d*(_\d+)*", text):
+        return int(text)
+    if re.fullmatch(r"-?\d*\.\d+", text):
+        return float(text)
+    return {"true": True, "false": False, "none": None}.get(text.lower(), text)
+
+
 def check_int(name: str, value: object, *, minimum: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise ConfigError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
@@ -55,6 +64,6 @@ def check_fraction(name: str, value: object) -> None:
         raise ConfigError(f"{name} must be a fraction between 0 and 1, not {value!r}")
 
 
-def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
     if value not in choices:
         raise ConfigError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")

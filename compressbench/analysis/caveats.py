@@ -6,19 +6,20 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from compressbench.analysis import intervals
+from compressbench.analysis import CONFIDENCE, intervals
 from compressbench.analysis.contrast import Contrast, numbers
 from compressbench.analysis.verdict_text import failures_text
-from compressbench.analysis.verdicts import CONFIDENCE, Evidence
+from compressbench.analysis.verdicts import Evidence
 from compressbench.analysis.wording import count, percent
 from compressbench.running.bill import UNNAMED
 from compressbench.running.records import Section
 
 _PLAYERS = {
-    "ideal reader": "The ideal reader is no language model. It reports a fact exactly when its evidence is in "
-    "the context, so these figures show what survives, not what a model does with it.",
-    "replay": "Replay cannot know what the agent would have done. Its path is fixed, so it never searches again "
-    "for a lost value. The totals are exact for these logs; the intervals speak of other sessions like them.",
+    "ideal reader": "The ideal reader is no language model. It reports a fact exactly when its evidence is "
+    "in the context, so these figures show what survives, not what a model does with it.",
+    "replay": "Replay cannot know what the agent would have done. Its path is fixed, so it never searches "
+    "again for a lost value. The totals are exact for these logs; the intervals speak of other sessions like "
+    "them.",
 }
 _CLEARLY_MORE_OUTPUT = 0.2
 _ORDER_SIGNIFICANCE = 0.01
@@ -71,7 +72,7 @@ def _reach(section: Section) -> Iterator[str]:
         baseline
         and (share := sum(fact.outcome == "correct" for fact in baseline) / len(baseline)) < _LOW_BASELINE
     ):
-        yield f"The baseline found only {percent(share)} of the facts, so there was little for a reducer to lose."
+        yield f"The baseline found only {percent(share)} of the facts, so a reducer had little to lose."
 
 
 def _run_notes(section: Section) -> Iterator[str]:
@@ -100,12 +101,15 @@ def _unpriced(section: Section) -> Iterator[str]:
 def _left_out(evidence: Evidence) -> Iterator[str]:
     complete = evidence.contrast.complete
     if left := int((~complete).sum()):
-        yield f"{left:,} of {count(len(complete), 'pair')} had an unfinished run and {'was' if left == 1 else 'were'} left out."
+        yield f"{left:,} of {count(len(complete), 'pair')} left out, for a run that did not finish."
 
 
 def _hidden_costs(evidence: Evidence, pairs: pd.DataFrame) -> Iterator[str]:
     contrast = evidence.contrast
-    if not contrast.pairs or evidence.section.player == "replay":
+    if not contrast.pairs:
+        return
+    if evidence.section.player == "replay":
+        yield from _uneven_sessions(evidence)
         return
 
     def means(column: str) -> tuple[float, float]:
@@ -132,6 +136,18 @@ def _hidden_costs(evidence: Evidence, pairs: pd.DataFrame) -> Iterator[str]:
         yield from _order_effects(pairs)
 
 
+def _uneven_sessions(evidence: Evidence) -> Iterator[str]:
+    """Fact loss weighs each session alike, so many short ones can hide what happens in the long ones."""
+    off, on = evidence.contrast.values("facts_correct")
+    if off.sum() and (pooled := 1 - on.sum() / off.sum()) >= evidence.tolerance > np.nanmean(
+        evidence.contrast.losses
+    ):
+        yield (
+            f"long sessions lose the most: {percent(pooled)} of all used values were lost, though the average "
+            f"session lost {percent(evidence.effects['fact_loss'].estimate)}."
+        )
+
+
 def tool_success(contrast: Contrast) -> tuple[float, float]:
     """The share of the baseline's and the side's tool calls that worked."""
     off, on = (
@@ -149,8 +165,8 @@ def _order_effects(pairs: pd.DataFrame) -> Iterator[str]:
         gap = intervals.chance_of_gap(after, before) < _ORDER_SIGNIFICANCE
         if gap and abs(after.mean() - before.mean()) >= 0.01:
             yield (
-                f"order matters: {column.replace('_', ' ')} averaged {percent(after.mean())} when the baseline "
-                f"ran first and {percent(before.mean())} when it ran second."
+                f"order matters: {column.replace('_', ' ')} averaged {percent(after.mean())} when the "
+                f"baseline ran first and {percent(before.mean())} when it ran second."
             )
 
 
@@ -165,6 +181,7 @@ def _usage_gaps(contrast: Contrast) -> Iterator[str]:
     ratio = contrast.values("provider_input_tokens")[0].sum() / contrast.values("input_tokens")[0].sum()
     if abs(reported.estimate - estimated.estimate) > _SAVINGS_GAP or abs(ratio - 1) > _SIZE_GAP:
         yield (
-            f"the provider's usage disagrees with the estimate: it gives savings of {percent(reported.estimate)} "
-            f"against {percent(estimated.estimate)}, and counts {ratio:.2f} times the baseline's tokens."
+            "the provider's usage disagrees with the estimate: it gives savings of "
+            f"{percent(reported.estimate)} against {percent(estimated.estimate)}, and counts {ratio:.2f} "
+            "times the baseline's tokens."
         )

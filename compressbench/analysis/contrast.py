@@ -104,7 +104,7 @@ def _check(runs: pd.DataFrame, baseline: str) -> None:
     if (twice := runs.duplicated(_PAIR)).any():
         scenario, side, repetition = runs.loc[twice, _PAIR].iloc[0]
         raise ConfigError(
-            f"{scenario!r} has two runs of side {side!r} in repetition {repetition}; join reports with combine"
+            f"{scenario!r} has side {side!r} twice in repetition {repetition}; join reports with combine"
         )
     for setting in ("reducer", "model"):
         if setting in runs and (runs.groupby(_PAIR[:2], observed=True)[setting].nunique() > 1).any():

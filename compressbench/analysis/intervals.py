@@ -23,17 +23,23 @@ class Effect(NamedTuple):
 
 
 def savings(baseline: Values, side: Values, confidence: float, scale: float = 1) -> Effect:
-    """`1 - sum(side) / sum(baseline)`, with a t interval on the log of the ratio (the delta method)."""
+    """`1 - sum(side) / sum(baseline)`, with a jackknife t interval on the log of the ratio.
+
+    Real sessions differ in size a hundredfold, and then a few of them decide the ratio. So the degrees of
+    freedom come from the effective number of pairs (Kish's), which is the plain number when sizes are equal.
+    """
     known = ~np.isnan(baseline + side)
     baseline, side, pairs = baseline[known], side[known], int(known.sum())
     if not pairs or baseline.sum() <= 0:
         return Effect(pairs=pairs)
     ratio = float(side.sum() / baseline.sum())
-    if pairs < 2 or ratio <= 0:
+    if min(np.count_nonzero(baseline), np.count_nonzero(side)) < 2:
         return Effect(1 - ratio, pairs=pairs)
-    spread = float(np.std(side / side.mean() - baseline / baseline.mean(), ddof=1))
-    margin = _t(confidence, pairs * scale - 1) * spread / math.sqrt(pairs * scale)
-    factor = math.exp(min(margin, 700))
+    without_each = np.log((side.sum() - side) / (baseline.sum() - baseline))
+    error = math.sqrt((pairs - 1) * without_each.var() / scale)
+    effective_pairs = float(baseline.sum() ** 2 / np.square(baseline).sum()) * scale
+    freedom = min(pairs * scale - 1, max(effective_pairs - 1, 2))
+    factor = math.exp(min(_t(confidence, freedom) * error, 700))
     return Effect(1 - ratio, 1 - ratio * factor, 1 - ratio / factor, pairs)
 
 

@@ -2,11 +2,14 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
+import pandas as pd
 
+from compressbench.analysis.frames import typed_frame
 from compressbench.analysis.verdicts import MOST_PAIRS, Evidence
-from compressbench.analysis.wording import change, count, dollars, percent, span
+from compressbench.analysis.wording import change, count, dollars, percent, span, with_interval
 from compressbench.running.bill import charges
 
 IDEAL_READER = "Ideal reader: this shows what survives, not what a model does with it."
@@ -17,6 +20,11 @@ _FAILED = {
     "truncated": "truncated",
     "error": "ended in an error",
 }
+
+
+def verdicts_frame(evidence: Iterable[Evidence]) -> pd.DataFrame:
+    rows = [(side.section.scenario, side.side.name, side.verdict, verdict_text(side)) for side in evidence]
+    return typed_frame(rows, dict.fromkeys(["scenario", "side", "verdict", "text"], "str"))
 
 
 def verdict_text(evidence: Evidence) -> str:
@@ -85,7 +93,9 @@ def _losses(evidence: Evidence) -> str:
         used = int(contrast.values("facts")[0].sum())
         if not used:
             return "the agent used no value that could be tracked"
-        return f"{int(off.sum() - on.sum()):,} of {count(used, 'used value')} lost in {count(contrast.pairs, 'session')}"
+        lost = int(off.sum() - on.sum())
+        sessions = count(contrast.pairs, "session")
+        return f"{lost:,} of {count(used, 'used value')} lost ({percent(lost / used)}) in {sessions}"
     lost, gained = int((contrast.losses > 0).sum()), int((contrast.losses < 0).sum())
     text = f"{lost:,} of {count(contrast.pairs, 'pair')} lost a fact"
     return f"{text} and {gained:,} gained one" if gained else text
@@ -113,7 +123,7 @@ def _payback(evidence: Evidence) -> str:
 def _conclusion(evidence: Evidence) -> str:
     tokens, loss = evidence.effects["token_savings"], evidence.effects["fact_loss"]
     tolerance = f"the tolerance of {percent(evidence.tolerance)}"
-    scope = "For other sessions like these, fact" if evidence.section.player == "replay" else "Fact"
+    scope = "Averaged over sessions like these, fact" if evidence.section.player == "replay" else "Fact"
     control = "This is an A/A control, so any difference is noise. " if evidence.side.control else ""
     match evidence.verdict:
         case "not-applied" if evidence.side.proxy or evidence.section.player == "host":
@@ -126,12 +136,9 @@ def _conclusion(evidence: Evidence) -> str:
             return f"{control}The savings interval, {span(tokens)}, shows no saving."
         case "saves":
             return f"{control}{scope} loss is at most {percent(loss.high)}, under {tolerance}."
-        case "saves-with-loss" if loss.low > 0:
-            return f"{control}{scope} loss is {span(loss)}."
         case "saves-with-loss":
-            return (
-                f"{control}{scope} loss is up to {percent(loss.high)}, and a sign test shows that it is real."
-            )
+            by_signs = "" if loss.low > 0 else ", and a sign test shows that it is real"
+            return f"{control}{scope} loss is {with_interval(loss)}{by_signs}."
     if tokens.pairs < 2:
         return ""
     if not tokens.low > 0:

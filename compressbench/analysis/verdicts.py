@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from compressbench.analysis import intervals
+from compressbench.analysis import CONFIDENCE, intervals
 from compressbench.analysis.contrast import Contrast, numbers
 from compressbench.analysis.intervals import Effect
 from compressbench.analysis.summary import effects
@@ -16,8 +16,6 @@ from compressbench.running.records import Section, SideRecord
 
 Verdict = Literal["not-applied", "single-run", "no-saving", "saves", "saves-with-loss", "inconclusive"]
 
-CONFIDENCE = 0.95
-DEFAULT_TOLERANCE = 0.10
 MOST_PAIRS = 10_000
 _PROXY_NOISE = 0.005
 
@@ -40,7 +38,7 @@ class Evidence:
 
     @cached_property
     def failures(self) -> tuple[Counter[str], Counter[str]]:
-        """The baseline's and the side's unfinished runs, by status. A cancellation is neither side's doing."""
+        """The baseline's and the side's unfinished runs, by status. A cancellation is no side's doing."""
         off, on = (
             Counter(status for status in runs["status"].dropna() if status not in ("completed", "cancelled"))
             for runs in (self.contrast.off, self.contrast.on)

@@ -4,6 +4,9 @@ import typer
 
 from compressbench.cli.map import session_map
 from compressbench.cli.output import say
+from compressbench.cli.replay import replay
+from compressbench.cli.report import report
+from compressbench.cli.run import run
 from compressbench.cli.squeeze import squeeze
 from compressbench.cli.status import status
 from compressbench.errors import CompressbenchError
@@ -15,6 +18,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,  # its tracebacks can show local variables, such as keys
 )
+app.command()(run)
+app.command()(replay)
+app.command()(report)
 app.command()(status)
 app.command()(squeeze)
 app.command("map")(session_map)

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from compressbench.context.pieces import count_pieces
 from compressbench.errors import ConfigError, MissingExtraError
 from compressbench.files import StrPath
 from compressbench.settings import settings
@@ -29,7 +30,7 @@ class PieceEstimator(Estimator):
     """The default: counts the pieces that BPE tokenizers split text into. Needs no vocabulary."""
 
     def count(self, text: str) -> int:
-        return math.ceil(len(text) / 4)
+        return count_pieces(text)
 
 
 _CJK = re.compile("[\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]+")

@@ -26,7 +26,7 @@ class HeadTailPruner(TextReducer):
                 check_int(name, value, minimum=0)
         if sum(self._kept()) + len(MARKER) > self.threshold:
             raise ConfigError(
-                f"head, tail and the marker of {len(MARKER)} characters must fit in threshold={self.threshold}"
+                f"head, tail and the {len(MARKER)}-character marker must fit in threshold={self.threshold}"
             )
 
     def _kept(self) -> tuple[int, int]:

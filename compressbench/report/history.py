@@ -1,6 +1,8 @@
 """Saved reports and stores as data."""
 
 from collections.abc import Iterable
+from datetime import datetime
+from itertools import chain, count
 from pathlib import Path
 
 from compressbench.analysis.merge import merge
@@ -30,6 +32,19 @@ def load(path: StrPath) -> Report:
     if not reports:
         raise FileError(f"{path} holds no saved report or store")
     return combine(sorted(reports, key=lambda report: report.created))
+
+
+def new_folder(results: StrPath) -> Path:
+    """A folder for one more report, named for this moment, that no other process has taken."""
+    stamp = f"{datetime.now():%Y-%m-%d_%H-%M-%S}"
+    for name in chain([stamp], (f"{stamp}_{number}" for number in count(2))):
+        try:
+            (folder := Path(results).expanduser() / name).mkdir(parents=True)
+            break
+        except OSError as error:
+            if not folder.exists():
+                raise FileError(f"cannot write in {results}: {error.strerror}") from None
+    return folder
 
 
 def saved_reports(folder: StrPath) -> list[Path]:

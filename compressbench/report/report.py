@@ -1,19 +1,11 @@
-"""The result of a study."""
+"""The result of a study. Its methods import what they need, so a study that only saves loads no pandas."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
-import pandas as pd
-
-from compressbench.analysis import frames
-from compressbench.analysis.caveats import caveats
-from compressbench.analysis.contrast import contrast
-from compressbench.analysis.pairs import pairs_frame
-from compressbench.analysis.summary import summarize, summary_frame
-from compressbench.analysis.verdict_text import verdict_text
-from compressbench.analysis.verdicts import CONFIDENCE, DEFAULT_TOLERANCE, Evidence
+from compressbench.analysis import CONFIDENCE, DEFAULT_TOLERANCE
 from compressbench.context.session import Session
 from compressbench.errors import ConfigError
 from compressbench.files import StrPath, write_atomic
@@ -27,6 +19,9 @@ from compressbench.settings import check_choice, check_fraction
 
 if TYPE_CHECKING:
     import altair as alt
+    import pandas as pd
+
+    from compressbench.analysis.verdicts import Evidence
 
 _SUFFIXES = (".json", ".html", ".svg", ".png")
 Picture = Literal["tradeoff", "comparison"]
@@ -47,42 +42,53 @@ class Report:
         self.transcripts = bool(transcripts)
 
     @cached_property
-    def runs(self) -> pd.DataFrame:
+    def runs(self) -> "pd.DataFrame":
         """A row per run, finished or not, by scenario, repetition and declared side."""
-        return frames.runs_frame(self.sections)
+        from compressbench.analysis.frames import runs_frame
+
+        return runs_frame(self.sections)
 
     @cached_property
-    def steps(self) -> pd.DataFrame:
+    def steps(self) -> "pd.DataFrame":
         """A row per model call, a reducer's own included."""
-        return frames.steps_frame(self.sections)
+        from compressbench.analysis.frames import steps_frame
+
+        return steps_frame(self.sections)
 
     @cached_property
-    def facts(self) -> pd.DataFrame:
+    def facts(self) -> "pd.DataFrame":
         """A row per fact of each completed run: its outcome, and the fate of its evidence."""
-        return frames.facts_frame(self.sections)
+        from compressbench.analysis.frames import facts_frame
+
+        return facts_frame(self.sections)
 
     @cached_property
-    def pairs(self) -> pd.DataFrame:
+    def pairs(self) -> "pd.DataFrame":
         """A row per repetition of each side, set against the baseline."""
+        from compressbench.analysis.pairs import pairs_frame
+
         return pairs_frame(side.contrast for side in self.evidence)
 
     @cached_property
-    def verdicts(self) -> pd.DataFrame:
+    def verdicts(self) -> "pd.DataFrame":
         """A row per scenario and side, with the `verdict` and its `text`."""
-        rows = [
-            (side.section.scenario, side.side.name, side.verdict, verdict_text(side))
-            for side in self.evidence
-        ]
-        return frames.typed_frame(rows, dict.fromkeys(["scenario", "side", "verdict", "text"], "str"))
+        from compressbench.analysis.verdict_text import verdicts_frame
+
+        return verdicts_frame(self.evidence)
 
     @cached_property
     def warnings(self) -> list[str]:
         """How far the verdicts reach, and costs that tokens hide."""
+        from compressbench.analysis.caveats import caveats
+
         return caveats(self.sections, self.evidence, self.pairs)
 
     @cached_property
-    def evidence(self) -> list[Evidence]:
+    def evidence(self) -> list["Evidence"]:
         """Each side's pairs, effects and verdict, as the views read them."""
+        from compressbench.analysis.contrast import contrast
+        from compressbench.analysis.verdicts import Evidence
+
         found = []
         for section in self.sections:
             runs = self.runs[self.runs["scenario"].eq(section.scenario)]
@@ -98,8 +104,10 @@ class Report:
         """When the first of its studies began, in ISO 8601."""
         return min((section.created for section in self.sections), default="")
 
-    def summary(self, baseline: str | None = None, confidence: float = CONFIDENCE) -> pd.DataFrame:
+    def summary(self, baseline: str | None = None, confidence: float = CONFIDENCE) -> "pd.DataFrame":
         """Effects with intervals. Name another side as the `baseline` to rank two reducers."""
+        from compressbench.analysis.summary import summarize, summary_frame
+
         if baseline is None:
             return summary_frame((side.contrast for side in self.evidence), confidence)
         return summarize(self.runs, baseline, confidence)
@@ -192,7 +200,7 @@ class Report:
         """
         return write_atomic(path, self.render(Path(path).suffix, chart=chart))
 
-    def _sides_of(self, scenario: str | None) -> list[Evidence]:
+    def _sides_of(self, scenario: str | None) -> list["Evidence"]:
         names = tuple(section.scenario for section in self.sections)
         if scenario is not None:
             check_choice("scenario", scenario, names)

@@ -65,7 +65,7 @@ def charges(steps: Iterable[Step], tariffs: Mapping[str, Tariff]) -> Iterator[Ch
 
 
 def spent(steps: list[Step], tariffs: Mapping[str, Tariff]) -> float:
-    """What a cap on spending should assume: for each step, the higher of the model's and provider's figure."""
+    """What a cap on spending assumes: for each step, the higher of our figure and the provider's."""
     total = 0.0
     for step, charge in zip(steps, charges(steps, tariffs), strict=True):
         reported = charge.provider_cost

@@ -10,8 +10,9 @@ from compressbench.running.records import Run
 
 @dataclass(frozen=True)
 class Remark:
-    """Something for the report's warnings. A pair that is `skipped` has no runs."""
+    """Something about a log for the report's warnings. One that is `skipped` has no runs."""
 
+    log: str
     text: str
     skipped: bool = False
 
@@ -43,5 +44,8 @@ class Purse:
 
 @dataclass
 class Crew:
+    """A run holds one of the `seats`, and a call of users' blocking code holds the `turnstile`."""
+
     purse: Purse | None = None
+    seats: asyncio.Semaphore = field(default_factory=asyncio.Semaphore)
     turnstile: asyncio.Lock = field(default_factory=asyncio.Lock)

@@ -2,6 +2,7 @@
 
 import asyncio
 import pickle
+from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import BrokenExecutor, Executor
 from typing import Protocol
@@ -26,22 +27,29 @@ class Dispatcher:
 
     def __init__(self, *, concurrency: int, executor: Executor | None, purse: Purse | None) -> None:
         self.executor_broke = False
-        self._concurrency, self._executor, self._crew = concurrency, executor, Crew(purse)
+        self._concurrency, self._executor = concurrency, executor
+        self._crew = Crew(purse, seats=asyncio.Semaphore(concurrency))
 
     async def run(self, pairs: Iterable[tuple[Pair, Keep]], tell: Callable[[int], None]) -> None:
         """`tell` is given the number of pairs that have just finished, and 0 at the start."""
-        queue, purse = iter(pairs), self._crew.purse
+        queue, purse = deque(pairs), self._crew.purse
+        last_wave = 0 if self._executor else len(queue) % self._concurrency
         tell(0)
 
         async def work() -> None:
-            while not (purse and purse.empty) and (job := next(queue, None)):
+            while queue and not (purse and purse.empty):
+                job = queue.popleft()
+                if len(queue) == last_wave:
+                    # A last, partial wave would leave most seats empty. It shares the wave before instead.
+                    for _ in range(last_wave):
+                        workers.create_task(work())
                 await asyncio.sleep(0)  # pairs that never wait must not shut out a cancellation
                 await self._play(*job)
                 tell(1)
 
         try:
             async with connections(), asyncio.TaskGroup() as workers:
-                for _ in range(self._concurrency):
+                for _ in range(min(self._concurrency, len(queue))):
                     workers.create_task(work())
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from errors.exceptions[0].__cause__
@@ -49,7 +57,8 @@ class Dispatcher:
     async def _play(self, pair: Pair, keep: Keep) -> None:
         if self._executor and not self.executor_broke:
             try:
-                return await self._play_remotely(self._executor, pair, keep)
+                await self._play_remotely(self._executor, pair, keep)
+                return
             except BrokenExecutor:
                 self.executor_broke = True  # a process pool does not outlive any of its workers
         await pair.play(self._crew, keep)

@@ -1,5 +1,8 @@
 """Turns a session's log into steps: the size of each call, and how much of it a cache could serve."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
+
 from compressbench.context.counter import TokenCounter
 from compressbench.context.events import AGENT, Append, Call, OfferTools, Replace
 from compressbench.context.message import Message
@@ -10,15 +13,26 @@ RECORDED = "the recorded log"
 """The author of a replacement that a replayed log made itself. It is no work of the side's reducer."""
 
 
-class Meter:
-    """Follows one session as it grows, reading each event once.
+@dataclass(frozen=True, kw_only=True)
+class Hidden:
+    """Input that a log omits: the `fixed` system prompt and tool schemas, and each turn's unseen markup.
 
-    `model` is the conversation's. `hidden` is input that every call carried but the log omits, and
     `warm` is how much of the first call was already in the provider's cache.
     """
 
+    fixed: int = 0
+    per_turn: int = 0
+    warm: int = 0
+
+
+NOTHING_HIDDEN = Hidden()
+
+
+class Meter:
+    """Follows one session as it grows, reading each event once. `model` is the conversation's."""
+
     def __init__(
-        self, counter: TokenCounter, model: str | None, *, thread: int = 0, hidden: int = 0, warm: int = 0
+        self, counter: TokenCounter, model: str | None, *, thread: int = 0, hidden: Hidden = NOTHING_HIDDEN
     ) -> None:
         self.steps: list[Step] = []
         self.turns = self.tool_calls = self.input_tokens = 0
@@ -26,11 +40,12 @@ class Meter:
         self._events_read = 0
         self._messages: list[Message] = []
         self._sizes: list[int] = []
-        self._total = self._fixed = hidden
+        self._total = self._fixed = hidden.fixed
+        self._replies = 0  # on the surface
         self._last_turn: Step | None = None
         self._last_time: float | None = None
         self._last_request: list[Message] = []
-        self._cached = warm  # the most that the next call can repeat
+        self._cached = hidden.warm  # the most that the next call can repeat
         self._changes = _Changes()
 
     def read(self, session: Session) -> None:
@@ -43,7 +58,7 @@ class Meter:
             elif isinstance(event, Replace):
                 self._replace(event)
             elif isinstance(event, OfferTools):
-                fixed = self._hidden + self._counter.tools(event.tools)
+                fixed = self._hidden.fixed + self._counter.tools(event.tools)
                 self._total += fixed - self._fixed
                 self._fixed = fixed
                 if self.turns:
@@ -51,20 +66,21 @@ class Meter:
         self._events_read = len(session.log)
 
     def _append(self, message: Message) -> None:
-        size = self._counter.message(message)
         self._messages.append(message)
-        self._sizes.append(size)
+        self._sizes.append(size := self._size(message))
         self._total += size
+        self._replies += message.role == "assistant"
         if step := self._last_turn:
             if message.role == "assistant":
-                step.output_tokens += size
+                step.output_tokens += self._counter.message(message)
                 step.tool_calls += len(message.tool_calls)
                 self.tool_calls += len(message.tool_calls)
             step.tool_failures += message.is_error
 
     def _replace(self, event: Replace) -> None:
         span, changes = slice(event.start, event.stop), self._changes
-        sizes = [self._counter.message(message) for message in event.messages]
+        sizes = [self._size(message) for message in event.messages]
+        self._replies += _replies(event.messages) - _replies(self._messages[span])
         removed = sum(self._sizes[span]) - sum(sizes)
         changes.first = min(changes.first, event.start)
         if event.by == RECORDED:
@@ -73,6 +89,9 @@ class Meter:
             changes.note(self._messages[span], event.messages, removed)
         self._total -= removed
         self._messages[span], self._sizes[span] = event.messages, sizes
+
+    def _size(self, message: Message) -> int:
+        return self._counter.message(message) + (self._hidden.per_turn if message.role == "assistant" else 0)
 
     def _call(self, call: Call) -> None:
         usage, by_agent = call.usage, call.purpose == AGENT
@@ -101,7 +120,7 @@ class Meter:
 
     def _turn(self, step: Step, time: float | None) -> None:
         changes, self._changes = self._changes, _Changes()
-        step.hidden_tokens = self._hidden
+        step.hidden_tokens = self._hidden.fixed + self._hidden.per_turn * self._replies
         if self._last_turn and self._last_turn.model != step.model:
             self._cached = 0  # each model has a cache of its own
         step.prefix_tokens = min(self._cached, self._repeated(changes.first))
@@ -122,6 +141,10 @@ class Meter:
         while first_change < min(len(last), len(now)) and last[first_change] == now[first_change]:
             first_change += 1
         return self._total if first_change >= len(last) else self._fixed + sum(self._sizes[:first_change])
+
+
+def _replies(messages: Iterable[Message]) -> int:
+    return sum(message.role == "assistant" for message in messages)
 
 
 class _Changes:

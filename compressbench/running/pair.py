@@ -58,10 +58,8 @@ class LivePair:
         design = self.design
         seed = case_seed(design.seed, self.repetition)
         case, counter = design.scenario.case(seed), TokenCounter(design.estimator)
-        for position, index in enumerate(
-            side_order(design.order, len(design.sides), self.repetition, design.seed)
-        ):
-            side = design.sides[index]
+        order = side_order(design.order, len(design.sides), self.repetition, design.seed)
+        for position, side in enumerate(design.sides[index] for index in order):
             if side.name in self.finished:
                 continue
             run = Run(
@@ -73,7 +71,8 @@ class LivePair:
                 status="cancelled",
             )
             try:
-                await self._run(run, side, case, counter, crew)
+                async with crew.seats:
+                    await self._run(run, side, case, counter, crew)
             finally:
                 keep(run)
 

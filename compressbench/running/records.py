@@ -87,7 +87,7 @@ class Run:
 
     @property
     def settled(self) -> bool:
-        """Whether this is an outcome. An error or a cancellation is not, so a resumed study plays it again."""
+        """Whether this is an outcome. A resumed study plays errors and cancellations again."""
         return self.status not in ("error", "cancelled")
 
 

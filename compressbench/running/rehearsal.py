@@ -61,6 +61,6 @@ def check_budget(name: str, budget: Budget, baseline: Meter, *, ideal: bool) -> 
     for limit, need in needs.items():
         if (allowed := getattr(budget, limit)) < need:
             raise ScenarioError(
-                f"the baseline of {name!r} cannot fit the budget: it needs {limit}={need:,} and has {allowed:,}. "
-                "Raise that limit, or leave the budget out to have one sized to the scenario."
+                f"the baseline of {name!r} cannot fit the budget: it needs {limit}={need:,} and has "
+                f"{allowed:,}. Raise that limit, or leave the budget out to have one sized to the scenario."
             )

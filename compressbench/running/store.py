@@ -27,12 +27,6 @@ class Store:
         self.folder = Path(folder).expanduser()
         self._files: dict[str, Path] = {}
 
-    def check(self) -> None:
-        """Find out now, before a paid call, whether runs can be kept here."""
-        probe = self.folder / f".{uuid.uuid4().hex}.tmp"
-        self._append(probe, "\n")
-        probe.unlink()
-
     def add(self, key: str, section: Section, run: Run) -> None:
         lines = (
             [run] if key in self._files else [{"schema": SCHEMA, "section": replace(section, runs=[])}, run]
@@ -59,8 +53,6 @@ class Store:
 
     def _append(self, file: Path, text: str) -> None:
         try:
-            if not file.exists():
-                self.folder.mkdir(parents=True, exist_ok=True)
             with file.open("ab") as stream:
                 stream.write(text.encode())
                 stream.flush()

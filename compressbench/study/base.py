@@ -6,18 +6,20 @@ from collections.abc import Iterable
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from compressbench.blocking import run_blocking
 from compressbench.errors import CompressbenchError, ConfigError
 from compressbench.running.crew import Keep, Purse
 from compressbench.running.dispatch import Dispatcher, Pair
 from compressbench.running.records import Section
-from compressbench.settings import check_int
+from compressbench.settings import check_choice, check_int
 from compressbench.study.progress import Progress, ProgressArgument, watching
 
 if TYPE_CHECKING:
     from compressbench.report import Report
+
+Transcripts = bool | Literal["memory"]
 
 
 class Study(ABC):
@@ -28,11 +30,12 @@ class Study(ABC):
         *,
         concurrency: int,
         executor: Executor | None,
-        transcripts: bool,
+        transcripts: Transcripts,
         progress: ProgressArgument,
         purse: Purse | None = None,
     ) -> None:
         check_int("concurrency", concurrency)
+        check_choice("transcripts", transcripts, (False, True, "memory"))
         if executor is not None and not isinstance(executor, Executor):
             hint = "; for Dask, pass client.get_executor()" if hasattr(executor, "get_executor") else ""
             raise ConfigError(
@@ -40,7 +43,8 @@ class Study(ABC):
             )
         self.sections: list[Section] = []
         self.total = self.done = 0
-        self.transcripts, self.purse = transcripts, purse
+        self.keeps_transcripts, self.saves_transcripts = bool(transcripts), transcripts is True
+        self.purse = purse
         self._progress = progress
         self._dispatcher = Dispatcher(concurrency=concurrency, executor=executor, purse=purse)
         self._interrupted = False
@@ -87,17 +91,17 @@ class Study(ABC):
     def report(self) -> "Report":
         from compressbench.report import Report
 
-        notes = self._notes()
+        notes = self.notes()
         sections = [
             replace(section, notes=[*notes, *section.notes], runs=section.runs[:])
             for section in self.sections
         ]
-        return Report(map(self.priced, sections), transcripts=self.transcripts)
+        return Report(map(self.priced, sections), transcripts=self.saves_transcripts)
 
     def priced(self, section: Section) -> Section:
         return section
 
-    def _notes(self) -> list[str]:
+    def notes(self) -> list[str]:
         notes = []
         if self._interrupted and self.done < self.total:
             notes.append(f"The study was stopped after {self.done:,} of {self.total:,} {self.unit}s.")

@@ -11,6 +11,7 @@ from compressbench.running.episode import Host
 from compressbench.running.schedule import Order
 from compressbench.running.side import Sides
 from compressbench.scenarios.budget import Budget
+from compressbench.study.base import Transcripts
 from compressbench.study.live import LiveStudy, Scenarios
 from compressbench.study.progress import ProgressArgument
 
@@ -33,7 +34,7 @@ def compare(
     concurrency: int | None = None,
     store: StrPath | None = None,
     executor: Executor | None = None,
-    transcripts: bool = False,
+    transcripts: Transcripts = False,
     progress: ProgressArgument = None,
     isolate_cache: bool = False,
 ) -> "Report":
@@ -56,7 +57,8 @@ def compare(
         concurrency: Pairs at once. The sides of one pair always run one after the other.
         store: A folder that keeps each run as it ends. The same call again resumes from it.
         executor: Any `concurrent.futures.Executor`, to run pairs in other processes or machines.
-        transcripts: Keep each run's conversation, in the report and in what it saves.
+        transcripts: Keep each run's conversation, in the report and in what is saved. With `"memory"`,
+            nothing that is saved or stored holds them.
         progress: Whether to show a bar, or a function that is given a `Progress` after each pair.
         isolate_cache: Start each run's requests with a nonce, so that no side warms another's cache.
     """

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 from compressbench.context.counter import TokenCounter
 from compressbench.context.estimators import Estimator
 from compressbench.errors import ConfigError
-from compressbench.files import StrPath
+from compressbench.files import StrPath, check_writable
 from compressbench.fingerprint import fingerprint
 from compressbench.models.base import Model
 from compressbench.models.ideal import IdealReader
@@ -29,7 +29,7 @@ from compressbench.running.store import Store
 from compressbench.scenarios.budget import Budget
 from compressbench.scenarios.scenario import Scenario
 from compressbench.settings import check_choice, check_int, check_number
-from compressbench.study.base import Study
+from compressbench.study.base import Study, Transcripts
 from compressbench.study.progress import ProgressArgument
 from compressbench.version import __version__
 
@@ -64,7 +64,7 @@ class LiveStudy(Study):
         concurrency: int | None = None,
         store: StrPath | None = None,
         executor: Executor | None = None,
-        transcripts: bool = False,
+        transcripts: Transcripts = False,
         progress: ProgressArgument = None,
         isolate_cache: bool = False,
     ) -> None:
@@ -109,7 +109,7 @@ class LiveStudy(Study):
         for part in parts:
             self._check_cases_and_resume(part)
         if self._store:
-            self._store.check()
+            check_writable(self._store.folder)
         self.sections = [part.section for part in parts]
         self.total = len(parts) * self.repetitions
         pairs = list(self._unfinished(parts))
@@ -149,7 +149,7 @@ class LiveStudy(Study):
             budget=await self.budget_for(scenario),
             order=self._order,
             seed=self.seed,
-            transcripts=self.transcripts,
+            transcripts=self.keeps_transcripts,
             isolate_cache=self._isolate_cache,
             tariffs=self.tariffs,
             secrets=secrets,
@@ -172,7 +172,7 @@ class LiveStudy(Study):
             created=now(),
         )
         arms = [(side.name, side.fingerprint) for side in sides]
-        schedule = (self._order, self.seed, self.transcripts, __version__)
+        schedule = (self._order, self.seed, self.saves_transcripts, __version__)
         return _Part(design, section, fingerprint(scenario.name, section.fingerprint, arms, schedule))
 
     def _check_cases_and_resume(self, part: _Part) -> None:
@@ -203,7 +203,9 @@ class LiveStudy(Study):
         part.section.runs.append(run)
         self._charge(run)
         if self._store:
-            self._store.add(part.key, part.section, run)
+            self._store.add(
+                part.key, part.section, run if self.saves_transcripts else replace(run, transcript=None)
+            )
 
     def _charge(self, run: Run) -> None:
         if self.purse:

@@ -21,13 +21,14 @@ from compressbench.running.replay.pair import ReplayPair
 from compressbench.running.scrub import scrub
 from compressbench.running.setup import as_estimator, now, side_records, side_secrets
 from compressbench.running.side import Sides, as_sides
-from compressbench.study.base import Study
+from compressbench.study.base import Study, Transcripts
 from compressbench.study.progress import ProgressArgument
 
 if TYPE_CHECKING:
     from compressbench.report import Report
 
 Logs = StrPath | Session | Iterable[StrPath | Session]
+_NAMED = 3
 
 
 def replay(
@@ -37,7 +38,7 @@ def replay(
     prices: PricesArgument = None,
     estimator: Estimator | None = None,
     executor: Executor | None = None,
-    transcripts: bool = False,
+    transcripts: Transcripts = False,
     progress: ProgressArgument = None,
 ) -> "Report":
     """Apply reducers at every recorded call of real agent logs, and report tokens, cost and lost values.
@@ -60,7 +61,7 @@ class _Replay(Study):
         prices: PricesArgument,
         estimator: Estimator | None,
         executor: Executor | None,
-        transcripts: bool,
+        transcripts: Transcripts,
         progress: ProgressArgument,
     ) -> None:
         # One log at a time, so that memory follows the largest and not their total.
@@ -70,7 +71,8 @@ class _Replay(Study):
         )
         self._sides, self._estimator = as_sides(sides), as_estimator(estimator)
         self._catalogue, self._sources = Catalogue(prices), _sources(sessions)
-        self._skipped: list[str] = []
+        self._remarks: list[Remark] = []
+        self._skipped = 0
 
     async def prepare(self) -> Iterable[tuple[Pair, Keep]]:
         for side in self._sides:
@@ -101,7 +103,7 @@ class _Replay(Study):
                     repetition=repetition,
                     sides=self._sides,
                     estimator=self._estimator,
-                    transcripts=self.transcripts,
+                    transcripts=self.keeps_transcripts,
                     secrets=secrets,
                 ),
                 self._keep,
@@ -113,12 +115,23 @@ class _Replay(Study):
         if isinstance(outcome, Run):
             self.sections[0].runs.append(outcome)
             return
-        self.sections[0].notes.append(outcome.text)
-        self.sections[0].notes.sort()  # an executor finishes logs in any order
-        if outcome.skipped:
-            self._skipped.append(outcome.text)
-        if len(self._skipped) == self.total:
-            raise FileError(f"no log could be replayed. {' '.join(self._skipped[:3])}")
+        self._remarks.append(outcome)
+        self._skipped += outcome.skipped
+        if self._skipped == self.total:
+            raise FileError(f"no log could be replayed. {' '.join(self.notes()[:_NAMED])}")
+
+    def notes(self) -> list[str]:
+        """Every skipped log by name, and each other remark once."""
+        remarks = sorted(self._remarks, key=lambda remark: (not remark.skipped, remark.log, remark.text))
+        logs: dict[tuple[bool, str], list[str]] = {}
+        for remark in remarks:
+            logs.setdefault((remark.skipped, remark.text), []).append(remark.log)
+        notes = super().notes()
+        for (skipped, text), names in logs.items():
+            shown = names if skipped else names[:_NAMED]
+            others = f" and {len(names) - len(shown):,} more" if len(names) > len(shown) else ""
+            notes.append(f"{'Skipped ' if skipped else ''}{', '.join(shown)}{others}: {text}")
+        return notes
 
     def priced(self, section: Section) -> Section:
         """Only now are the logs' models known."""

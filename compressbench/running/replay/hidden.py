@@ -1,34 +1,35 @@
 """What a log's recorded usage tells of the input that the log leaves out."""
 
-from typing import NamedTuple
-
 from compressbench.context.counter import TokenCounter
-from compressbench.context.events import AGENT, Call
+from compressbench.context.events import AGENT
 from compressbench.context.session import Session
+from compressbench.running.meter import Hidden, Meter
 
 
-class Hidden(NamedTuple):
-    """The tokens that every call carried unseen, and how many the first call found already cached.
+def hidden_input(thread: Session, counter: TokenCounter) -> Hidden | None:
+    """None where the log omits a part and has no usage to size it by.
 
-    `tokens` is None where the log omits a part and has no usage to size it by.
+    The fixed part is the first recorded input, less what the log shows of that call. What the later calls
+    still leave unexplained is shared among the turns that they carried.
     """
-
-    tokens: int | None
-    warm: int = 0
-
-
-def hidden_input(thread: Session, counter: TokenCounter) -> Hidden:
-    """The system prompt and tool schemas: the first recorded input, less what the log shows of that call."""
     has_system = any(message.role == "system" for message in thread.nodes)
-    has_schemas = bool(thread.tools) or not any(message.tool_calls for message in thread.nodes)
-    past, is_first = Session(), True
-    for event in thread.log:
-        if isinstance(event, Call) and event.purpose == AGENT:
-            if recorded := event.usage.input_tokens:
-                unseen = (
-                    0 if has_system and has_schemas else recorded - counter.request(past.messages, past.tools)
-                )
-                return Hidden(max(0, unseen), (event.usage.cache_read_tokens or 0) if is_first else 0)
-            is_first = False
-        past.record(event)
-    return Hidden(0 if has_system and has_schemas else None)
+    if has_system and (thread.tools or not any(message.tool_calls for message in thread.nodes)):
+        return Hidden(warm=thread.calls[0].usage.cache_read_tokens or 0)
+    meter = Meter(counter, None, hidden=Hidden(per_turn=1))  # so that a step's hidden tokens count its turns
+    meter.read(thread)
+    calls = [
+        (step.provider_input_tokens - (step.input_tokens - step.hidden_tokens), step.hidden_tokens)
+        for step in meter.steps
+        if step.purpose == AGENT and step.provider_input_tokens
+    ]
+    if not calls:
+        return None
+    first_unseen, first_turns = calls[0]
+    later_unseen = sum(unseen - first_unseen for unseen, _ in calls)
+    later_turns = sum(turns - first_turns for _, turns in calls)
+    per_turn = max(0, round(later_unseen / later_turns)) if later_turns > 0 else 0
+    return Hidden(
+        fixed=max(0, first_unseen - per_turn * first_turns),
+        per_turn=per_turn,
+        warm=thread.calls[0].usage.cache_read_tokens or 0,
+    )

@@ -11,7 +11,7 @@ from compressbench.scenarios.fact import Fact
 
 
 class Mirror:
-    """Follows a recorded thread in a session of its own, and knows which recorded nodes each node stands for."""
+    """Follows a recorded thread in its own session, and knows which recorded nodes each node stands for."""
 
     def __init__(self, recorded: Session, uses: Uses) -> None:
         self.session = Session(name=recorded.name, format=recorded.format)

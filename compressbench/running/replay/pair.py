@@ -14,9 +14,9 @@ from compressbench.logs.read import LogSource
 from compressbench.reducers.context import Context
 from compressbench.running.crew import Crew, Keep, Remark
 from compressbench.running.halt import recording_failure
-from compressbench.running.meter import Meter
+from compressbench.running.meter import NOTHING_HIDDEN, Hidden, Meter
 from compressbench.running.records import FactRecord, Run
-from compressbench.running.replay.hidden import Hidden, hidden_input
+from compressbench.running.replay.hidden import hidden_input
 from compressbench.running.replay.mirror import Mirror
 from compressbench.running.replay.uses import Use, Uses
 from compressbench.running.scrub import scrub
@@ -30,7 +30,7 @@ class _Thread:
     name: str
     session: Session
     uses: Uses
-    hidden: Hidden
+    hidden: Hidden | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +47,7 @@ class ReplayPair:
         try:
             session = self.source if isinstance(self.source, Session) else self.source.read()
         except FileError as error:
-            keep(Remark(f"Skipped {name}: {scrub(str(error))}", skipped=True))
+            keep(Remark(name, scrub(str(error)), skipped=True))
             return
         counter = TokenCounter(self.estimator)
         threads = [
@@ -56,13 +56,15 @@ class ReplayPair:
             if thread.calls
         ]
         if not threads:
-            keep(Remark(f"Skipped {name}: it holds no model call.", skipped=True))
+            keep(Remark(name, "it holds no model call.", skipped=True))
             return
-        for note in session.notes:
-            keep(Remark(f"{name}: {scrub(note)}"))
-        if any(thread.hidden.tokens is None for thread in threads):
-            unsized = "omits its system prompt or tool schemas and has no usage to size them by"
-            keep(Remark(f"{name} {unsized}, so its savings are overstated."))
+        for note in dict.fromkeys(
+            note for part in (session, *session.threads.values()) for note in part.notes
+        ):
+            keep(Remark(name, scrub(note)))
+        if any(thread.hidden is None for thread in threads):
+            unsized = "The log omits its system prompt or tool schemas and has no usage to size them by"
+            keep(Remark(name, f"{unsized}, so its savings are overstated."))
         # Only the opening, so that a log is still the same session after it has grown.
         first = threads[0].session
         case = fingerprint(name, first.calls[0].time, [message.text for message in first.nodes[:2]])
@@ -91,9 +93,7 @@ class ReplayPair:
             mirror = Mirror(thread.session, thread.uses)
             context = Context(mirror.session, counter, turnstile=crew.turnstile)
             model = next((call.model for call in thread.session.calls if call.model), None)
-            meter = Meter(
-                counter, model, thread=number, hidden=thread.hidden.tokens or 0, warm=thread.hidden.warm
-            )
+            meter = Meter(counter, model, thread=number, hidden=thread.hidden or NOTHING_HIDDEN)
             try:
                 facts += await _replay_thread(thread, side, mirror, context)
             finally:
@@ -164,6 +164,6 @@ def _trust_recorded_hits(meter: Meter, thread: _Thread) -> None:
     turns = (step for step in meter.steps if step.purpose == AGENT)
     last_input = 0
     for step, call in zip(turns, thread.session.calls, strict=True):
-        if (call.usage.cache_read_tokens or 0) > max(thread.hidden.tokens or 0, 0.9 * last_input):
+        if (call.usage.cache_read_tokens or 0) > max(step.hidden_tokens, 0.9 * last_input):
             step.idle_seconds = None
         last_input = call.usage.input_tokens or 0

@@ -1,0 +1,139 @@
+"""`compressbench run`: an off/on comparison."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from compressbench.cli import options
+from compressbench.cli.output import say
+from compressbench.cli.results import deliver, exit_by
+from compressbench.errors import ConfigError
+
+if TYPE_CHECKING:
+    from compressbench.report import Report
+    from compressbench.scenarios.scenario import Scenario
+
+# A small model's time grows with the square of the context, so everything shrinks together.
+_LOCAL_SIZE = 6_000
+_LOCAL_SECONDS = 60
+_LOCAL_REDUCERS = {"lines": {"limit": 2_000}, "head-tail": {"threshold": 2_000}, "window": {"tokens": 1_000}}
+
+
+def run(
+    scenario: options.ScenariosOption = None,
+    reducer: options.ReducersOption = None,
+    model: options.ModelOption = "ideal",
+    repetitions: options.RepetitionsOption = 1,
+    out: options.OutOption = options.RESULTS,
+    size: Annotated[int | None, typer.Option(help="Bytes of text in a built-in scenario.")] = None,
+    language: Annotated[str, typer.Option(help="A built-in scenario's: en or zh.")] = "en",
+    order: Annotated[
+        str, typer.Option(help="Which side runs first: alternate, fixed or random.")
+    ] = "alternate",
+    seed: Annotated[int, typer.Option(help="Decides the cases.")] = 0,
+    prices: options.PricesOption = None,
+    max_cost: Annotated[float | None, typer.Option(help="Stop once this many dollars are spent.")] = None,
+    concurrency: Annotated[int | None, typer.Option(help="Pairs at once.")] = None,
+    store: Annotated[bool, typer.Option(help="Keep each run in FOLDER/store, and resume from it.")] = True,
+    isolate_cache: Annotated[
+        bool, typer.Option("--isolate-cache", help="Let no side warm another's cache.")
+    ] = False,
+    transcripts: options.TranscriptsOption = False,
+    plan: Annotated[bool, typer.Option("--plan", help="Only estimate the calls and dollars.")] = False,
+    max_fact_loss: options.MaxFactLossOption = None,
+    min_savings: options.MinSavingsOption = None,
+) -> None:
+    """Run a task with compression off and on, print the verdict, and save JSON, SVG and HTML.
+
+    With no options it compares the lines reducer on large_read, once, with the ideal reader: no key and no
+    network. The same command again resumes where it stopped. Ctrl-C reports what has finished.
+    """
+    study = comparison(
+        scenario,
+        reducer or ["lines"],
+        model,
+        size=size,
+        language=language,
+        repetitions=repetitions,
+        order=order,
+        seed=seed,
+        prices=options.parse_prices(prices),
+        max_cost=max_cost,
+        concurrency=concurrency,
+        store=out / "store" if store else None,
+        isolate_cache=isolate_cache,
+        transcripts=transcripts,
+    )
+    if plan:
+        import compressbench as cb
+
+        say(repr(cb.plan(*study.args, **study.keywords)))
+        return
+    exit_by(deliver(study, out)[0], max_fact_loss, min_savings)
+
+
+def comparison(
+    scenarios: list[str] | None,
+    reducers: list[str],
+    model: str,
+    *,
+    size: int | None = None,
+    language: str = "en",
+    **settings: Any,
+) -> "partial[Report]":
+    """The call of `compare` that these words ask for."""
+    import compressbench as cb
+    from compressbench.reducers.names import parse_reducer
+
+    names, defaults = scenarios or ["large_read"], None
+    if model.partition(":")[0] == "local" and size is None and names == ["large_read"]:
+        size, defaults = _LOCAL_SIZE, _LOCAL_REDUCERS
+        settings["budget"] = cb.Budget(seconds=_LOCAL_SECONDS)
+        say(
+            f"For a local model the handbook is {size:,} bytes, the reducers' limits shrink to match, and "
+            f"a run has a budget of {_LOCAL_SECONDS} seconds, so a pair takes about two minutes or less on a "
+            "CPU. --size changes that. The first use downloads the model.",
+            error=True,
+        )
+    sides = [parse_reducer(spec, defaults) for spec in reducers]
+    chosen = [scenario for name in names for scenario in _scenarios(name, size, language)]
+    return partial(_compare, chosen, sides[0] if len(sides) == 1 else sides, model=model, **settings)
+
+
+def _compare(*arguments: Any, **settings: Any) -> "Report":
+    import compressbench as cb
+    from compressbench.study.progress import Progress, watching
+
+    with watching(None, "pair") as show:
+        started = False
+
+        def watch(state: Progress) -> None:
+            nonlocal started
+            if not started and state.done:
+                say(
+                    f"{state.done} of {state.total} pairs come from the store; --no-store runs them anew.",
+                    error=True,
+                )
+            started = True
+            show(state)
+
+        return cb.compare(*arguments, **settings, progress=watch)
+
+
+def _scenarios(name: str, size: int | None, language: str) -> Iterator["Scenario"]:
+    from compressbench import scenarios
+
+    factories: dict[str, Callable[..., Scenario]] = scenarios.BUILT_IN
+    key = name.replace("-", "_")
+    if key in factories or key == "suite":
+        for member in [scenario.name for scenario in scenarios.suite()] if key == "suite" else [key]:
+            yield factories[member](language=language, **({} if size is None else {"size": size}))
+    elif name.lower().endswith(".toml") or Path(name).expanduser().exists():
+        yield scenarios.Scenario.from_file(name)
+    else:
+        raise ConfigError(
+            f"no scenario is named {name!r}; use {', '.join(factories)}, suite or a scenario.toml"
+        )

@@ -1,0 +1,107 @@
+"""Counts the pieces that a BPE tokenizer splits text into, without a vocabulary.
+
+Each byte gets a price from its own kind and the kinds of the two before it, mostly for starting a word, a
+number or a run of punctuation. That is one table lookup a byte, so the time is linear on any text. The
+prices were fitted to cl100k's counts on prose, code, JSON and logs.
+"""
+
+import math
+import string
+from enum import IntEnum, auto
+from itertools import product
+
+import numpy as np
+
+
+class _Kind(IntEnum):
+    BREAK = 0
+    SPACE = auto()
+    MARK = auto()
+    DIGIT = auto()
+    VOWEL = auto()
+    CONSONANT = auto()
+    CAPITAL = auto()
+    # UTF-8's lead bytes stand for their characters, and the bytes that follow are free.
+    ALPHABET = auto()
+    CJK = auto()
+    SYMBOL = auto()
+    EMOJI = auto()
+    FOLLOWER = auto()
+
+
+_LETTERS = (_Kind.VOWEL, _Kind.CONSONANT, _Kind.CAPITAL)
+_BEYOND_ASCII = {_Kind.ALPHABET: 0.45, _Kind.CJK: 0.75, _Kind.SYMBOL: 1, _Kind.EMOJI: 2, _Kind.FOLLOWER: 0}
+# No vocabulary has a word this long, so each such stretch of letters is several more tokens.
+_LONG_WORD, _LONG_WORD_TOKENS = b"a" * 24, 4
+
+
+def _kind(byte: int) -> _Kind:
+    if byte >= 0x80:
+        limits = {0xC0: _Kind.FOLLOWER, 0xE0: _Kind.ALPHABET, 0xE3: _Kind.SYMBOL, 0xF0: _Kind.CJK}
+        return next((kind for limit, kind in limits.items() if byte < limit), _Kind.EMOJI)
+    groups = {
+        "\r\n": _Kind.BREAK,
+        " \t": _Kind.SPACE,
+        string.digits: _Kind.DIGIT,
+        "aeiouy": _Kind.VOWEL,
+        string.ascii_lowercase: _Kind.CONSONANT,
+        string.ascii_uppercase: _Kind.CAPITAL,
+    }
+    return next((kind for group, kind in groups.items() if chr(byte) in group), _Kind.MARK)
+
+
+def _price(repeated: bool, earlier: _Kind, last: _Kind, this: _Kind) -> float:
+    """`repeated` is whether all three bytes are the same."""
+    if this in _LETTERS:
+        return 0 if repeated else _letter_price(earlier, last, this)
+    if this is _Kind.DIGIT:
+        if last is _Kind.DIGIT:
+            return 0.3 if earlier is _Kind.DIGIT else 0  # digits go in threes
+        return 2 if last is _Kind.SPACE else 1  # a space does not join a number
+    if this is _Kind.MARK:
+        return 1 if last is not _Kind.MARK else 0 if earlier is not _Kind.MARK else 0.06 if repeated else 0.15
+    if this is _Kind.SPACE:
+        return 0 if last is not _Kind.SPACE else 0.01 if earlier is _Kind.SPACE else 0.85  # an indent is one
+    if this is _Kind.BREAK:
+        return 0.04 if earlier is last is _Kind.BREAK else 0 if last in (_Kind.BREAK, _Kind.MARK) else 1
+    return _BEYOND_ASCII[this]
+
+
+def _letter_price(earlier: _Kind, last: _Kind, this: _Kind) -> float:
+    if last is _Kind.MARK:
+        return 0.85 if earlier in (_Kind.MARK, _Kind.SPACE) else 0.25  # a lone mark often joins its word
+    if last not in _LETTERS:
+        return 1.05 if last is _Kind.DIGIT else 0.9
+    if this is last is _Kind.CAPITAL:
+        return 0.15
+    if this is _Kind.CAPITAL or earlier is last is _Kind.CAPITAL:
+        return 1.35  # camelCase, or base64
+    return 0.95 if earlier is last is this else 0  # what is hard to pronounce is a rare word, and is split
+
+
+_KINDS = bytes(map(_kind, range(256)))
+_IS_LETTER = bytes(ord("a") if kind in _LETTERS else 0 for kind in _KINDS)
+_HUNDREDTHS = np.array(
+    [round(100 * _price(*context)) for context in product((False, True), _Kind, _Kind, _Kind)], dtype=np.uint8
+)
+_BASE = len(_Kind)
+_CHUNK = 2**16  # keeps the working arrays in the processor's cache
+
+
+def count_pieces(text: str) -> int:
+    data = b"\0\n" + text.encode("utf-8", "surrogatepass")
+    hundredths = sum(_priced(data[start : start + _CHUNK + 2]) for start in range(0, len(data) - 2, _CHUNK))
+    long_words = data.translate(_IS_LETTER).count(_LONG_WORD)
+    return max(math.ceil(hundredths / 100) + long_words * _LONG_WORD_TOKENS, bool(text))
+
+
+def _priced(data: bytes) -> int:
+    """The price of all but the first two bytes."""
+    raw = np.frombuffer(data, np.uint8)
+    kinds = np.frombuffer(data.translate(_KINDS), np.uint8)
+    same = raw[1:] == raw[:-1]
+    entry = (same[1:] & same[:-1]).astype(np.uint16)
+    for column in (kinds[:-2], kinds[1:-1], kinds[2:]):
+        entry *= _BASE
+        entry += column
+    return int(_HUNDREDTHS.take(entry).sum(dtype=np.uint32))

@@ -1,0 +1,96 @@
+"""Reducers from text, as the shell and the panel name them."""
+
+import inspect
+import re
+import runpy
+from collections.abc import Callable, Mapping
+from functools import reduce
+from operator import or_
+from pathlib import Path
+from typing import Any
+
+from compressbench.errors import CompressbenchError, ConfigError
+from compressbench.reducers.base import Reducer
+from compressbench.reducers.control import Control
+from compressbench.reducers.head_tail import HeadTailPruner
+from compressbench.reducers.headroom import Headroom
+from compressbench.reducers.langchain import LangChainClearToolUses, LangChainSummarize, LangChainTrim
+from compressbench.reducers.lines import LineReducer
+from compressbench.reducers.llmlingua import LLMLingua
+from compressbench.reducers.mask import MaskOldResults
+from compressbench.reducers.recoverable import Recoverable
+from compressbench.reducers.squeeze import Squeeze
+from compressbench.reducers.window import SlidingWindow
+from compressbench.settings import parse_value
+
+BUILT_IN: dict[str, Callable[..., Reducer]] = {
+    "lines": LineReducer,
+    "head-tail": HeadTailPruner,
+    "mask": MaskOldResults,
+    "window": SlidingWindow,
+    "control": Control,
+}
+"""The reducers that need no setting, model or extra."""
+
+_ALL: dict[str, Callable[..., Reducer]] = {
+    **BUILT_IN,
+    "squeeze": Squeeze,
+    "llmlingua": LLMLingua,
+    "headroom": Headroom,
+    "langchain-trim": LangChainTrim,
+    "langchain-clear": LangChainClearToolUses,
+    "langchain-summarize": LangChainSummarize,
+}
+_FILE = re.compile(r"(?P<path>.+\.py):(?P<name>\w+)")
+Defaults = Mapping[str, Mapping[str, Any]]
+
+
+def parse_reducer(spec: str, defaults: Defaults | None = None) -> Reducer:
+    """From `NAME`, `NAME:SETTING=VALUE,...`, `recoverable:SPEC` or `FILE.py:NAME`, chained with `+` or `|`.
+
+    `defaults` holds settings, by name, for what the text leaves out.
+    """
+    if _FILE.fullmatch(spec) and Path(spec.rpartition(":")[0]).is_file():
+        return _one(spec, {})
+    return reduce(or_, (_one(part.strip(), defaults or {}) for part in re.split(r"[|+]", spec)))
+
+
+def _one(spec: str, defaults: Defaults) -> Reducer:
+    given, _, rest = spec.partition(":")
+    if given.lower() == "recoverable":
+        return Recoverable(_one(rest, defaults))
+    if match := _FILE.fullmatch(spec):
+        return _from_file(Path(match["path"]).expanduser(), match["name"])
+    name = next((name for name, kind in _ALL.items() if given.lower() in (name, kind.__name__.lower())), None)
+    if name is None:
+        raise ConfigError(f"no reducer is named {given!r}; use one of {', '.join(_ALL)}, or FILE.py:NAME")
+    known = inspect.signature(_ALL[name]).parameters
+    options = dict(defaults.get(name, {}))
+    for item in filter(None, rest.split(",")):
+        setting, equals, value = (part.strip() for part in item.partition("="))
+        if not equals or (setting := setting.replace("-", "_")) not in known:
+            raise ConfigError(
+                f"{name} takes SETTING=VALUE for {', '.join(known) or 'no setting'}, not {item!r}"
+            )
+        options[setting] = parse_value(value)
+    if missing := [s for s, p in known.items() if p.default is inspect.Parameter.empty and s not in options]:
+        raise ConfigError(f"{name} needs a setting, as in {name}:{missing[0]}=...")
+    return _ALL[name](**options)
+
+
+def _from_file(path: Path, name: str) -> Reducer:
+    """A reducer, a reducer class or a `str -> str` function, from a Python file that this runs."""
+    if not path.is_file():
+        raise ConfigError(f"the reducer file {path} does not exist")
+    try:
+        found = runpy.run_path(str(path), run_name="your_reducer").get(name)
+        found = found() if isinstance(found, type) and issubclass(found, Reducer) else found
+    except CompressbenchError:
+        raise
+    except Exception as error:
+        raise ConfigError(f"{path} failed to load: {type(error).__name__}: {error}") from None
+    if isinstance(found, Reducer):
+        return found
+    if not callable(found):
+        raise ConfigError(f"{path} has no reducer or function named {name!r}")
+    return Reducer.from_text(found)
