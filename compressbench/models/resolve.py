@@ -11,6 +11,8 @@ _AT_ADDRESS = re.compile(r"(.+?)@(https?://.*)", re.IGNORECASE | re.DOTALL)
 def resolve_model(spec: str | Model) -> Model:
     """`"provider:name"`, `"NAME@http://host/v1"`, `"local"`, `"local:NAME"`, `"ideal"` or `"ideal:refetch"`.
 
+    `"dsh:ROUTE/MODEL"` is a route in DeepSeek Harness's settings.
+
     No key is needed yet: `Model.check` says when one is missing.
     """
     if isinstance(spec, Model):
@@ -26,6 +28,10 @@ def resolve_model(spec: str | Model) -> Model:
         from compressbench.models.local import LocalModel
 
         return LocalModel(name) if name else LocalModel()
+    if prefix.lower() == "dsh":
+        from compressbench.dsh.route import model
+
+        return model(name)
     return _served(spec.strip())
 
 
@@ -49,5 +55,5 @@ def _served(spec: str) -> Model:
     )
     raise ConfigError(
         f"{problem}. Write PROVIDER:NAME with one of {', '.join(PROVIDERS)}; NAME@http://HOST/v1 for any "
-        "OpenAI-compatible server; local or local:NAME; or ideal or ideal:refetch."
+        "OpenAI-compatible server; dsh:ROUTE/MODEL; local or local:NAME; or ideal or ideal:refetch."
     )
