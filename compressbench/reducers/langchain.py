@@ -1,0 +1,257 @@
+"""LangChain's trimming, tool-result clearing and summarization.
+
+None of them runs one of LangChain's `Runnable`s here, and only those are traced to LangSmith.
+"""
+
+import functools
+import json
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from importlib import import_module
+from typing import Any, Self
+
+from compressbench.context.message import Message, ToolCall
+from compressbench.context.openai_form import to_openai
+from compressbench.context.pairing import balanced_cuts
+from compressbench.errors import ConfigError, ContextOverflowError
+from compressbench.models.base import Model, Request
+from compressbench.models.resolve import resolve_model
+from compressbench.reducers.base import Reducer
+from compressbench.reducers.context import Context
+from compressbench.reducers.third_party import explain_if_idle, preload, use, version
+from compressbench.settings import check_int, describe, settings
+
+
+class _LangChain(Reducer):
+    def details(self) -> Mapping[str, Any]:
+        return {**_versions(), **vars(self), "token_counter": "count_tokens_approximately"}
+
+    def check(self) -> None:
+        preload(_load)
+        super().check()
+
+
+@settings
+class LangChainTrim(_LangChain):
+    """Keeps the system prompt and the latest messages that fit `max_tokens`, by LangChain's `trim_messages`.
+
+    When the work on one prompt outgrows the limit, `trim_messages` drops the prompt itself. `keep_question`
+    then keeps it and the latest turn, and trims between them. Needs the `langchain` extra.
+    """
+
+    max_tokens: int = 8_000
+    keep_question: bool = True
+
+    def __post_init__(self) -> None:
+        check_int("max_tokens", self.max_tokens)
+        if not isinstance(self.keep_question, bool):
+            raise ConfigError(f"keep_question must be True or False, not {self.keep_question!r}")
+
+    async def reduce(self, context: Context) -> Sequence[Message]:
+        messages = context.messages
+        kept = await use(context, _load, lambda _: self._trim(context, messages))
+        reason = f"Nothing could be dropped at max_tokens={self.max_tokens}"
+        explain_if_idle(context, acted=len(kept) < len(messages), reason=reason)
+        return [messages[at] for at in sorted(kept)]
+
+    def _trim(self, context: Context, messages: list[Message]) -> set[int]:
+        from langchain_core.messages.utils import count_tokens_approximately, trim_messages
+
+        def last(given: list[Any], tokens: int, start_on: str) -> set[int]:
+            options: dict[str, Any] = {"token_counter": count_tokens_approximately, "include_system": True}
+            fitting = trim_messages(given, max_tokens=tokens, strategy="last", start_on=start_on, **options)
+            return {int(message.id) for message in fitting}
+
+        theirs = _to_langchain(messages)
+        kept = last(theirs, self.max_tokens, "human")
+        question = max((at for at, message in enumerate(messages) if message.is_prompt), default=None)
+        if question is None or question in kept:
+            return kept
+        if not self.keep_question:
+            context.warn("trim_messages dropped the question")
+            return kept
+        context.warn("trim_messages would have dropped the question, so it and the latest turn were kept")
+        pinned = {0, question} if messages[0].role == "system" else {question}
+        room = self.max_tokens - count_tokens_approximately(theirs[at] for at in pinned)
+        latest = max(cut for cut in balanced_cuts(messages) if cut < len(messages))
+        return pinned | last(theirs[question + 1 :], max(0, room), "ai") | set(range(latest, len(messages)))
+
+
+@settings
+class LangChainClearToolUses(_LangChain):
+    """Clears all tool results but the last `keep` once history is over `trigger` tokens: `ClearToolUsesEdit`.
+
+    LangChain's own trigger of 100,000 is above the built-in scenarios. Needs the `langchain` extra.
+    """
+
+    trigger: int = 8_000
+    keep: int = 3
+
+    def __post_init__(self) -> None:
+        check_int("trigger", self.trigger)
+        check_int("keep", self.keep, minimum=0)
+
+    async def reduce(self, context: Context) -> Sequence[Message]:
+        messages, reclaimed = context.messages, context.state.setdefault("reclaimed", {})
+        after = await use(context, _load, lambda package: self._clear(package, messages, reclaimed))
+        reason = f"History never passed both trigger={self.trigger} tokens and keep={self.keep} tool results"
+        explain_if_idle(context, acted=after != messages, reason=reason)
+        return after
+
+    def _clear(
+        self, package: Any, messages: list[Message], reclaimed: dict[str | None, int]
+    ) -> list[Message]:
+        from langchain_core.messages.utils import count_tokens_approximately as count
+
+        history = _to_langchain(messages)[_system_length(messages) :]
+        # The middleware edits a copy for each call, so its trigger goes by the history as it was uncleared.
+        hidden = sum(reclaimed.get(message.tool_call_id, 0) for message in messages)
+        edited, after = history.copy(), messages.copy()
+        edit = package.ClearToolUsesEdit(trigger=self.trigger, keep=self.keep)
+        edit.apply(edited, count_tokens=lambda given: count(given) + hidden)
+        for old, new in zip(history, edited, strict=True):
+            if new is not old:
+                reclaimed.setdefault(old.tool_call_id, count([old]) - count([new]))
+                after[int(old.id)] = replace(messages[int(old.id)], text=new.content, attachments=())
+        return after
+
+
+@settings
+class LangChainSummarize(_LangChain):
+    """At `trigger` tokens, `SummarizationMiddleware` sums up all but the last `keep` messages.
+
+    LangChain's own `trim_tokens_to_summarize` of 4,000 hides a large result from the summarizer, so here
+    it is off. As in LangChain, a cut-off summary replaces the history too. Needs the `langchain` extra.
+    """
+
+    summarizer: str | Model
+    trigger: int = 8_000
+    keep: int = 6
+    trim_tokens_to_summarize: int | None = None
+
+    def __post_init__(self) -> None:
+        check_int("trigger", self.trigger)
+        check_int("keep", self.keep)
+        if self.trim_tokens_to_summarize is not None:
+            check_int("trim_tokens_to_summarize", self.trim_tokens_to_summarize)
+        self.models()
+
+    async def reduce(self, context: Context) -> Sequence[Message]:
+        messages, package = context.messages, await use(context, _load, lambda package: package)
+        from langchain_core import exceptions
+
+        middleware = package.SummarizationMiddleware(
+            _ChargedModel(context, self.models()[0]),
+            trigger=("tokens", self.trigger),
+            keep=("messages", self.keep),
+            trim_tokens_to_summarize=self.trim_tokens_to_summarize,
+        )
+        start = _system_length(messages)
+        try:
+            update = await middleware.abefore_model({"messages": _to_langchain(messages)[start:]}, None)
+        except exceptions.ContextOverflowError as error:
+            raise ContextOverflowError(f"the summarizer's window is too small: {error}") from None
+        reason = f"History never passed both trigger={self.trigger} tokens and keep={self.keep} messages"
+        explain_if_idle(context, acted=update is not None, reason=reason)
+        if update is None:
+            return messages
+        _remove_all, summary, *kept = update["messages"]
+        checkpoint = Message("user", summary.content, origin="checkpoint")
+        return [*messages[:start], checkpoint, *(messages[int(message.id)] for message in kept)]
+
+    @property
+    def label(self) -> str:
+        shown = copy(self)
+        vars(shown)["summarizer"] = self.models()[0].label  # which has no address or path in it
+        return describe(shown)
+
+    def details(self) -> Mapping[str, Any]:
+        return {**super().details(), "summarizer": self.models()[0].label}
+
+    def models(self) -> Sequence[Model]:
+        if self.summarizer is None:
+            raise ConfigError('summarizer must be a model, or a name such as "deepseek:deepseek-flash"')
+        try:
+            return [resolve_model(self.summarizer)]
+        except ConfigError as error:
+            raise ConfigError(f"summarizer: {error}") from None
+
+    def __repr__(self) -> str:
+        return self.label
+
+
+@dataclass(frozen=True)
+class _ChargedModel:
+    """What the middleware uses of a chat model. A real one would be traced, cached and retried again."""
+
+    context: Context
+    model: Model
+    _llm_type = "compressbench"
+    profile = None
+
+    def with_retry(self, **_: object) -> Self:
+        return self
+
+    async def ainvoke(self, prompt: str, config: object = None) -> Any:
+        from langchain_core import exceptions
+        from langchain_core.messages import AIMessage
+
+        try:
+            reply = await self.context.ask(self.model, Request([Message("user", prompt)]), purpose="summary")
+        except ContextOverflowError as error:
+            self.context.warn("The history overflowed the summarizer, so LangChain cut out its middle")
+            raise exceptions.ContextOverflowError(str(error)) from None
+        if reply.finish == "length":
+            self.context.warn("A summary was cut off at the summarizer's max_tokens, and LangChain used it")
+        elif reply.finish == "refused" or not reply.message.text.strip():
+            self.context.warn("A summary was empty or withheld, and LangChain used it")
+        return AIMessage(reply.message.text)
+
+
+def _versions() -> dict[str, str]:
+    return {
+        name: version(name, "A LangChain reducer", "langchain") for name in ("langchain", "langchain-core")
+    }
+
+
+@functools.cache
+def _load() -> Any:
+    _versions()
+    return import_module("langchain.agents.middleware")
+
+
+def _system_length(messages: Sequence[Message]) -> int:
+    """A LangChain agent keeps its system prompt apart from the history that middleware sees."""
+    return next((at for at, message in enumerate(messages) if message.role != "system"), len(messages))
+
+
+def _to_langchain(messages: Sequence[Message]) -> list[Any]:
+    """Each with its position as its id, so that what stays is our own message, signatures and all."""
+    from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+
+    names: dict[str | None, str] = {}
+    converted: list[Any] = []
+    for position, message in enumerate(messages):
+        fields: dict[str, Any] = {"content": to_openai(message)["content"], "id": str(position)}
+        if message.role == "assistant":
+            names.update((call.id, call.name) for call in message.tool_calls)
+            calls = [
+                {"id": call.id, "name": call.name, "args": _arguments(call)} for call in message.tool_calls
+            ]
+            converted.append(AIMessage(tool_calls=calls, **fields))
+        elif message.role == "tool":
+            call_id = message.tool_call_id
+            converted.append(ToolMessage(tool_call_id=call_id or "", name=names.get(call_id), **fields))
+        else:
+            converted.append((SystemMessage if message.role == "system" else HumanMessage)(**fields))
+    return converted
+
+
+def _arguments(call: ToolCall) -> dict[str, Any]:
+    """LangChain takes only an object, and a model may write anything."""
+    try:
+        parsed = json.loads(call.arguments)
+    except ValueError:
+        parsed = None
+    return parsed if isinstance(parsed, dict) else {"input": call.arguments}
