@@ -16,11 +16,11 @@ TOOLS = {
     "list": _tool("list", "List the files in a folder.", [], path=("string", "Relative path; . is the top.")),
     "read": _tool(
         "read",
-        "Read a text file: all of it, or a range of lines.",
+        "Read a whole text file. Give only the path, unless you need just a range of lines.",
         ["path"],
         path=("string", "Relative path."),
-        offset=("integer", "First line, counted from 1."),
-        limit=("integer", "Number of lines."),
+        offset=("integer", "Optional first line, from 1."),
+        limit=("integer", "Optional number of lines. Leave out to read all."),
     ),
     "grep": _tool(
         "grep",

@@ -15,15 +15,15 @@ LANGUAGES = pytest.mark.parametrize("language", ["en", "zh"])
 CONVERSATIONS = ("long_session", "drift", "pending_work", "standing_rule")
 
 DIGESTS = {
-    "large_read": ["56da34bbdee9", "dcc22a814bf1"],
+    "large_read": ["89a0fe436f1e", "bf1fd842530f"],
     "multi_file": ["5047bb953870", "d84e24c489c0"],
     "long_session": ["d05b0e72fae7", "e7860f303134"],
     "standing_rule": ["09891559f75a", "0b5aef6f7891"],
     "pending_work": ["f119361cf741", "46705be670fe"],
-    "corrected_value": ["c919fddac516", "934d67e69765"],
-    "long_log": ["8839eb1b5f94", "bda1d54a6644"],
-    "large_json": ["a5947835450e", "4f117b3c72e4"],
-    "many_facts": ["ee86b97bba86", "1745264a737d"],
+    "corrected_value": ["f9ab116fb0bd", "6e5102ba567f"],
+    "long_log": ["4e49642ff96b", "726172d3ea53"],
+    "large_json": ["cffffa0d51eb", "609173da7ae6"],
+    "many_facts": ["59bf7604138e", "48db24889a94"],
     "drift": ["cf4f742b201e", "7b66a7070e4b"],
 }
 
