@@ -6,7 +6,7 @@ import time
 from collections import deque
 
 LONGEST_CALL = 600.0
-SHORTEST_PATIENCE = 10.0
+SHORTEST_PATIENCE = 5.0
 
 
 class Gate:
