@@ -34,7 +34,7 @@ def describe(value: Any) -> str:
 
 
 def _show(name: str, value: object) -> str:
-    if isinstance(value, str) and _SECRET_FIELD.search(name):
+    if isinstance(value, str) and value and _SECRET_FIELD.search(name):
         return "'[secret]'"
     return value.__name__ if inspect.isroutine(value) else repr(value)
 

@@ -143,8 +143,8 @@ def _uneven_sessions(evidence: Evidence) -> Iterator[str]:
         evidence.contrast.losses
     ):
         yield (
-            f"long sessions lose the most: {percent(pooled)} of all used values were lost, though the average "
-            f"session lost {percent(evidence.effects['fact_loss'].estimate)}."
+            f"long sessions lose the most: {percent(pooled)} of all used values were lost, though the "
+            f"average session lost {percent(evidence.effects['fact_loss'].estimate)}."
         )
 
 

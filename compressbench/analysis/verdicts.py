@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-import numpy as np
-
 from compressbench.analysis import CONFIDENCE, intervals
 from compressbench.analysis.contrast import Contrast, numbers
 from compressbench.analysis.intervals import Effect
 from compressbench.analysis.summary import effects
+from compressbench.context.events import AGENT
 from compressbench.running.records import Section, SideRecord
 
 Verdict = Literal["not-applied", "single-run", "no-saving", "saves", "saves-with-loss", "inconclusive"]
@@ -99,6 +98,15 @@ class Evidence:
             return len(on) > 0 and math.isclose(
                 on.sum() / sent_on.sum(), off.sum() / sent_off.sum(), rel_tol=_PROXY_NOISE
             )
-        if self.section.player == "host":  # a plugin can cut a result before the log sees it
-            return len(on) > 0 and np.array_equal(off, on)
-        return bool(contrast.on["status"].eq("completed").any()) and not self.fails_unevenly
+        finished = bool(contrast.on["status"].eq("completed").any()) and not self.fails_unevenly
+        return finished and not (self.section.player == "host" and self._host_plugin_acted())
+
+    def _host_plugin_acted(self) -> bool:
+        """Without cutting anything, a plugin can still add to the prompt or call a model."""
+        openings: dict[int, set[int]] = {}
+        for run in self.section.runs:
+            if run.side in (self.contrast.baseline, self.side.name) and run.steps:
+                if run.side == self.side.name and any(step.purpose != AGENT for step in run.steps):
+                    return True
+                openings.setdefault(run.repetition, set()).add(run.steps[0].input_tokens)
+        return any(len(sizes) > 1 for sizes in openings.values())

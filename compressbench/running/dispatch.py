@@ -23,10 +23,10 @@ class Pair(Protocol):
 
 
 class Dispatcher:
-    """Plays pairs until they are done, the purse is empty, or one raises."""
+    """Plays pairs until they are done, it is `stopped`, the purse is empty, or one raises."""
 
     def __init__(self, *, concurrency: int, executor: Executor | None, purse: Purse | None) -> None:
-        self.executor_broke = False
+        self.stopped = self.executor_broke = False
         self._concurrency, self._executor = concurrency, executor
         self._crew = Crew(purse, seats=asyncio.Semaphore(concurrency))
 
@@ -37,7 +37,7 @@ class Dispatcher:
         tell(0)
 
         async def work() -> None:
-            while queue and not (purse and purse.empty):
+            while queue and not self.stopped and not (purse and purse.empty):
                 job = queue.popleft()
                 if len(queue) == last_wave:
                     # A last, partial wave would leave most seats empty. It shares the wave before instead.

@@ -47,7 +47,6 @@ class Study(ABC):
         self.purse = purse
         self._progress = progress
         self._dispatcher = Dispatcher(concurrency=concurrency, executor=executor, purse=purse)
-        self._interrupted = False
 
     @abstractmethod
     async def prepare(self) -> Iterable[tuple[Pair, Keep]]:
@@ -60,7 +59,7 @@ class Study(ABC):
         except KeyboardInterrupt:
             if not self.sections:
                 raise
-            self._interrupted = True
+            self._dispatcher.stopped = True
         return self.report()
 
     async def play(self) -> None:
@@ -68,7 +67,7 @@ class Study(ABC):
         loop = asyncio.get_running_loop()
 
         def stop() -> None:
-            self._interrupted = True
+            self._dispatcher.stopped = True
             with suppress(RuntimeError):  # the study has ended, and its loop with it
                 loop.call_soon_threadsafe(playing.cancel)
 
@@ -82,7 +81,7 @@ class Study(ABC):
             try:
                 await playing
             except asyncio.CancelledError:
-                if not self._interrupted:
+                if not self._dispatcher.stopped:
                     raise
             except CompressbenchError as error:
                 error.report = self.report()
@@ -103,7 +102,7 @@ class Study(ABC):
 
     def notes(self) -> list[str]:
         notes = []
-        if self._interrupted and self.done < self.total:
+        if self._dispatcher.stopped and self.done < self.total:
             notes.append(f"The study was stopped after {self.done:,} of {self.total:,} {self.unit}s.")
         elif self.purse and self.purse.empty and (self.done < self.total or self._has_cancelled_runs()):
             notes.append(

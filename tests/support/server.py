@@ -214,7 +214,7 @@ def _render(answer, protocol, body, messages):
     total = (
         len(sent.encode()) // 4 + 4 * len(messages) if answer.input_tokens is None else answer.input_tokens
     )
-    output = answer.output_tokens or len(answer.text.encode()) // 4 + 15 * len(made) + 1
+    output = answer.output_tokens or len(answer.text.encode(errors="replace")) // 4 + 15 * len(made) + 1
     cached, thought = answer.cached_tokens, answer.reasoning
     finish = ("calls" if made else "stop") if answer.finish == "stop" else answer.finish
 

@@ -1,0 +1,97 @@
+import base64
+import json
+import random
+import sysconfig
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import compressbench as cb
+from compressbench.context.counter import TokenCounter
+from compressbench.errors import ConfigError
+
+ROOT = Path(__file__).parents[2]
+count = cb.PieceEstimator().count
+
+
+def texts():
+    """None of these was used to fit the estimator."""
+    dice, library = random.Random(7), Path(sysconfig.get_path("stdlib"))
+    records = [
+        {
+            "order": dice.randrange(10**7),
+            "city": dice.choice(["Oslo", "Lima", "New Delhi"]),
+            "paid": n % 3 > 0,
+        }
+        | {"total": round(dice.uniform(1, 900), 2), "items": [{"sku": f"A{dice.randrange(999)}", "count": 2}]}
+        for n in range(200)
+    ]
+    log = (
+        f"Mar {dice.randint(1, 28)} 10:{dice.randint(10, 59)}:07 web-{n % 4} nginx[{dice.randrange(9999)}]: "
+        f'10.2.{n % 9}.{dice.randrange(255)} "POST /cart/items" 201 trace={dice.getrandbits(96):024x}'
+        for n in range(200)
+    )
+    return {
+        "English": (ROOT / "LICENSE").read_text("utf-8") + (library / "LICENSE.txt").read_text("utf-8"),
+        "Markdown": (ROOT / "docs" / "scenarios.md").read_text("utf-8"),
+        "Python": "".join((library / name).read_text("utf-8") for name in ("dataclasses.py", "tarfile.py")),
+        "compact JSON": json.dumps(records, separators=(",", ":")),
+        "indented JSON": json.dumps(records, indent=2),
+        "logs": "\n".join(log),
+        "base64": base64.b64encode(dice.randbytes(6000)).decode(),
+    }
+
+
+@pytest.mark.local_model
+def test_the_default_is_within_15_percent_of_a_real_tokenizer():
+    real = cb.TokenizerEstimator("ibm-granite/granite-4.0-350m")
+    errors = {kind: count(text) / real.count(text) - 1 for kind, text in texts().items()}
+    print({kind: f"{error:+.1%}" for kind, error in errors.items()})
+    assert max(map(abs, errors.values())) < 0.15, errors
+
+
+def test_chinese_is_not_undercounted():
+    prose = (
+        "每次调用都会重新发送整段对话，所以上下文越长，花费越高。压缩可以省钱，也可能丢掉要紧的事实。" * 30
+    )[:1000]
+    assert 600 <= count(prose) <= 1000
+    assert cb.CharEstimator().count(prose + "abcdefgh") == 1002
+
+
+@pytest.mark.parametrize("unit", ["a", "Z", "ab", "7", "f0", "!?", "é", "😀"])
+def test_a_long_unbroken_string_is_many_tokens(unit):
+    assert 100_000 / 8 <= count(unit * (100_000 // len(unit))) <= 200_000
+
+
+@given(st.text(st.characters(), min_size=1), st.text())
+def test_more_text_is_never_fewer_tokens(text, more):
+    assert 1 <= count(text) <= count(text + more)
+
+
+def test_the_count_does_not_depend_on_where_chunks_fall():
+    line = "The port is 5432, and x_1 = 'y'.\n"
+    assert count(line * 30_000) == pytest.approx(300 * count(line * 100), rel=1e-3)
+    assert count("") == 0
+    assert count("half a pair \ud83d") > 0
+
+
+def test_no_text_is_counted_twice():
+    seen = []
+
+    class Spy(cb.Estimator):
+        def count(self, text):
+            seen.append(text)
+            return len(text)
+
+    counter = TokenCounter(Spy())
+    assert counter.messages([cb.Message("user", "same"), cb.Message("tool", "same")] * 3) == 6 * 8
+    assert seen == ["same"]
+
+
+@pytest.mark.local_model
+def test_a_bad_tokenizer_file_is_named(tmp_path):
+    (tmp_path / "tokenizer.json").write_text("{}", "utf-8")
+    with pytest.raises(ConfigError, match="cannot load the tokenizer"):
+        cb.TokenizerEstimator(tmp_path)

@@ -1,0 +1,82 @@
+from datetime import UTC, datetime
+
+import genai_prices
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import compressbench as cb
+from compressbench.errors import ConfigError
+from compressbench.pricing.cache import CacheRules, Split, cache_rules
+from compressbench.pricing.catalogue import Catalogue
+from compressbench.pricing.prices import Tariff
+
+
+def test_fewer_tokens_can_be_a_higher_bill_that_pays_back_on_the_17th_call():
+    tariff = Tariff(prices=cb.Prices(input=1, cache_read=0.10, cache_write=1.25, output=0), source="given")
+    untouched, rewritten = tariff.cache.split(101_000, 100_000), tariff.cache.split(61_000, 0)
+    assert (tariff.cost(untouched), tariff.cost(rewritten)) == pytest.approx((0.01125, 0.07625))
+    assert tariff.payback(untouched, rewritten) == 17
+    assert tariff.payback(untouched, rewritten, fee=0.004) == 18
+    assert tariff.payback(untouched, tariff.cache.split(102_000, 0)) is None
+
+
+def test_the_cache_has_a_minimum_a_granularity_and_an_expiry():
+    rules = CacheRules(minimum=1024, granularity=128, expiry=300)
+    assert rules.split(1000, 900) == (0, 0, 1000)
+    assert rules.split(2000, 1000) == (0, 1920, 80)
+    assert rules.split(2000, 1300, idle_seconds=300) == (1280, 640, 80)
+    assert rules.split(2000, 1300, idle_seconds=301) == (0, 1920, 80)
+
+
+@given(
+    st.integers(0, 9000),
+    st.integers(0, 9000),
+    st.sampled_from(["claude-haiku-4-5", "gpt-5.4", "deepseek:x", "m"]),
+)
+def test_a_split_accounts_for_every_token(prefix, new, model):
+    split = cache_rules(model).split(prefix + new, prefix)
+    assert min(split) >= 0
+    assert sum(split) == prefix + new
+    assert split.read <= prefix
+
+
+@pytest.mark.parametrize(
+    ("model", "minimum"),
+    [
+        ("claude-sonnet-4-20250514", 1024),
+        ("anthropic:claude-haiku-4-5", 4096),
+        ("openrouter:anthropic/claude-opus-4.6", 4096),
+        ("claude-opus-5-5", 512),
+        ("deepseek:claude-opus-5-5", 128),
+    ],
+)
+def test_rules_follow_the_model(model, minimum):
+    assert cache_rules(model).minimum == minimum
+
+
+@pytest.mark.parametrize(
+    "model", ["deepseek:deepseek-flash", "anthropic:claude-haiku-5-5", "openai:gpt-6-luna"]
+)
+@pytest.mark.parametrize("tokens", [50_000, 100_000, 100_001, 900_000])
+def test_list_prices_agree_with_their_source_in_every_tier(model, tokens):
+    provider, name = model.split(":")
+    usage = genai_prices.Usage(input_tokens=tokens, cache_read_tokens=40_000, output_tokens=700)
+    at = datetime.now(UTC).replace(hour=2, minute=0)
+    expected = genai_prices.calc_price(
+        usage, name, provider_id=provider, genai_request_timestamp=at
+    ).total_price
+    tariff = Catalogue().tariff(model, main=True)
+    assert tariff.cost(Split(40_000, 0, tokens - 40_000), 700) == pytest.approx(float(expected))
+    assert genai_prices.__version__ in tariff.source
+
+
+def test_a_model_on_ones_own_server_has_no_list_price():
+    assert Catalogue().tariff("custom:gpt-5.4", main=True) is None
+    assert Catalogue(cb.Prices(input=1, output=2)).tariff("custom:summarizer", main=False) is None
+
+
+@pytest.mark.parametrize("bad", [-1, float("nan"), "3", None])
+def test_a_bad_price_is_named(bad):
+    with pytest.raises(ConfigError, match="input"):
+        cb.Prices(input=bad, output=1)

@@ -1,0 +1,128 @@
+import math
+
+import pytest
+
+import compressbench as cb
+from tests.support.server import ModelServer, raw, say
+from tests.support.studies import cutter, small
+
+PRICES = cb.Prices(input=3, cache_read=0.30, cache_write=3.75, output=15)
+OPENAI = {
+    "prompt_tokens": 2000,
+    "completion_tokens": 100,
+    "prompt_tokens_details": {"cached_tokens": 500, "cache_write_tokens": 300},
+}
+COPIES = {"cache_read_input_tokens": 500, "cache_creation_input_tokens": 300}
+
+
+def billed(usage, protocol="chat"):
+    choice = {"message": {"role": "assistant", "content": "none"}, "finish_reason": "stop"}
+    message = {"role": "assistant", "content": [{"type": "text", "text": "none"}], "stop_reason": "end_turn"}
+    body = {"choices": [choice]} if protocol == "chat" else message
+    with ModelServer(lambda _: raw({**body, "usage": usage})) as server:
+        return cb.compare(small(), cutter(), model=server.model(protocol=protocol), prices=PRICES).runs.iloc[
+            0
+        ]
+
+
+@pytest.mark.parametrize(
+    ("usage", "protocol"),
+    [
+        (OPENAI, "chat"),
+        (OPENAI | COPIES, "chat"),
+        ({"input_tokens": 1200, "output_tokens": 100} | COPIES, "anthropic"),
+    ],
+)
+def test_cached_tokens_are_billed_once(usage, protocol):
+    run = billed(usage, protocol)
+    assert (run["provider_input_tokens"], run["provider_cost"]) == (2000, pytest.approx(0.006375))
+
+
+def test_missing_cache_data_is_unknown_and_a_stated_cost_is_taken_as_it_is():
+    plain = {"prompt_tokens": 2000, "completion_tokens": 100}
+    assert billed(plain)[["provider_cache_read_tokens", "provider_cost"]].isna().all()
+    assert billed(plain | {"cost": 0.25})["provider_cost"] == 0.25
+
+
+def test_each_call_reads_the_last_request_from_the_cache_and_writes_the_rest():
+    report = cb.compare(small(), cutter(), prices=PRICES)
+    steps = report.steps.query("side == 'off'")
+    first, second, third = steps["input_tokens"]
+    assert steps["cache_read_tokens"].tolist() == [0, first, second]
+    expected = (0.30 * (first + second) + 3.75 * third + 15 * steps["output_tokens"].sum()) / 1e6
+    assert report.runs["cost"][0] == pytest.approx(expected)
+
+
+def test_an_unknown_price_is_missing_and_can_be_set_afterwards():
+    with ModelServer() as server:
+        report = cb.compare(small(), cutter(), model=server.model())
+    assert report.runs["cost"].isna().all()
+    assert any("No price is known for custom:mock" in text and "Prices(" in text for text in report.warnings)
+    assert report.with_prices(PRICES).runs["cost"].gt(0).all()
+
+
+def test_a_reducers_calls_are_charged_by_whose_model_they_went_to():
+    from compressbench.models.base import Request
+
+    class Asking(cb.Reducer):
+        def __init__(self, model):
+            self.model = model
+
+        async def reduce(self, context):
+            await context.ask(self.model, Request([cb.Message("user", "word " * 1000)]))
+            return context.messages
+
+        def models(self):
+            return [self.model]
+
+    with ModelServer(lambda _: say("none", output_tokens=1)) as server:
+        sides = [
+            cb.Side("off"),
+            cb.Side("own", Asking(server.model())),
+            cb.Side("other", Asking(server.model("cheap"))),
+        ]
+        prices = {"mock": cb.Prices(input=10, output=0), "cheap": cb.Prices(input=1, output=0)}
+        off, own, other = cb.compare(small(), sides, model=server.model(), prices=prices).runs.itertuples()
+    asked = own.input_tokens - off.input_tokens
+    assert 900 < asked < 1100
+    assert (own.other_input_tokens, other.other_input_tokens, other.input_tokens) == (
+        0,
+        asked,
+        off.input_tokens,
+    )
+    assert (own.cost - off.cost, other.cost - off.cost) == pytest.approx((asked * 10e-6, asked * 1e-6))
+
+
+def test_max_cost_stops_the_study_and_keeps_what_is_done(tmp_path):
+    with ModelServer() as server:
+        options = {
+            "model": server.model(),
+            "prices": PRICES,
+            "repetitions": 50,
+            "concurrency": 1,
+            "store": tmp_path,
+        }
+        report = cb.compare(small(), cutter(), max_cost=0.1, **options)
+        calls = len(server.requests)
+        cb.compare(small(), cutter(), max_cost=0.05, **options)
+    assert len(server.requests) == calls
+    assert 2 <= report.pairs["complete"].sum() < 10
+    assert report.runs["cost"].sum() < 0.1 + report.steps["cost"].max()
+    assert any("max_cost=$0.1" in warning for warning in report.warnings)
+
+
+def test_a_plan_matches_the_shortest_study_and_needs_no_key():
+    arguments = (cb.scenarios.large_read(), cb.LineReducer())
+    plan = cb.plan(*arguments, model="deepseek:deepseek-flash", repetitions=5)
+    played = cb.compare(*arguments, repetitions=5, prices="deepseek:deepseek-flash").runs
+    assert (plan.calls, plan.most_calls) == (played["turns"].sum(), 60)
+    assert plan.cost == pytest.approx(played["cost"].sum(), rel=0.02)
+
+
+def test_a_plan_calls_no_model_not_even_a_summarizer():
+    with ModelServer() as server:
+        squeeze = cb.Squeeze(summarizer=server.model("cheap"), budget_tokens=500)
+        plan = cb.plan(cb.scenarios.long_session(), squeeze, model=server.model())
+    assert not server.requests
+    assert math.isnan(plan.cost)
+    assert "no known price" in repr(plan)
