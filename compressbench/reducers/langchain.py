@@ -60,7 +60,9 @@ class LangChainTrim(_LangChain):
 
         def last(given: list[Any], tokens: int, start_on: str) -> set[int]:
             options: dict[str, Any] = {"token_counter": count_tokens_approximately, "include_system": True}
-            fitting = trim_messages(given, max_tokens=tokens, strategy="last", start_on=start_on, **options)
+            fitting: list[Any] = trim_messages(
+                given, max_tokens=tokens, strategy="last", start_on=start_on, **options
+            )
             return {int(message.id) for message in fitting}
 
         theirs = _to_langchain(messages)
