@@ -132,7 +132,7 @@ class Report:
         return sweep_chart(self, setting)
 
     def survival_chart(self, by: Literal["depth", "kind", "compactions"] = "depth") -> "alt.TopLevelMixin":
-        """The share of facts that each side got right, by where they lay, their kind or compactions passed."""
+        """The share of facts that each side got right, by their depth, kind or compactions passed."""
         from compressbench.views.charts.survival import survival_chart
 
         check_choice("by", by, ("depth", "kind", "compactions"))
@@ -170,7 +170,7 @@ class Report:
         return self._with([priced(section, catalogue) for section in self.sections])
 
     def rescore(self, facts: Scenario | Sequence[Fact], *, scenario: str | None = None) -> "Report":
-        """The saved answers, scored again with corrected facts or a corrected scenario. No model is called."""
+        """The saved answers, scored again with corrected facts or scenario. No model is called."""
         from compressbench.analysis.rescore import rescore
 
         return self._with(rescore(self.sections, facts, scenario))

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from compressbench.analysis.verdicts import CONFIDENCE
+from compressbench.analysis import CONFIDENCE
 from compressbench.analysis.wording import count, percent
 from compressbench.version import __version__
 from compressbench.views import labels

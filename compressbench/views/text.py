@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
 
-from compressbench.analysis.verdicts import CONFIDENCE, Evidence
+from compressbench.analysis import CONFIDENCE
+from compressbench.analysis.verdicts import Evidence
 from compressbench.analysis.wording import percent, with_interval
 from compressbench.views.labels import finding, one_line, source, unit, wrap
 

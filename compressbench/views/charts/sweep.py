@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import altair as alt
 
+from compressbench.analysis import CONFIDENCE
 from compressbench.analysis.sweep import Sweep, sweep
-from compressbench.analysis.verdicts import CONFIDENCE
 from compressbench.analysis.wording import percent
 from compressbench.views.charts import parts
 from compressbench.views.charts.drawing import PAPER

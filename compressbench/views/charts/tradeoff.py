@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import altair as alt
 
+from compressbench.analysis import CONFIDENCE
 from compressbench.analysis.intervals import Effect
 from compressbench.analysis.tradeoffs import Tradeoff, tradeoffs
-from compressbench.analysis.verdicts import CONFIDENCE
 from compressbench.analysis.wording import percent, with_interval
 from compressbench.views.charts import parts
 from compressbench.views.charts.drawing import BASELINE, PAPER, QUIET, SAFE

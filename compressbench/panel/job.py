@@ -1,0 +1,99 @@
+"""One comparison, on a thread of its own."""
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from textwrap import indent
+
+from compressbench.analysis.wording import count
+from compressbench.errors import CompressbenchError
+from compressbench.panel.request import Request, loading
+from compressbench.report import Report
+from compressbench.running.scrub import describe_error
+from compressbench.study.progress import Progress
+
+_TICK = 0.2
+
+Listener = Callable[["Job"], object]
+
+
+class Job:
+    """Once `over` is set, `report` holds what finished, if anything did, and `problem` what went wrong."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.progress: Progress | None = None
+        self.report: Report | None = None
+        self.saved: Path | None = None
+        self.problem = ""
+        self.cancelled, self.over = False, threading.Event()
+        self._resumed, self._abandoned = 0, False
+
+    def start(self, *, save: Callable[[Report], Path], tick: Listener, finish: Listener) -> None:
+        """`tick` is called a few times a second, and `finish` once, after the last tick."""
+        study = threading.Thread(target=self._run, args=(save,), name="compressbench study", daemon=True)
+
+        def watch() -> None:
+            try:
+                while study.is_alive() and not self._abandoned:
+                    tick(self)
+                    study.join(_TICK)
+                finish(self)
+            finally:
+                self.over.set()
+
+        study.start()
+        threading.Thread(target=watch, name="compressbench progress", daemon=True).start()
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        if self.progress:
+            self.progress.stop()
+        else:  # It is still checking its cases. It will stop before its first call, and nobody need wait.
+            self._abandoned = True
+
+    @property
+    def outcome(self) -> str:
+        if not (self.report and (progress := self.progress)):
+            return "Cancelled. No new pair had finished." if self.cancelled else ""
+        total = count(progress.total, "pair")
+        text = f"Finished {total}."
+        if progress.done < progress.total:
+            text = f"Stopped after {progress.done:,} of {total}. Start goes on from there."
+        return f"{text} {self._resumed:,} had been run before." if self._resumed else text
+
+    @property
+    def code(self) -> str:
+        if self.progress and self.progress.done < self.progress.total and self.saved:
+            whole = indent(self.request.code, "# ")
+            return f"{loading(self.saved)}\n\n# It was stopped early. This plays the rest:\n{whole}"
+        return self.request.code
+
+    def _run(self, save: Callable[[Report], Path]) -> None:
+        report: Report | None
+        try:
+            report = self.request.run(self._note)
+        except Exception as error:
+            self.problem, report = plainly(error), getattr(error, "report", None)
+        if self._abandoned:
+            return
+        # After a stop, only complete pairs are worth showing. Otherwise even failed runs say why they failed.
+        if report and (not (self.cancelled or self.problem) or report.pairs["complete"].any()):
+            self.report = report
+            try:
+                self.saved = save(report)
+            except CompressbenchError as error:
+                self.problem = self.problem or str(error)
+
+    def _note(self, progress: Progress) -> None:
+        """This is called on the study's loop, which must not wait for any drawing."""
+        if self.progress is None:
+            self._resumed = progress.done
+        self.progress = progress
+        if self.cancelled:
+            progress.stop()
+
+
+def plainly(error: Exception) -> str:
+    """A message for the panel, where a traceback would go unseen."""
+    return str(error) if isinstance(error, CompressbenchError) else describe_error(error)

@@ -1,0 +1,193 @@
+"""The panel: a form, a running comparison, its result and the history."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import ipywidgets as w
+
+from compressbench.analysis.wording import count
+from compressbench.context.session import Session
+from compressbench.errors import CompressbenchError, ConfigError
+from compressbench.files import StrPath, write_atomic
+from compressbench.panel.form import Form
+from compressbench.panel.history import History
+from compressbench.panel.job import Job, plainly
+from compressbench.panel.maps import conversation
+from compressbench.panel.request import loading, nearby
+from compressbench.panel.result import MEDIA, Result
+from compressbench.panel.widgets import box, button, markup, reveal
+from compressbench.reducers.base import Reducer
+from compressbench.report import Report, load
+from compressbench.running.records import Run, Section
+from compressbench.scenarios.scenario import Scenario
+from compressbench.views.charts.drawing import svg
+from compressbench.views.pages import render
+
+_TICK = 0.2
+_REST = 3  # times as long as the last drawing took, so that the study keeps most of the processor
+
+
+class Panel(w.VBox):  # type: ignore[misc]
+    """Pick scenarios, reducers and a model in a notebook, and run them while the kernel stays free.
+
+    `report` is the `Report` on show, and `code` the Python that reproduces it. `scenarios` and `reducers` add
+    your own to the built-in choices. Results and the store of finished runs go under `folder`.
+    """
+
+    def __init__(
+        self,
+        scenarios: Scenario | Iterable[Scenario] = (),
+        reducers: Reducer | Iterable[Reducer] = (),
+        folder: StrPath = "compressbench-results",
+    ) -> None:
+        self.report: Report | None = None
+        self.code = ""
+        self.scenarios: dict[str, Scenario] = _by_name("scenarios", scenarios, Scenario, lambda one: one.name)
+        self.reducers: dict[str, Reducer] = _by_name(
+            "reducers", reducers, Reducer, lambda one: one.label.replace("()", "")
+        )
+        self.folder = Path(folder).expanduser().absolute()
+        self._job: Job | None = None
+        # One thread draws everything, in the order in which it was asked for.
+        self._painter = ThreadPoolExecutor(1, "compressbench painter")
+
+        self.form = Form(self.scenarios, self.reducers)
+        self.result = Result(self._later, self._conversation)
+        self.history = History(self.folder, self.show_saved)
+        self.status, self.problem, self._bar = markup(), markup(), w.IntProgress()
+        self._start = button("Start", self.start, button_style="primary")
+        self._cancel = button("Cancel", self.cancel)
+        style = w.HTML(render("panel_style.html"), layout={"display": "none"})
+        controls = box("row", self._start, self._cancel, self._bar, self.status).add_class("cb-controls")
+        super().__init__(
+            [style, self.form.widget, controls, self.problem, self.result.widget, self.history.widget]
+        )
+        for name in ("cb-panel", "tex2jax_ignore", "mathjax_ignore"):
+            self.add_class(name)
+        self._set_running(False)
+        self._later(self.history.refresh)
+        # The first drawing holds up every thread for a second, which should not fall inside a study.
+        self._later(lambda: svg(Report([]).chart()))
+
+    @property
+    def running(self) -> bool:
+        """Whether a comparison is under way."""
+        return bool(self._start.disabled)
+
+    def start(self) -> None:
+        """Run what the form says, as the Start button does. While a comparison is running, do nothing."""
+        if self.running:
+            return
+        self.problem.say("")
+        try:
+            job = Job(self.form.request(nearby(self.folder) / "store"))
+        except CompressbenchError as error:
+            self.problem.say(str(error), problem=True)
+            return
+        self._job, self._bar.value = job, 0
+        self._set_running(True)
+        self.status.say("Starting…")
+        self._later(partial(self._follow, job))
+        job.start(save=self.history.save, tick=self._tick, finish=self._finish)
+
+    def cancel(self) -> None:
+        """Stop the comparison and keep its finished pairs, as the Cancel button does."""
+        if self._job and self.running:
+            self._cancel.disabled = True
+            self._job.cancel()
+
+    def wait(self, timeout: float | None = None) -> Report | None:
+        """Block until the comparison has ended and all is drawn, and give the report. For Run All."""
+        self._painter.submit(lambda: None).result(timeout)
+        return self.report
+
+    def show_saved(self, path: StrPath) -> None:
+        """Show a saved report, as the Open button does. While a comparison is running, do nothing."""
+
+        def show() -> None:
+            file = nearby(Path(path))
+            self.report = load(file)
+            self.code = loading(file)
+            self.result.show(self.report, self.code)
+            self.status.say(f"Opened {file.as_posix()}.")
+            self.result.offer(_files(self.report), file.parent.as_posix())
+
+        if not self.running:
+            self.problem.say("")
+            self._later(show)
+
+    def _follow(self, job: Job) -> None:
+        """Draw the job as it goes, then its result."""
+        self.result.clear()
+        drawn, due = 0, time.monotonic() + 2 * _TICK
+        while not job.over.wait(_TICK):
+            progress, began = job.progress, time.monotonic()
+            if progress and progress.done > drawn and began >= due and not job.cancelled:
+                self.result.show_so_far(progress.report())
+                drawn, due = progress.done, time.monotonic() + _REST * (time.monotonic() - began)
+        self.result.clear()
+        if job.report:
+            self.result.show(job.report, job.code)
+            self.history.refresh()
+            files = _files(job.report)
+            self.result.offer(files, nearby(job.saved.parent).as_posix() if job.saved else "")
+            if job.saved:
+                for suffix in (".svg", ".html"):
+                    write_atomic(job.saved.with_suffix(suffix), files[suffix])
+
+    def _finish(self, job: Job) -> None:
+        """On the job's thread, so that a cancellation shows at once, however busy the painter is."""
+        self.report, self.code = job.report, job.code if job.report else ""
+        self.problem.say(job.problem, problem=True)
+        self.status.say(job.outcome)
+        self._set_running(False)
+
+    def _tick(self, job: Job) -> None:
+        if (progress := job.progress) and not job.cancelled:
+            self._bar.max, self._bar.value = progress.total, progress.done
+            self.status.say(f"{progress.done:,} of {count(progress.total, 'pair')}")
+
+    def _conversation(self, report: Report, section: Section, run: Run) -> Session:
+        typed = [choice.value for choice in self._job.request.reducers] if self._job else []
+        return conversation(
+            report, section, run, self.form.every_scenario(), typed + self.form.every_reducer()
+        )
+
+    def _later(self, work: Callable[[], object]) -> None:
+        def guarded() -> None:
+            try:
+                work()
+            except Exception as error:
+                self.problem.say(plainly(error), problem=True)
+
+        self._painter.submit(guarded)
+
+    def _set_running(self, running: bool) -> None:
+        self._cancel.disabled, self.history.open.disabled = not running, running
+        reveal(self._bar, running)
+        self._start.disabled = running
+
+    def __repr__(self) -> str:
+        state = "running" if self.running else "showing a report" if self.report else "ready"
+        return f"<Panel: {state}. Its controls need a live notebook.>"
+
+
+def _files(report: Report) -> dict[str, bytes]:
+    shareable = report.shareable()
+    return {suffix: shareable.render(suffix) for suffix in MEDIA}
+
+
+def _by_name(argument: str, given: object, kind: type, name: Callable[[Any], str]) -> dict[str, Any]:
+    named = {}
+    uses: Counter[str] = Counter()
+    for item in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
+        if not isinstance(item, kind):
+            raise ConfigError(f"{argument} must hold {kind.__name__} objects, not {item!r}")
+        uses[text := name(item)] += 1
+        named[text if uses[text] == 1 else f"{text} #{uses[text]}"] = item
+    return named

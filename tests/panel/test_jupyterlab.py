@@ -1,0 +1,151 @@
+"""The panel and the inline report in real JupyterLab, with no outside network."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+import time
+
+import nbformat
+import pytest
+from playwright.sync_api import expect
+
+import compressbench as cb
+from tests.support.drawn import report
+from tests.support.server import ModelServer, reading_agent
+
+pytestmark = pytest.mark.browser
+
+SETTINGS = {
+    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+    "apputils-extension/themes": {"adaptive-theme": True},
+    "extensionmanager-extension/plugin": {"enabled": False},
+    "notebook-extension/tracker": {"windowingMode": "none"},
+}
+
+
+@pytest.fixture
+def lab(tmp_path, page):
+    """A function that opens a notebook of these cells, in a JupyterLab with a home of its own."""
+    home = tmp_path / "jupyter"
+    for name, values in SETTINGS.items():
+        file = home / "config/lab/user-settings/@jupyterlab" / f"{name}.jupyterlab-settings"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(values), "utf-8")
+    folders = {f"JUPYTER_{name.upper()}_DIR": str(home / name) for name in ("config", "data", "runtime")}
+    options = [
+        *(
+            "--no-browser",
+            "--allow-root",
+            "--ip=127.0.0.1",
+            "--port=0",
+            "--ServerApp.terminals_enabled=False",
+        ),
+        *("--LabApp.news_url=None", "--LabApp.extension_manager=readonly"),
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    ]
+    environment = os.environ | folders | {"IPYTHONDIR": str(home / "ipython")}
+    with subprocess.Popen(
+        [sys.executable, "-m", "jupyterlab", *options], cwd=tmp_path, env=environment
+    ) as server:
+
+        def started():
+            notes = [file.read_text("utf-8") for file in home.glob("runtime/jpserver-*.json")]
+            return notes and notes[0].rstrip().endswith("}") and json.loads(notes[0])
+
+        def open_notebook(*cells):
+            kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+            nbformat.write(nbformat.v4.new_notebook(cells=list(cells), metadata=kernel), tmp_path / "n.ipynb")
+            deadline = time.monotonic() + 60
+            while not (info := started()):
+                assert server.poll() is None
+                assert time.monotonic() < deadline
+                time.sleep(0.1)
+            page.goto(f"{info['url']}doc/tree/n.ipynb?token={info['token']}")
+            expect(page.get_by_text(re.compile(r"\| Idle"))).to_be_visible()
+
+        expect.set_options(timeout=60_000)
+        try:
+            yield open_notebook
+        finally:
+            server.terminate()
+
+
+def run_cell(page, number):
+    page.locator(".jp-Cell .cm-content").nth(number).click()
+    page.keyboard.press("Control+Enter")
+    return page.locator(".jp-Cell").nth(number).locator(".jp-OutputArea")
+
+
+def expect_drawn(image):
+    expect(image).to_be_visible()
+    assert image.evaluate("image => image.decode().then(() => image.naturalWidth)") > 300
+
+
+def test_start_cancel_start_again_reopen_and_download(lab, page, tmp_path):
+    release, answers = threading.Event(), iter(range(10**6))
+
+    def stalls_after_a_while(body):
+        if next(answers) >= 140:
+            release.wait(120)
+        return reading_agent(body)
+
+    cells = ["import compressbench as cb\npanel = cb.Panel()\npanel", "panel.running", "panel.report.chart()"]
+    with ModelServer(stalls_after_a_while) as server:
+        lab(*map(nbformat.v4.new_code_cell, cells))
+        panel = run_cell(page, 0)
+        panel.get_by_label("HeadTailPruner").uncheck()
+        panel.locator("select").first.select_option("Another model…")
+        panel.get_by_placeholder("provider:name").fill("deepseek:deepseek-flash")
+        start, cancel = (panel.get_by_role("button", name=name) for name in ("Start", "Cancel"))
+        start.click()
+        expect(panel.get_by_role("alert")).to_contain_text("DEEPSEEK_API_KEY")
+
+        panel.get_by_placeholder("provider:name").fill(f"m@{server.url}")
+        panel.get_by_role("spinbutton").first.fill("40")
+        start.click()
+        expect(panel).to_contain_text("large_read, so far")
+        expect(start).to_be_disabled()
+        expect(run_cell(page, 1)).to_contain_text("True")  # the kernel is free
+        cancel.click()
+        expect(panel).to_contain_text(re.compile(r"Stopped after \d+ of 40 pairs"))
+
+        release.set()
+        start.click()
+        expect(panel).to_contain_text("Finished 40 pairs")
+    expect(panel).to_contain_text("40 of 40 pairs lost a fact")
+    expect_drawn(panel.get_by_alt_text("Token savings against fact loss"))
+    panel.get_by_role("button", name="Open its map").click()
+    expect(panel.locator("iframe")).to_be_visible()
+    expect_drawn(run_cell(page, 2).locator("img"))
+
+    history = panel.get_by_role("listbox")
+    expect(history.locator("option")).to_have_count(2)
+    history.select_option(index=1)
+    panel.get_by_role("button", name="Open", exact=True).click()
+    expect(panel).to_contain_text("Opened compressbench-results/")
+    with page.expect_download() as download:
+        panel.get_by_role("link", name="JSON").click()
+    download.value.save_as(tmp_path / "downloaded.json")
+    assert 0 < cb.load(tmp_path / "downloaded.json").evidence[0].contrast.pairs < 40
+    assert page.problems == []
+
+
+def test_stored_outputs_show_in_an_untrusted_notebook(lab, page):
+    made = report({"from $1 to $2": {"tokens": 250, "correct": 3}})
+    bundles = [{"text/html": made._repr_html_()}, made.chart()._repr_mimebundle_()]
+    outputs = [[nbformat.v4.new_output("display_data", data=bundle)] for bundle in bundles]
+    lab(
+        nbformat.v4.new_markdown_cell("$x$"),
+        *(nbformat.v4.new_code_cell(outputs=output) for output in outputs),
+    )
+    expect(page.locator(".jp-OutputArea img")).to_have_count(2)
+    for image in page.locator(".jp-OutputArea img").all():
+        expect_drawn(image)
+    expect(page.locator(".jp-OutputArea img").last).to_have_attribute("src", re.compile("^data:image/png"))
+    expect(page.locator(".jp-MarkdownCell mjx-container")).to_have_count(1)
+    expect(page.locator(".jp-OutputArea").first).to_contain_text("from $1 to $2: ")
+    expect(page.locator(".jp-OutputArea mjx-container")).to_have_count(0)
+    assert page.problems == []
