@@ -18,7 +18,7 @@ _SECRET_FIELD = re.compile(r"(^|_)(api_?key|key|token|secret|password)$", re.IGN
 def settings(cls: type[T]) -> type[T]:
     """Make a frozen, keyword-only dataclass whose repr omits defaults."""
     if "__repr__" not in vars(cls):
-        cls.__repr__ = describe  # type: ignore[method-assign,assignment]
+        cls.__repr__ = describe  # type: ignore[method-assign]
     return dataclasses.dataclass(cls, frozen=True, kw_only=True, repr=False)
 
 

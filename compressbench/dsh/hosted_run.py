@@ -1,14 +1,13 @@
 """One run inside the runtime: it drives the agent, and asks here for each model call."""
 
 import asyncio
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from compressbench.context.counter import TokenCounter
-from compressbench.context.events import Call, CompactionEnd
+from compressbench.context.events import CompactionEnd
 from compressbench.context.message import Message
 from compressbench.context.openai_form import tool_from_openai
 from compressbench.dsh.forms import blocks, from_dsh, usage_to_dsh
@@ -16,10 +15,10 @@ from compressbench.dsh.runtime import ENDED, Runtime, RuntimeFault
 from compressbench.dsh.transcript import Transcript
 from compressbench.errors import ContextOverflowError, ModelError, SetupError
 from compressbench.models.base import Model, Reply, Request
-from compressbench.reducers.context import Context
 from compressbench.running.episode import Episode, Trial
 from compressbench.running.halt import Halt
 from compressbench.running.meter import Meter
+from compressbench.running.referee import Referee
 from compressbench.running.scrub import scrub
 from compressbench.running.truncation import TruncationCheck
 
@@ -33,14 +32,11 @@ class HostedRun:
     def __init__(self, trial: Trial, episode: Episode, model: Model) -> None:
         self._trial, self._episode, self._model = trial, episode, model
         self._transcript = Transcript(episode.session)
-        self._context = Context(episode.session, trial.counter)
-        self._meter = Meter(trial.counter, model.label)
-        self._truncation = TruncationCheck(TokenCounter())
+        self._referee = Referee(trial, episode, Meter(trial.counter, model.label))
         self._loop = asyncio.get_running_loop()
         self._inbox: asyncio.Queue[tuple[str, Any]] = asyncio.Queue()
         self._natives: dict[int, Mapping[str, Any] | None] = {}
         self._failure: ModelError | None = None
-        self._started = time.perf_counter()
 
     def listen(self, method: str, params: Any) -> None:
         with suppress(RuntimeError):  # the study has ended, and its loop with it
@@ -59,6 +55,7 @@ class HostedRun:
             raise Halt("budget-stopped", reason) from None
         finally:
             self._transcript.update(last=True)
+            self._referee.close()
             if any(isinstance(event, CompactionEnd) and event.error for event in episode.session.log):
                 episode.notes.append("a summary was not accepted, so the history stayed as it was")
 
@@ -88,7 +85,7 @@ class HostedRun:
 
     async def _serve_call(self, call: Mapping[str, Any]) -> dict[str, Any]:
         self._transcript.update()
-        self._check_budget()
+        self._referee.check()
         request = self._request(call)
         by_agent = self._transcript.awaits_reply and bool(request.tools) and not call.get("purpose")
         purpose = "summary" if call.get("purpose") == "compaction" else "reducer"
@@ -121,53 +118,19 @@ class HostedRun:
         return Request(messages, tuple(map(tool_from_openai, call.get("tools", ()))), call.get("maxTokens"))
 
     async def _ask(self, request: Request) -> Reply:
-        episode, started = self._episode, time.perf_counter()
-        reply = await self._model.complete(request)
-        seconds = time.perf_counter() - started - reply.waited
+        call, reply = await self._referee.ask(self._model, request)
         with self._transcript.showing(request):
-            episode.session.record(Call(model=self._model.label, usage=reply.usage, seconds=seconds))
-        self._note(reply)
-        episode.sent |= reply.sent
-        if halt := self._unusable(request, reply):
-            episode.session.append(reply.message)  # it is paid for, though the runtime will never log it
+            self._episode.session.record(call)
+        if halt := self._referee.objection(request, reply):
+            self._episode.session.append(reply.message)  # it is paid for, though the runtime never logs it
             raise halt
         return reply
 
-    def _unusable(self, request: Request, reply: Reply) -> Halt | None:
-        if evidence := self._truncation.evidence(request, reply.usage):
-            return Halt("truncated", evidence)
-        if reply.finish == "length":
-            return Halt(
-                "truncated", "the reply was cut off at the output limit; raise the model's max_tokens"
-            )
-        return Halt("error", "the provider withheld the reply") if reply.finish == "refused" else None
-
     async def _ask_for_reducer(self, request: Request, purpose: str) -> Reply:
-        reply = await self._context.ask(self._model, request, purpose=purpose)
-        self._note(reply)
+        reply = await self._referee.context.ask(self._model, request, purpose=purpose)
         if evidence := TruncationCheck(TokenCounter()).evidence(request, reply.usage):
             raise Halt("truncated", evidence)
         return reply
 
-    def _note(self, reply: Reply) -> None:
-        self._episode.waited += reply.waited
-        self._episode.retries += reply.retries
-        self._episode.notes += reply.notes
-
-    def _seconds(self) -> float:
-        return time.perf_counter() - self._started - self._episode.waited
-
     def _patience(self) -> asyncio.Timeout:
-        return asyncio.timeout(max(self._trial.budget.seconds - self._seconds(), _GRACE_SECONDS))
-
-    def _check_budget(self) -> None:
-        meter = self._meter
-        meter.read(self._episode.session)
-        self._trial.before_call()
-        if reason := self._trial.budget.reached(
-            input_tokens=meter.input_tokens,
-            turns=meter.turns,
-            tool_calls=meter.tool_calls,
-            seconds=self._seconds(),
-        ):
-            raise Halt("budget-stopped", reason)
+        return asyncio.timeout(max(self._trial.budget.seconds - self._referee.seconds, _GRACE_SECONDS))

@@ -23,7 +23,7 @@ class Prices:
         for name in ("input", "cache_read", "cache_write", "output"):
             if (value := getattr(self, name)) is not None or name in ("input", "output"):
                 check_number(name, value, allow_zero=True)
-                object.__setattr__(self, name, float(value))  # type: ignore[arg-type]
+                object.__setattr__(self, name, float(value))
 
     def cost(self, split: Split, output_tokens: int = 0) -> float:
         read = self.input if self.cache_read is None else self.cache_read

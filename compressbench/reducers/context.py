@@ -39,6 +39,7 @@ class Context:
         self.stash: dict[str, str] = {}
         self.notes: list[str] = []
         self.waited = self.seconds = 0.0
+        self.retries = 0
         self._turnstile = turnstile or asyncio.Lock()
         self._before_call = before_call
         self._first_fresh_node = 0
@@ -79,6 +80,9 @@ class Context:
         started = time.perf_counter()
         reply = await model.complete(request)
         self.waited += reply.waited
+        self.retries += reply.retries
+        for note in reply.notes:
+            self.warn(note)
         self.session.record(
             Call(
                 purpose=purpose,

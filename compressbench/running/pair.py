@@ -9,11 +9,11 @@ from compressbench.context.counter import TokenCounter
 from compressbench.context.estimators import Estimator
 from compressbench.models.base import Model
 from compressbench.pricing.prices import Tariff
+from compressbench.running import loop
 from compressbench.running.bill import spent
 from compressbench.running.crew import Crew, Keep
 from compressbench.running.episode import Episode, Host, Trial
 from compressbench.running.halt import recording_failure
-from compressbench.running.loop import AgentLoop
 from compressbench.running.meter import Meter
 from compressbench.running.records import FactRecord, Run
 from compressbench.running.schedule import Order, case_seed, side_order
@@ -111,7 +111,7 @@ class LivePair:
             return
         # Digits only, so that every nonce takes the same number of tokens.
         nonce = f"[run {secrets.randbelow(10**12):012}] " if design.isolate_cache else ""
-        await AgentLoop(
+        await loop.play(
             trial,
             episode,
             side.proxy or design.model,
@@ -119,7 +119,7 @@ class LivePair:
             turnstile=crew.turnstile,
             through_proxy=side.model is not None,
             nonce=nonce,
-        ).play()
+        )
 
     def _write_down(self, run: Run, episode: Episode, case: Case) -> None:
         session, keys = episode.session, self.design.secrets

@@ -8,7 +8,7 @@ from compressbench.errors import ScenarioError
 from compressbench.models.ideal import IdealReader
 from compressbench.reducers.base import Reducer
 from compressbench.running.episode import Episode, Trial
-from compressbench.running.loop import AgentLoop
+from compressbench.running.loop import play
 from compressbench.running.meter import Meter
 from compressbench.scenarios.budget import Budget
 from compressbench.scenarios.case import Case
@@ -22,7 +22,7 @@ async def rehearse(case: Case, counter: TokenCounter, model: str, reducer: Reduc
     """The steps of the plainest run, as if `model` had made them."""
     trial = Trial(case=case, reducer=reducer, budget=_UNLIMITED, counter=counter, before_call=lambda: None)
     episode, meter = Episode(), Meter(counter, model)
-    await AgentLoop(trial, episode, IdealReader(), meter).play()
+    await play(trial, episode, IdealReader(), meter)
     meter.read(episode.session)
     return meter
 

@@ -6,8 +6,9 @@ import traceback
 from collections.abc import Iterable
 from pathlib import Path
 
-_SECRET_VARIABLE = re.compile("KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
-_SHORTEST_SECRET = 8  # a placeholder such as "x" would garble ordinary text
+from compressbench.models import keys
+
+_SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)(_|$)", re.IGNORECASE)
 _LONGEST_MESSAGE = 1000
 # Folder names may hold spaces, so a quoted path runs to its closing quote.
 _FOLDERS = re.compile(
@@ -19,12 +20,9 @@ _FOLDERS = re.compile(
 def scrub(text: str, secrets: Iterable[str] = ()) -> str:
     """The text without keys, from `secrets` or the environment, and with paths cut to their last part."""
     from_environment = [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
-    for secret in (*secrets, *from_environment):
-        if len(secret.strip()) >= _SHORTEST_SECRET:
-            text = text.replace(secret.strip(), "[secret]")
-    for folder in (os.getcwd(), os.path.expanduser("~")):  # noqa: PTH109, PTH111
-        if " " in folder:
-            text = text.replace(folder, folder.replace(" ", "_"))
+    text = str(keys.scrub(text, keys.real_keys(secret.strip() for secret in (*secrets, *from_environment))))
+    for folder in map(str, (Path.cwd(), Path.home())):
+        text = text.replace(folder, folder.replace(" ", "_"))  # or an unquoted path would end at the space
     return _FOLDERS.sub("", text)
 
 

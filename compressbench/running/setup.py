@@ -41,7 +41,7 @@ def side_records(sides: Sequence[Side], secrets: Sequence[str]) -> list[SideReco
         SideRecord(
             name=side.name,
             fingerprint=fingerprint(side.reducer, side.reducer and side.reducer.details(), side.proxy),
-            reducer=side.reducer and scrub(side.reducer.label, secrets),
+            reducer=scrub(side.reducer.label, secrets) if side.reducer else None,
             proxy=side.proxy.label if side.proxy else None,
             control=index > 0 and plain[0] and plain[index],
             settings=_numbers(side.reducer),

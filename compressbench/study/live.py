@@ -136,8 +136,11 @@ class LiveStudy(Study):
             for side in self.sides:
                 self.model.check(side.reducer)
             return
-        for checked in (self.model, *proxies, *(side.reducer for side in self.sides if side.reducer)):
-            checked.check()
+        for model in (self.model, *proxies):
+            model.check()
+        for side in self.sides:
+            if side.reducer:
+                side.reducer.check()
 
     async def _part(self, scenario: Scenario) -> _Part:
         model, secrets = self.model, (*self.model.secrets(), *side_secrets(self.sides))

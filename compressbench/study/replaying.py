@@ -146,6 +146,7 @@ def _sources(given: Logs) -> list[LogSource | Session]:
         raise ConfigError(
             "replay takes files, folders or Sessions; wrap a message list in Session.from_messages"
         )
-    if not (sources := [*dict.fromkeys(sessions), *find_logs(paths)]):
+    sources: list[LogSource | Session] = [*dict.fromkeys(sessions), *find_logs(paths)]
+    if not sources:
         raise FileError(f"no agent log was found in {', '.join(map(str, paths)) or 'an empty list'}")
     return sources

@@ -26,7 +26,7 @@ def test_a_reducers_error_leaks_no_key_and_no_path(tmp_path, monkeypatch):
         raise OSError(f"tok-0123456789 was refused; see {tmp_path / 'auth.log'}")
 
     report = cb.compare(small(), cb.Reducer.from_text(leaky), store=tmp_path)
-    assert report.runs["error"][1].endswith("in leaky\nOSError: [secret] was refused; see auth.log")
+    assert report.runs["error"][1].endswith("in leaky\nOSError: [key] was refused; see auth.log")
     everything = b"".join(
         [report.render(".json"), report.render(".html"), next(tmp_path.iterdir()).read_bytes()]
     )

@@ -42,7 +42,8 @@ def test_an_identity_reducer_saves_and_loses_exactly_nothing():
 
 
 def test_values_are_distinctive_and_found_inside_chinese():
-    text = "把端口改成54329，提交a1b2c3d4e5并修改src/app/main.py里的retry_limit。In 2025 we had 3 or 1000, and/or e.g. Berlin."
+    text = "把端口改成54329，提交a1b2c3d4e5并修改src/app/main.py里的retry_limit。"
+    text += "In 2025 we had 3 or 1000, and/or e.g. Berlin."
     assert [(value.kind, value.forms[0]) for value in values_in(text)] == [
         ("number", "54329"),
         ("hash", "a1b2c3d4e5"),
