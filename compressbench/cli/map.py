@@ -13,7 +13,7 @@ from compressbench.errors import ConfigError
 
 def session_map(
     log: Annotated[
-        Path | None, typer.Argument(metavar="[LOG]", help="An agent's log or a saved session.")
+        Path | None, typer.Argument(metavar="LOG", help="An agent's log or a saved session.")
     ] = None,
     demo: Annotated[bool, typer.Option("--demo", help="Show made-up data in place of a log.")] = False,
     out: Annotated[

@@ -15,7 +15,7 @@ _DEFAULT_TARGET = "60k"
 def squeeze(
     log: Annotated[Path, typer.Argument(metavar="LOG", help="An agent's log or a saved session.")],
     target: Annotated[
-        str, typer.Argument(metavar="[TARGET]", help="The tokens to get under, such as 60000 or 60k.")
+        str, typer.Argument(metavar="TARGET", help="The tokens to get under, such as 60000 or 60k.")
     ] = _DEFAULT_TARGET,
     *,
     summarizer: Annotated[

@@ -11,7 +11,7 @@ from compressbench.cli.output import say
 def status(
     log: Annotated[Path, typer.Argument(metavar="LOG", help="An agent's log or a saved session.")],
     budget: Annotated[
-        str | None, typer.Argument(metavar="[BUDGET]", help="Tokens to compare with, such as 60000 or 60k.")
+        str | None, typer.Argument(metavar="BUDGET", help="Tokens to compare with, such as 60000 or 60k.")
     ] = None,
     summarizer: Annotated[
         str | None, typer.Option(metavar="MODEL", help="Check that this model is ready to write summaries.")

@@ -9,7 +9,6 @@ from compressbench.context.session import Session
 from compressbench.models.base import Model, Reply
 
 SUMMARY = "Logs were read.\nSpan end-state: read the logs COMPLETED; fix the bug PENDING"
-# Each is one token, by any estimator.
 _WORDS = ("the", "job", "row", "key", "log", "run", "fix", "new", "old", "set", "get", "and")
 
 

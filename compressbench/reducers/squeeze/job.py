@@ -152,7 +152,7 @@ class Job:
         tokens = counter.messages(span)
         try:
             prompt = summary_prompt(span, min(self._squeeze.max_summary_tokens, tokens // 3))
-            summary = read_summary(await self._write(prompt, "summary"))
+            summary = read_summary(await self._write(prompt, "summary"), span)
             if counter.message(checkpoint(summary)) >= tokens:
                 raise Rejected("it is not smaller than its span")
         except Rejected as rejection:

@@ -79,11 +79,12 @@ class Planner:
         return self._announced(spans)
 
     def _enough_of(self, piece: range, excess: int) -> range:
-        """Up to a prompt where one follows, since half a task has no telling end-state."""
+        """On to the next prompt, since half a task has no telling end-state, unless that doubles the span."""
         least = 2 if self.messages[piece.start].origin == "checkpoint" else 1
         starts = (range(piece.start, cut) for cut in self._cuts_within(piece))
         enough = [span for span in starts if len(span) >= least and self._frees(span) >= excess] or [piece]
-        return next((span for span in enough if self.messages[span.stop].is_prompt), enough[0])
+        near = (span for span in enough if self.tokens(span) <= 2 * self.tokens(enough[0]))
+        return next((span for span in near if self.messages[span.stop].is_prompt), enough[0])
 
     def _frees(self, span: range) -> int:
         if (tokens := self.tokens(span)) < self._limits.min_span_tokens:

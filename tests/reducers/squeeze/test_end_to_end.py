@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import compressbench as cb
+from compressbench.context.counter import TokenCounter
 from compressbench.context.message import Message, ToolCall
 from compressbench.context.pairing import unpaired
 from tests.support.server import ModelServer, call, chat_messages, error, say, script
@@ -17,7 +18,7 @@ LOGS = Path(__file__).parents[3] / "fixtures" / "logs"
 
 @pytest.mark.parametrize("with_picker", [False, True])
 def test_370k_tokens_get_under_100k_with_five_summaries_in_flight(with_picker):
-    session = conversation(tasks=33, turns=4, size=2_790)
+    session = conversation(tasks=33, turns=4, size=3_090)
     five_at_once = threading.Barrier(5, timeout=30)
     arrivals = iter(range(1_000))
 
@@ -84,6 +85,60 @@ def test_a_log_with_another_tools_compactions_is_squeezed_and_reopens(tmp_path):
 def test_recorded_logs_are_idle_and_can_be_squeezed(samples, tmp_path):
     logs = [*samples.glob("dsh/*/*.zstd"), *samples.glob("agents/*.jsonl")]
     assert sum(squeeze_and_reopen(log, tmp_path) for log in logs) > 10
+
+
+def test_on_the_bench_it_squeezes_between_prompts_and_its_calls_are_charged_to_its_side():
+    scenario = cb.Scenario(
+        name="notes",
+        task=[*(f"Read {n}.md." for n in range(4)), "What is the code?"],
+        files={f"{n}.md": f"{words(600, n)}\nThe code is AB-123{n}." for n in range(4)},
+        facts=[cb.Fact("code", "AB-1230")],
+        budget=cb.Budget(turns=20),
+    )
+
+    def answer(body):
+        last = chat_messages(body)[-1]
+        if body["model"] == "cheap":
+            return "No end." if "Read 0.md" in last["content"] else SUMMARY
+        if body["tools"][0]["function"]["name"] == "squeeze":
+            return call("squeeze", ranges=[{"start": 1, "end": 5}, {"start": 6, "end": 99}])
+        asked = re.fullmatch(r"Read (.*)\.", last["content"])
+        return call("read", path=asked[1]) if asked else "Done."
+
+    with ModelServer(answer) as server:
+        big = server.model("big")
+        squeeze = cb.Squeeze(model=big, summarizer=server.model("cheap"), budget_tokens=2_000)
+        report = cb.compare(scenario, squeeze, model=big, transcripts=True, progress=False)
+    assert list(report.runs.status) == ["completed"] * 2
+    session = report.transcript(scenario="notes", side="on", repetition=0)
+    counter, on = TokenCounter(), report.runs.iloc[1]
+    own = [event for event in session.log if event.type == "call" and event.purpose != "agent"]
+    picking = sum(call.input_estimate for call in own if call.purpose == "picker")
+    assert {call.purpose for call in own} == {"picker", "summary", "digest"}
+    assert on.input_tokens == picking + sum(
+        counter.request(sent, session.tools) for sent in session.requests()
+    )
+    assert on.other_input_tokens == sum(call.input_estimate for call in own) - picking
+    assert any("it has no end-state line" in warning for warning in report.warnings)
+    assert "Logs were read." in cb.SessionMap(session).html()
+
+
+def test_long_session_takes_several_squeezes_and_loses_what_the_summaries_drop():
+    squeeze = cb.Squeeze(summarizer=Scripted(), budget_tokens=2_500)
+    scenario = cb.scenarios.long_session(size=24_000)
+    report = cb.compare(scenario, squeeze, transcripts=True, progress=False)
+    off, on = (report.runs.iloc[row] for row in (0, 1))
+    assert on.input_tokens < off.input_tokens
+    assert on.fact_coverage < off.fact_coverage == 1
+    assert report.transcript(scenario=scenario.name, side="on", repetition=0).checkpoints[-1].round >= 3
+
+
+def test_replay_squeezes_a_log_between_its_prompts():
+    summarizer = Scripted()
+    squeeze = cb.Squeeze(summarizer=summarizer, budget_tokens=4_000)
+    off, on = cb.replay(LOGS / "upgrade-queue-client.jsonl", squeeze).runs.input_tokens
+    assert on < off
+    assert sum(is_digest_request(request.messages[-1].text) for request in summarizer.requests) == 1
 
 
 @pytest.mark.local_model

@@ -138,7 +138,7 @@ def test_after_junk_from_the_picker_the_rule_picks(model):
 
 def test_the_picker_can_pick_by_what_it_is_sent():
     session, model = conversation(), picker((8, 13))
-    cb.Squeeze(model=model, summarizer=(summarizer := Scripted())).apply(session, 4_000)
+    cb.Squeeze(model=model, summarizer=(summarizer := Scripted())).apply(session, 3_500)
     [request] = model.requests
     outline = request.messages[-1].text
     assert "[8] user, " in next(line for line in outline.splitlines() if "Do task 1." in line)
@@ -186,7 +186,7 @@ def test_the_digest_sees_end_states_and_the_tail_and_gives_way_to_the_next():
 @pytest.mark.parametrize("bad", ["", reply("Fix the", "length"), words(3_000)], ids=range(3))
 def test_a_bad_digest_is_left_out_and_the_stale_one_still_goes(bad):
     session = conversation()
-    cb.Squeeze(summarizer=Scripted()).apply(session, 4_000)
+    cb.Squeeze(summarizer=Scripted()).apply(session, 3_500)
     assert "injected" in kinds(session)
     outcome = cb.Squeeze(summarizer=Scripted(digest=bad)).apply(session, 2_000)
     assert outcome.target_met

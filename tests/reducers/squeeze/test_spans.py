@@ -73,9 +73,11 @@ def test_an_observation_stays_with_its_action():
 
 def test_the_rule_takes_whole_tasks_from_the_oldest_and_no_more_than_it_needs():
     planner = Planner(conversation().messages, TokenCounter(), cb.Squeeze())
-    assert planner.oldest(100, spared=()) == [range(1, 7)]
+    assert planner.oldest(400, spared=()) == [range(1, 7)]
     assert planner.oldest(1_000, spared=()) == [range(1, 13)]
-    assert planner.oldest(100, spared=range(1, 7)) == [range(7, 13)]
+    assert planner.oldest(400, spared=range(1, 7)) == [range(7, 13)]
+    long_tasks = Planner(conversation(turns=9).messages, TokenCounter(), cb.Squeeze())
+    assert long_tasks.oldest(100, spared=()) == [range(1, 4)]
 
 
 def test_the_rule_merges_checkpoints_only_when_nothing_else_is_left():
@@ -83,7 +85,7 @@ def test_the_rule_merges_checkpoints_only_when_nothing_else_is_left():
     ending = [Message("user", "Next."), Message("assistant", "Done.")]
 
     def oldest(*messages):
-        return Planner([*messages, *ending], TokenCounter(), cb.Squeeze()).oldest(100, spared=())
+        return Planner([*messages, *ending], TokenCounter(), cb.Squeeze()).oldest(400, spared=())
 
     assert oldest(*old, *task("a")) == [range(2, 8)]
     assert oldest(*old) == [range(2)]
