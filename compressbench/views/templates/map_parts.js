@@ -23,7 +23,7 @@ function paged(id, items, size, draw, { at = 0, empty = "" } = {}) {
   let page = 0;
   const turn = (label, step) => element("button", { onclick: () => show(page + step) }, label);
   const [previous, next, range] = [turn("Previous", -1), turn("Next", 1), element("span")];
-  const field = element("input", { type: "number", min: 1, max: pages, ariaLabel: "Page" });
+  const field = element("input", { type: "number", min: 1, max: pages });
   field.onchange = () => show(Math.floor(field.value) - 1);
 
   function show(wanted) {
@@ -35,7 +35,7 @@ function paged(id, items, size, draw, { at = 0, empty = "" } = {}) {
     range.textContent = `${number(first + 1)}–${number(first + shown.length)} of ${number(items.length)}`;
     [field.value, previous.disabled, next.disabled] = [page + 1, page === 0, page === pages - 1];
   }
-  fill($(`${id}-pager`), pages > 1 ? [range, previous, field, next] : []);
+  fill($(`${id}-pager`), pages > 1 ? [range, previous, element("label", {}, "Page ", field), next] : []);
   show(Math.floor(at / size));
 }
 
