@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from compressbench.logs.read import read_session as read_session
     from compressbench.models.anthropic import AnthropicMessages as AnthropicMessages
     from compressbench.models.base import Model as Model
+    from compressbench.models.base import Reply as Reply
+    from compressbench.models.base import Request as Request
     from compressbench.models.ideal import IdealReader as IdealReader
     from compressbench.models.local import LocalModel as LocalModel
     from compressbench.models.openai_chat import OpenAIChat as OpenAIChat
@@ -64,7 +66,7 @@ _EXPORTS = {
     "errors": ["CompressbenchError"],
     "logs.read": ["read_session"],
     "models.anthropic": ["AnthropicMessages"],
-    "models.base": ["Model"],
+    "models.base": ["Model", "Reply", "Request"],
     "models.ideal": ["IdealReader"],
     "models.local": ["LocalModel"],
     "models.openai_chat": ["OpenAIChat"],

@@ -14,6 +14,7 @@ from compressbench.errors import FileError
 T = TypeVar("T")
 StrPath = str | os.PathLike[str]
 
+RESULTS = Path("compressbench-results")
 MAX_SAVED_BYTES = 2 * 2**30
 
 

@@ -48,6 +48,12 @@ def parse_value(text: str) -> object:
     return {"true": True, "false": False, "none": None}.get(text.lower(), text)
 
 
+def check_name(what: str, name: object) -> None:
+    """A name keys frames and files, so it must be text that UTF-8 can hold."""
+    if not isinstance(name, str) or not name.strip() or re.search("[\ud800-\udfff]", name):
+        raise ConfigError(f"{what} must be valid text, and not empty; got {name!r}")
+
+
 def check_int(name: str, value: object, *, minimum: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise ConfigError(f"{name} must be a whole number of at least {minimum}, not {value!r}")

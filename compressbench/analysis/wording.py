@@ -24,17 +24,17 @@ def percent(fraction: float) -> str:
 
 
 def span(effect: Effect) -> str:
-    """An interval, with a digit more where its ends would look alike."""
-    low, high = percent(effect.low), percent(effect.high)
-    if low == high and effect.high - effect.low >= 0.0005:
-        low, high = f"{effect.low:.1%}", f"{effect.high:.1%}"
-    return f"{low} to {high}"
+    return "{1} to {2}".format(*_shown(effect))
 
 
 def with_interval(effect: Effect) -> str:
-    return (
-        percent(effect.estimate) if math.isnan(effect.low) else f"{percent(effect.estimate)} ({span(effect)})"
-    )
+    return percent(effect.estimate) if math.isnan(effect.low) else "{} ({} to {})".format(*_shown(effect))
+
+
+def _shown(effect: Effect) -> list[str]:
+    """The estimate and the interval's ends, with a digit more where the ends would look alike."""
+    alike = percent(effect.low) == percent(effect.high) and effect.high - effect.low >= 0.0005
+    return [f"{value:.1%}" if alike else percent(value) for value in effect[:3]]
 
 
 def dollars(amount: float) -> str:

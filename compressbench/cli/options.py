@@ -10,8 +10,6 @@ from compressbench.errors import ConfigError
 if TYPE_CHECKING:
     from compressbench.pricing.catalogue import PricesArgument
 
-RESULTS = Path("compressbench-results")
-
 
 def _fraction(text: str) -> float:
     try:

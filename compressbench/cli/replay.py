@@ -7,6 +7,7 @@ import typer
 
 from compressbench.cli import options
 from compressbench.cli.results import deliver, exit_by
+from compressbench.files import RESULTS
 
 _USUAL = ["head-tail", "head-tail:threshold=2000", "mask", "mask:every=10", "mask:keep=1"]
 
@@ -17,7 +18,7 @@ def replay(
         typer.Argument(metavar="PATH...", help="Log files, or folders such as ~/.claude/projects."),
     ],
     reducer: options.ReducersOption = None,
-    out: options.OutOption = options.RESULTS,
+    out: options.OutOption = RESULTS,
     prices: options.PricesOption = None,
     transcripts: options.TranscriptsOption = False,
     max_fact_loss: options.MaxFactLossOption = None,

@@ -10,6 +10,7 @@ from compressbench.cli.output import say
 from compressbench.cli.results import deliver, exit_by
 from compressbench.cli.run import comparison
 from compressbench.errors import ConfigError
+from compressbench.files import RESULTS
 
 _REPETITIONS = 30
 
@@ -40,7 +41,7 @@ def report(
             help=f"Pairs for each scenario.  [default: {_REPETITIONS} if ideal, else 1]",
         ),
     ] = None,
-    out: options.OutOption = options.RESULTS,
+    out: options.OutOption = RESULTS,
     prices: options.PricesOption = None,
     max_fact_loss: options.MaxFactLossOption = None,
     min_savings: options.MinSavingsOption = None,

@@ -11,6 +11,7 @@ from compressbench.cli import options
 from compressbench.cli.output import say
 from compressbench.cli.results import deliver, exit_by
 from compressbench.errors import ConfigError
+from compressbench.files import RESULTS
 
 if TYPE_CHECKING:
     from compressbench.report import Report
@@ -27,7 +28,7 @@ def run(
     reducer: options.ReducersOption = None,
     model: options.ModelOption = "ideal",
     repetitions: options.RepetitionsOption = 1,
-    out: options.OutOption = options.RESULTS,
+    out: options.OutOption = RESULTS,
     size: Annotated[int | None, typer.Option(help="Bytes of text in a built-in scenario.")] = None,
     language: Annotated[str, typer.Option(help="A built-in scenario's: en or zh.")] = "en",
     order: Annotated[

@@ -1,6 +1,5 @@
 """`compressbench squeeze`: shrink a conversation into a new file."""
 
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +7,7 @@ import typer
 
 from compressbench.cli.output import say
 from compressbench.errors import ConfigError, FileError
+from compressbench.files import check_writable
 
 _DEFAULT_TARGET = "60k"
 
@@ -80,8 +80,7 @@ def _check_destination(out: Path, log: Path) -> None:
             raise ConfigError(f"--out must not be the log itself, {log}")
         if out.exists() and not _is_replaceable(out):
             raise FileError(f"cannot write {out}: it exists and is not a saved session; choose a new name")
-        out.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=out.parent).close()
+        check_writable(out.parent)
     except OSError as error:
         raise FileError(f"cannot write {out}: {error.strerror}") from None
 

@@ -9,6 +9,7 @@ from compressbench.context.blocks import split_blocks, whole
 from compressbench.context.message import Message, Tool, ToolCall, Usage
 
 _THINKING = ("thinking", "redacted_thinking")
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def from_anthropic(data: Mapping[str, Any]) -> list[Message]:
@@ -31,7 +32,7 @@ def _assistant(content: Any) -> Message:
         "assistant",
         text,
         tool_calls=tuple(
-            ToolCall(block["id"], block["name"], json.dumps(block.get("input", {}), ensure_ascii=False))
+            ToolCall(block["id"], block["name"], _to_json(block.get("input", {})))
             for block in blocks
             if block.get("type") == "tool_use"
         ),

@@ -1,5 +1,6 @@
 """What the wire forms share: content that is a string or a list of blocks, and optional counts."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,7 +20,7 @@ def split_blocks(content: Any) -> tuple[str, tuple[Mapping[str, Any], ...]]:
     for block in content:
         if isinstance(block, str):
             texts.append(block)
-        elif not isinstance(block, Mapping):
+        elif not isinstance(block, dict):
             raise ConfigError(f"a content block must be a dict, not {type(block).__name__}")
         elif block.get("type") in _TEXT_TYPES and isinstance(block.get("text"), str):
             texts.append(block["text"])
@@ -29,5 +30,10 @@ def split_blocks(content: Any) -> tuple[str, tuple[Mapping[str, Any], ...]]:
 
 
 def whole(*candidates: Any) -> int | None:
-    """The first candidate that is a count."""
-    return next((int(value) for value in candidates if type(value) in (int, float) and value >= 0), None)
+    """The first candidate that is a count, as a number or in digits."""
+    for value in candidates:
+        if (type(value) in (int, float) and 0 <= value < math.inf) or (
+            type(value) is str and value.isdecimal()
+        ):
+            return int(value)
+    return None

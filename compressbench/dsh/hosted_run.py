@@ -15,12 +15,12 @@ from compressbench.dsh.runtime import ENDED, Runtime, RuntimeFault
 from compressbench.dsh.transcript import Transcript
 from compressbench.errors import ContextOverflowError, ModelError, SetupError
 from compressbench.models.base import Model, Reply, Request
+from compressbench.models.truncation import TruncationCheck
 from compressbench.running.episode import Episode, Trial
 from compressbench.running.halt import Halt
 from compressbench.running.meter import Meter
 from compressbench.running.referee import Referee
 from compressbench.running.scrub import scrub
-from compressbench.running.truncation import TruncationCheck
 
 _SESSION = "run"
 _GRACE_SECONDS = 10  # for the runtime to log an answer that came just as the time ran out

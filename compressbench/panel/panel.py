@@ -13,7 +13,7 @@ import ipywidgets as w
 from compressbench.analysis.wording import count
 from compressbench.context.session import Session
 from compressbench.errors import CompressbenchError, ConfigError
-from compressbench.files import StrPath, write_atomic
+from compressbench.files import RESULTS, StrPath, write_atomic
 from compressbench.panel.form import Form
 from compressbench.panel.history import History
 from compressbench.panel.job import Job, plainly
@@ -43,7 +43,7 @@ class Panel(w.VBox):  # type: ignore[misc]
         self,
         scenarios: Scenario | Iterable[Scenario] = (),
         reducers: Reducer | Iterable[Reducer] = (),
-        folder: StrPath = "compressbench-results",
+        folder: StrPath = RESULTS,
     ) -> None:
         self.report: Report | None = None
         self.code = ""

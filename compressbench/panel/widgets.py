@@ -6,7 +6,7 @@ from typing import Any
 import ipywidgets as w
 from markupsafe import escape
 
-from compressbench.views.labels import visible
+from compressbench.escaping import visible
 
 
 class Markup(w.HTML):  # type: ignore[misc]

@@ -9,6 +9,7 @@ from compressbench.models.base import Model
 from compressbench.models.resolve import resolve_model
 from compressbench.reducers.base import Reducer
 from compressbench.running.scrub import scrub
+from compressbench.settings import check_name
 
 BASELINE = "off"
 
@@ -25,8 +26,7 @@ class Side:
     model: Model | str | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.name, str) or not self.name.strip():
-            raise ConfigError(f"a side's name must be text, not {self.name!r}")
+        check_name("a side's name", self.name)
         if self.reducer is not None:
             _check_reducer(self.reducer)
 

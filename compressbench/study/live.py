@@ -28,7 +28,7 @@ from compressbench.running.side import Sides, as_sides
 from compressbench.running.store import Store
 from compressbench.scenarios.budget import Budget
 from compressbench.scenarios.scenario import Scenario
-from compressbench.settings import check_choice, check_int, check_number
+from compressbench.settings import check_choice, check_int, check_name, check_number
 from compressbench.study.base import Study, Transcripts
 from compressbench.study.progress import ProgressArgument
 from compressbench.version import __version__
@@ -182,13 +182,15 @@ class LiveStudy(Study):
         """Make each case now where a bad one could waste paid calls, or a stored run could be stale."""
         stored = self._store.section(part.key) if self._store else None
         scenario = part.design.scenario
-        if scenario.built_in and not stored:
-            return
-        cases = [
-            scenario.case(case_seed(self.seed, number)).fingerprint for number in range(self.repetitions)
-        ]
-        for run in stored.runs if stored else ():
-            if run.settled and run.repetition < len(cases) and run.case == cases[run.repetition]:
+        runs = (
+            [run for run in stored.runs if run.settled and run.repetition < self.repetitions]
+            if stored
+            else []
+        )
+        numbers = {run.repetition for run in runs} if scenario.built_in else range(self.repetitions)
+        cases = {number: scenario.case(case_seed(self.seed, number)).fingerprint for number in numbers}
+        for run in runs:
+            if run.case == cases[run.repetition]:
                 part.section.runs.append(run)
                 self._charge(run)
 
@@ -222,6 +224,7 @@ def _as_scenarios(given: Scenarios) -> list[Scenario]:
             name = getattr(scenario, "__name__", None)
             hint = f"call it: {name}()" if name else "use Scenario.from_file or a function of cb.scenarios"
             raise ConfigError(f"expected a Scenario, not {name or scenario!r}; {hint}")
+        check_name("a scenario's name", scenario.name)
     names = [scenario.name for scenario in scenarios if isinstance(scenario, Scenario)]
     if not names:
         raise ConfigError("a comparison needs at least one scenario")

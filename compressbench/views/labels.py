@@ -1,6 +1,5 @@
 """Text for any view: names made safe and short, and the words that say where figures came from."""
 
-import re
 from collections.abc import Sequence
 
 from rich.cells import cell_len, chop_cells
@@ -10,6 +9,7 @@ from rich.text import Text
 from compressbench.analysis.verdict_text import IDEAL_READER, verdict_text
 from compressbench.analysis.verdicts import Evidence
 from compressbench.analysis.wording import count
+from compressbench.escaping import visible
 from compressbench.running.records import Section
 
 VERDICTS = {
@@ -24,13 +24,6 @@ _CAUTIONS = {
     "ideal reader": IDEAL_READER,
     "replay": "Replay of recorded logs: the agent's path is fixed, so it never searches again.",
 }
-# What acts on a terminal, reorders the text around it, or cannot be written as XML or UTF-8.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-
-
-def visible(text: str) -> str:
-    """With escapes in place of control characters. Tabs and line feeds stay."""
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def one_line(text: str, most: int | None = None) -> str:

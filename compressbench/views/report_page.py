@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from compressbench.analysis import CONFIDENCE
 from compressbench.analysis.wording import count, percent
+from compressbench.escaping import visible
 from compressbench.version import __version__
 from compressbench.views import labels
 from compressbench.views.figures import more_figures, tradeoff_figure
@@ -45,4 +46,4 @@ def report_html(template: str, report: "Report", **more: Any) -> str:
         count=count,
         **more,
     )
-    return labels.visible(page)
+    return visible(page)

@@ -12,6 +12,7 @@ from compressbench.errors import ConfigError, ModelError, SessionError, SetupErr
 from compressbench.models.base import Model, Reply, Request
 from compressbench.models.resolve import resolve_model
 from compressbench.models.transport import connections
+from compressbench.models.truncation import TruncationCheck
 from compressbench.reducers.context import Context
 from compressbench.reducers.squeeze.digest import digest, digest_position, digest_prompt, is_digest
 from compressbench.reducers.squeeze.picker import picker_request, read_picks
@@ -200,7 +201,7 @@ class Job:
             raise Rejected(
                 "it was cut off at max_summary_tokens" if reply.finish == "length" else "it was withheld"
             )
-        if _read_in_part(request, reply):
+        if TruncationCheck(TokenCounter()).evidence(request, reply.usage):
             raise Rejected("the server read only part of the request; lower max_span_input_tokens")
         if not (text := without_thinking(reply.message.text)):
             raise Rejected("it is empty")
@@ -222,12 +223,3 @@ class Job:
 def _explained(rejection: Rejected) -> str:
     """With the server's own words, which may quote the conversation and so stay out of reports."""
     return f"{rejection}: {rejection.__cause__}" if rejection.__cause__ else str(rejection)
-
-
-def _read_in_part(request: Request, reply: Reply) -> bool:
-    """Whether the server silently cut the request to fit its window, as Ollama does."""
-    if not reply.usage.input_tokens:
-        return False
-    read = reply.usage.input_tokens + (reply.usage.cache_read_tokens or 0)
-    sent = TokenCounter().request(request.messages)
-    return sent - read > max(read, 1_000)

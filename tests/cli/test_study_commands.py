@@ -1,0 +1,188 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+
+import compressbench as cb
+from compressbench.cli import main
+from tests.support.server import ModelServer, error
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+QUICK = ["--size", "4000", "-r", "lines:limit=1000"]
+
+
+@pytest.fixture
+def shell(tmp_path, monkeypatch, capsys):
+    """Runs a command in an empty folder, and gives its exit status and all that it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["compressbench", *map(str, words)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return ending.value.code, " ".join("".join(capsys.readouterr()).split())
+
+    return run
+
+
+def saved(name="report.json"):
+    return sorted(Path("compressbench-results").glob(f"*/{name}"))
+
+
+def test_run_needs_no_option_and_writes_under_the_current_folder(shell):
+    status, printed = shell("run")
+    assert status == 0
+    assert "single-run" in printed
+    assert "ideal reader" in printed
+    (folder,) = (file.parent for file in saved())
+    assert sorted(file.name for file in folder.iterdir()) == ["report.html", "report.json", "report.svg"]
+    assert 'width="880" height="560"' in (folder / "report.svg").read_text("utf-8")
+    assert cb.load(folder / "report.json").runs["reducer"].tolist() == ["none", "LineReducer()"]
+
+
+def test_a_study_that_the_balance_stops_is_saved_and_then_resumes(shell):
+    with ModelServer(lambda _: error(402, "no balance") if len(server.requests) == 5 else "none") as server:
+        words = ["run", *QUICK, "-m", f"mock@{server.url}", "-n", 4, "--concurrency", 1]
+        status, printed = shell(*words)
+        assert (status, "no balance" in printed, "What had finished is in" in printed) == (1, True, True)
+        status, printed = shell(*words)
+    assert (status, len(server.requests)) == (0, 9)
+    assert "2 of 4 pairs come from the store" in printed
+
+
+@pytest.mark.slow
+def test_a_scenario_file_and_a_reducer_file_work_in_any_locale(tmp_path):
+    (tmp_path / "我的 code.py").write_text("def cut(text):\n    return text[:60]\n", "utf-8")
+    words = [
+        "run",
+        "-s",
+        FIXTURES / "scenarios" / "交接",
+        "-r",
+        "我的 code.py:cut",
+        "-r",
+        "control",
+        "-n",
+        "3",
+    ]
+    done = subprocess.run(
+        [
+            sys.executable,
+            "-X",
+            "warn_default_encoding",
+            "-W",
+            "error:::compressbench",
+            "-m",
+            "compressbench",
+            *words,
+        ],
+        cwd=tmp_path,
+        env={**os.environ, "PYTHONIOENCODING": "ascii"},
+        capture_output=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert b"3 of 3 pairs lost a fact" in done.stdout
+
+
+def test_a_plan_writes_nothing_and_needs_no_key(shell, tmp_path):
+    status, printed = shell("run", "-s", "suite", "-m", "deepseek:deepseek-flash", "-n", 10, "--plan")
+    assert (status, printed[:9], list(tmp_path.iterdir())) == (0, "140 runs:", [])
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["run", "-s", "large"], "no scenario is named 'large'"),
+        (["run", "-r", "\x1b[2J"], r"no reducer is named '\x1b[2J'"),
+        (["run", "-m", "deepseek:deepseek-flash"], "DEEPSEEK_API_KEY"),
+        (["run", "--prices", "in=3"], "--prices takes input="),
+        (["run", "-n", 0], "repetitions must be"),
+        (["replay", "nowhere"], "nowhere"),
+        (["report", "gone.json"], "cannot read gone.json"),
+        (["report", "--template", FIXTURES / "dsh-plugin" / "package.json"], "is not a Jupyter notebook"),
+    ],
+)
+def test_a_mistake_is_one_plain_line(shell, words, cause):
+    status, printed = shell(*words)
+    assert (status, printed[:7]) == (1, "error: ")
+    assert cause in printed
+
+
+@pytest.mark.slow
+def test_replay_shows_the_bill_on_real_logs_with_no_key(shell, samples):
+    status, printed = shell("replay", samples / "agents")
+    assert status == 0
+    assert "Saves tokens but costs more" in printed
+    assert "BitsAllocated" not in "".join(file.read_text("utf-8") for file in saved("report.*"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("words", "reason"),
+    [
+        (["-n", 30, "--max-fact-loss", "45%", "--min-savings", 0.2], None),
+        (["-n", 30, "--max-fact-loss", 0.35], "fact loss could be 41%, over 35%"),
+        (["-n", 30, "--min-savings", 0.9], "under 90%"),
+        (["-n", 1, "--max-fact-loss", 1], "too few complete pairs"),
+        (["-n", 3, "-r", "mask", "--min-savings", 0], "the reducer changed nothing"),
+    ],
+)
+def test_limits_are_judged_by_the_intervals(shell, words, reason):
+    status, printed = shell("run", *QUICK, *words)
+    assert status == (3 if reason else 0)
+    assert reason in printed if reason else "not met" not in printed
+
+
+def template(path, *sources):
+    cells = [
+        nbformat.v4.new_markdown_cell("# Mine <script>alert(1)</script>"),
+        *map(nbformat.v4.new_code_cell, sources),
+    ]
+    cells[1].metadata["tags"] = ["parameters"]
+    notebook = nbformat.v4.new_notebook(
+        cells=cells, metadata={"kernelspec": {"name": "absent", "display_name": ""}}
+    )
+    path.write_text(json.dumps(notebook), "utf-8-sig")
+    return path
+
+
+@pytest.mark.browser
+def test_report_writes_a_notebook_and_one_offline_page(shell, page, tmp_path):
+    status, printed = shell("report", "--max-fact-loss", 0.1)
+    assert (status, "30 of 30 pairs lost a fact" in printed) == (3, True)
+    (notebook,), (html,) = saved("notebook.ipynb"), saved("notebook.html")
+    assert str(tmp_path) not in notebook.read_text("utf-8") + html.read_text("utf-8")
+    page.goto(html.resolve().as_uri())
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 300)") == [True] * 4
+    assert "30 of 30 pairs lost a fact" in page.inner_text("body")
+    assert not page.problems
+
+
+@pytest.mark.slow
+def test_a_users_template_gets_its_parameters_and_a_saved_report(shell, tmp_path):
+    cb.compare(cb.scenarios.large_read(), cb.LineReducer(), repetitions=2).save("old.json")
+    chart = "import altair; altair.Chart(runs[['turns']]).mark_tick().encode(x='turns')"
+    load = "import compressbench; runs = compressbench.load(report_path).runs; print(team, len(runs) * scale)"
+    mine = template(tmp_path / "mine.ipynb", "team, scale = 'nobody', 0", load, chart)
+    assert shell("report", "old.json", "--template", mine, "-p", "team=<b>'ops'", "-p", "scale=10")[0] == 0
+    html = saved("notebook.html")[0].read_text("utf-8")
+    assert "&lt;b&gt;&#39;ops&#39; 40" in html
+    assert "data:image/png" in html
+    assert "<script" not in html
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("source", "cause"), [("1 / 0", "ZeroDivisionError"), ("import os; os._exit(1)", "died")]
+)
+def test_a_failing_cell_is_named(shell, tmp_path, source, cause):
+    status, printed = shell(
+        "report", "-n", 1, "--template", template(tmp_path / "mine.ipynb", "x = 1", source)
+    )
+    assert status == 1
+    assert f"cell 3 ({source}) failed" in printed
+    assert cause in printed
+    assert saved("notebook.ipynb")
