@@ -63,11 +63,10 @@ class Context:
     def fresh_results(self) -> list[int]:
         """The positions in `messages` of the tool results that the model has not seen yet."""
         nodes, surface = self.session.nodes, self.session.surface
-        return sorted(
-            surface.index(node)
-            for node in range(self._first_fresh_node, len(nodes))
-            if nodes[node].is_result and node in surface
-        )
+        fresh = [node for node in range(self._first_fresh_node, len(nodes)) if nodes[node].is_result]
+        if fresh == surface[len(surface) - len(fresh) :]:  # as they arrived, at the end
+            return list(range(len(surface) - len(fresh), len(surface)))
+        return [position for position, node in enumerate(surface) if node in fresh]
 
     def warn(self, note: str) -> None:
         """Have the report say something about this reducer. Keep the conversation's text out of it."""
@@ -109,23 +108,25 @@ class Context:
             result = await in_thread(lambda: function(*arguments))
         return await result if inspect.isawaitable(result) else result
 
-    async def propose(self, reducer: Reducer) -> list[Message]:
-        """Run a reducer and check its result, without making it the surface."""
+    async def propose(self, reducer: Reducer) -> list[Message] | None:
+        """Run a reducer and check its result, without making it the surface. None is the surface itself."""
         outer, self._running = self._running, id(reducer)
         try:
             result = await self.call(reducer.reduce, self)
         finally:
             self._running = outer
+        if result == self.session.messages:  # the usual case, and quick to tell
+            return None
         if not isinstance(result, Sequence) or not {Message}.issuperset(map(type, result)):
             raise TypeError(f"{reducer.label} must return a list of Message")
         return list(result)
 
     async def apply(self, reducer: Reducer) -> None:
         """Run a reducer and make its result the surface, unless a provider would refuse that."""
-        after = await self.propose(reducer)
-        before = self.session.messages
-        if not (changes := edits(before, after)):
+        if (after := await self.propose(reducer)) is None:
             return
+        before = self.session.messages
+        changes = edits(before, after)
         if not all(is_rewording(change, before) for change in changes):
             _check_shape(reducer, before, after)
         self.session.edit(changes, by=reducer.label)

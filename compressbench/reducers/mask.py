@@ -9,6 +9,7 @@ from compressbench.reducers.context import Context
 from compressbench.settings import check_int, settings
 
 PLACEHOLDER = "[old tool result omitted]"
+_SHORTEST = len(PLACEHOLDER)
 
 
 @settings
@@ -31,8 +32,8 @@ class MaskOldResults(Reducer):
         context.state["calls"] = context.state.get("calls", 0) + 1
         if context.state["calls"] % self.every:
             return messages
-        results = [position for position, message in enumerate(messages) if message.is_result]
-        for position in results[: max(0, len(results) - self.keep)]:
-            if len(messages[position].text) > len(PLACEHOLDER) or messages[position].attachments:
-                messages[position] = replace(messages[position], text=PLACEHOLDER, attachments=())
+        results = [at for at, message in enumerate(messages) if message.is_result]
+        for at in results[: max(0, len(results) - self.keep)]:
+            if len(messages[at].text) > _SHORTEST or messages[at].attachments:
+                messages[at] = replace(messages[at], text=PLACEHOLDER, attachments=())
         return messages

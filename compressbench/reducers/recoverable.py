@@ -32,7 +32,8 @@ class Recoverable(Reducer):
         fetches = {call.id for m in before for call in m.tool_calls if _FOLDER in call.arguments}
         fetched = {at for at in context.fresh_results() if before[at].tool_call_id in fetches}
         after = before.copy()
-        for edit in reversed(edits(before, await context.propose(self.reducer))):
+        proposed = await context.propose(self.reducer)
+        for edit in reversed(edits(before, context.messages if proposed is None else proposed)):
             cut, added = before[edit.start : edit.stop], list(edit.messages)
             if is_rewording(edit, before):
                 if edit.start in fetched:

@@ -1,7 +1,7 @@
 """A recorded thread as it would have stood with a reducer at work on it."""
 
 from compressbench.context.edits import Edit, is_rewording
-from compressbench.context.events import Replace
+from compressbench.context.events import Append, Replace
 from compressbench.context.message import Message
 from compressbench.context.session import Session
 from compressbench.running.meter import RECORDED
@@ -18,17 +18,17 @@ class Mirror:
         self._recorded, self._texts = recorded, uses.texts
         self._recorded_surface: list[int] = []
         self._recorded_nodes = 0
-        self._covers: dict[int, set[int]] = {}  # by node on this surface
+        self._covers: dict[int, tuple[int, ...]] = {}  # by node on this surface
         self._copies: dict[int, int] = {}  # the node here that is a recorded node, unchanged
         self._made: dict[int, str] = {}  # the texts of the reducer's nodes on this surface
-        self._removals: list[tuple[int, set[int], str]] = []
+        self._removals: list[tuple[int, tuple[int, ...], Message]] = []
         self._checkpoints_read = 0
 
-    def append(self, message: Message) -> None:
+    def append(self, event: Append) -> None:
         self._copy(len(self.session.nodes), self._recorded_nodes)
         self._recorded_surface.append(self._recorded_nodes)
         self._recorded_nodes += 1
-        self.session.append(message)
+        self.session.record(event)
 
     def replace(self, event: Replace) -> None:
         """Make the log's own compaction here too, on whatever the reducer has left of its span."""
@@ -38,13 +38,14 @@ class Mirror:
         added = range(self._recorded_nodes, self._recorded_nodes + len(event.messages))
         self._recorded_surface[span], self._recorded_nodes = added, added.stop
         covers = [self._covers[node] for node in self.session.surface]
-        inside = [at for at, cover in enumerate(covers) if cover and cover <= shadowed]
-        straddling = [cover for cover in covers if cover & shadowed and not cover <= shadowed]
-        for cover in straddling:
-            cover -= shadowed
+        inside = [at for at, cover in enumerate(covers) if cover and shadowed.issuperset(cover)]
+        for node in self._made:  # a summary that straddles the span stays, for the rest of what it covers
+            self._covers[node] = tuple(kept for kept in self._covers[node] if kept not in shadowed)
         if not inside and is_rewording(Edit(0, len(old), event.messages), old):
             return  # the reducer has already taken this message away
-        after_earlier = max((at + 1 for at, cover in enumerate(covers) if cover & earlier), default=0)
+        after_earlier = max(
+            (at + 1 for at, cover in enumerate(covers) if not earlier.isdisjoint(cover)), default=0
+        )
         start, stop = (inside[0], inside[-1] + 1) if inside else (after_earlier, after_earlier)
         for node in self.session.surface[start:stop]:
             self._forget(node)
@@ -56,12 +57,13 @@ class Mirror:
     def note_reductions(self, turn: int) -> None:
         """Take in what the reducer has just done, before the agent's call `turn`."""
         for checkpoint in self.session.checkpoints[self._checkpoints_read :]:
-            covered: set[int] = set()
+            covered: list[int] = []
             for node in checkpoint.shadowed:
-                self._removals.append((turn, self._covers[node], written(self.session.nodes[node])))
-                covered |= self._forget(node)
+                self._removals.append((turn, self._covers[node], self.session.nodes[node]))
+                covered += self._forget(node)
+            cover = tuple(dict.fromkeys(covered))
             for node in checkpoint.replacement:
-                self._covers[node], self._made[node] = covered.copy(), written(self.session.nodes[node])
+                self._covers[node], self._made[node] = cover, written(self.session.nodes[node])
         self._checkpoints_read = len(self.session.checkpoints)
 
     def holds(self, use: Use) -> bool:
@@ -83,8 +85,9 @@ class Mirror:
 
     def removed_at(self, use: Use) -> int | None:
         """The call before which the reducer took the value's last copy."""
-        for turn, cover, text in reversed(self._removals):
-            if not cover.isdisjoint(use.candidates) and position(use.value.text, text) is not None:
+        candidates = set(use.candidates)
+        for turn, cover, message in reversed(self._removals):
+            if not candidates.isdisjoint(cover) and position(use.value.text, written(message)) is not None:
                 return turn
         return None
 
@@ -92,8 +95,8 @@ class Mirror:
         return self._copies.get(original) in self._covers
 
     def _copy(self, node: int, original: int) -> None:
-        self._covers[node], self._copies[original] = {original}, node
+        self._covers[node], self._copies[original] = (original,), node
 
-    def _forget(self, node: int) -> set[int]:
+    def _forget(self, node: int) -> tuple[int, ...]:
         self._made.pop(node, None)
         return self._covers.pop(node)

@@ -3,10 +3,12 @@
 import asyncio
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from compressbench.context.counter import TokenCounter
 from compressbench.context.estimators import Estimator
-from compressbench.context.events import AGENT, NO_USAGE, Append, Call, OfferTools, Replace
+from compressbench.context.events import AGENT, Append, Call, OfferTools, Replace
+from compressbench.context.message import Usage
 from compressbench.context.session import Session
 from compressbench.errors import FileError
 from compressbench.fingerprint import fingerprint
@@ -31,6 +33,13 @@ class _Thread:
     session: Session
     uses: Uses
     hidden: Hidden | None
+
+    @cached_property
+    def reduced_calls(self) -> list[Call]:
+        """The replies are the recorded ones, but no provider ever counted a reduced side's input."""
+        return [
+            replace(call, usage=Usage(output_tokens=call.usage.output_tokens)) for call in self.session.calls
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,7 +132,7 @@ async def _replay_thread(thread: _Thread, side: Side, mirror: Mirror, context: C
     turn = 0
     for event in thread.session.log:
         if isinstance(event, Append):
-            mirror.append(event.message)
+            mirror.append(event)
         elif isinstance(event, Replace):
             mirror.replace(event)
         elif isinstance(event, Call) and event.purpose == AGENT:
@@ -131,7 +140,7 @@ async def _replay_thread(thread: _Thread, side: Side, mirror: Mirror, context: C
             if side.reducer:
                 await context.prepare_call(side.reducer)
                 mirror.note_reductions(turn)
-                event = _as_reduced(event)
+                event = thread.reduced_calls[turn - 1]
             mirror.session.record(event)
             for use in thread.uses.at[turn - 1]:
                 _score(use, mirror, facts)
@@ -140,13 +149,6 @@ async def _replay_thread(thread: _Thread, side: Side, mirror: Mirror, context: C
         elif isinstance(event, Call | OfferTools):
             mirror.session.record(event)
     return list(facts.values())
-
-
-def _as_reduced(call: Call) -> Call:
-    """The reply is the recorded one, but no provider ever counted this side's input."""
-    if call.usage == NO_USAGE:
-        return call
-    return replace(call, usage=replace(NO_USAGE, output_tokens=call.usage.output_tokens))
 
 
 def _score(use: Use, mirror: Mirror, facts: dict[str, FactRecord]) -> None:

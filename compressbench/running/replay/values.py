@@ -68,7 +68,8 @@ def words(text: str) -> list[bytes]:
 
 def values_in(text: str) -> list[Value]:
     tokens = dict.fromkeys(text.encode("ascii", "replace").translate(_TOKENS).split())
-    return [value for token in tokens if 4 <= len(token) <= _LONGEST for value in _classify(token)]
+    unusual = (token for token in tokens if not (token.isalpha() and (token.islower() or token.istitle())))
+    return [value for token in unusual if 4 <= len(token) <= _LONGEST for value in _classify(token)]
 
 
 @lru_cache(maxsize=2**14)
@@ -96,6 +97,8 @@ def _plain(token: str) -> Iterator[Value]:
 
 
 def _value(kind: str, forms: tuple[str, ...]) -> tuple[Value, ...]:
+    if forms[0].isidentifier() or forms[0].isdigit():
+        return (Value(kind, forms, forms[0].encode()),)
     shared = set(words(forms[0]))
     anchor = max((word for word in words(forms[-1]) if word in shared), key=len, default=None)
     return (Value(kind, forms, anchor),) if anchor else ()
