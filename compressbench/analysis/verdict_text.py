@@ -96,6 +96,8 @@ def _losses(evidence: Evidence) -> str:
         lost = int(off.sum() - on.sum())
         sessions = count(contrast.pairs, "session")
         return f"{lost:,} of {count(used, 'used value')} lost ({percent(lost / used)}) in {sessions}"
+    if np.isnan(contrast.losses).all():
+        return "the scenario has no fact to lose"
     lost, gained = int((contrast.losses > 0).sum()), int((contrast.losses < 0).sum())
     text = f"{lost:,} of {count(contrast.pairs, 'pair')} lost a fact"
     return f"{text} and {gained:,} gained one" if gained else text

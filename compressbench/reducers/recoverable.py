@@ -66,7 +66,10 @@ def _stash(context: Context, cut: Sequence[Message]) -> str:
     if len(cut) == 1 and markers[0] in originals:
         return markers[0]  # cut a second time
     path = f"{_FOLDER}{len(context.stash) + 1}"
-    marker = f"[The full text is at {path}; use the read tool to get it.]"
+    readers = (
+        tool.name for tool in context.session.tools if "offset" in tool.parameters.get("properties", ())
+    )
+    marker = f"[The full text is at {path}; use the {next(readers, 'read')} tool to get it.]"
     texts = [originals.get(known, message.text) for known, message in zip(markers, cut, strict=True)]
     originals[marker] = context.stash[path] = "\n\n".join(filter(None, texts))
     return marker

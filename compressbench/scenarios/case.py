@@ -167,10 +167,8 @@ class Case:
 
     def __repr__(self) -> str:
         size = sum(map(len, self.files.values()))
-        return (
-            f"<Case: {len(self.prompts)} prompts, {len(self.files)} files of {size:,} characters, "
-            f"{len(self.facts)} facts>"
-        )
+        counts = f"prompts={len(self.prompts)}, files={len(self.files)}, facts={len(self.facts)}"
+        return f"<Case: {counts}, {size:,} characters>"
 
 
 def _prompts(task: object) -> tuple[str, ...]:
