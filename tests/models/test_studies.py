@@ -71,10 +71,7 @@ def test_failures_get_their_status_and_no_key_is_saved(tmp_path):
 
 def check_real_comparison(model):
     """A small model can miss what it sees, but it cannot know an unguessable value that was cut."""
-    case = HANDBOOK.case(0)
-    task = "Read the whole file handbook.md. What are the release code, the rollback token and the audit key?"
-    scenario = cb.Scenario(name="handbook", task=task, files=case.files, facts=case.facts)
-    report = study(model, scenario, budget=cb.Budget(seconds=600))
+    report = study(model, budget=cb.Budget(seconds=600))
     off, on = report.runs.itertuples()
     assert (off.status, on.status) == ("completed", "completed")
     assert min(off.tool_calls, on.tool_calls, on.reductions) >= 1

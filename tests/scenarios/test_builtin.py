@@ -15,7 +15,7 @@ LANGUAGES = pytest.mark.parametrize("language", ["en", "zh"])
 CONVERSATIONS = ("long_session", "drift", "pending_work", "standing_rule")
 
 DIGESTS = {
-    "large_read": ["89a0fe436f1e", "bf1fd842530f"],
+    "large_read": ["fc4fce63162c", "adcba5df9232"],
     "multi_file": ["5047bb953870", "d84e24c489c0"],
     "long_session": ["d05b0e72fae7", "e7860f303134"],
     "standing_rule": ["09891559f75a", "0b5aef6f7891"],

@@ -43,7 +43,9 @@ def _many_facts(dice: Dice, words: Wording, size: int) -> Case:
     lines = [text["line"].format(service=service, value=key) for service, key in keys.items()]
     decoys = [keys[service] for service in unasked]
     facts = [Fact(service, keys[service], decoys=decoys) for service in sorted(asked)]
-    return _case(dice, words, size, text["question"], facts, list(zip(depths, lines, strict=True)))
+    return _case(
+        dice, words, size, ask(words, text["question"], facts), facts, list(zip(depths, lines, strict=True))
+    )
 
 
 def _corrected_value(dice: Dice, words: Wording, size: int) -> Case:
@@ -61,12 +63,12 @@ def _corrected_value(dice: Dice, words: Wording, size: int) -> Case:
         facts.append(Fact(service, value, kind="look-alike", decoys=decoys))
         for line, code in zip([text["line"], *text["look_alikes"]], [value, *decoys], strict=True):
             planted.append((dice.fraction(), line.format(service=service, value=code)))
-    return _case(dice, words, size, text["question"], facts, planted)
+    return _case(dice, words, size, ask(words, text["question"], facts), facts, planted)
 
 
 def _case(
     dice: Dice, words: Wording, size: int, question: str, facts: list[Fact], planted: list[tuple[float, str]]
 ) -> Case:
     filler = handbook(dice, words, size - sum(len(line.encode()) + 1 for _, line in planted))
-    task = ask(words, question.format(path=HANDBOOK), facts)
+    task = question.format(path=HANDBOOK)
     return Case(task=task, files={HANDBOOK: scatter(filler, planted)}, facts=facts, system=words["system"])
