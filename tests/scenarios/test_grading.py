@@ -1,3 +1,6 @@
+import tomllib
+from pathlib import Path
+
 import pytest
 
 from compressbench import Fact
@@ -5,6 +8,7 @@ from compressbench.scenarios.answers import line_diff, similarity
 from compressbench.scenarios.grading import outcome, outcomes
 
 PORT = Fact("port", 5432)
+ANSWERS = tomllib.loads(Path(__file__).with_name("answers.toml").read_text(encoding="utf-8"))
 KEYS = [Fact("billing", "AMBER-1111"), Fact("search", "ONYX-2222"), Fact("ledger", "SLATE-3333")]
 
 
@@ -75,6 +79,15 @@ def test_one_facts_value_may_be_anothers_decoy():
     assert outcomes(facts, "done: T-1\nopen: T-2") == ["correct", "correct"]
     assert outcomes(facts, "done: T-2\nopen: T-1") == ["wrong", "wrong"]
     assert outcomes(facts, "T-1 T-2") == ["wrong", "wrong"]
+
+
+@pytest.mark.parametrize("group", ANSWERS["groups"], ids=lambda group: group["facts"][0]["name"])
+def test_answers_are_graded_in_every_layout(group):
+    facts = [Fact(**fact) for fact in group["facts"]]
+    graded = [
+        ["".join(word[0] for word in outcomes(facts, answer)), answer] for _, answer in group["answers"]
+    ]
+    assert graded == group["answers"]
 
 
 def test_list_numbers_earn_no_credit():
