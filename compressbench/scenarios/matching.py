@@ -32,6 +32,7 @@ _WORD_CHARACTER = re.compile(LETTER_OR_DIGIT)
 
 # What continues a value on its left (matched against the reversed text) and on its right.
 _JOINED = re.compile(rf"(?:-|_{{0,2}}){LETTER_OR_DIGIT}")
+_ESCAPE = re.compile(r"[nrt]\\")  # in JSON, "\n" before a value is a line break
 _JOINED_BY_DOT = re.compile(rf"\.{LETTER_OR_DIGIT}")
 _SIGN_OR_POINT = re.compile(r"-(?!-)|\.(?:\d|\s|$)")
 _DECIMALS = re.compile(r"\.\d")
@@ -95,6 +96,8 @@ class _Needle:
         if first != "-" and not _WORD_CHARACTER.match(first):
             return True
         before = text[max(0, start - 4) : start][::-1]
+        if _ESCAPE.match(before):
+            return True
         if self.is_version and before.startswith("v"):
             return not _WORD_CHARACTER.match(before, 1)
         if _JOINED.match(before) or ("." in self.text and _JOINED_BY_DOT.match(before)):

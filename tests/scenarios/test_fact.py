@@ -115,3 +115,8 @@ def test_a_bad_argument_is_named(arguments, message):
 
 def test_repr_omits_defaults():
     assert repr(Fact("port", 5432, decoys=[80])) == "Fact(name='port', value='5432', decoys=('80',))"
+
+
+def test_an_escaped_line_break_does_not_hide_a_value():
+    assert Fact("code", "K-1").found_in(r'{"text": "code:\nK-1\n"}')
+    assert not Fact("code", "K-1").found_in("nK-1")
