@@ -7,13 +7,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from compressbench.errors import FileError, ScenarioError
-from compressbench.files import StrPath, read_text
+from compressbench.files import RESULTS, StrPath, read_text
 from compressbench.scenarios.paths import is_absolute, split
 
 MAX_FILE_BYTES = 32 * 2**20
 MAX_FOLDER_BYTES = 256 * 2**20
 MAX_FILES = 50_000
 MAX_DEPTH = 64
+
+# An earlier study's reports hold the answers, and would also change the case from one run to the next.
+_NEVER_READ = ("__pycache__", RESULTS.name)
 
 
 class Snapshot(NamedTuple):
@@ -104,7 +107,7 @@ class _Walk:
     def _is_left_out(self, entry: Path) -> bool:
         if entry == self.root or not entry.is_relative_to(self.root):
             return False
-        if entry.name == "__pycache__" or (entry.name.startswith(".") and not self.hidden):
+        if entry.name in _NEVER_READ or (entry.name.startswith(".") and not self.hidden):
             return True
         name = self._name(entry)
         return any(fnmatchcase(form, rule) for rule in self.exclude for form in (name, name.split("/")[-1]))

@@ -72,3 +72,11 @@ def test_a_folder_over_a_limit_is_refused(tmp_path, monkeypatch, limit):
 def test_a_missing_folder_is_named(tmp_path):
     with pytest.raises(FileError, match="nowhere is not a folder"):
         case_of(tmp_path / "nowhere")
+
+
+def test_an_earlier_studys_results_are_no_part_of_the_folder(tmp_path):
+    (tmp_path / "db.ini").write_text("port = 5432", encoding="utf-8")
+    before = Scenario.from_folder(tmp_path, task="Which port?").case()
+    (tmp_path / "compressbench-results").mkdir()
+    (tmp_path / "compressbench-results" / "report.json").write_text('{"answer": 5432}', encoding="utf-8")
+    assert Scenario.from_folder(tmp_path, task="Which port?").case().fingerprint == before.fingerprint
