@@ -54,7 +54,9 @@ def read_picks(reply: Reply) -> tuple[list[range], list[str]]:
     picks, notes = [], []
     for call in calls:
         try:
-            items = list(json.loads(call.arguments)["ranges"])
+            ranges = json.loads(call.arguments)["ranges"]
+            ranges = json.loads(ranges) if isinstance(ranges, str) else ranges  # models often quote an array
+            items = [ranges] if isinstance(ranges, dict) else list(ranges)
         except (ValueError, TypeError, KeyError, RecursionError):
             notes.append("the picker's arguments are not JSON with a list of ranges")
             continue
@@ -68,7 +70,9 @@ def read_picks(reply: Reply) -> tuple[list[range], list[str]]:
 def _pick(item: Any) -> range | None:
     edges = [item.get("start"), item.get("end")] if isinstance(item, dict) else item
     try:
-        start, end = (int(str(edge)) for edge in (edges if isinstance(edges, list) else []))
+        start, end = (
+            int(str(edge).removesuffix(".0")) for edge in (edges if isinstance(edges, list) else [])
+        )
     except ValueError:
         return None
     return range(start - 1, end)

@@ -33,12 +33,18 @@ _EXAMPLE_SUMMARY = (
 )
 
 _LABEL = re.compile(
-    r"[*_`]{0,3}span[ -]end[ \-\u2011]state[*_`]{0,3}(?: ?[:：][*_`]{0,3}|[ \t\r]*$)", re.I | re.M
+    r"[*_`]{0,3}span[ -]end[ \-\u2011\u2013]state[*_`]{0,3}(?: ?[:：][*_`]{0,3}|[ \t\r]*$)", re.I | re.M
 )
 _MARK = re.compile(r"(?<![a-z])(?:COMPLETED|PENDING)(?![a-z])", re.IGNORECASE)
 _BULLET = re.compile(r"(?:[-*•]|\d+[.)])\s+")
 _DECORATION = " \t\r\n#>*_`-"
-_THINKING = re.compile(r"\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
+# Some chat templates put the opening tag in the prompt, so the reply has only the closing one.
+_THINKING = re.compile(
+    r"\s*<(think|thinking|thought)>.*?(?:</\1>|\Z)|(?:(?!<think>).)*?^</think>\r?$", re.DOTALL | re.MULTILINE
+)
+_WRAPPER = re.compile(r"\A<summary>|</summary>\Z")
+_TABLE_HEAD = re.compile(r"^\|.*\n[ |:]*+---[ |:\r-]*+$", re.MULTILINE)
+_CONTINUED = re.compile(r"\r?\n[ \t]++(?![-*•|]|\d+[.)])")
 
 
 class Rejected(Exception):
@@ -65,10 +71,12 @@ def read_summary(text: str, span: Sequence[Message]) -> str:
     """The summary with its end-state as one plain last line, however the model laid that out."""
     if _TOPIC in text and not any("oven" in content(message).lower() for message in span):
         raise Rejected("it copies the prompt's example")
+    text = _WRAPPER.sub("", text).strip()
     if not (labels := list(_LABEL.finditer(text))):
         raise Rejected("it has no end-state line")
     body = text[: labels[-1].start()].rstrip(" \t#>*-").rstrip().removesuffix("\n---").rstrip()
-    lines = [line.strip() for line in text[labels[-1].end() :].splitlines() if line.strip(_DECORATION)]
+    state = _CONTINUED.sub(" ", _TABLE_HEAD.sub("", text[labels[-1].end() :]))
+    lines = [line.strip(" \t|").replace(" | ", " ") for line in state.splitlines() if line.strip(_DECORATION)]
     if not all(_MARK.search(line) or _BULLET.match(line) for line in lines[1:]):
         raise Rejected("it does not end with its end-state")
     tasks = "; ".join(_without_bullet(line).replace("**", "").rstrip(";") for line in lines)

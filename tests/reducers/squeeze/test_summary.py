@@ -1,7 +1,7 @@
 import pytest
 
 from compressbench.context.message import Message
-from compressbench.reducers.squeeze.summary import Rejected, read_summary, summary_prompt
+from compressbench.reducers.squeeze.summary import Rejected, read_summary, summary_prompt, without_thinking
 
 
 @pytest.mark.parametrize(
@@ -13,6 +13,10 @@ from compressbench.reducers.squeeze.summary import Rejected, read_summary, summa
         "The port is 5432.\n---\n## Span End-State\n- find it COMPLETED\n- set it PENDING",
         "The port is 5432.\n- Span end state：\n1. find it COMPLETED;\n2. set it PENDING",
         "The port is 5432. Span end-state: find it COMPLETED; set it PENDING",
+        "<summary>\nThe port is 5432.\nSpan end-state: find it COMPLETED; set it PENDING\n</summary>",
+        "The port is 5432.\nSpan end-state:\n| Task | State |\n|---|---|\n| find it | COMPLETED |\n"
+        "| set it | PENDING |",
+        "The port is 5432.\nSpan end-state:\n- find\n  it COMPLETED\n- set it PENDING",
         "```text\nThe port is 5432.\nSpan end-state: find it COMPLETED; set it PENDING\n```",
     ],
 )
@@ -54,3 +58,16 @@ def test_a_span_cannot_close_its_quotation_or_speak_as_the_user():
 def test_a_span_may_share_the_examples_topic():
     text = "It is 200 C.\nSpan end-state: find the oven temperature COMPLETED"
     assert read_summary(text, [Message("user", "How hot is the Oven?")]) == text
+
+
+@pytest.mark.parametrize(
+    "thinking", ["<thinking>Hm.</thinking>", "<thought>Hm.</thought>", "Hm.\n</think>\n"]
+)
+def test_reasoning_in_the_text_is_no_part_of_a_summary(thinking):
+    assert without_thinking(f"{thinking}It is 5432.") == "It is 5432."
+    assert without_thinking(thinking) == ""
+
+
+def test_a_summary_may_speak_of_reasoning_tags():
+    for text in ("We strip </think> now.", "The template is:\n<think>\n</think>\nIt works."):
+        assert without_thinking(text) == text
