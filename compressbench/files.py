@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tempfile
 import uuid
 from contextlib import suppress
@@ -16,6 +17,7 @@ StrPath = str | os.PathLike[str]
 
 RESULTS = Path("compressbench-results")
 MAX_SAVED_BYTES = 2 * 2**30
+_OPENING_BYTES = 200
 
 
 def read_text(path: StrPath, *, max_bytes: int) -> str:
@@ -69,6 +71,14 @@ def read_json(path: StrPath) -> Any:
         raise FileError(f"{path} is not JSON: {error.msg} at line {error.lineno}") from None
     except RecursionError:
         raise FileError(f"{path} is nested too deeply") from None
+
+
+def is_result_file(file: Path) -> bool:
+    """Whether this is a report, its page or picture, or a store. Each says so in its first bytes."""
+    if file.suffix.lower() not in (".json", ".jsonl", ".html", ".svg") or not file.is_file():
+        return False
+    with file.open("rb") as stream:
+        return bool(re.search(rb'"compressbench/(report|store)\b', stream.read(_OPENING_BYTES)))
 
 
 def check_schema(data: Any, schema: str, source: StrPath) -> None:

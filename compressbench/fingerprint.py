@@ -2,16 +2,16 @@
 
 import functools
 import hashlib
+import logging
 import re
-import sys
-import sysconfig
 from collections.abc import Iterator, Mapping
-from pathlib import Path, PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType
+from pathlib import PurePath
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from compressbench.sources import imported_by, library_release, names_in, source_of, sources_behind
+
 _PLAIN = (str, bytes, int, float, complex, type(None), PurePath, range)
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 # Deep enough for a client's settings, and too shallow to walk a loaded model.
 _LIBRARY_DEPTH = 2
 # Entries of a class that change with its use or its place in a file, not with what it does.
@@ -58,20 +58,21 @@ def _contents(value: Any) -> list[object]:
         return [value.func, value.args, value.keywords]
     if isinstance(value, MethodType):
         return [value.__func__, value.__self__]
+    if isinstance(value, BuiltinMethodType):
+        return [value.__qualname__, value.__self__]
     if isinstance(value, property):
         return [value.fget]
+    if isinstance(value, logging.Logger):
+        return [value.name]
     if isinstance(value, ModuleType):
-        return [value.__name__, _release(value.__name__) or _source(value)]
-    if isinstance(value, type | FunctionType) and (release := _release(value.__module__)):
+        return [value.__name__, library_release(value.__name__) or source_of(value)]
+    if isinstance(value, type | FunctionType) and (release := library_release(value.__module__)):
         return [value.__module__, value.__qualname__, release, *_enclosed(value)]
     if isinstance(value, FunctionType):
-        used = {name: value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__}
-        return [value.__code__, value.__defaults__, value.__kwdefaults__, used, *_enclosed(value)]
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, *_reached(value)]
     if isinstance(value, type):
-        return [
-            value.__bases__,
-            [item for item in vars(value).items() if not _BOOKKEEPING.fullmatch(item[0])],
-        ]
+        entries = [item for item in vars(value).items() if not _BOOKKEEPING.fullmatch(item[0])]
+        return [value.__bases__, entries]
     if callable(getattr(value, "identity", None)) and hasattr(value, "secrets"):
         return [type(value), value.identity()]  # a model: a new key is not a new setting
     if hasattr(value, "__wrapped__"):
@@ -81,6 +82,22 @@ def _contents(value: Any) -> list[object]:
     slots = [getattr(value, name, None) for name in getattr(type(value), "__slots__", ())]
     state = getattr(value, "__dict__", None) or slots
     return [type(value), state or re.sub(r" at 0x\w+", "", repr(value))]
+
+
+def _reached(function: FunctionType) -> list[object]:
+    """What a function can get at: its closure, globals, attributes of the user's modules, and imports."""
+    names = names_in(function.__code__)
+    reached = [*_enclosed(function), *(function.__globals__[n] for n in names if n in function.__globals__)]
+    opened: set[str] = set()
+    for value in reached:  # it grows as modules are opened
+        if (
+            isinstance(value, ModuleType)
+            and value.__name__ not in opened
+            and not library_release(value.__name__)
+        ):
+            opened.add(value.__name__)
+            reached += (vars(value)[name] for name in names if name in vars(value))
+    return [*reached, sources_behind(imported_by(function.__code__, function.__module__))]
 
 
 def _enclosed(function: Any) -> list[object]:
@@ -93,31 +110,7 @@ def _enclosed(function: Any) -> list[object]:
     return values
 
 
-def _names(code: CodeType) -> list[str]:
-    inner = (
-        name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names(constant)
-    )
-    return [*code.co_names, *inner]
-
-
 def _is_library(value: object) -> bool:
     """Whether this is an object of a third party's class."""
     module = type(value).__module__
-    return not module.startswith(("builtins", "abc", "compressbench.")) and _release(module) is not None
-
-
-def _source(module: ModuleType) -> bytes:
-    return (
-        Path(module.__file__).read_bytes() if getattr(module, "__file__", None) and module.__file__ else b""
-    )
-
-
-def _release(module_name: str | None) -> str | None:
-    """The version of the library that a module belongs to, or None for the user's own code."""
-    top = (module_name or "").partition(".")[0]
-    package = sys.modules.get(top)
-    file = getattr(package, "__file__", None) or next(iter(getattr(package, "__path__", ())), "")
-    installed = "site-packages" in file or "dist-packages" in file or file.startswith(_STANDARD_LIBRARY)
-    if top != "__main__" and (installed or top == "compressbench" or top in sys.builtin_module_names):
-        return str(getattr(package, "__version__", "installed"))
-    return None
+    return not module.startswith(("builtins", "abc", "compressbench.")) and bool(library_release(module))

@@ -33,10 +33,19 @@ def describe(value: Any) -> str:
     return f"{type(value).__name__}({', '.join(shown)})"
 
 
+def is_secret(name: str, value: object) -> bool:
+    return isinstance(value, str) and bool(value and _SECRET_FIELD.search(name))
+
+
 def _show(name: str, value: object) -> str:
-    if isinstance(value, str) and value and _SECRET_FIELD.search(name):
+    """The same in every process, since it names a side."""
+    if is_secret(name, value):
         return "'[secret]'"
-    return value.__name__ if inspect.isroutine(value) else repr(value)
+    if inspect.isroutine(value):
+        return value.__name__
+    if isinstance(value, set | frozenset):
+        return "{" + ", ".join(sorted(map(repr, value))) + "}"
+    return str(value) if isinstance(value, Real) else re.sub(r" (object )?at 0x\w+>", ">", repr(value))
 
 
 def parse_value(text: str) -> object:

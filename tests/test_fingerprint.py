@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -61,3 +62,40 @@ def test_comments_blank_lines_and_the_process_make_no_difference():
     assert of("\n\n# a comment\n" + CODE) == of(CODE)
     script = CODE + "from compressbench.fingerprint import fingerprint; print(fingerprint(reducer))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == of(CODE)
+
+
+@pytest.mark.parametrize(
+    "reach",
+    [
+        "import {name}.outer\ndef reducer(text): return {name}.outer.cut(text)",
+        "from {name} import outer\ndef reducer(text): return outer.cut(text)",
+        "def reducer(text):\n    from {name}.outer import cut\n    return cut(text)",
+    ],
+    ids=["dotted", "module", "inside"],
+)
+def test_an_edit_deep_in_the_users_package_shows(tmp_path, reach):
+    (package := tmp_path / "mine").mkdir()
+    (package / "__init__.py").touch()
+    (package / "outer.py").write_text("from helper import cut", "utf-8")
+    script = (
+        reach.format(name="mine") + "\nfrom compressbench.fingerprint import *; print(fingerprint(reducer))"
+    )
+    digests = []
+    for limit in (10, 10, 200):
+        (tmp_path / "helper.py").write_text(f"def cut(text): return text[:{limit}]", "utf-8")
+        digests.append(subprocess.check_output([sys.executable, "-B", "-c", script], cwd=tmp_path))
+    assert digests[0] == digests[1] != digests[2]
+
+
+def test_a_bound_builtin_counts_with_what_it_is_bound_to():
+    assert fingerprint(re.compile("a").sub) != fingerprint(re.compile("b").sub)
+
+
+def test_a_library_counts_by_its_release(tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "squash.py").touch()
+    (record := folder / "squash-1.0.dist-info").mkdir()
+    monkeypatch.syspath_prepend(folder)
+    before = of(code := "def reducer(text):\n    import squash")
+    record.rename(folder / "squash-2.0.dist-info")
+    assert of(code) != before

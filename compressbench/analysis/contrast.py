@@ -36,7 +36,8 @@ class Contrast:
         """The complete pairs, less those that only copy another: the ones that share a `unit`."""
         if "unit" not in self.on:
             return self.complete
-        return self.complete & ~self.on["unit"].where(self.complete).duplicated()
+        units = self.on["unit"].where(self.complete)
+        return self.complete & (units.isna() | ~units.duplicated())
 
     @property
     def pairs(self) -> int:

@@ -44,7 +44,7 @@ RUN_COLUMNS = {
     "error": "str",
     "log": "str",
     "case": "str",
-    "unit": "int64",
+    "unit": "str",
     "proxy": "bool",
 }
 _RECORDED_STEP = {
@@ -88,12 +88,8 @@ FACT_COLUMNS = {**_KEY, **_RECORDED_FACT}
 
 def runs_frame(sections: Sequence[Section]) -> pd.DataFrame:
     rows = []
-    units: dict[tuple[str, str], int] = {}
     for section, side, run in _ordered(sections):
-        # The ideal reader does the same with the same case, so repeating one adds no observation.
-        first_with_case = units.setdefault((section.scenario, run.case), run.repetition)
-        unit = first_with_case if section.player == "ideal reader" else run.repetition
-        row = _run_row(section, side, run) | {"unit": unit}
+        row = _run_row(section, side, run)
         rows.append([row[column] for column in RUN_COLUMNS])
     return typed_frame(rows, RUN_COLUMNS)
 
@@ -170,6 +166,8 @@ def _run_row(section: Section, side: SideRecord, run: Run) -> dict[str, Any]:
         ),
         "answer": run.answers[-1] if run.answers else None,
         "error": "\n".join(filter(None, [run.traceback, run.error])) or None,
+        # The ideal reader does the same with the same case, so repeating one adds no observation.
+        "unit": run.case if section.player == "ideal reader" else None,
         "proxy": side.proxy is not None,
     }
 

@@ -79,17 +79,22 @@ def _pool(group: Sequence[Section]) -> Section:
 
 
 def _each_pair_once(group: Sequence[Section], keys: list[dict[str, _SideKey]]) -> dict[_Source, list[Run]]:
-    """For each side and observation, the first pair that has an outcome, or else the first attempt."""
-    best: dict[Hashable, tuple[int, _Source, list[Run]]] = {}
+    """For each side and observation: the first pair with an outcome, and of a log its longest version."""
+    best: dict[Hashable, tuple[tuple[int, int], _Source, list[Run]]] = {}
+    first_ids: dict[tuple[_SideKey, str], str] = {}
+    twins: Counter[Hashable] = Counter()
     for source, name, pair in _pairs(group):
-        section = group[source[0]]
-        # A fixed scenario gives a new observation at each run, where a generated one gives one a seed.
-        observation = (
-            pair[0].case if section.player == "replay" else pair[0].seed if section.varies else pair[0].id
-        )
-        slot, settled = (keys[source[0]][name], observation), sum(run.settled for run in pair)
-        if slot not in best or settled > best[slot][0]:
-            best[slot] = settled, source, pair
+        section, side, length = group[source[0]], keys[source[0]][name], 0
+        observation: Hashable = pair[0].seed
+        if section.player == "replay":
+            twins[alike := (source[0], side, pair[0].case)] += 1  # one study's sessions are all distinct
+            observation, length = (pair[0].case, twins[alike]), len(pair[0].steps)
+        elif not section.varies:  # each playing is a new observation, but a resumed pair is the same one
+            observation = next((first_ids[side, r.id] for r in pair if (side, r.id) in first_ids), pair[0].id)
+            first_ids.update(((side, run.id), observation) for run in pair)
+        rank = sum(run.settled for run in pair), length
+        if (side, observation) not in best or rank > best[side, observation][0]:
+            best[side, observation] = rank, source, pair
     kept: dict[_Source, dict[str, Run]] = {}
     for _, source, pair in sorted(best.values(), key=lambda entry: entry[1]):
         kept.setdefault(source, {}).update((run.side, run) for run in pair)

@@ -1,11 +1,14 @@
 """The one place where messages and tools become token counts."""
 
 import json
+import math
 from collections.abc import Iterable
+from numbers import Real
 
 from compressbench.context.estimators import Estimator, PieceEstimator
 from compressbench.context.message import Message, Tool
 from compressbench.context.openai_form import tool_to_openai
+from compressbench.errors import ConfigError
 
 # Role markers and separators, as chat templates add them around each message and tool call.
 FRAMING_TOKENS = 4
@@ -26,8 +29,13 @@ class TokenCounter:
 
     def text(self, text: str) -> int:
         if (tokens := self._texts.get(text)) is None:
-            tokens = self._texts[text] = self.estimator.count(text)
+            tokens = self._texts[text] = self._whole(self.estimator.count(text))
         return tokens
+
+    def _whole(self, count: object) -> int:
+        if not isinstance(count, Real) or not 0 <= float(count) < math.inf:
+            raise ConfigError(f"{self.estimator!r} must count a text as a number from 0, not {count!r}")
+        return math.ceil(float(count))
 
     def message(self, message: Message) -> int:
         if (tokens := self._messages.get(id(message))) is None:

@@ -127,6 +127,10 @@ class Context:
             return
         before = self.session.messages
         changes = edits(before, after)
+        if not all(_is_sound(message) for change in changes for message in change.messages):
+            raise TypeError(
+                f"{reducer.label} gave a message whose text is not a str, or whose calls are malformed"
+            )
         if not all(is_rewording(change, before) for change in changes):
             _check_shape(reducer, before, after)
         self.session.edit(changes, by=reducer.label)
@@ -142,6 +146,15 @@ class Context:
 
     def __repr__(self) -> str:
         return f"<Context: {len(self.session.surface)} messages, {self.tokens():,} tokens>"
+
+
+def _is_sound(message: Message) -> bool:
+    texts = [
+        message.text,
+        message.reasoning,
+        *(getattr(call, "arguments", None) for call in message.tool_calls),
+    ]
+    return all(isinstance(text, str) for text in texts)
 
 
 def _check_shape(reducer: Reducer, before: list[Message], after: list[Message]) -> None:

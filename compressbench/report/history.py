@@ -7,12 +7,10 @@ from pathlib import Path
 
 from compressbench.analysis.merge import merge
 from compressbench.errors import ConfigError, FileError
-from compressbench.files import StrPath, read_json
-from compressbench.report.file import SCHEMA, from_data
+from compressbench.files import StrPath, is_result_file, read_json
+from compressbench.report.file import from_data
 from compressbench.report.report import Report
 from compressbench.running.store import SUFFIX, Store
-
-_OPENING_BYTES = 200
 
 
 def load(path: StrPath) -> Report:
@@ -49,14 +47,8 @@ def new_folder(results: StrPath) -> Path:
 
 def saved_reports(folder: StrPath) -> list[Path]:
     """The report files under a folder. Other JSON files are passed over."""
-    family = SCHEMA.partition("@")[0].encode()
-    found = []
-    for file in sorted(Path(folder).expanduser().rglob("*.json")):
-        if file.is_file() and ".ipynb_checkpoints" not in file.parts:
-            with file.open("rb") as stream:
-                if family in stream.read(_OPENING_BYTES):
-                    found.append(file)
-    return found
+    files = sorted(Path(folder).expanduser().rglob("*.json"))
+    return [file for file in files if ".ipynb_checkpoints" not in file.parts and is_result_file(file)]
 
 
 def combine(*reports: Report | Iterable[Report]) -> Report:

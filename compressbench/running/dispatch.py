@@ -44,8 +44,8 @@ class Dispatcher:
                     for _ in range(last_wave):
                         workers.create_task(work())
                 await asyncio.sleep(0)  # pairs that never wait must not shut out a cancellation
-                await self._play(*job)
-                tell(1)
+                if await self._play_if_funded(*job):
+                    tell(1)
 
         try:
             async with connections(), asyncio.TaskGroup() as workers:
@@ -53,6 +53,21 @@ class Dispatcher:
                     workers.create_task(work())
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from errors.exceptions[0].__cause__
+
+    async def _play_if_funded(self, pair: Pair, keep: Keep) -> bool:
+        if not (purse := self._crew.purse):
+            await self._play(pair, keep)
+            return True
+        runs: list[Run] = []
+
+        def keep_and_list(outcome: Run | Remark) -> None:
+            runs.extend([outcome] if isinstance(outcome, Run) else [])
+            keep(outcome)
+
+        async with purse.funding(runs):
+            if not (purse.empty or self.stopped):
+                await self._play(pair, keep_and_list)
+        return bool(runs) and all(run.status != "cancelled" for run in runs)
 
     async def _play(self, pair: Pair, keep: Keep) -> None:
         if self._executor and not self.executor_broke:

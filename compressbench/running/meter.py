@@ -86,6 +86,7 @@ class Meter:
         if event.by == RECORDED:
             changes.recorded = True
         else:
+            changes.untouched = changes.untouched or self._messages.copy()
             changes.note(self._messages[span], event.messages, removed)
         self._total -= removed
         self._messages[span], self._sizes[span] = event.messages, sizes
@@ -124,7 +125,7 @@ class Meter:
         if self._last_turn and self._last_turn.model != step.model:
             self._cached = 0  # each model has a cache of its own
         step.prefix_tokens = min(self._cached, self._repeated(changes.first))
-        if changes.taken != changes.given:
+        if changes.untouched and changes.untouched != self._messages:
             step.reduced, step.removed_tokens = True, changes.removed_tokens
             step.characters_before = sum(message.characters for message in changes.taken)
             step.characters_after = sum(message.characters for message in changes.given)
@@ -154,6 +155,7 @@ class _Changes:
         self.first = 2**62
         self.recorded = False
         self.removed_tokens = 0
+        self.untouched: list[Message] = []  # the surface before the reducer acted, if it did
         self.taken: list[Message] = []
         self.given: list[Message] = []
 

@@ -16,6 +16,7 @@ from compressbench.running.episode import Episode, Host, Trial
 from compressbench.running.halt import recording_failure
 from compressbench.running.meter import Meter
 from compressbench.running.records import FactRecord, Run
+from compressbench.running.rehearsal import rehearse, sized_budget
 from compressbench.running.schedule import Order, case_seed, side_order
 from compressbench.running.scrub import scrub
 from compressbench.running.side import Side
@@ -27,13 +28,13 @@ from compressbench.scenarios.scoring import answers, repeated_calls, score
 
 @dataclass(frozen=True, kw_only=True)
 class Design:
-    """All that the pairs of one scenario have in common."""
+    """All that the pairs of one scenario have in common. With no `budget`, each case gets its own."""
 
     scenario: Scenario
     sides: tuple[Side, ...]
     model: Model | Host
     estimator: Estimator
-    budget: Budget
+    budget: Budget | None
     order: Order
     seed: int
     transcripts: bool
@@ -58,6 +59,7 @@ class LivePair:
         design = self.design
         seed = case_seed(design.seed, self.repetition)
         case, counter = design.scenario.case(seed), TokenCounter(design.estimator)
+        budget = design.budget or sized_budget(design.scenario, case, await rehearse(case, counter), counter)
         order = side_order(design.order, len(design.sides), self.repetition, design.seed)
         for position, side in enumerate(design.sides[index] for index in order):
             if side.name in self.finished:
@@ -72,11 +74,13 @@ class LivePair:
             )
             try:
                 async with crew.seats:
-                    await self._run(run, side, case, counter, crew)
+                    await self._run(run, side, case, budget, counter, crew)
             finally:
                 keep(run)
 
-    async def _run(self, run: Run, side: Side, case: Case, counter: TokenCounter, crew: Crew) -> None:
+    async def _run(
+        self, run: Run, side: Side, case: Case, budget: Budget, counter: TokenCounter, crew: Crew
+    ) -> None:
         design = self.design
         episode, meter = Episode(), Meter(counter, model_label(design.model))
         episode.session.name = f"{design.scenario.name}, {side.name}, repetition {self.repetition}"
@@ -92,7 +96,7 @@ class LivePair:
                 crew.purse.check()
 
         trial = Trial(
-            case=case, reducer=side.reducer, budget=design.budget, counter=counter, before_call=before_call
+            case=case, reducer=side.reducer, budget=budget, counter=counter, before_call=before_call
         )
         started = time.perf_counter()
         try:

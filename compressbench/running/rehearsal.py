@@ -18,7 +18,9 @@ _UNLIMITED = Budget(input_tokens=sys.maxsize, turns=sys.maxsize, tool_calls=sys.
 _A_LITTLE_OVER = 1.25
 
 
-async def rehearse(case: Case, counter: TokenCounter, model: str, reducer: Reducer | None = None) -> Meter:
+async def rehearse(
+    case: Case, counter: TokenCounter, model: str | None = None, reducer: Reducer | None = None
+) -> Meter:
     """The steps of the plainest run, as if `model` had made them."""
     trial = Trial(case=case, reducer=reducer, budget=_UNLIMITED, counter=counter, before_call=lambda: None)
     episode, meter = Episode(), Meter(counter, model)

@@ -1,9 +1,11 @@
 """Checks a study's settings and writes them down, all before any model is called."""
 
 import dataclasses
-import json
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from numbers import Real
+from typing import Any, TypeGuard
 
 from compressbench.context.estimators import Estimator, PieceEstimator
 from compressbench.errors import ConfigError
@@ -13,6 +15,9 @@ from compressbench.reducers.control import Control
 from compressbench.running.records import SideRecord
 from compressbench.running.scrub import scrub
 from compressbench.running.side import Side
+from compressbench.settings import is_secret
+
+_before_use: dict[str, str] = {}
 
 
 def as_estimator(estimator: Estimator | None) -> Estimator:
@@ -40,21 +45,47 @@ def side_records(sides: Sequence[Side], secrets: Sequence[str]) -> list[SideReco
     return [
         SideRecord(
             name=side.name,
-            fingerprint=fingerprint(side.reducer, side.reducer and side.reducer.details(), side.proxy),
+            fingerprint=_fingerprint(side),
             reducer=scrub(side.reducer.label, secrets) if side.reducer else None,
             proxy=side.proxy.label if side.proxy else None,
             control=index > 0 and plain[0] and plain[index],
             settings=_numbers(side.reducer),
-            details=json.loads(json.dumps(side.reducer.details(), default=str)) if side.reducer else {},
+            details=_shareable(side.reducer.details(), secrets) if side.reducer else {},
         )
         for index, side in enumerate(sides)
     ]
 
 
+def note_use(sides: Sequence[Side], records: Sequence[SideRecord]) -> None:
+    """A reducer that filled a memo or a counter as it ran is still the same reducer."""
+    for side, record in zip(sides, records, strict=True):
+        _before_use[_fingerprint(side)] = record.fingerprint
+
+
+def _fingerprint(side: Side) -> str:
+    digest = fingerprint(side.reducer, side.reducer and side.reducer.details(), side.proxy)
+    return _before_use.get(digest, digest)
+
+
+def _shareable(value: Any, secrets: Sequence[str], name: str = "") -> Any:
+    """As JSON values, with no key and no absolute path."""
+    if isinstance(value, Mapping):
+        return {scrub(str(key), secrets): _shareable(item, secrets, str(key)) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_shareable(item, secrets, name) for item in value]
+    if isinstance(value, int | None) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    return "[secret]" if is_secret(name, value) else scrub(str(value), secrets)
+
+
 def _numbers(reducer: object) -> dict[str, float]:
     fields = dataclasses.fields(reducer) if dataclasses.is_dataclass(reducer) else ()
     values = {field.name: getattr(reducer, field.name) for field in fields}
-    return {name: float(value) for name, value in values.items() if type(value) in (int, float)}
+    return {name: float(value) for name, value in values.items() if _is_number(value)}
+
+
+def _is_number(value: object) -> TypeGuard[float]:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
 def now() -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from compressbench.errors import FileError, ScenarioError
-from compressbench.files import RESULTS, StrPath, read_text
+from compressbench.files import RESULTS, StrPath, is_result_file, read_text
 from compressbench.scenarios.paths import is_absolute, split
 
 MAX_FILE_BYTES = 32 * 2**20
@@ -86,7 +86,7 @@ class _Walk:
                     self.unreadable[name] = f"{name} {fault}"
                 elif target.is_dir():
                     yield from self.files(entry)
-                else:
+                elif not is_result_file(target):
                     yield name, target, target.stat().st_size
             except OSError as error:
                 self.unreadable[name] = f"cannot read {name}: {error.strerror}"

@@ -9,10 +9,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from compressbench.blocking import run_blocking
-from compressbench.errors import CompressbenchError, ConfigError
+from compressbench.errors import ConfigError
 from compressbench.running.crew import Keep, Purse
 from compressbench.running.dispatch import Dispatcher, Pair
 from compressbench.running.records import Section
+from compressbench.running.setup import note_use
+from compressbench.running.side import Side
 from compressbench.settings import check_choice, check_int
 from compressbench.study.progress import Progress, ProgressArgument, watching
 
@@ -24,6 +26,7 @@ Transcripts = bool | Literal["memory"]
 
 class Study(ABC):
     unit = "pair"
+    sides: tuple[Side, ...]
 
     def __init__(
         self,
@@ -83,9 +86,11 @@ class Study(ABC):
             except asyncio.CancelledError:
                 if not self._dispatcher.stopped:
                     raise
-            except CompressbenchError as error:
-                error.report = self.report()
+            except Exception as error:
+                vars(error)["report"] = self.report()
                 raise
+            finally:
+                note_use(self.sides, self.sections[0].sides)
 
     def report(self) -> "Report":
         from compressbench.report import Report
@@ -101,16 +106,11 @@ class Study(ABC):
         return section
 
     def notes(self) -> list[str]:
-        notes = []
+        notes, reached = [], f"after {self.done:,} of {self.total:,} {self.unit}s."
         if self._dispatcher.stopped and self.done < self.total:
-            notes.append(f"The study was stopped after {self.done:,} of {self.total:,} {self.unit}s.")
-        elif self.purse and self.purse.empty and (self.done < self.total or self._has_cancelled_runs()):
-            notes.append(
-                f"The study reached max_cost=${self.purse.limit:g} and stopped; what finished is kept."
-            )
+            notes.append(f"The study was stopped {reached}")
+        elif self.purse and self.purse.empty and self.done < self.total:
+            notes.append(f"The study reached max_cost=${self.purse.limit:g} {reached}")
         if self._dispatcher.executor_broke:
             notes.append(f"The executor broke, so the remaining {self.unit}s ran in this process.")
         return notes
-
-    def _has_cancelled_runs(self) -> bool:
-        return any(run.status == "cancelled" for section in self.sections for run in section.runs)

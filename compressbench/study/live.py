@@ -27,6 +27,7 @@ from compressbench.running.setup import as_estimator, helper_models, now, side_r
 from compressbench.running.side import Sides, as_sides
 from compressbench.running.store import Store
 from compressbench.scenarios.budget import Budget
+from compressbench.scenarios.case import Case
 from compressbench.scenarios.scenario import Scenario
 from compressbench.settings import check_choice, check_int, check_name, check_number
 from compressbench.study.base import Study, Transcripts
@@ -107,7 +108,7 @@ class LiveStudy(Study):
         self._check_players()
         parts = [await self._part(scenario) for scenario in self.scenarios]
         for part in parts:
-            self._check_cases_and_resume(part)
+            await self._check_cases_and_resume(part)
         if self._store:
             check_writable(self._store.folder)
         self.sections = [part.section for part in parts]
@@ -116,10 +117,9 @@ class LiveStudy(Study):
         self.done = self.total - len(pairs)
         return pairs
 
-    async def budget_for(self, scenario: Scenario) -> Budget:
-        """The budget that was given, if the baseline fits it, or else one sized to the scenario."""
-        case, counter = scenario.case(case_seed(self.seed, 0)), TokenCounter(self.estimator)
-        baseline = await rehearse(case, counter, self.label)
+    async def budget_for(self, scenario: Scenario, case: Case) -> Budget:
+        """The budget that was given, if the baseline fits it, or else one sized to the case."""
+        baseline = await rehearse(case, counter := TokenCounter(self.estimator))
         if not (budget := self._budget or scenario.budget):
             return sized_budget(scenario, case, baseline, counter)
         if self.sides[0].reducer is None:
@@ -144,12 +144,14 @@ class LiveStudy(Study):
 
     async def _part(self, scenario: Scenario) -> _Part:
         model, secrets = self.model, (*self.model.secrets(), *side_secrets(self.sides))
+        budget = await self.budget_for(scenario, scenario.case(case_seed(self.seed, 0)))
+        sizes_vary = scenario.varies and not scenario.built_in
         design = Design(
             scenario=scenario,
             sides=self.sides,
             model=model,
             estimator=self.estimator,
-            budget=await self.budget_for(scenario),
+            budget=(self._budget or scenario.budget) if sizes_vary else budget,
             order=self._order,
             seed=self.seed,
             transcripts=self.keeps_transcripts,
@@ -168,7 +170,7 @@ class LiveStudy(Study):
             estimator=scrub(repr(self.estimator), secrets),
             varies=scenario.varies,
             order=self._order,
-            budget={limit: float(value) for limit, value in asdict(design.budget).items()},
+            budget={limit: float(value) for limit, value in asdict(budget).items()},
             files=list(sample.files),
             sides=sides,
             tariffs=self.tariffs,
@@ -178,7 +180,7 @@ class LiveStudy(Study):
         schedule = (self._order, self.seed, self.saves_transcripts, __version__)
         return _Part(design, section, fingerprint(scenario.name, section.fingerprint, arms, schedule))
 
-    def _check_cases_and_resume(self, part: _Part) -> None:
+    async def _check_cases_and_resume(self, part: _Part) -> None:
         """Make each case now where a bad one could waste paid calls, or a stored run could be stale."""
         stored = self._store.section(part.key) if self._store else None
         scenario = part.design.scenario
@@ -188,7 +190,11 @@ class LiveStudy(Study):
             else []
         )
         numbers = {run.repetition for run in runs} if scenario.built_in else range(self.repetitions)
-        cases = {number: scenario.case(case_seed(self.seed, number)).fingerprint for number in numbers}
+        cases = {}
+        for number in numbers:
+            cases[number] = (case := scenario.case(case_seed(self.seed, number))).fingerprint
+            if part.design.budget and scenario.varies and not scenario.built_in:
+                await self.budget_for(scenario, case)
         for run in runs:
             if run.case == cases[run.repetition]:
                 part.section.runs.append(run)

@@ -72,10 +72,10 @@ def plan(scenarios: Scenarios, sides: Sides, **options: Any) -> Plan:
 
 
 async def _row(study: LiveStudy, scenario: Scenario, side: Side) -> dict[str, Any]:
-    budget, runs = await study.budget_for(scenario), study.repetitions
+    case = scenario.case(case_seed(study.seed, 0))
+    budget, runs = await study.budget_for(scenario, case), study.repetitions
     helpers = side.reducer.models() if side.reducer else ()
     reducer = None if helpers or isinstance(study.model, Host) else side.reducer
-    case = scenario.case(case_seed(study.seed, 0))
     steps = (await rehearse(case, TokenCounter(study.estimator), study.label, reducer)).steps
     history = max(step.input_tokens for step in steps if step.purpose == AGENT)
     steps += (

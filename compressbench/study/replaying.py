@@ -69,21 +69,21 @@ class _Replay(Study):
         super().__init__(
             concurrency=concurrency, executor=executor, transcripts=transcripts, progress=progress
         )
-        self._sides, self._estimator = as_sides(sides), as_estimator(estimator)
+        self.sides, self._estimator = as_sides(sides), as_estimator(estimator)
         self._catalogue, self._sources = Catalogue(prices), _sources(sessions)
         self._remarks: list[Remark] = []
         self._skipped = 0
 
     async def prepare(self) -> Iterable[tuple[Pair, Keep]]:
-        for side in self._sides:
+        for side in self.sides:
             if side.model is not None:
                 raise ConfigError(
                     f"side {side.name!r} has a model, and replay calls none; use compare for a proxy"
                 )
             if side.reducer:
                 side.reducer.check()
-        secrets = side_secrets(self._sides)
-        sides = side_records(self._sides, secrets)
+        secrets = side_secrets(self.sides)
+        sides = side_records(self.sides, secrets)
         section = Section(
             scenario="replay",
             fingerprint=fingerprint("replay", self._estimator, sides[0].fingerprint),
@@ -101,7 +101,7 @@ class _Replay(Study):
                 ReplayPair(
                     source=source,
                     repetition=repetition,
-                    sides=self._sides,
+                    sides=self.sides,
                     estimator=self._estimator,
                     transcripts=self.keeps_transcripts,
                     secrets=secrets,

@@ -16,4 +16,6 @@ def export(report: "Report", suffix: str, chart: str | None = None) -> bytes:
         return report_page(report).encode()
     compared = chart == "comparison" if chart else is_one_pair(report)
     drawn = report.comparison_chart() if compared else report.chart()
-    return drawing.svg(drawn).encode() if suffix == ".svg" else drawing.png(drawn)
+    if suffix == ".png":
+        return drawing.png(drawn)
+    return drawing.svg(drawn).replace("<svg ", '<svg data-generator="compressbench/report" ', 1).encode()

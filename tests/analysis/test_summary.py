@@ -74,3 +74,9 @@ def test_rounding_never_turns_some_into_none_or_all():
         "0%", "0.02%", "3.1%", "87%", "99.6%", "99.9%", "100%", "-189%",
     ]  # fmt: skip
     assert [dollars(x) for x in (0.006376, 0.238, 1234.5)] == ["$0.00638", "$0.238", "$1,234.50"]
+
+
+def test_scenarios_that_a_user_pools_keep_all_their_pairs():
+    runs = cb.compare([small(), cb.scenarios.large_read(size=9000)], cutter(), repetitions=3).runs
+    pooled = runs.assign(scenario="all", repetition=runs.index // 2)
+    assert cb.summarize(pooled)["pairs"][0] == 6

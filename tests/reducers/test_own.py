@@ -124,3 +124,37 @@ def test_unlike_reducers_with_one_label_get_sides_of_their_own():
 def test_a_bare_function_is_refused_with_the_way_to_wrap_it():
     with pytest.raises(ConfigError, match="from_text"):
         cb.compare(small(), str.strip)
+
+
+def test_a_message_with_no_text_ends_only_its_run():
+    class Careless(cb.Reducer):
+        def reduce(self, context):
+            return [message.with_text(None) if message.is_result else message for message in context.messages]
+
+    runs = cb.compare(small(), Careless(), repetitions=2).runs
+    assert runs["status"].tolist() == ["completed", "error"] * 2
+    assert "text is not a str" in runs["error"][1]
+
+
+def test_moving_a_message_is_a_change():
+    def prompt_last(messages):
+        return sorted(messages, key=lambda message: message["role"] == "user")
+
+    assert cb.compare(small(), cb.Reducer.from_messages(prompt_last)).runs["reductions"].tolist() == [0, 2]
+
+
+def test_a_label_is_the_same_in_every_process_and_details_hold_no_secret(tmp_path):
+    @dataclass
+    class Mine(cb.Reducer):
+        words: set
+        helper: object
+
+        def reduce(self, context):
+            return context.messages
+
+        def details(self):
+            return {"weights": [tmp_path / "model.bin"], "client": {"api_key": "k"}, "rate": 0.5}
+
+    side = cb.compare(small(), Mine({"b", "c", "a"}, object())).sections[0].sides[1]
+    assert side.reducer == "Mine(words={'a', 'b', 'c'}, helper=<object>)"
+    assert side.details == {"weights": ["model.bin"], "client": {"api_key": "[secret]"}, "rate": 0.5}

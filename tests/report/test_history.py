@@ -5,7 +5,7 @@ import pytest
 import compressbench as cb
 from compressbench.errors import ConfigError, FileError
 from tests.support.server import ModelServer
-from tests.support.studies import assert_same_frames, cutter, small
+from tests.support.studies import assert_same_frames, cutter, small, turn
 
 LOGS = Path(__file__).parents[2] / "fixtures" / "logs"
 
@@ -99,3 +99,20 @@ def test_one_value_cannot_correct_a_fact_that_each_seed_draws_anew():
     report = cb.compare(small(), cutter(), repetitions=2)
     with pytest.raises(ConfigError, match="pass the corrected Scenario"):
         report.rescore([cb.Fact(report.facts["fact"][0], "X-1")])
+
+
+def test_a_session_is_known_by_its_content_and_its_longest_version_counts(tmp_path):
+    lines = (LOGS / "slow-stock-query.jsonl").read_text("utf-8").split("\n")
+    (tmp_path / "stub.jsonl").write_text("\n".join(lines[:9]), "utf-8")
+    stub, whole = (cb.replay(log, cutter()) for log in (tmp_path, LOGS / "slow-stock-query.jsonl"))
+    assert_same_frames(cb.combine(stub, whole, stub), whole)
+
+
+def test_rollouts_of_one_task_stay_apart():
+    def rollout(size):
+        return cb.Session.from_messages(
+            [cb.Message("user", "go"), *turn("x " * size), cb.Message("assistant")]
+        )
+
+    report = cb.replay([rollout(900), rollout(900), rollout(2000)], cutter())
+    assert_same_frames(cb.combine(report, report), report)

@@ -1,5 +1,6 @@
 import errno
 import json
+import logging
 import os
 import random
 import subprocess
@@ -179,3 +180,35 @@ def test_transcripts_in_memory_are_neither_stored_nor_saved(tmp_path):
     line = json.dumps(report.transcript().history[0].text).encode()
     assert line not in report.render(".json") + next(tmp_path.iterdir()).read_bytes()
     assert line in cb.compare(small(), cutter(), transcripts=True).render(".json")
+
+
+def test_a_reducer_that_keeps_a_memo_resumes_until_its_setting_changes(server, tmp_path):
+    memo, setting = {}, {"limit": 900}
+
+    def cut(text):
+        logging.getLogger("mine").debug("cutting")
+        return memo.setdefault(text, text[: setting["limit"]])
+
+    calls = [study(server, tmp_path, sides=cb.Reducer.from_text(cut))[1] for _ in range(2)]
+    setting["limit"] = 800
+    assert [*calls, study(server, tmp_path, sides=cb.Reducer.from_text(cut))[1]] == [calls[0], 0, calls[0]]
+
+
+def test_a_mended_error_stays_mended_in_the_history(server, tmp_path):
+    case = small().case(0)
+    fixed = cb.Scenario(name="fixed", task=case.prompts, files=case.files, facts=case.facts)
+    server.handler = lambda body: error(400) if len(server.requests) == 1 else reading_agent(body)
+    study(server, tmp_path / "store", scenarios=fixed)[0].save(tmp_path / "first.json")
+    mended = study(server, tmp_path / "store", scenarios=fixed)[0]
+    assert_same_frames(cb.load(tmp_path), mended)
+
+
+def test_a_store_inside_the_scenarios_folder_is_not_part_of_it(server, tmp_path):
+    (tmp_path / "notes.md").write_text("The code is AB-1.", "utf-8")
+    for expected in (True, False):
+        scenario = cb.Scenario.from_folder(tmp_path, task="Which code?", facts=[cb.Fact("code", "AB-1")])
+        report, calls = study(server, tmp_path / "kept", scenarios=scenario)
+        assert (bool(calls), report.sections[0].files) == (expected, ["notes.md"])
+        report.save(tmp_path / "mine.json")
+        report.save(tmp_path / "mine.html")
+        report.save(tmp_path / "mine.svg")

@@ -2,6 +2,7 @@ import _thread
 import asyncio
 import threading
 
+import numpy as np
 import pytest
 
 import compressbench as cb
@@ -290,3 +291,39 @@ def test_a_proxy_is_measured_by_the_providers_count():
 def test_a_bad_argument_is_named(options, cause):
     with pytest.raises(ConfigError, match=cause):
         cb.compare(**{"scenarios": small(), "sides": cutter(), **options})
+
+
+def test_each_case_of_a_users_generator_is_held_to_a_budget_that_it_can_fit():
+    def generate(seed):
+        files = {f"{n}.txt": f"K-{n}{seed}" for n in range(1 + 20 * seed)}
+        return cb.Case(task="?", files=files, facts=[cb.Fact(name, value) for name, value in files.items()])
+
+    growing = cb.Scenario.generated("growing", generate)
+    assert set(cb.compare(growing, cutter(), repetitions=2).runs["status"]) == {"completed"}
+    with pytest.raises(ScenarioError, match="needs tool_calls=23"):
+        cb.compare(growing, cutter(), repetitions=2, budget=cb.Budget())
+
+
+def test_any_error_that_ends_a_study_carries_what_had_finished():
+    with pytest.raises(ZeroDivisionError) as raised:
+        cb.compare(
+            small(), cutter(), repetitions=9, concurrency=1, progress=lambda state: 1 / (2 - state.done)
+        )
+    assert len(raised.value.report.runs) == 4
+
+
+def test_numpy_settings_and_fractional_counts_are_plain_numbers_in_a_report(tmp_path):
+    class Quarters(cb.Estimator):
+        def count(self, text):
+            return np.float64(len(text) / 4)
+
+    sides = [cb.LineReducer(limit=limit) for limit in np.array([500, 900])]
+    report = cb.compare(small(), sides, estimator=Quarters(), repetitions=np.int64(2))
+    report = cb.load(report.save(tmp_path / "report.json"))
+    assert report.runs["side"][1] == "LineReducer(limit=500)"
+    assert report.sections[0].sides[2].settings == {"limit": 900}
+
+
+def test_a_scenario_with_no_facts_claims_nothing_about_loss():
+    report = cb.compare(cb.Scenario(name="s", task="Hello"), cb.Control())
+    assert "no fact to lose" in report.verdicts["text"][0]

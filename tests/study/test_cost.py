@@ -126,3 +126,13 @@ def test_a_plan_calls_no_model_not_even_a_summarizer():
     assert not server.requests
     assert math.isnan(plan.cost)
     assert "no known price" in repr(plan)
+
+
+def test_a_cap_buys_whole_pairs_even_when_many_could_run_at_once():
+    with ModelServer(latency=0.002) as server:
+        options = {"model": server.model(), "prices": PRICES}
+        pair = cb.compare(small(), cutter(), **options).runs["cost"].sum()
+        report = cb.compare(small(), cutter(), max_cost=6 * pair, repetitions=30, **options)
+    assert report.pairs["complete"].sum() >= 4
+    assert (~report.pairs["complete"]).sum() <= 1
+    assert report.runs["cost"].sum() < 7 * pair

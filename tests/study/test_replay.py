@@ -207,3 +207,9 @@ def test_masking_at_every_call_costs_more_and_batches_win_most_of_it_back(real):
     assert effects.loc["lambda"].tolist() == [0, 0, 0]
     assert real.verdicts["text"][0].startswith("Saves tokens but costs more")
     assert "pays back after" in real.verdicts["text"][0]
+
+
+def test_tool_schemas_are_hidden_input_even_where_no_tool_was_called():
+    session = cb.Session.from_messages([cb.Message("system", "rules"), cb.Message("user", "hello")])
+    session.record(Call(usage=Usage(input_tokens=5270)))
+    assert cb.replay(session, IDENTITY).runs["input_tokens"].tolist() == [5270, 5270]

@@ -13,7 +13,7 @@ def hidden_input(thread: Session, counter: TokenCounter) -> Hidden | None:
     still leave unexplained is shared among the turns that they carried.
     """
     has_system = any(message.role == "system" for message in thread.nodes)
-    if has_system and (thread.tools or not any(message.tool_calls for message in thread.nodes)):
+    if has_system and thread.tools:
         return Hidden(warm=thread.calls[0].usage.cache_read_tokens or 0)
     meter = Meter(counter, None, hidden=Hidden(per_turn=1))  # so that a step's hidden tokens count its turns
     meter.read(thread)
@@ -23,7 +23,7 @@ def hidden_input(thread: Session, counter: TokenCounter) -> Hidden | None:
         if step.purpose == AGENT and step.provider_input_tokens
     ]
     if not calls:
-        return None
+        return Hidden() if has_system and not any(message.tool_calls for message in thread.nodes) else None
     first_unseen, first_turns = calls[0]
     later_unseen = sum(unseen - first_unseen for unseen, _ in calls)
     later_turns = sum(turns - first_turns for _, turns in calls)

@@ -21,6 +21,7 @@ from compressbench.running.records import FactRecord, Run
 from compressbench.running.replay.hidden import hidden_input
 from compressbench.running.replay.mirror import Mirror
 from compressbench.running.replay.uses import Use, Uses
+from compressbench.running.replay.values import written
 from compressbench.running.scrub import scrub
 from compressbench.running.side import Side
 
@@ -74,9 +75,7 @@ class ReplayPair:
         if any(thread.hidden is None for thread in threads):
             unsized = "The log omits its system prompt or tool schemas and has no usage to size them by"
             keep(Remark(name, f"{unsized}, so its savings are overstated."))
-        # Only the opening, so that a log is still the same session after it has grown.
-        first = threads[0].session
-        case = fingerprint(name, first.calls[0].time, [message.text for message in first.nodes[:2]])
+        case = _identity(threads[0].session)
         for position, side in enumerate(self.sides):
             run = Run(
                 side=side.name,
@@ -125,6 +124,12 @@ class ReplayPair:
                 thread.name: mirror for thread, mirror in zip(threads[1:], mirrors[1:], strict=True)
             }
             run.transcript = session_to_data(mirrors[0])
+
+
+def _identity(thread: Session) -> str:
+    """With times, the opening is enough, and a log is then still the same session after it has grown."""
+    began = thread.calls[0].time
+    return fingerprint(began, [written(m) for m in (thread.nodes if began is None else thread.nodes[:2])])
 
 
 async def _replay_thread(thread: _Thread, side: Side, mirror: Mirror, context: Context) -> list[FactRecord]:
