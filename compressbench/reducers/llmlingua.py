@@ -74,12 +74,15 @@ class LLMLingua(TextReducer):
         return _compressor(self.model, self.device)
 
     def _compress(self, text: str, compressor: Any) -> str:
-        result = compressor.compress_prompt(
-            text,
-            rate=self.rate,
-            force_tokens=list(self.force_tokens),
-            force_reserve_digit=self.force_reserve_digit,
-        )
+        import torch
+
+        with torch.random.fork_rng(devices=[]):  # its data loader draws a seed
+            result = compressor.compress_prompt(
+                text,
+                rate=self.rate,
+                force_tokens=list(self.force_tokens),
+                force_reserve_digit=self.force_reserve_digit,
+            )
         return str(result["compressed_prompt"])
 
 
