@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from compressbench.scenarios.scenario import Scenario
 
 # A small model's time grows with the square of the context, so everything shrinks together.
-_LOCAL_SIZE = 6_000
+_LOCAL_SIZE = 4_000
 _LOCAL_SECONDS = 60
-_LOCAL_REDUCERS = {"lines": {"limit": 2_000}, "head-tail": {"threshold": 2_000}, "window": {"tokens": 1_000}}
+_LOCAL_REDUCERS = {"lines": {"limit": 1_500}, "head-tail": {"threshold": 1_500}, "window": {"tokens": 800}}
 
 
 def run(

@@ -15,8 +15,8 @@ from compressbench.scenarios.paths import is_within, relative
 from compressbench.scenarios.tools import tool_names_with
 
 SYSTEM = (
-    "You answer questions about a folder of files. Look at the files with your tools, then give a short "
-    "answer. Do not guess a value."
+    "You answer questions about files. Read the files with your tools, then answer briefly from what they "
+    "say. Do not guess a value."
 )
 
 

@@ -15,15 +15,15 @@ LANGUAGES = pytest.mark.parametrize("language", ["en", "zh"])
 CONVERSATIONS = ("long_session", "drift", "pending_work", "standing_rule")
 
 DIGESTS = {
-    "large_read": ["fc4fce63162c", "adcba5df9232"],
-    "multi_file": ["5047bb953870", "d84e24c489c0"],
+    "large_read": ["21f1f04477e8", "adcba5df9232"],
+    "multi_file": ["df238d744561", "d84e24c489c0"],
     "long_session": ["d05b0e72fae7", "e7860f303134"],
     "standing_rule": ["09891559f75a", "0b5aef6f7891"],
     "pending_work": ["f119361cf741", "46705be670fe"],
-    "corrected_value": ["f9ab116fb0bd", "6e5102ba567f"],
-    "long_log": ["4e49642ff96b", "726172d3ea53"],
-    "large_json": ["cffffa0d51eb", "609173da7ae6"],
-    "many_facts": ["59bf7604138e", "48db24889a94"],
+    "corrected_value": ["e22b00cd01c2", "6e5102ba567f"],
+    "long_log": ["92ad9d8f6358", "726172d3ea53"],
+    "large_json": ["863eaf67e89a", "609173da7ae6"],
+    "many_facts": ["d7111698dc5d", "48db24889a94"],
     "drift": ["cf4f742b201e", "7b66a7070e4b"],
 }
 
