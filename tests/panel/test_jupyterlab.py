@@ -10,7 +10,6 @@ import time
 
 import nbformat
 import pytest
-from playwright.sync_api import expect
 
 import compressbench as cb
 from tests.support.drawn import report
@@ -24,6 +23,13 @@ SETTINGS = {
     "extensionmanager-extension/plugin": {"enabled": False},
     "notebook-extension/tracker": {"windowingMode": "none"},
 }
+
+
+def expect(locator):
+    from playwright import sync_api  # here, since the plain test command does not install it
+
+    sync_api.expect.set_options(timeout=60_000)
+    return sync_api.expect(locator)
 
 
 @pytest.fixture
@@ -66,7 +72,6 @@ def lab(tmp_path, page):
             page.goto(f"{info['url']}doc/tree/n.ipynb?token={info['token']}")
             expect(page.get_by_text(re.compile(r"\| Idle"))).to_be_visible()
 
-        expect.set_options(timeout=60_000)
         try:
             yield open_notebook
         finally:
