@@ -12,7 +12,7 @@ from typing import Any
 
 from measuring import child, measure
 
-ROUNDS = 3
+ROUNDS = 5
 _TURNS_BETWEEN_COMPACTIONS = 60
 
 
@@ -72,8 +72,13 @@ def job(kind: str, argument: str) -> None:
         with Path(argument).open(encoding="utf-8") as stream:
             return len([json.loads(line) for line in stream])
 
+    def scan() -> int:
+        with Path(argument).open(encoding="utf-8") as stream:
+            return sum(len(json.loads(line)) for line in stream)
+
     jobs = {
         "parse": parse,
+        "scan": scan,
         "replay": lambda: len(cb.replay(argument, reducers).summary()),
         "compare": lambda: len(
             cb.compare(scenario, reducers[0], repetitions=int(argument), store="s").summary()
@@ -94,6 +99,7 @@ def main() -> None:
             "200 pairs": ("compare", 200),
             "2,000 pairs": ("compare", 2000),
             "parse 50 MB": ("parse", long),
+            "parse 50 MB, keep nothing": ("scan", long),
             "replay 5 MB": ("replay", short),
             "replay 50 MB": ("replay", long),
             "replay ten logs of 5 MB": ("replay", many),
@@ -108,6 +114,7 @@ def main() -> None:
         ("2,000 pairs", "200 pairs"),
         ("replay 50 MB", "replay 5 MB"),
         ("replay 50 MB", "parse 50 MB"),
+        ("replay 50 MB", "parse 50 MB, keep nothing"),
     ]:
         print(f"{more} / {less}: {seconds[more] / seconds[less]:.1f}x")
 

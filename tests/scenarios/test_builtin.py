@@ -16,15 +16,15 @@ CONVERSATIONS = ("long_session", "drift", "pending_work", "standing_rule")
 
 DIGESTS = {
     "large_read": ["21f1f04477e8", "adcba5df9232"],
-    "multi_file": ["df238d744561", "d84e24c489c0"],
-    "long_session": ["d05b0e72fae7", "e7860f303134"],
-    "standing_rule": ["09891559f75a", "0b5aef6f7891"],
-    "pending_work": ["f119361cf741", "46705be670fe"],
-    "corrected_value": ["e22b00cd01c2", "6e5102ba567f"],
-    "long_log": ["92ad9d8f6358", "726172d3ea53"],
-    "large_json": ["863eaf67e89a", "609173da7ae6"],
-    "many_facts": ["d7111698dc5d", "48db24889a94"],
-    "drift": ["cf4f742b201e", "7b66a7070e4b"],
+    "multi_file": ["dd4055c8e762", "d84e24c489c0"],
+    "long_session": ["19e6e20b1d9f", "e7860f303134"],
+    "standing_rule": ["64526f8bf667", "0b5aef6f7891"],
+    "pending_work": ["b351ce8d5018", "46705be670fe"],
+    "corrected_value": ["8a1fea263054", "6e5102ba567f"],
+    "long_log": ["85a15beaab3b", "726172d3ea53"],
+    "large_json": ["e2cfef4839e3", "609173da7ae6"],
+    "many_facts": ["95ef70e17986", "48db24889a94"],
+    "drift": ["538a62c0c611", "7b66a7070e4b"],
 }
 
 

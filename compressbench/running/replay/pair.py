@@ -1,7 +1,10 @@
 """Replays one session, with its subagent threads, on every side."""
 
 import asyncio
+import gc
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -54,17 +57,18 @@ class ReplayPair:
 
     async def play(self, crew: Crew, keep: Keep) -> None:
         name = scrub(self.source.name)
+        counter = TokenCounter(self.estimator)
         try:
-            session = self.source if isinstance(self.source, Session) else self.source.read()
+            with _collector_paused():
+                session = self.source if isinstance(self.source, Session) else self.source.read()
+                threads = [
+                    _Thread(thread_name, thread, Uses(thread), hidden_input(thread, counter))
+                    for thread_name, thread in [("", session), *session.threads.items()]
+                    if thread.calls
+                ]
         except FileError as error:
             keep(Remark(name, scrub(str(error)), skipped=True))
             return
-        counter = TokenCounter(self.estimator)
-        threads = [
-            _Thread(thread_name, thread, Uses(thread), hidden_input(thread, counter))
-            for thread_name, thread in [("", session), *session.threads.items()]
-            if thread.calls
-        ]
         if not threads:
             keep(Remark(name, "it holds no model call.", skipped=True))
             return
@@ -124,6 +128,18 @@ class ReplayPair:
                 thread.name: mirror for thread, mirror in zip(threads[1:], mirrors[1:], strict=True)
             }
             run.transcript = session_to_data(mirrors[0])
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Reading a long log makes many objects that all stay, and each collection would walk them again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _identity(thread: Session) -> str:

@@ -26,6 +26,7 @@ _KEYS = {
 }
 _NEAR = 14  # pixels within which points share a label
 Range = tuple[float, float]
+_Box = tuple[float, float, float, float]
 
 
 def tradeoff_chart(report: "Report", x: str = "tokens", width: int = parts.WIDE) -> alt.TopLevelMixin:
@@ -130,17 +131,28 @@ def _tell_apart(rows: list[dict[str, Any]], ranges: tuple[Range, Range], size: t
         for place, row in enumerate(group):
             covering = sum(math.dist(pixel(row), pixel(other)) < 6 for other in group[place + 1 :])
             row |= {"size": (12 + covering * min(7, 24 / len(group))) ** 2, "label": None}
-        lead, label = group[0], ", ".join(str(row["number"]) for row in group)
-        gap = max(row["size"] for row in group) ** 0.5 * 0.4 + 3
-        (x, y), reach = pixel(lead), gap + 6 * len(label)
-        blocked = any(x + 6 < a < x + reach + 8 and y - 8 < b < y + gap + 14 for a, b in map(pixel, rows))
-        flip = blocked or x + reach > size[0] + 12
-        lead |= {
-            "label": label,
-            "dx": -gap if flip else gap,
-            "dy": -gap,
-            "align": "right" if flip else "left",
-        }
+    centres = [pixel(group[0]) for group in groups]
+    radii = [max(row["size"] for row in group) ** 0.5 * 0.5 for group in groups]
+    taken = [(x - r, y - r, x + r, y + r) for (x, y), r in zip(centres, radii, strict=True)]
+    for group, (x, y), radius in zip(groups, centres, radii, strict=True):
+        label, gap = ", ".join(str(row["number"]) for row in group), radius * 0.8 + 3
+        corners = {}
+        for dx, up in ((gap, gap), (-gap, gap), (gap, -gap - 3), (-gap, -gap - 3)):
+            start, end = sorted((x + dx, x + dx + math.copysign(6 * len(label), dx)))
+            corners[dx, up] = start, y + up - 5, end, y + up + 5
+        dx, up = min(corners, key=lambda corner: _crowding(corners[corner], taken, size[0]))
+        taken.append(corners[dx, up])
+        group[0] |= {"label": label, "dx": dx, "dy": -up, "align": "left" if dx > 0 else "right"}
+
+
+def _crowding(box: _Box, taken: Sequence[_Box], width: int) -> float:
+    """The area of a label that would cover a point or another label, or lie beside the plot."""
+    left, low, right, high = box
+    beside = (max(0, -left) + max(0, right - width - 12)) * (high - low)
+    return beside + sum(
+        max(0, min(right, x2) - max(left, x1)) * max(0, min(high, y2) - max(low, y1))
+        for x1, y1, x2, y2 in taken
+    )
 
 
 def _backdrop(tolerance: float, up: Range) -> list[alt.Chart]:
