@@ -56,7 +56,8 @@ class Layout:
 
     @cached_property
     def clauses(self) -> list[Passage]:
-        whole = self._values.union(*(range(*span[:2]) for span in (*self._links, *self._names)))
+        unbroken = [*self._links, *((start, end) for start, end, _ in self._names)]
+        whole = self._values.union(*(range(*span) for span in unbroken))
         ends = [end.end() for end in CLAUSE_END.finditer(self._answer) if end.start() not in whole]
         # Outside a label, a name as short as "a" is likelier to be some other word.
         names = [(at, name) for at, _, name in self._names if len(name) > 2 or not name.isascii()]

@@ -15,7 +15,7 @@ from compressbench.running.records import Section
 from compressbench.views.charts.drawing import QUIET, Layers, Panels
 from compressbench.views.labels import cautions, one_line, wrap
 
-Row = Mapping[str, Any]
+Row = Mapping[Any, Any]
 
 WIDE, NARROW = 760, 340
 """About how many pixels a whole chart takes: on a desk, and on a phone."""

@@ -65,9 +65,9 @@ def survival_chart(report: "Report", by: By = "depth", width: int = parts.WIDE) 
         base.mark_rect(stroke=PAPER, strokeWidth=2, cornerRadius=3).encode(color=colour),
         base.mark_text(color=_ON_CELLS, fontSize=11).encode(text="text:N"),
     ]
-    chart = parts.assemble(
+    chart: alt.TopLevelMixin = parts.assemble(
         rows, layers, heading, (plot, len(sides) * (30 if len(panels) == 1 else 22)), columns
     )
-    if len(panels) == 1:
-        return chart
-    return chart.resolve_axis(x="independent") if by == "depth" else chart.resolve_scale(x="independent")
+    if len(panels) > 1:
+        chart = chart.resolve_axis(x="independent") if by == "depth" else chart.resolve_scale(x="independent")
+    return chart

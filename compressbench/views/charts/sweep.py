@@ -1,7 +1,7 @@
 """Savings and loss as curves over one setting of a reducer."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import altair as alt
 
@@ -28,7 +28,7 @@ def sweep_chart(report: "Report", setting: str | None = None, width: int = parts
     heading = parts.title(f"Savings and loss by {found.setting}", notes, report.sections, width)
 
     values = sorted({row["value"] for row in rows})
-    kind = "log" if 0 < values[0] * _WIDE_RANGE <= values[-1] else "linear"
+    kind: Literal["log", "linear"] = "log" if 0 < values[0] * _WIDE_RANGE <= values[-1] else "linear"
     axis = alt.Axis(title=one_line(found.setting), values=values, format=",~f", labelOverlap="greedy")
     scale = alt.Scale(domain=list(names.values()), range=parts.colours(len(names)))
     base = alt.Chart().encode(
@@ -44,9 +44,13 @@ def sweep_chart(report: "Report", setting: str | None = None, width: int = parts
         base.transform_filter("!datum.uneven").mark_point(filled=True, opacity=1, size=60, xOffset=shift),
         base.transform_filter("datum.uneven").mark_point(fill=PAPER, opacity=1, size=60, xOffset=shift),
     ]
-    chart = parts.assemble(rows, layers, heading, (plot, 220 if len(report.sections) == 1 else 140), columns)
+    chart: alt.TopLevelMixin = parts.assemble(
+        rows, layers, heading, (plot, 220 if len(report.sections) == 1 else 140), columns
+    )
     chart = chart.resolve_axis(x="independent")
-    return chart.resolve_scale(y="independent") if len(report.sections) == 1 else chart
+    if len(report.sections) == 1:
+        chart = chart.resolve_scale(y="independent")
+    return chart
 
 
 def _rows(report: "Report", found: Sweep, names: dict[str, str], plot: int) -> Iterator[parts.Row]:

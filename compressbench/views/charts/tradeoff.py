@@ -174,6 +174,7 @@ def _marks(rows: Sequence[parts.Row], x: alt.X, y: alt.Y, colour: alt.Color) -> 
         scale=alt.Scale(domain=[_KEYS.get(key, "Other") for key in _SHAPES], range=list(_SHAPES.values())),
         legend=parts.legend(values=shown, symbolFillColor=QUIET, symbolStrokeWidth=0) if shown else None,
     )
+    dx, dy, align = (alt.ExprRef(f"datum.{key}") for key in ("dx", "dy", "align"))
     tips = {"side": "Side", "verdict": "Verdict", "savings_text": "Savings", "loss_text": "Fact loss"}
     return [
         bars.transform_filter("isValid(datum.savings_low)").encode(x="savings_low:Q", x2="savings_high:Q"),
@@ -185,6 +186,6 @@ def _marks(rows: Sequence[parts.Row], x: alt.X, y: alt.Y, colour: alt.Color) -> 
             tooltip=[alt.Tooltip(f"{field}:N", title=text) for field, text in tips.items()],
         ),
         base.transform_filter("datum.label")
-        .mark_text(fontWeight=600, **{key: alt.ExprRef(f"datum.{key}") for key in ("dx", "dy", "align")})
+        .mark_text(fontWeight=600, dx=dx, dy=dy, align=align)
         .encode(text="label:N"),
     ]
