@@ -44,10 +44,9 @@ def sweep_chart(report: "Report", setting: str | None = None, width: int = parts
         base.transform_filter("!datum.uneven").mark_point(filled=True, opacity=1, size=60, xOffset=shift),
         base.transform_filter("datum.uneven").mark_point(fill=PAPER, opacity=1, size=60, xOffset=shift),
     ]
-    chart: alt.TopLevelMixin = parts.assemble(
-        rows, layers, heading, (plot, 220 if len(report.sections) == 1 else 140), columns
-    )
-    chart = chart.resolve_axis(x="independent")
+    height = 220 if len(report.sections) == 1 else 140
+    drawn = parts.assemble(rows, layers, heading, (plot, height), columns)
+    chart: alt.TopLevelMixin = drawn.resolve_axis(x="independent")
     if len(report.sections) == 1:
         chart = chart.resolve_scale(y="independent")
     return chart
