@@ -77,7 +77,7 @@ def test_each_way_of_cutting_is_measured_and_an_idle_plugin_is_not_applied(tmp_p
     ("source", "manifest", "message"),
     [
         ("import 'left-pad'", {}, "left-pad"),
-        ("export function apply(_, c) { throw new Error(`bad ${c.apiKey}`) }", {}, r"bad \[secret\]"),
+        ("export function apply(_, c) { throw new Error(`bad ${c.apiKey}`) }", {}, r"bad \[key\]"),
         ("export const inject = ['oracle']; export function apply() {}", {}, "needs the service oracle"),
         (IDLE, {"peerDependencies": {"@deepseek-ai/dsh-llm": "0.0.1"}}, "0.0.1"),
         ("process.stderr.write('I give up'); process.exit(3)", {}, "I give up"),
