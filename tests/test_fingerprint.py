@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+import compressbench as cb
 from compressbench.fingerprint import fingerprint
 
 CODE = """
@@ -99,3 +100,14 @@ def test_a_library_counts_by_its_release(tmp_path, monkeypatch):
     before = of(code := "def reducer(text):\n    import squash")
     record.rename(folder / "squash-2.0.dist-info")
     assert of(code) != before
+
+
+def test_a_users_model_counts_by_its_attributes_and_not_its_address():
+    class Mine(cb.Model):
+        label = "custom:mine"
+        complete = None
+
+    one, other = Mine(), Mine()
+    assert fingerprint(one) == fingerprint(other)
+    other.temperature = 1
+    assert fingerprint(one) != fingerprint(other)

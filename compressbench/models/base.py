@@ -58,8 +58,8 @@ class Model(ABC):
         return 8
 
     def identity(self) -> object:
-        """Plain data that differs whenever this model could answer differently. It holds no key."""
-        return repr(self)
+        """What differs whenever this model could answer differently. Only its digest is recorded."""
+        return vars(self)
 
     def secrets(self) -> tuple[str, ...]:
         """Keys to scrub from anything that is recorded."""

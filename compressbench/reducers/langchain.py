@@ -4,14 +4,14 @@ None of them runs one of LangChain's `Runnable`s here, and only those are traced
 """
 
 import functools
-import json
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any, Self
 
-from compressbench.context.message import Message, ToolCall
+from compressbench.context.anthropic_form import call_input
+from compressbench.context.message import Message
 from compressbench.context.openai_form import to_openai
 from compressbench.context.pairing import balanced_cuts
 from compressbench.errors import ConfigError, ContextOverflowError
@@ -239,7 +239,7 @@ def _to_langchain(messages: Sequence[Message]) -> list[Any]:
         if message.role == "assistant":
             names.update((call.id, call.name) for call in message.tool_calls)
             calls = [
-                {"id": call.id, "name": call.name, "args": _arguments(call)} for call in message.tool_calls
+                {"id": call.id, "name": call.name, "args": call_input(call)} for call in message.tool_calls
             ]
             converted.append(AIMessage(tool_calls=calls, **fields))
         elif message.role == "tool":
@@ -248,12 +248,3 @@ def _to_langchain(messages: Sequence[Message]) -> list[Any]:
         else:
             converted.append((SystemMessage if message.role == "system" else HumanMessage)(**fields))
     return converted
-
-
-def _arguments(call: ToolCall) -> dict[str, Any]:
-    """LangChain takes only an object, and a model may write anything."""
-    try:
-        parsed = json.loads(call.arguments)
-    except ValueError:
-        parsed = None
-    return parsed if isinstance(parsed, dict) else {"input": call.arguments}

@@ -69,8 +69,8 @@ class Host(ABC):
         return 2
 
     def identity(self) -> object:
-        """Plain data that differs whenever a run could go differently. It holds no key."""
-        return repr(self)
+        """What differs whenever a run could go differently. Only its digest is recorded."""
+        return vars(self)
 
     def secrets(self) -> tuple[str, ...]:
         """Keys to scrub from anything that is recorded."""
