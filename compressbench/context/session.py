@@ -244,3 +244,12 @@ class Session:
         from compressbench.views.session import session_html
 
         return session_html(self)
+
+
+def check_session(session: object) -> Session:
+    if not isinstance(session, Session):
+        raise ConfigError(
+            f"session must be a Session, not {type(session).__name__}; "
+            "make one with read_session(path) or Session.from_messages(list)"
+        )
+    return session

@@ -13,9 +13,9 @@ import zstandard
 
 from compressbench.context.message import Message
 from compressbench.context.pairing import unpaired
-from compressbench.context.session import Session
+from compressbench.context.session import Session, check_session
 from compressbench.dsh.forms import EVENT_TYPES, to_dsh
-from compressbench.errors import ConfigError, SessionError
+from compressbench.errors import SessionError
 from compressbench.files import StrPath, write_atomic
 from compressbench.logs.dsh import NEWEST_FORMAT
 
@@ -29,9 +29,7 @@ def export_session(session: Session, home: StrPath, *, cwd: StrPath, compress: b
     The folder's name is the id to resume, and `cwd` is the project that it belongs to. No existing file is
     touched. Profile `sdk-minimal` needs `compress=False`.
     """
-    if not isinstance(session, Session):
-        raise ConfigError(f"session must be a Session, not {type(session).__name__}")
-    messages = _exportable(session.messages)
+    messages = _exportable(check_session(session).messages)
     project = str(Path(cwd).expanduser().resolve())
     name, now = f"session-{uuid.uuid4()}", round(time.time() * 1000)
     header = {"type": "session", "version": NEWEST_FORMAT, "id": name, "createdAt": now, "cwd": project}

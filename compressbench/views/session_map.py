@@ -10,7 +10,7 @@ from compressbench.context.counter import TokenCounter
 from compressbench.context.estimators import Estimator
 from compressbench.context.map_data import measure
 from compressbench.context.message import Message
-from compressbench.context.session import Session
+from compressbench.context.session import Session, check_session
 from compressbench.errors import ConfigError
 from compressbench.files import StrPath, write_atomic
 from compressbench.views.pages import render
@@ -25,12 +25,7 @@ class SessionMap:
     """
 
     def __init__(self, session: Session, *, estimator: Estimator | None = None) -> None:
-        if not isinstance(session, Session):
-            raise ConfigError(
-                f"session must be a Session, not {type(session).__name__}; "
-                "make one with read_session(path) or Session.from_messages(list)"
-            )
-        self.session = session
+        self.session = check_session(session)
         self.estimator = estimator
 
     def html(self) -> str:

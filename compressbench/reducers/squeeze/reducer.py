@@ -8,7 +8,7 @@ from decimal import Decimal
 from compressbench.blocking import run_blocking
 from compressbench.context.counter import TokenCounter
 from compressbench.context.message import Message
-from compressbench.context.session import Session
+from compressbench.context.session import Session, check_session
 from compressbench.errors import ConfigError, SetupError
 from compressbench.models.base import Model
 from compressbench.models.resolve import resolve_model
@@ -67,7 +67,7 @@ class Squeeze(Reducer):
             except SetupError as error:
                 missing.append(str(error))
         return Status(
-            messages=len(_checked(session).surface),
+            messages=len(check_session(session).surface),
             tokens=TokenCounter().request(session.messages, session.tools),
             budget_tokens=budget,
             summarizer=_label(self.summarizer),
@@ -85,7 +85,7 @@ class Squeeze(Reducer):
 
     async def aapply(self, session: Session, target: int | str | None = None) -> Outcome:
         """The awaitable form of `apply`."""
-        with _checked(session).hold("a squeeze"):
+        with check_session(session).hold("a squeeze"):
             return await self._job(Context(session), self._target(target)).run()
 
     async def reduce(self, context: Context) -> Sequence[Message]:
@@ -139,15 +139,6 @@ class Squeeze(Reducer):
     def _unset(self, budget: int | None) -> list[str]:
         needs = {"a summarizer": self.summarizer, "a budget (budget_tokens)": budget}
         return [need for need, value in needs.items() if value is None]
-
-
-def _checked(session: Session) -> Session:
-    if not isinstance(session, Session):
-        raise ConfigError(
-            f"session must be a Session, not {type(session).__name__}; "
-            "make one with read_session(path) or Session.from_messages(list)"
-        )
-    return session
 
 
 def _label(model: str | Model | None) -> str | None:
