@@ -1,51 +1,150 @@
-"""Small value objects for settings: keyword-only, checked at once, and named by their repr."""
+"""Settings and arguments: checked by pydantic against their annotations, and named by their repr."""
 
 import dataclasses
+import functools
 import inspect
 import math
 import re
+from collections.abc import Callable
 from numbers import Integral, Real
-from typing import Any, TypeVar, dataclass_transform
+from types import NoneType, UnionType
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    ParamSpec,
+    TypeVar,
+    Union,
+    dataclass_transform,
+    get_args,
+    get_origin,
+)
+
+from annotated_types import Ge, Gt, Lt, Predicate
 
 from compressbench.errors import ConfigError
+from compressbench.scrub import HIDDEN, is_secret, scrub
 
 T = TypeVar("T")
+P = ParamSpec("P")
 
-_SECRET_FIELD = re.compile(r"(^|_)(api_?key|key|token|secret|password)$", re.IGNORECASE)
+# The text that ends an annotation says what is wanted, for the error message.
+Count = Annotated[int, Ge(1), "a whole number of at least 1"]
+CountOrZero = Annotated[int, Ge(0), "a whole number of at least 0"]
+Positive = Annotated[float, Gt(0), Lt(math.inf), "a number above 0"]
+PositiveOrZero = Annotated[float, Ge(0), Lt(math.inf), "a number from 0"]
+Fraction = Annotated[float, Gt(0), Lt(1), "a fraction between 0 and 1"]
+# A name keys frames and files, so UTF-8 must be able to hold it.
+Name = Annotated[
+    str,
+    Predicate(lambda name: bool(name.strip()) and not re.search("[\ud800-\udfff]", name)),
+    "valid text, and not empty",
+]
+UNCHECKED = object()
+"""In an `Annotated` type: the function checks this argument itself, for a more helpful message."""
+
+_WANTED = {bool: "True or False", str: "text", int: "a whole number", float: "a number"}
+
+
+def check(name: str, kind: Any, value: Any, *, private: bool = False) -> Any:
+    """The value as the type `kind`, or a `ConfigError` that says what `name` must be.
+
+    Nothing is converted but NumPy's numbers. The message repeats the value unless it is `private`.
+    """
+    if isinstance(kind, str) or UNCHECKED in get_args(kind):
+        return value
+    from pydantic import ValidationError
+
+    if isinstance(value, Real) and not isinstance(value, bool):
+        value = int(value) if isinstance(value, Integral) else float(value)
+    try:
+        return _adapter(kind).validate_python((value,), strict=True)[0]
+    except ValidationError:
+        shown = "" if private else f", not {_show(name, value)[:200]}"
+        raise ConfigError(f"{name} must be {_wanted(kind)}{shown}") from None
+
+
+def checked(function: Callable[P, T]) -> Callable[P, T]:
+    """Check each argument that is given against its annotation."""
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def checking(*args: P.args, **kwargs: P.kwargs) -> T:
+        bound = signature.bind(*args, **kwargs)
+        for name, value in bound.arguments.items():
+            parameter = signature.parameters[name]
+            if parameter.annotation is not parameter.empty and value is not parameter.default:
+                bound.arguments[name] = check(name, parameter.annotation, value)
+        return function(*bound.args, **bound.kwargs)
+
+    return checking
+
+
+def check_fields(instance: Any) -> None:
+    """Check a dataclass's fields against their annotations. One that is kept out of the repr is private."""
+    for field in dataclasses.fields(instance):
+        if field.init and (value := getattr(instance, field.name)) is not field.default:
+            vars(instance)[field.name] = check(field.name, field.type, value, private=not field.repr)
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(dataclasses.field,))
 def settings(cls: type[T]) -> type[T]:
-    """Make a frozen, keyword-only dataclass whose repr omits defaults."""
+    """Make a frozen, keyword-only dataclass whose fields are checked and whose repr omits defaults."""
+    further_checks = getattr(cls, "__post_init__", lambda _: None)
+
+    def __post_init__(self: T) -> None:
+        check_fields(self)
+        further_checks(self)
+
+    cls.__post_init__ = __post_init__  # type: ignore[attr-defined]
     if "__repr__" not in vars(cls):
         cls.__repr__ = describe  # type: ignore[method-assign]
     return dataclasses.dataclass(cls, frozen=True, kw_only=True, repr=False)
 
 
-def describe(value: Any) -> str:
-    """`Name(field=...)`, with the dataclass fields that differ from their defaults."""
+@functools.cache
+def _adapter(kind: Any) -> Any:
+    from pydantic import ConfigDict, TypeAdapter
+
+    # In a tuple, since pydantic takes no config for a bare dataclass.
+    return TypeAdapter(tuple[kind], config=ConfigDict(arbitrary_types_allowed=True))
+
+
+def _wanted(kind: Any) -> str:
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin is Annotated:
+        return parts[-1] if isinstance(parts[-1], str) else _wanted(parts[0])
+    if origin is Literal:
+        return f"one of {', '.join(map(repr, parts))}"
+    if origin in (Union, UnionType):
+        return " or ".join(_wanted(part) for part in parts if part is not NoneType)
+    name = (origin or kind).__name__
+    return _WANTED.get(kind) or f"{'an' if name[0] in 'AEIOU' else 'a'} {name}"
+
+
+def describe(value: Any, **shown_as: object) -> str:
+    """`Name(field=...)`, with the dataclass fields that differ from their defaults, and no secret."""
     fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
-    shown = [
-        f"{field.name}={text}"
+    texts = {
+        field: _show(field.name, shown_as.get(field.name, getattr(value, field.name)))
         for field in fields
-        if field.repr and (text := _show(field.name, getattr(value, field.name))) != repr(field.default)
-    ]
-    return f"{type(value).__name__}({', '.join(shown)})"
-
-
-def is_secret(name: str, value: object) -> bool:
-    return isinstance(value, str) and bool(value and _SECRET_FIELD.search(name))
+        if field.repr
+    }
+    changed = (f"{field.name}={text}" for field, text in texts.items() if text != _show("", field.default))
+    return f"{type(value).__name__}({', '.join(changed)})"
 
 
 def _show(name: str, value: object) -> str:
     """The same in every process, since it names a side."""
     if is_secret(name, value):
-        return "'[secret]'"
+        return repr(HIDDEN)
     if inspect.isroutine(value):
         return value.__name__
     if isinstance(value, set | frozenset):
         return "{" + ", ".join(sorted(map(repr, value))) + "}"
-    return str(value) if isinstance(value, Real) else re.sub(r" (object )?at 0x\w+>", ">", repr(value))
+    if isinstance(value, Real):
+        return str(value).removesuffix(".0")
+    return scrub(re.sub(r" (object )?at 0x\w+>", ">", repr(value)))
 
 
 def parse_value(text: str) -> object:

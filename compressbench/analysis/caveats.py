@@ -10,9 +10,10 @@ from compressbench.analysis import CONFIDENCE, intervals
 from compressbench.analysis.contrast import Contrast, numbers
 from compressbench.analysis.verdict_text import failures_text
 from compressbench.analysis.verdicts import Evidence
-from compressbench.analysis.wording import count, percent
-from compressbench.running.bill import UNNAMED
-from compressbench.running.records import Section
+from compressbench.analysis.wording import percent
+from compressbench.engine.bill import UNNAMED
+from compressbench.engine.records import Section
+from compressbench.text import count
 
 _PLAYERS = {
     "ideal reader": "The ideal reader is no language model. It reports a fact exactly when its evidence is "

@@ -1,15 +1,20 @@
-"""One side set against the baseline, pair by pair."""
+"""One side set against the baseline: its pairs, and its effects with intervals."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from compressbench.analysis import intervals
+from compressbench.analysis.frames import typed_frame
 from compressbench.analysis.intervals import Effect, Values
 from compressbench.errors import ConfigError
+from compressbench.scenarios.answers import line_diff, similarity
+from compressbench.settings import check_fraction
 
 _PAIR = ["scenario", "side", "repetition"]
 _NEEDED = [*_PAIR, "status", "input_tokens", "fact_coverage"]
@@ -117,3 +122,89 @@ def _check(runs: pd.DataFrame, baseline: str) -> None:
         raise ConfigError("fact_coverage must be a fraction from 0 to 1")
     if ((tokens < 0) | np.isinf(tokens)).any():
         raise ConfigError("input_tokens must be counts")
+
+
+_SUMMARY_COLUMNS = {
+    "scenario": "str",
+    "side": "str",
+    "metric": "str",
+    "estimate": "float64",
+    "low": "float64",
+    "high": "float64",
+    "pairs": "int64",
+}
+
+
+def summarize(runs: pd.DataFrame, baseline: str = "off", confidence: float = 0.95) -> pd.DataFrame:
+    """One row per scenario, side and metric, with `estimate`, `low`, `high` and `pairs`.
+
+    The metrics are `token_savings`, `fact_loss` and `cost_savings`, as fractions. `runs` needs the columns
+    scenario, side, repetition, status, input_tokens and fact_coverage. A pair counts only when both of its
+    runs are `completed`, and one pair has no interval.
+    """
+    return summary_frame(contrasts(runs, baseline), confidence)
+
+
+def summary_frame(compared: Iterable[Contrast], confidence: float) -> pd.DataFrame:
+    check_fraction("confidence", confidence)
+    rows = [
+        (contrast.scenario, contrast.side, metric, *effect)
+        for contrast in compared
+        for metric, effect in effects(contrast, confidence).items()
+    ]
+    return pd.DataFrame(rows, columns=list(_SUMMARY_COLUMNS)).astype(_SUMMARY_COLUMNS)
+
+
+def effects(contrast: Contrast, confidence: float) -> dict[str, Effect]:
+    return {
+        "token_savings": contrast.savings("input_tokens", confidence),
+        "fact_loss": intervals.loss(contrast.losses, confidence),
+        "cost_savings": contrast.savings("cost", confidence),
+    }
+
+
+_PAIR_COLUMNS = {
+    "scenario": "str",
+    "side": "str",
+    "repetition": "int64",
+    "complete": "bool",
+    "baseline_first": "bool",
+    "token_savings": "float64",
+    "fact_loss": "float64",
+    "cost_savings": "float64",
+    "answer_similarity": "float64",
+    "lines_only_in_baseline": "Int64",
+    "lines_only_in_side": "Int64",
+}
+
+
+def pairs_frame(contrasts: Iterable[Contrast]) -> pd.DataFrame:
+    return typed_frame([row for contrast in contrasts for row in _rows(contrast)], _PAIR_COLUMNS)
+
+
+def _rows(contrast: Contrast) -> Iterator[tuple[Any, ...]]:
+    off, on = contrast.off, contrast.on
+    tokens, coverage, cost, position = (
+        zip(*contrast.measured(column), strict=True)
+        for column in ("input_tokens", "fact_coverage", "cost", "position")
+    )
+    answers = zip(off["answer"], on["answer"], strict=True)
+    for repetition, complete, sent, found, paid, ran, said in zip(
+        on.index, contrast.complete, tokens, coverage, cost, position, answers, strict=True
+    ):
+        effects = (_saved(*sent), found[0] - found[1], _saved(*paid), *_likeness(*said))
+        known = effects if complete else [None] * len(effects)
+        yield contrast.scenario, contrast.side, repetition, complete, bool(ran[0] < ran[1]), *known
+
+
+def _saved(off: float, on: float) -> float:
+    return 1 - on / off if off > 0 else math.nan
+
+
+def _likeness(off: object, on: object) -> tuple[float | None, int | None, int | None]:
+    if not (isinstance(off, str) and isinstance(on, str)):
+        return None, None, None
+    if off == on:
+        return 1.0, 0, 0
+    changes = [change for change, _ in line_diff(off, on)]
+    return similarity(off, on), changes.count("removed"), changes.count("added")

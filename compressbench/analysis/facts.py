@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import pandas as pd
 
 from compressbench.analysis.verdicts import Evidence
-from compressbench.running.records import FactRecord, Run
+from compressbench.engine.records import FactRecord, Run
 from compressbench.scenarios.answers import similarity
 
 By = Literal["depth", "kind", "compactions"]

@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from compressbench.context.events import AGENT
-from compressbench.running.bill import Charge, charges
-from compressbench.running.records import Run, Section, SideRecord
+from compressbench.engine.bill import Charge, charges
+from compressbench.engine.records import Run, Section, SideRecord
+from compressbench.session.events import AGENT
 
 _KEY = {"scenario": "str", "side": "str", "repetition": "int64"}
 RUN_COLUMNS = {

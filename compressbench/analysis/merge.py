@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 
-from compressbench.running.records import Run, Section, SideRecord
+from compressbench.engine.records import Run, Section, SideRecord
 
 _SideKey = tuple[str, int]
 _Source = tuple[int, int, str]  # a section's index, a repetition and its case

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from compressbench.engine.records import FactRecord, Run, Section
 from compressbench.errors import ConfigError
 from compressbench.fingerprint import fingerprint
-from compressbench.running.records import FactRecord, Run, Section
 from compressbench.scenarios.fact import Fact
 from compressbench.scenarios.grading import outcomes
 from compressbench.scenarios.scenario import Scenario

@@ -9,8 +9,9 @@ import pandas as pd
 
 from compressbench.analysis.frames import typed_frame
 from compressbench.analysis.verdicts import MOST_PAIRS, Evidence
-from compressbench.analysis.wording import change, count, dollars, percent, span, with_interval
-from compressbench.running.bill import charges
+from compressbench.analysis.wording import change, dollars, percent, span, with_interval
+from compressbench.engine.bill import charges
+from compressbench.text import count
 
 IDEAL_READER = "Ideal reader: this shows what survives, not what a model does with it."
 

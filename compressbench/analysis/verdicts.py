@@ -7,11 +7,10 @@ from functools import cached_property
 from typing import Literal
 
 from compressbench.analysis import CONFIDENCE, intervals
-from compressbench.analysis.contrast import Contrast, numbers
+from compressbench.analysis.contrast import Contrast, effects, numbers
 from compressbench.analysis.intervals import Effect
-from compressbench.analysis.summary import effects
-from compressbench.context.events import AGENT
-from compressbench.running.records import Section, SideRecord
+from compressbench.engine.records import Section, SideRecord
+from compressbench.session.events import AGENT
 
 Verdict = Literal["not-applied", "single-run", "no-saving", "saves", "saves-with-loss", "inconclusive"]
 

@@ -43,10 +43,6 @@ def dollars(amount: float) -> str:
     return f"${amount:,.{2 if amount >= 0.995 or amount == 0 else 2 - math.floor(math.log10(amount))}f}"
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def change(savings: float, less: str, more: str, same: str) -> str:
     """Such as "12% fewer tokens" or "3% more tokens"."""
     return same if percent(savings) == "0%" else f"{percent(abs(savings))} {less if savings > 0 else more}"

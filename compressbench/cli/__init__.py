@@ -2,13 +2,9 @@
 
 import typer
 
-from compressbench.cli.map import session_map
 from compressbench.cli.output import say
-from compressbench.cli.replay import replay
-from compressbench.cli.report import report
-from compressbench.cli.run import run
-from compressbench.cli.squeeze import squeeze
-from compressbench.cli.status import status
+from compressbench.cli.sessions import session_map, squeeze, status
+from compressbench.cli.studies import replay, report, run
 from compressbench.errors import CompressbenchError
 
 app = typer.Typer(

@@ -8,7 +8,7 @@ import typer
 from compressbench.errors import ConfigError
 
 if TYPE_CHECKING:
-    from compressbench.pricing.catalogue import PricesArgument
+    from compressbench.pricing.prices import PricesArgument
 
 
 def _fraction(text: str) -> float:

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from itertools import takewhile
 from typing import Any
 
-from compressbench.context.blocks import split_blocks, whole
-from compressbench.context.message import Message, Role, ToolCall, Usage
-from compressbench.context.session import Session
 from compressbench.logs.building import COPIED, add_thread, compact, note, paired
 from compressbench.logs.cursor import Cursor
 from compressbench.logs.values import checked, model_call, offer_tools, text
+from compressbench.message import Message, Role, ToolCall, Usage
+from compressbench.session.session import Session
+from compressbench.wire.content import split_blocks, whole
 
 Data = Mapping[str, Any]
 

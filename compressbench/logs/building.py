@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from compressbench.context.events import Call, CompactionEnd, CompactionStart, CompactionSummary
-from compressbench.context.message import Message
-from compressbench.context.session import Session
+from compressbench.message import Message
+from compressbench.session.events import Call, CompactionEnd, CompactionStart, CompactionSummary
+from compressbench.session.session import Session
 
 COPIED = "Replies that are copies of earlier ones, as in a fork, are in the history but are not calls."
 NO_SUMMARY = "A compaction's summary cannot be read from this log, so its checkpoint is empty."

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from compressbench.context.anthropic_form import from_anthropic
-from compressbench.context.message import Message
-from compressbench.context.session import Session
 from compressbench.logs.building import add_thread, note
 from compressbench.logs.claude_tree import Boundary, Clearing, Node, Reply, unfold
 from compressbench.logs.records import Records
 from compressbench.logs.values import checked, text
+from compressbench.message import Message
+from compressbench.session.session import Session
+from compressbench.wire.anthropic import from_anthropic
 
 _KNOWN_TYPES = frozenset(
     """

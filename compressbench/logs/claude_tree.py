@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from compressbench.context.anthropic_form import from_anthropic, usage_from_anthropic
-from compressbench.context.message import Message
-from compressbench.context.session import Session
 from compressbench.logs.building import COPIED, compact, note, paired
 from compressbench.logs.cursor import Cursor
 from compressbench.logs.values import checked, model_call
+from compressbench.message import Message
+from compressbench.session.session import Session
+from compressbench.wire.anthropic import from_anthropic, usage_from_anthropic
 
 CLEARED = "[Old tool result content cleared]"
 

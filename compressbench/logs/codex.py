@@ -5,14 +5,14 @@ from dataclasses import replace
 from itertools import groupby, takewhile
 from typing import Any
 
-from compressbench.context.events import NO_USAGE, Call
-from compressbench.context.message import Message, Usage
-from compressbench.context.session import Session
 from compressbench.logs.building import COPIED, compact, note, paired
 from compressbench.logs.codex_items import merged, message_from_item
 from compressbench.logs.codex_usage import Fork, Meter
 from compressbench.logs.records import Records
 from compressbench.logs.values import model_call, text
+from compressbench.message import Message, Usage
+from compressbench.session.events import NO_USAGE, Call
+from compressbench.session.session import Session
 
 _NOT_MESSAGES = (
     "ghost_snapshot",

@@ -4,9 +4,9 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from compressbench.context.blocks import split_blocks, whole
-from compressbench.context.message import Message, Origin, ToolCall, Usage
 from compressbench.logs.values import checked, text
+from compressbench.message import Message, Origin, ToolCall, Usage
+from compressbench.wire.content import split_blocks, whole
 
 _INJECTED = (
     "# AGENTS.md instructions",

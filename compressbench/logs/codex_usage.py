@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from compressbench.context.message import Usage
 from compressbench.logs.codex_items import usage_from_codex
 from compressbench.logs.values import seconds
+from compressbench.message import Usage
 
 _TIME_ORDERED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7")  # UUID version 7
 _COPYING_PAUSE = 1.0

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from compressbench.context.events import Append, Call, CompactionEnd, CompactionStart, CompactionSummary
-from compressbench.context.message import Message, Usage
-from compressbench.context.session import Session
 from compressbench.errors import FileError
 from compressbench.logs.building import COPIED, note
 from compressbench.logs.cursor import Cursor
-from compressbench.logs.dsh_messages import MESSAGE_TYPES, is_known, message_from_dsh, text_of, usage_from_dsh
 from compressbench.logs.records import Records
-from compressbench.logs.values import model_call, offer_tools, text
+from compressbench.logs.values import checked, model_call, offer_tools, text
+from compressbench.message import Message, Usage
+from compressbench.session.events import Append, Call, CompactionEnd, CompactionStart, CompactionSummary
+from compressbench.session.session import Session
+from compressbench.wire.dsh import MESSAGE_TYPES, is_known, message_from_dsh, text_of, usage_from_dsh
 
 NEWEST_FORMAT = 4
 _FILE_NAME = re.compile(r"session(?:\.v(\d+))?\.jsonl(?:\.zstd)?")
@@ -130,7 +130,8 @@ class _Reader:
         return call
 
     def _place(self, event: Mapping[str, Any]) -> None:
-        message, operation = message_from_dsh(event), event.get("surfaceOp", "append")
+        message = message_from_dsh(event)
+        message, operation = message and checked(message), event.get("surfaceOp", "append")
         if operation == "append":
             start = stop = len(self.seqs)
             if message:

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from compressbench.context.anthropic_form import from_anthropic, usage_from_anthropic
-from compressbench.context.blocks import split_blocks
-from compressbench.context.events import Call
-from compressbench.context.message import Message
-from compressbench.context.openai_form import from_openai, usage_from_openai
-from compressbench.context.session import Session
 from compressbench.logs.cursor import Cursor
 from compressbench.logs.values import checked, model_call, offer_tools
+from compressbench.message import Message
+from compressbench.session.events import Call
+from compressbench.session.session import Session
+from compressbench.wire.anthropic import from_anthropic, usage_from_anthropic
+from compressbench.wire.content import split_blocks
+from compressbench.wire.openai import from_openai, usage_from_openai
 
 Data = Mapping[str, Any]
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from compressbench.context.session import Session
 from compressbench.errors import FileError
 from compressbench.files import StrPath
 from compressbench.logs.atif import read_atif
@@ -18,6 +17,7 @@ from compressbench.logs.dsh import file_version, newest_log, read_dsh
 from compressbench.logs.message_list import read_messages, read_request
 from compressbench.logs.records import Records
 from compressbench.logs.swe_agent import read_swe_agent
+from compressbench.session.session import Session
 
 _FORMATS = "Claude Code, Codex, DSH, ATIF, SWE-agent, a list of messages or a saved session"
 
@@ -110,6 +110,6 @@ def _session(records: Records, head: Head, counted: set[str]) -> Session:
         case "swe-agent":
             return read_swe_agent(head.record, cursor)
         case "saved":
-            from compressbench.context.session_file import session_from_data
+            from compressbench.session.session import session_from_data
 
             return session_from_data(head.record, records.path)

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from compressbench.context.blocks import whole
-from compressbench.context.events import Call
-from compressbench.context.openai_form import from_openai
-from compressbench.context.session import Session
 from compressbench.logs.building import add_thread
 from compressbench.logs.cursor import Cursor
 from compressbench.logs.values import checked, text
+from compressbench.session.events import Call
+from compressbench.session.session import Session
+from compressbench.wire.content import whole
+from compressbench.wire.openai import from_openai
 
 
 def read_swe_agent(data: Mapping[str, Any], cursor: Cursor) -> Session:

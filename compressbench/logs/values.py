@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
-from compressbench.context.events import NO_USAGE, Call, OfferTools
-from compressbench.context.message import Message, Usage
-from compressbench.context.openai_form import tool_from_openai
-from compressbench.context.session import Session
 from compressbench.logs.cursor import MAX_DEPTH
+from compressbench.message import Message, Usage
+from compressbench.session.events import NO_USAGE, Call, OfferTools
+from compressbench.session.session import Session
+from compressbench.wire.openai import tool_from_openai
 
 _MAX_TOKENS = 10**12
 _MAX_SECONDS = 10**11

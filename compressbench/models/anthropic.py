@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from compressbench.context.anthropic_form import (
-    from_anthropic,
-    to_anthropic,
-    tool_to_anthropic,
-    usage_from_anthropic,
-)
 from compressbench.models.base import Reply, Request
 from compressbench.models.failures import Failure, Kind
 from compressbench.models.names import binds_thinking
 from compressbench.models.served import ServedModel
 from compressbench.models.tool_calls import usable_calls
+from compressbench.wire.anthropic import (
+    from_anthropic,
+    to_anthropic,
+    tool_to_anthropic,
+    usage_from_anthropic,
+)
 
 _VERSION = "2023-06-01"  # the later one refuses a temperature on every model
 _MAX_TOKENS = 16_000

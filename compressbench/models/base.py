@@ -1,12 +1,12 @@
 """What the rest of the library knows about a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from compressbench.context.events import NO_USAGE
-from compressbench.context.message import Message, Tool, Usage
+from compressbench.message import Message, Tool, Usage
+from compressbench.session.events import NO_USAGE
 
 if TYPE_CHECKING:
     from compressbench.scenarios.case import Case
@@ -14,12 +14,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """One call. `max_tokens` and `reasoning_effort`, where given, override the model's own."""
+    """One call. `max_tokens` and `reasoning_effort`, where given, override the model's own.
+
+    `on_wasted` is given the usage of each attempt that was billed and gave no usable reply, before any
+    further attempt. What it raises ends the call.
+    """
 
     messages: Sequence[Message]
     tools: Sequence[Tool] = ()
     max_tokens: int | None = None
     reasoning_effort: str | None = None
+    on_wasted: Callable[[Usage], None] | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from compressbench.context.message import Message, ToolCall
 from compressbench.errors import ConfigError, SetupError
+from compressbench.message import Message, ToolCall
 from compressbench.models.base import Model, Reply, Request
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.fact import Fact

@@ -13,9 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from compressbench.blocking import in_thread
-from compressbench.context.anthropic_form import call_input
-from compressbench.context.message import Message, Usage
-from compressbench.context.openai_form import to_openai, tool_to_openai
 from compressbench.errors import (
     ConfigError,
     ContextOverflowError,
@@ -24,10 +21,13 @@ from compressbench.errors import (
     ModelError,
 )
 from compressbench.files import StrPath
+from compressbench.message import Message, Usage
 from compressbench.models.base import Model, Reply, Request
 from compressbench.models.names import public_name
 from compressbench.models.tool_calls import usable_calls
 from compressbench.settings import check_int, describe
+from compressbench.wire.anthropic import call_input
+from compressbench.wire.openai import to_openai, tool_to_openai
 
 GRANITE = "ibm-granite/granite-4.0-350m"
 

@@ -3,14 +3,14 @@
 import json
 from typing import Any, Literal
 
-from compressbench.context.anthropic_form import call_input
-from compressbench.context.message import Message
-from compressbench.context.openai_form import from_openai, to_openai, tool_to_openai, usage_from_openai
+from compressbench.message import Message
 from compressbench.models.base import Reply, Request
 from compressbench.models.failures import Failure, Kind, classify
 from compressbench.models.names import is_reasoning_gpt
 from compressbench.models.served import ServedModel
 from compressbench.models.tool_calls import usable_calls
+from compressbench.wire.anthropic import call_input
+from compressbench.wire.openai import from_openai, to_openai, tool_to_openai, usage_from_openai
 
 _NEWER_LIMIT = "max_completion_tokens"
 _BROKEN_OFF = ("error", "aborted", "abort", "insufficient_system_resource")

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from compressbench.context.blocks import split_blocks
-from compressbench.context.message import Message, ToolCall
-from compressbench.context.openai_form import tool_to_openai, usage_from_openai
+from compressbench.message import Message, ToolCall
 from compressbench.models.base import Reply, Request
 from compressbench.models.failures import Failure, Kind
 from compressbench.models.names import is_reasoning_gpt
 from compressbench.models.served import ServedModel
+from compressbench.wire.content import split_blocks
+from compressbench.wire.openai import tool_to_openai, usage_from_openai
 
 Item = Mapping[str, Any]
 

@@ -29,7 +29,7 @@ def resolve_model(spec: str | Model) -> Model:
 
         return LocalModel(name) if name else LocalModel()
     if prefix.lower() == "dsh":
-        from compressbench.dsh.route import model
+        from compressbench.models.dsh import model
 
         return model(name)
     return _served(spec.strip())

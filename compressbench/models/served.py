@@ -13,13 +13,13 @@ from typing import Any, ClassVar
 
 import httpx
 
-from compressbench.context.events import NO_USAGE
 from compressbench.errors import ConfigError, ModelAccessError
 from compressbench.models.base import Model, Reply, Request
-from compressbench.models.keys import real_keys
 from compressbench.models.names import accepts_temperature, public_name
 from compressbench.models.providers import CUSTOM, CUSTOM_KEY, PROVIDERS, Provider, parse_address, provider_at
 from compressbench.models.transport import Post
+from compressbench.scrub import real_keys
+from compressbench.session.events import NO_USAGE
 from compressbench.settings import check_choice, check_int, check_number
 from compressbench.version import __version__
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 from itertools import count
 
-from compressbench.context.message import Message, ToolCall
+from compressbench.message import Message, ToolCall
 from compressbench.models.base import Request
 
 _OPEN, _CLOSE = "<tool_call>", "</tool_call>"

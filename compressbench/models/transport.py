@@ -17,7 +17,7 @@ from compressbench.errors import ConfigError, ContextOverflowError, ModelAccessE
 from compressbench.models.base import Reply
 from compressbench.models.endpoint import Endpoint
 from compressbench.models.failures import Failure, Kind, classify
-from compressbench.models.keys import scrub
+from compressbench.scrub import without_keys
 
 BACKOFF = wait_random_exponential(multiplier=0.25, min=0.1, max=20)
 LONGEST_RATE_LIMIT = 600.0
@@ -107,9 +107,9 @@ class Post:
 
     def _read(self, endpoint: Endpoint, response: httpx.Response, raw: bytes) -> Reply:
         try:
-            data = scrub(json.loads(raw), self.keys)
+            data = without_keys(json.loads(raw), self.keys)
         except (ValueError, RecursionError):
-            data = scrub(raw.decode("utf-8", "replace").strip(), self.keys)
+            data = without_keys(raw.decode("utf-8", "replace").strip(), self.keys)
         if response.is_success and isinstance(data, str) and data.startswith("<"):
             raise Failure(Kind.UNREACHABLE, "its address serves a web page; an API's mostly ends in /v1")
         endpoint.reached = True

@@ -1,8 +1,8 @@
 """Notices a server that silently cuts a request to fit its window, as Ollama does."""
 
-from compressbench.context.counter import TokenCounter
-from compressbench.context.message import Usage
+from compressbench.message import Usage
 from compressbench.models.base import Request
+from compressbench.session.tokens import TokenCounter
 
 # Tokenizers differ from the estimate by far less than this.
 _LEAST_SHARE = 0.5

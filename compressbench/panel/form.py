@@ -6,14 +6,14 @@ from pathlib import Path
 import ipywidgets as w
 
 from compressbench import scenarios as built_in
+from compressbench.engine.schedule import ORDERS
 from compressbench.errors import ConfigError
-from compressbench.panel.request import Choice, Request, reducer_choice
+from compressbench.panel.job import Choice, Request, reducer_choice
 from compressbench.panel.widgets import box, field, reveal
 from compressbench.reducers.base import Reducer
 from compressbench.reducers.names import BUILT_IN, parse_reducer
-from compressbench.running.schedule import ORDERS
+from compressbench.report.labels import one_line
 from compressbench.scenarios.scenario import Scenario
-from compressbench.views.labels import one_line
 
 _MODELS = {
     "Ideal reader (no key)": "ideal",

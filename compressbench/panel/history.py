@@ -8,9 +8,9 @@ import ipywidgets as w
 
 from compressbench.errors import CompressbenchError
 from compressbench.panel.widgets import box, button, field, markup, reveal
-from compressbench.report import Report, load
-from compressbench.report.history import new_folder, saved_reports
-from compressbench.views.labels import one_line, source, subject
+from compressbench.report.history import load, new_folder, saved_reports
+from compressbench.report.labels import one_line, source, subject
+from compressbench.report.report import Report
 
 _DESCRIBED = 30  # reports whose contents are read for their line; older ones go by their path
 

@@ -10,23 +10,22 @@ from typing import Any
 
 import ipywidgets as w
 
-from compressbench.analysis.wording import count
-from compressbench.context.session import Session
+from compressbench.engine.records import Run, Section
 from compressbench.errors import CompressbenchError, ConfigError
 from compressbench.files import RESULTS, StrPath, write_atomic
+from compressbench.pages import render
 from compressbench.panel.form import Form
 from compressbench.panel.history import History
-from compressbench.panel.job import Job, plainly
-from compressbench.panel.maps import conversation
-from compressbench.panel.request import loading, nearby
-from compressbench.panel.result import MEDIA, Result
+from compressbench.panel.job import Job, loading, nearby, plainly
+from compressbench.panel.result import MEDIA, Result, conversation
 from compressbench.panel.widgets import box, button, markup, reveal
 from compressbench.reducers.base import Reducer
-from compressbench.report import Report, load
-from compressbench.running.records import Run, Section
+from compressbench.report.charts.drawing import svg
+from compressbench.report.history import load
+from compressbench.report.report import Report
 from compressbench.scenarios.scenario import Scenario
-from compressbench.views.charts.drawing import svg
-from compressbench.views.pages import render
+from compressbench.session.session import Session
+from compressbench.text import count
 
 _TICK = 0.2
 _REST = 3  # times as long as the last drawing took, so that the study keeps most of the processor

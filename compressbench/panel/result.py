@@ -1,21 +1,56 @@
-"""The part of the panel that shows a report."""
+"""The views of a finished comparison: its overview, each side, and a run's map."""
 
 import base64
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import ipywidgets as w
 
 from compressbench.analysis.facts import Loss
-from compressbench.context.session import Session
-from compressbench.errors import CompressbenchError
+from compressbench.engine.records import Run, Section
+from compressbench.errors import CompressbenchError, ConfigError
+from compressbench.models.ideal import IdealReader
+from compressbench.pages import render
 from compressbench.panel.widgets import box, button, field, markup, reveal
-from compressbench.report import Report
-from compressbench.running.records import Run, Section
-from compressbench.views.labels import one_line
-from compressbench.views.pages import render
-from compressbench.views.report_page import report_html
-from compressbench.views.session_map import SessionMap
-from compressbench.views.side import SideView
+from compressbench.reducers.base import Reducer
+from compressbench.report.labels import one_line
+from compressbench.report.page import SideView, report_html
+from compressbench.report.report import Report
+from compressbench.report.session_map import SessionMap
+from compressbench.scenarios.scenario import Scenario
+from compressbench.session.session import Session
+from compressbench.study.comparing import compare
+
+NOT_KEPT = (
+    "This run's conversation was not kept: the panel never writes one to disk, and this run came from there. "
+    "To see a map, start a comparison with another seed."
+)
+
+
+def conversation(
+    report: Report, section: Section, run: Run, scenarios: Iterable[Scenario], reducers: Iterable[Reducer]
+) -> Session:
+    """The run's transcript. Where none was kept, the ideal reader can play that one run again for free."""
+    if run.transcript is not None:
+        return report.transcript(scenario=section.scenario, side=run.side, repetition=run.repetition)
+    label = next(side.reducer for side in section.sides if side.name == run.side)
+    scenario = next((one for one in scenarios if one.name == section.scenario), None)
+    reducer = next((one for one in reducers if one.label == label and not one.models()), None)
+    if section.player == "ideal reader" and scenario and reducer and run.seed is not None:
+        case, refetches = scenario.case(run.seed), section.model == IdealReader(refetch=True).label
+        fixed = Scenario.generated(scenario.name, lambda _: case, budget=scenario.budget)
+        again = compare(
+            fixed, reducer, model=IdealReader(refetch=refetches), transcripts=True, progress=False
+        )
+        if any(one.side == "on" and _course(one) == _course(run) for one in again.sections[0].runs):
+            session = again.transcript()
+            session.name = f"{section.scenario}, {run.side}, repetition {run.repetition}, played again"
+            return session
+    raise ConfigError(NOT_KEPT)
+
+
+def _course(run: Run) -> object:
+    return run.case, run.answers, [step.input_tokens for step in run.steps]
+
 
 MEDIA = {".json": "application/json", ".svg": "image/svg+xml", ".html": "text/html"}
 _MOST_LOSSES = 200

@@ -6,7 +6,7 @@ from typing import Any
 import ipywidgets as w
 from markupsafe import escape
 
-from compressbench.escaping import visible
+from compressbench.text import visible
 
 
 class Markup(w.HTML):  # type: ignore[misc]

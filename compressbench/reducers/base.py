@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from compressbench.context.message import Message
 from compressbench.errors import ConfigError
+from compressbench.message import Message
 from compressbench.settings import describe
 
 if TYPE_CHECKING:

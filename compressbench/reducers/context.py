@@ -8,15 +8,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from compressbench.blocking import in_thread
-from compressbench.context.counter import TokenCounter
-from compressbench.context.edits import edits, is_rewording
-from compressbench.context.events import Call
-from compressbench.context.message import Message
-from compressbench.context.pairing import unpaired
-from compressbench.context.session import Session
 from compressbench.errors import SessionError
+from compressbench.message import Message
 from compressbench.models.base import Model, Reply, Request
 from compressbench.reducers.base import Reducer
+from compressbench.session.edits import edits, is_rewording, unpaired
+from compressbench.session.events import Call
+from compressbench.session.session import Session
+from compressbench.session.tokens import TokenCounter
 
 
 class Context:

@@ -6,11 +6,11 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
-from compressbench.context.message import Message
-from compressbench.context.openai_form import from_openai, to_openai
 from compressbench.errors import ConfigError
+from compressbench.message import Message
 from compressbench.reducers.base import Reducer, TextReducer
 from compressbench.reducers.context import Context
+from compressbench.wire.openai import from_openai, to_openai
 
 
 @dataclass(frozen=True, repr=False)

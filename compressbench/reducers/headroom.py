@@ -12,14 +12,14 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from compressbench.context.message import Message
-from compressbench.context.openai_form import to_openai
 from compressbench.errors import CompressbenchError, ConfigError, SetupError
+from compressbench.message import Message
 from compressbench.reducers.base import Reducer
 from compressbench.reducers.context import Context
 from compressbench.reducers.functions import restore
 from compressbench.reducers.third_party import environment, explain_if_idle, preload, use, version
 from compressbench.settings import check_int, settings
+from compressbench.wire.openai import to_openai
 
 _PRIVATE = {
     "HEADROOM_OFFLINE": "1",

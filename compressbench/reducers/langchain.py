@@ -10,17 +10,17 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any, Self
 
-from compressbench.context.anthropic_form import call_input
-from compressbench.context.message import Message
-from compressbench.context.openai_form import to_openai
-from compressbench.context.pairing import balanced_cuts
 from compressbench.errors import ConfigError, ContextOverflowError
+from compressbench.message import Message
 from compressbench.models.base import Model, Request
 from compressbench.models.resolve import resolve_model
 from compressbench.reducers.base import Reducer
 from compressbench.reducers.context import Context
 from compressbench.reducers.third_party import explain_if_idle, preload, use, version
+from compressbench.session.edits import balanced_cuts
 from compressbench.settings import check_int, describe, settings
+from compressbench.wire.anthropic import call_input
+from compressbench.wire.openai import to_openai
 
 
 class _LangChain(Reducer):

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from compressbench.context.message import Message
 from compressbench.errors import ConfigError, SetupError
+from compressbench.message import Message
 from compressbench.reducers.base import TextReducer
 from compressbench.reducers.context import Context
 from compressbench.reducers.third_party import environment, explain_if_idle, preload, use, version

@@ -11,16 +11,18 @@ from typing import Any
 
 from compressbench.errors import CompressbenchError, ConfigError
 from compressbench.reducers.base import Reducer
-from compressbench.reducers.control import Control
-from compressbench.reducers.head_tail import HeadTailPruner
 from compressbench.reducers.headroom import Headroom
 from compressbench.reducers.langchain import LangChainClearToolUses, LangChainSummarize, LangChainTrim
-from compressbench.reducers.lines import LineReducer
 from compressbench.reducers.llmlingua import LLMLingua
-from compressbench.reducers.mask import MaskOldResults
-from compressbench.reducers.recoverable import Recoverable
+from compressbench.reducers.simple import (
+    Control,
+    HeadTailPruner,
+    LineReducer,
+    MaskOldResults,
+    Recoverable,
+    SlidingWindow,
+)
 from compressbench.reducers.squeeze import Squeeze
-from compressbench.reducers.window import SlidingWindow
 from compressbench.settings import parse_value
 
 BUILT_IN: dict[str, Callable[..., Reducer]] = {

@@ -1,6 +1,1 @@
-"""`Report`, its file format, and opening and joining saved reports."""
-
-from compressbench.report.history import combine, load
-from compressbench.report.report import Report
-
-__all__ = ["Report", "combine", "load"]
+"""`Report`, with its file, charts and pages. They hold no arithmetic."""

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from compressbench.engine.records import Run, Section
 from compressbench.errors import FileError
 from compressbench.files import StrPath, check_schema, validate
-from compressbench.running.records import Run, Section
 from compressbench.version import __version__
 
 SCHEMA = "compressbench/report@1"

@@ -6,11 +6,11 @@ from itertools import chain, count
 from pathlib import Path
 
 from compressbench.analysis.merge import merge
+from compressbench.engine.store import SUFFIX, Store
 from compressbench.errors import ConfigError, FileError
 from compressbench.files import StrPath, is_result_file, read_json
 from compressbench.report.file import from_data
 from compressbench.report.report import Report
-from compressbench.running.store import SUFFIX, Store
 
 
 def load(path: StrPath) -> Report:

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
 from compressbench.analysis import CONFIDENCE, DEFAULT_TOLERANCE
-from compressbench.context.session import Session
+from compressbench.engine.bill import priced
+from compressbench.engine.records import Section
 from compressbench.errors import ConfigError
 from compressbench.files import StrPath, write_atomic
-from compressbench.pricing.catalogue import Catalogue, PricesArgument
+from compressbench.pricing.prices import Catalogue, PricesArgument
 from compressbench.report.file import Saved, to_json, without_private_text
-from compressbench.running.bill import priced
-from compressbench.running.records import Section
 from compressbench.scenarios.fact import Fact
 from compressbench.scenarios.scenario import Scenario
+from compressbench.session.session import Session
 from compressbench.settings import check_choice, check_fraction
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class Report:
     @cached_property
     def pairs(self) -> "pd.DataFrame":
         """A row per repetition of each side, set against the baseline."""
-        from compressbench.analysis.pairs import pairs_frame
+        from compressbench.analysis.contrast import pairs_frame
 
         return pairs_frame(side.contrast for side in self.evidence)
 
@@ -106,7 +106,7 @@ class Report:
 
     def summary(self, baseline: str | None = None, confidence: float = CONFIDENCE) -> "pd.DataFrame":
         """Effects with intervals. Name another side as the `baseline` to rank two reducers."""
-        from compressbench.analysis.summary import summarize, summary_frame
+        from compressbench.analysis.contrast import summarize, summary_frame
 
         if baseline is None:
             return summary_frame((side.contrast for side in self.evidence), confidence)
@@ -114,26 +114,26 @@ class Report:
 
     def chart(self, x: Literal["tokens", "cost"] = "tokens") -> "alt.TopLevelMixin":
         """Savings in tokens or cost against fact loss, with both intervals and the best trade-offs marked."""
-        from compressbench.views.charts.tradeoff import tradeoff_chart
+        from compressbench.report.charts.tradeoff import tradeoff_chart
 
         check_choice("x", x, ("tokens", "cost"))
         return tradeoff_chart(self, x)
 
     def comparison_chart(self, scenario: str | None = None) -> "alt.TopLevelMixin":
         """Tokens, turns, tool success and fact coverage at 880 by 560. Left out, in the first scenario."""
-        from compressbench.views.charts.comparison import comparison_chart
+        from compressbench.report.charts.comparison import comparison_chart
 
         return comparison_chart(self._sides_of(scenario))
 
     def sweep_chart(self, setting: str | None = None) -> "alt.TopLevelMixin":
         """Savings and loss as curves over a setting. Left out, the one in which the reducers differ most."""
-        from compressbench.views.charts.sweep import sweep_chart
+        from compressbench.report.charts.sweep import sweep_chart
 
         return sweep_chart(self, setting)
 
     def survival_chart(self, by: Literal["depth", "kind", "compactions"] = "depth") -> "alt.TopLevelMixin":
         """The share of facts that each side got right, by their depth, kind or compactions passed."""
-        from compressbench.views.charts.survival import survival_chart
+        from compressbench.report.charts.survival import survival_chart
 
         check_choice("by", by, ("depth", "kind", "compactions"))
         return survival_chart(self, by)
@@ -142,7 +142,7 @@ class Report:
         self, scenario: str | None = None, repetition: int | None = None
     ) -> "alt.TopLevelMixin":
         """Context size and cache hits, call by call: for one repetition, or else averaged over them."""
-        from compressbench.views.charts.context import context_chart
+        from compressbench.report.charts.context import context_chart
 
         return context_chart(self._sides_of(scenario), repetition)
 
@@ -150,7 +150,7 @@ class Report:
         self, *, scenario: str | None = None, side: str | None = None, repetition: int = 0
     ) -> Session:
         """One run's conversation, if the study kept it. Left out, the first scenario and its last side."""
-        from compressbench.context.session_file import session_from_data
+        from compressbench.session.session import session_from_data
 
         for section in self.sections:
             for run in section.runs if scenario in (None, section.scenario) else ():
@@ -187,7 +187,7 @@ class Report:
             check_choice("a chart's suffix", suffix, (".svg", ".png"))
         report = self if self.transcripts else self.shareable()
         if suffix != ".json":
-            from compressbench.views.export import export
+            from compressbench.report.page import export
 
             return export(report, suffix, chart)
         saved = Saved(tolerance=self.tolerance, transcripts=self.transcripts, sections=list(report.sections))
@@ -210,11 +210,11 @@ class Report:
         return Report(sections, tolerance=self.tolerance, transcripts=self.transcripts)
 
     def __repr__(self) -> str:
-        from compressbench.views.text import report_text
+        from compressbench.report.text import report_text
 
         return report_text(self)
 
     def _repr_html_(self) -> str:
-        from compressbench.views.report_page import report_fragment
+        from compressbench.report.page import report_fragment
 
         return report_fragment(self)

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
+from compressbench.engine.records import Run
 from compressbench.running.halt import Halt
-from compressbench.running.records import Run
 
 
 @dataclass(frozen=True)

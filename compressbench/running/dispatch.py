@@ -8,10 +8,10 @@ from concurrent.futures import BrokenExecutor, Executor
 from typing import Protocol
 
 from compressbench.blocking import run_blocking
+from compressbench.engine.records import Run
 from compressbench.errors import CompressbenchError, ConfigError
 from compressbench.models.transport import connections
 from compressbench.running.crew import Crew, Keep, Purse, Remark
-from compressbench.running.records import Run
 
 # Pairs handed to an executor at once, where no model sets the pace.
 EXECUTOR_CONCURRENCY = 32

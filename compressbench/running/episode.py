@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from compressbench.context.counter import TokenCounter
-from compressbench.context.session import Session
 from compressbench.reducers.base import Reducer
-from compressbench.scenarios.budget import Budget
 from compressbench.scenarios.case import Case
+from compressbench.scenarios.scenario import Budget
+from compressbench.session.session import Session
+from compressbench.session.tokens import TokenCounter
 
 Status = Literal["completed", "budget-stopped", "overflow", "truncated", "error", "cancelled"]
 

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from compressbench.engine.records import Run
 from compressbench.errors import ContextOverflowError, ModelError, SetupError
 from compressbench.running.episode import Episode, Status
-from compressbench.running.records import Run
-from compressbench.running.scrub import describe_error, scrub, trace
+from compressbench.scrub import describe_error, scrub, trace
 
 
 class Halt(BaseException):

@@ -3,13 +3,13 @@
 import asyncio
 from dataclasses import replace
 
-from compressbench.context.events import OfferTools
-from compressbench.context.message import Message
+from compressbench.engine.meter import Meter
+from compressbench.message import Message
 from compressbench.models.base import Model, Request
 from compressbench.running.episode import Episode, Trial
-from compressbench.running.meter import Meter
 from compressbench.running.referee import Referee
 from compressbench.scenarios.workspace import Workspace
+from compressbench.session.events import OfferTools
 
 
 async def play(

@@ -5,25 +5,23 @@ import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from compressbench.context.counter import TokenCounter
-from compressbench.context.estimators import Estimator
+from compressbench.engine.bill import spent
+from compressbench.engine.meter import Meter
+from compressbench.engine.records import FactRecord, Run
+from compressbench.engine.schedule import Order, case_seed, side_order
+from compressbench.engine.side import Side
 from compressbench.models.base import Model
 from compressbench.pricing.prices import Tariff
 from compressbench.running import loop
-from compressbench.running.bill import spent
 from compressbench.running.crew import Crew, Keep
 from compressbench.running.episode import Episode, Host, Trial
 from compressbench.running.halt import recording_failure
-from compressbench.running.meter import Meter
-from compressbench.running.records import FactRecord, Run
 from compressbench.running.rehearsal import rehearse, sized_budget
-from compressbench.running.schedule import Order, case_seed, side_order
-from compressbench.running.scrub import scrub
-from compressbench.running.side import Side
-from compressbench.scenarios.budget import Budget
 from compressbench.scenarios.case import Case
-from compressbench.scenarios.scenario import Scenario
+from compressbench.scenarios.scenario import Budget, Scenario
 from compressbench.scenarios.scoring import answers, repeated_calls, score
+from compressbench.scrub import scrub
+from compressbench.session.tokens import Estimator, TokenCounter
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,6 +146,6 @@ class LivePair:
                 for result in score(case, session)
             ]
         if self.design.transcripts:
-            from compressbench.context.session_file import session_to_data
+            from compressbench.session.session import session_to_data
 
             run.transcript = session_to_data(session)

@@ -3,15 +3,14 @@
 import asyncio
 import time
 
-from compressbench.context.counter import TokenCounter
-from compressbench.context.estimators import PieceEstimator
-from compressbench.context.events import Call
+from compressbench.engine.meter import Meter
 from compressbench.models.base import Model, Reply, Request
 from compressbench.models.truncation import TruncationCheck
 from compressbench.reducers.context import Context
 from compressbench.running.episode import Episode, Trial
 from compressbench.running.halt import Halt
-from compressbench.running.meter import Meter
+from compressbench.session.events import Call
+from compressbench.session.tokens import PieceEstimator, TokenCounter
 
 
 class Referee:

@@ -3,16 +3,15 @@
 import math
 import sys
 
-from compressbench.context.counter import TokenCounter
+from compressbench.engine.meter import Meter
 from compressbench.errors import ScenarioError
 from compressbench.models.ideal import IdealReader
 from compressbench.reducers.base import Reducer
 from compressbench.running.episode import Episode, Trial
 from compressbench.running.loop import play
-from compressbench.running.meter import Meter
-from compressbench.scenarios.budget import Budget
 from compressbench.scenarios.case import Case
-from compressbench.scenarios.scenario import Scenario
+from compressbench.scenarios.scenario import Budget, Scenario
+from compressbench.session.tokens import TokenCounter
 
 _UNLIMITED = Budget(input_tokens=sys.maxsize, turns=sys.maxsize, tool_calls=sys.maxsize, seconds=sys.maxsize)
 _A_LITTLE_OVER = 1.25

@@ -7,15 +7,14 @@ from datetime import UTC, datetime
 from numbers import Real
 from typing import Any, TypeGuard
 
-from compressbench.context.estimators import Estimator, PieceEstimator
+from compressbench.engine.records import SideRecord
+from compressbench.engine.side import Side
 from compressbench.errors import ConfigError
 from compressbench.fingerprint import fingerprint
 from compressbench.models.base import Model
-from compressbench.reducers.control import Control
-from compressbench.running.records import SideRecord
-from compressbench.running.scrub import scrub
-from compressbench.running.side import Side
-from compressbench.settings import is_secret
+from compressbench.reducers.simple import Control
+from compressbench.scrub import is_secret, scrub
+from compressbench.session.tokens import Estimator, PieceEstimator
 
 _before_use: dict[str, str] = {}
 
@@ -75,7 +74,7 @@ def _shareable(value: Any, secrets: Sequence[str], name: str = "") -> Any:
         return [_shareable(item, secrets, name) for item in value]
     if isinstance(value, int | None) or (isinstance(value, float) and math.isfinite(value)):
         return value
-    return "[secret]" if is_secret(name, value) else scrub(str(value), secrets)
+    return "[key]" if is_secret(name, value) else scrub(str(value), secrets)
 
 
 def _numbers(reducer: object) -> dict[str, float]:

@@ -6,11 +6,11 @@ import re
 from collections import Counter
 from typing import Any
 
-from compressbench.context.events import Append, Replace
-from compressbench.context.message import Message, ToolCall
-from compressbench.context.session import Session
+from compressbench.message import Message, ToolCall
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.paths import is_absolute, is_within, split
+from compressbench.session.events import Append, Replace
+from compressbench.session.session import Session
 
 _DSH_LIST = "glob"
 _PATH_ARGUMENTS = ("path", "file_path")

@@ -1,4 +1,4 @@
-"""A source of cases: a user's own task, or a generator that makes a new case from each seed."""
+"""A source of cases, which is a user's own task or a generator, and the limits of one run."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
@@ -8,13 +8,39 @@ from typing import Any, Self
 
 from compressbench.errors import ScenarioError
 from compressbench.files import StrPath
-from compressbench.scenarios.budget import Budget
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.fact import Fact
 from compressbench.scenarios.folder import snapshot
 from compressbench.scenarios.planting import plant
 from compressbench.scenarios.tools import tool_names_with
-from compressbench.settings import check_int
+from compressbench.settings import check_int, check_number, settings
+
+
+@settings
+class Budget:
+    """Limits for one run. Once a running total has reached its limit, no further call starts.
+
+    A run that finishes a little over stays `completed`. Waiting on retries does not count as `seconds`.
+    """
+
+    input_tokens: int = 60_000
+    turns: int = 6
+    tool_calls: int = 12
+    seconds: float = 180
+
+    def __post_init__(self) -> None:
+        for name in ("input_tokens", "turns", "tool_calls"):
+            check_int(name, getattr(self, name))
+        check_number("seconds", self.seconds)
+
+    def reached(self, *, input_tokens: int, turns: int, tool_calls: int, seconds: float) -> str | None:
+        """The first limit that these totals have reached, in words, or None."""
+        totals = {"input_tokens": input_tokens, "turns": turns, "tool_calls": tool_calls, "seconds": seconds}
+        for name, total in totals.items():
+            if total >= (limit := getattr(self, name)):
+                return f"the budget of {name}={limit:,.10g} was reached"
+        return None
+
 
 Generator = Callable[[int], Case]
 

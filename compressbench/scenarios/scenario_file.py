@@ -12,11 +12,11 @@ from typing import Any
 
 from compressbench.errors import ConfigError, FileError, ScenarioError
 from compressbench.files import StrPath, read_text
-from compressbench.scenarios.budget import Budget
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.fact import Fact
 from compressbench.scenarios.folder import Snapshot, snapshot
 from compressbench.scenarios.planting import plant
+from compressbench.scenarios.scenario import Budget
 from compressbench.settings import check_int
 
 MAX_SCENARIO_BYTES = 16 * 2**20

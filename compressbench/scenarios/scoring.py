@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from statistics import median_low
 from typing import Literal
 
-from compressbench.context.events import AGENT, Append, Call, Replace
-from compressbench.context.message import Message, ToolCall
-from compressbench.context.session import Session
+from compressbench.message import Message, ToolCall
 from compressbench.scenarios.actions import content, opened, read_whole, repeated_calls
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.fact import Fact
 from compressbench.scenarios.grading import Outcome, outcome, outcomes
 from compressbench.scenarios.paths import is_within
+from compressbench.session.events import AGENT, Append, Call, Replace
+from compressbench.session.session import Session
 
 __all__ = ["FactResult", "Fate", "Outcome", "answers", "outcome", "repeated_calls", "score"]
 

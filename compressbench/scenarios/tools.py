@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from compressbench.context.message import Tool
 from compressbench.errors import ScenarioError
+from compressbench.message import Tool
 
 
 def _tool(name: str, description: str, required: list[str], **properties: tuple[str, str]) -> Tool:

@@ -10,8 +10,8 @@ from dataclasses import replace
 from typing import Any
 
 from compressbench.blocking import in_thread
-from compressbench.context.message import Message, ToolCall
 from compressbench.errors import ScenarioError
+from compressbench.message import Message, ToolCall
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.paths import is_within, relative
 from compressbench.scenarios.tools import TOOLS

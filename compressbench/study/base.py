@@ -9,17 +9,17 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from compressbench.blocking import run_blocking
+from compressbench.engine.records import Section
+from compressbench.engine.side import Side
 from compressbench.errors import ConfigError
 from compressbench.running.crew import Keep, Purse
 from compressbench.running.dispatch import Dispatcher, Pair
-from compressbench.running.records import Section
 from compressbench.running.setup import note_use
-from compressbench.running.side import Side
 from compressbench.settings import check_choice, check_int
 from compressbench.study.progress import Progress, ProgressArgument, watching
 
 if TYPE_CHECKING:
-    from compressbench.report import Report
+    from compressbench.report.report import Report
 
 Transcripts = bool | Literal["memory"]
 
@@ -93,7 +93,7 @@ class Study(ABC):
                 note_use(self.sides, self.sections[0].sides)
 
     def report(self) -> "Report":
-        from compressbench.report import Report
+        from compressbench.report.report import Report
 
         notes = self.notes()
         sections = [

@@ -3,20 +3,20 @@
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
-from compressbench.context.estimators import Estimator
+from compressbench.engine.schedule import Order
+from compressbench.engine.side import Sides
 from compressbench.files import StrPath
 from compressbench.models.base import Model
-from compressbench.pricing.catalogue import PricesArgument
+from compressbench.pricing.prices import PricesArgument
 from compressbench.running.episode import Host
-from compressbench.running.schedule import Order
-from compressbench.running.side import Sides
-from compressbench.scenarios.budget import Budget
+from compressbench.scenarios.scenario import Budget
+from compressbench.session.tokens import Estimator
 from compressbench.study.base import Transcripts
 from compressbench.study.live import LiveStudy, Scenarios
 from compressbench.study.progress import ProgressArgument
 
 if TYPE_CHECKING:
-    from compressbench.report import Report
+    from compressbench.report.report import Report
 
 
 def compare(

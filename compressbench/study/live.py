@@ -5,30 +5,28 @@ from concurrent.futures import Executor
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 
-from compressbench.context.counter import TokenCounter
-from compressbench.context.estimators import Estimator
+from compressbench.engine.bill import spent
+from compressbench.engine.records import Run, Section
+from compressbench.engine.schedule import ORDERS, Order, case_seed
+from compressbench.engine.side import Sides, as_sides
+from compressbench.engine.store import Store
 from compressbench.errors import ConfigError
 from compressbench.files import StrPath, check_writable
 from compressbench.fingerprint import fingerprint
 from compressbench.models.base import Model
 from compressbench.models.ideal import IdealReader
 from compressbench.models.resolve import resolve_model
-from compressbench.pricing.catalogue import Catalogue, PricesArgument
-from compressbench.running.bill import spent
+from compressbench.pricing.prices import Catalogue, PricesArgument
 from compressbench.running.crew import Keep, Purse, Remark
 from compressbench.running.dispatch import EXECUTOR_CONCURRENCY, Pair
 from compressbench.running.episode import Host
 from compressbench.running.pair import Design, LivePair, model_label
-from compressbench.running.records import Run, Section
 from compressbench.running.rehearsal import check_budget, rehearse, sized_budget
-from compressbench.running.schedule import ORDERS, Order, case_seed
-from compressbench.running.scrub import scrub
 from compressbench.running.setup import as_estimator, helper_models, now, side_records, side_secrets
-from compressbench.running.side import Sides, as_sides
-from compressbench.running.store import Store
-from compressbench.scenarios.budget import Budget
 from compressbench.scenarios.case import Case
-from compressbench.scenarios.scenario import Scenario
+from compressbench.scenarios.scenario import Budget, Scenario
+from compressbench.scrub import scrub
+from compressbench.session.tokens import Estimator, TokenCounter
 from compressbench.settings import check_choice, check_int, check_name, check_number
 from compressbench.study.base import Study, Transcripts
 from compressbench.study.progress import ProgressArgument

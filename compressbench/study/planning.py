@@ -6,18 +6,19 @@ from typing import Any
 
 import pandas as pd
 
-from compressbench.analysis.wording import count, dollars
+from compressbench.analysis.wording import dollars
 from compressbench.blocking import run_blocking
-from compressbench.context.counter import TokenCounter
-from compressbench.context.events import AGENT
-from compressbench.running.bill import charges
+from compressbench.engine.bill import charges
+from compressbench.engine.records import Step
+from compressbench.engine.schedule import case_seed
+from compressbench.engine.side import Side, Sides
 from compressbench.running.episode import Host
-from compressbench.running.records import Step
 from compressbench.running.rehearsal import rehearse
-from compressbench.running.schedule import case_seed
-from compressbench.running.side import Side, Sides
 from compressbench.scenarios.scenario import Scenario
+from compressbench.session.events import AGENT
+from compressbench.session.tokens import TokenCounter
 from compressbench.study.live import LiveStudy, Scenarios
+from compressbench.text import count
 
 _SUMMARY_SHARE = 0.1
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from compressbench.errors import ConfigError
 
 if TYPE_CHECKING:
-    from compressbench.report import Report
+    from compressbench.report.report import Report
 
 
 @dataclass(frozen=True, repr=False)

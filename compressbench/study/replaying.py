@@ -5,27 +5,27 @@ from collections.abc import Iterable
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING
 
-from compressbench.context.estimators import Estimator
-from compressbench.context.session import Session
+from compressbench.engine.bill import priced
+from compressbench.engine.records import Run, Section
+from compressbench.engine.side import Sides, as_sides
 from compressbench.errors import ConfigError, FileError
 from compressbench.files import StrPath
 from compressbench.fingerprint import fingerprint
 from compressbench.logs.find import find_logs
 from compressbench.logs.read import LogSource
-from compressbench.pricing.catalogue import Catalogue, PricesArgument
-from compressbench.running.bill import priced
+from compressbench.pricing.prices import Catalogue, PricesArgument
 from compressbench.running.crew import Keep, Remark
 from compressbench.running.dispatch import EXECUTOR_CONCURRENCY, Pair
-from compressbench.running.records import Run, Section
 from compressbench.running.replay.pair import ReplayPair
-from compressbench.running.scrub import scrub
 from compressbench.running.setup import as_estimator, now, side_records, side_secrets
-from compressbench.running.side import Sides, as_sides
+from compressbench.scrub import scrub
+from compressbench.session.session import Session
+from compressbench.session.tokens import Estimator
 from compressbench.study.base import Study, Transcripts
 from compressbench.study.progress import ProgressArgument
 
 if TYPE_CHECKING:
-    from compressbench.report import Report
+    from compressbench.report.report import Report
 
 Logs = StrPath | Session | Iterable[StrPath | Session]
 _NAMED = 3

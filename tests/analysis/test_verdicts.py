@@ -3,9 +3,9 @@ import random
 import pytest
 
 import compressbench as cb
-from compressbench.context.message import ToolCall
+from compressbench.engine.records import FactRecord, Run, Section, SideRecord, Step
+from compressbench.message import ToolCall
 from compressbench.models.base import Reply
-from compressbench.running.records import FactRecord, Run, Section, SideRecord, Step
 
 
 def report_of(*pairs, order="alternate"):

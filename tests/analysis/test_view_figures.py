@@ -5,13 +5,11 @@ import math
 import pytest
 
 import compressbench as cb
-from compressbench.analysis.calls import by_call
+from compressbench.analysis.charting import by_call, sweep, tradeoffs
 from compressbench.analysis.facts import fates, likeness, losses, runs_by_side, survival
 from compressbench.analysis.ledger import ledger
-from compressbench.analysis.sweep import sweep
-from compressbench.analysis.tradeoffs import tradeoffs
+from compressbench.engine.records import SideRecord
 from compressbench.errors import ConfigError
-from compressbench.running.records import SideRecord
 from tests.support.drawn import report, run, section
 
 

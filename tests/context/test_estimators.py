@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import compressbench as cb
-from compressbench.context.counter import TokenCounter
 from compressbench.errors import ConfigError
+from compressbench.session.tokens import TokenCounter
 
 ROOT = Path(__file__).parents[2]
 count = cb.PieceEstimator().count

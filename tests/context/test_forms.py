@@ -4,21 +4,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compressbench.context.anthropic_form import (
+from compressbench.errors import ConfigError
+from compressbench.message import Message, Tool, ToolCall, Usage
+from compressbench.wire.anthropic import (
     from_anthropic,
     to_anthropic,
     tool_to_anthropic,
     usage_from_anthropic,
 )
-from compressbench.context.message import Message, Tool, ToolCall, Usage
-from compressbench.context.openai_form import (
+from compressbench.wire.openai import (
     from_openai,
     to_openai,
     tool_from_openai,
     tool_to_openai,
     usage_from_openai,
 )
-from compressbench.errors import ConfigError
 
 TEXT = st.text(min_size=1, max_size=20).filter(str.strip)
 

@@ -1,11 +1,11 @@
 from dataclasses import astuple
 
 import compressbench as cb
-from compressbench.context.counter import TokenCounter
-from compressbench.context.demo import demo_session
-from compressbench.context.events import CompactionEnd, CompactionStart
-from compressbench.context.map_data import MOST_BARS, Totals, measure
-from compressbench.context.message import Message
+from compressbench.message import Message
+from compressbench.report.session_map import demo_session
+from compressbench.session.events import CompactionEnd, CompactionStart
+from compressbench.session.overview import MOST_BARS, Totals, measure
+from compressbench.session.tokens import TokenCounter
 from tests.support.squeezing import conversation
 
 

@@ -3,9 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import compressbench as cb
-from compressbench.context.edits import edits
-from compressbench.context.pairing import balanced_cuts, unpaired
 from compressbench.errors import ConfigError, SessionError
+from compressbench.session.edits import balanced_cuts, edits, unpaired
 from tests.support.studies import conversations, turn
 
 

@@ -4,10 +4,10 @@ import asyncio
 import json
 
 import compressbench as cb
-from compressbench.context.counter import TokenCounter
-from compressbench.context.openai_form import from_openai, tool_from_openai
 from compressbench.running.episode import Episode, Trial
 from compressbench.running.halt import recording_failure
+from compressbench.session.tokens import TokenCounter
+from compressbench.wire.openai import from_openai, tool_from_openai
 from tests.support.server import VALUE, call, calls, chat_messages, raw, say
 
 ROOMY = cb.Budget(input_tokens=10**6, turns=30, tool_calls=30)

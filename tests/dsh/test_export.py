@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 
 import compressbench as cb
-from compressbench.context.message import ToolCall
 from compressbench.errors import SessionError
+from compressbench.message import ToolCall
 from tests.dsh.stand_ins import SUMMARY, messages_stream
 from tests.support.server import ModelServer, chat_messages, script
 

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import compressbench as cb
-from compressbench.logs.dsh_messages import text_of
+from compressbench.wire.dsh import text_of
 from tests.dsh.stand_ins import NOTES, notes
 
 pytestmark = pytest.mark.extras

@@ -1,8 +1,8 @@
 import pytest
 
 from compressbench import read_session
-from compressbench.context.pairing import unpaired
 from compressbench.logs.claude_tree import CLEARED
+from compressbench.session.edits import unpaired
 from tests.logs.lines import boundary, inputs, line, read, reply, result, seen, texts, user, write
 
 OPENING = [

@@ -1,7 +1,7 @@
 import pytest
 
-from compressbench.context.events import Call
-from compressbench.context.pairing import unpaired
+from compressbench.session.edits import unpaired
+from compressbench.session.events import Call
 from tests.logs.lines import codex, count, inputs, item, meta, read, said, seen, texts
 
 CALL = item("function_call", call_id="c", name="shell", arguments="{}")

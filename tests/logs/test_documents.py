@@ -6,9 +6,9 @@ from typing import get_args
 import pytest
 
 from compressbench import read_session
-from compressbench.context.events import Event
-from compressbench.context.pairing import unpaired
 from compressbench.errors import FileError
+from compressbench.session.edits import unpaired
+from compressbench.session.events import Event
 from tests.logs.lines import inputs, read, seen, texts
 
 

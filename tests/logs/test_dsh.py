@@ -1,9 +1,9 @@
 import pytest
 
 from compressbench import read_session
-from compressbench.context.events import Call, CompactionEnd
 from compressbench.errors import FileError
 from compressbench.logs.dsh import session_from_events
+from compressbench.session.events import Call, CompactionEnd
 from tests.logs.lines import dsh, event, frames, inputs, node, read, seen, texts, write
 
 USAGE = {"inputTokens": 5, "cacheReadTokens": 20, "cacheWriteTokens": 100, "outputTokens": 1}

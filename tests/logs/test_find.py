@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from compressbench.context.pairing import unpaired
 from compressbench.errors import FileError
 from compressbench.logs.find import find_logs
+from compressbench.session.edits import unpaired
 from tests.logs.lines import dsh, meta, node, reply, said, seen, texts, user, write
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"

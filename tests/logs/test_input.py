@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compressbench import read_session
-from compressbench.context.counter import TokenCounter
-from compressbench.context.pairing import unpaired
 from compressbench.errors import FileError
 from compressbench.logs import records
+from compressbench.session.edits import unpaired
+from compressbench.session.tokens import TokenCounter
 from tests.logs import lines
 from tests.logs.lines import dsh, frames, jsonl, node, read, reply, texts, user, write
 

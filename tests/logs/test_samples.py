@@ -5,11 +5,11 @@ import json
 import pytest
 
 from compressbench import read_session
-from compressbench.context.openai_form import tool_from_openai
-from compressbench.context.pairing import unpaired
 from compressbench.logs.dsh import session_from_events
 from compressbench.logs.find import find_logs
 from compressbench.logs.records import Records
+from compressbench.session.edits import unpaired
+from compressbench.wire.openai import tool_from_openai
 
 
 def totals(*sessions):
@@ -76,7 +76,7 @@ def test_terminus_has_one_compaction(samples):
 
 
 def test_every_sample_is_valid_known_and_reopens(samples, tmp_path):
-    sources = find_logs(samples)
+    sources = find_logs([samples / "agents", samples / "dsh", samples / "llama-server"])
     assert len(sources) == 26
     for source in sources:
         session = source.read()

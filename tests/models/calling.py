@@ -2,7 +2,7 @@
 
 import asyncio
 
-from compressbench.context.message import Message, Tool
+from compressbench.message import Message, Tool
 from compressbench.models.base import Request
 from compressbench.models.transport import connections
 

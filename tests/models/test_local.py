@@ -6,8 +6,8 @@ import threading
 import pytest
 
 from compressbench.blocking import in_thread
-from compressbench.context.message import Message
 from compressbench.errors import ConfigError, ContextOverflowError, MissingExtraError, ModelAccessError
+from compressbench.message import Message
 from compressbench.models import local
 from compressbench.models.base import Request
 from compressbench.models.local import LocalModel

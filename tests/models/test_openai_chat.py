@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from compressbench.context.message import Message, ToolCall, Usage
 from compressbench.errors import ContextOverflowError, ModelError
+from compressbench.message import Message, ToolCall, Usage
 from tests.models.calling import answered, ask, ask_many
 from tests.support.server import ModelServer, calls, error, raw, say, script
 

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from compressbench.context.message import Usage
 from compressbench.errors import ContextOverflowError, ModelError
+from compressbench.message import Usage
 from tests.models.calling import HELLO, READ, answered, ask, ask_many
 from tests.support.server import ModelServer, raw, script
 

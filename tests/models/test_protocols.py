@@ -6,8 +6,8 @@ from dataclasses import replace
 import cloudpickle
 import pytest
 
-from compressbench.context.message import Message, Usage
 from compressbench.errors import ModelError
+from compressbench.message import Message, Usage
 from tests.models.calling import answered, ask
 from tests.support.server import PROTOCOLS, ModelServer, calls, chat_messages, say, script
 

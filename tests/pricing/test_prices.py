@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 import compressbench as cb
 from compressbench.errors import ConfigError
 from compressbench.pricing.cache import CacheRules, Split, cache_rules
-from compressbench.pricing.catalogue import Catalogue
-from compressbench.pricing.prices import Tariff
+from compressbench.pricing.prices import Catalogue, Tariff
 
 
 def test_fewer_tokens_can_be_a_higher_bill_that_pays_back_on_the_17th_call():

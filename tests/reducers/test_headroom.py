@@ -3,7 +3,7 @@ import logging
 import pytest
 
 import compressbench as cb
-from compressbench.context.message import Message
+from compressbench.message import Message
 from tests.support.third_party import requests, turn, use_bundled_vocabularies
 
 pytestmark = pytest.mark.extras

@@ -3,8 +3,8 @@ import json
 import pytest
 
 import compressbench as cb
-from compressbench.context.message import Message, ToolCall
-from compressbench.context.pairing import unpaired
+from compressbench.message import Message, ToolCall
+from compressbench.session.edits import unpaired
 from tests.conftest import ROOT
 from tests.support.server import OVERFLOW, ModelServer, error, say, script
 from tests.support.third_party import requests, turn

@@ -1,7 +1,7 @@
 import pytest
 
 import compressbench as cb
-from compressbench.running.scrub import scrub
+from compressbench.scrub import scrub
 from tests.support.studies import small
 
 

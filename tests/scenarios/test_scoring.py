@@ -3,9 +3,9 @@ import json
 import pytest
 
 from compressbench import Case, Fact, Message, Session
-from compressbench.context.events import Call
-from compressbench.context.message import ToolCall
+from compressbench.message import ToolCall
 from compressbench.scenarios.scoring import answers, repeated_calls, score
+from compressbench.session.events import Call
 
 TEXT = "intro\n" * 10 + "port = 5432\n" + "outro\n" * 10
 CASE = Case(task="Which port?", files={"db.ini": TEXT}, facts=[Fact("port", 5432)])

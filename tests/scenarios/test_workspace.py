@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compressbench import Case
-from compressbench.context.message import ToolCall
+from compressbench.message import ToolCall
 from compressbench.scenarios import workspace
 from compressbench.scenarios.workspace import Workspace
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import compressbench as cb
-from compressbench.context.counter import TokenCounter
-from compressbench.context.openai_form import from_openai, tool_from_openai
 from compressbench.errors import ConfigError, ModelAccessError, ScenarioError
+from compressbench.session.tokens import TokenCounter
+from compressbench.wire.openai import from_openai, tool_from_openai
 from tests.support.server import OVERFLOW, ModelServer, call, calls, error, reading_agent, say
 from tests.support.studies import assert_same_frames, cutter, small
 

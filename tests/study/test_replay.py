@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import compressbench as cb
-from compressbench.context.events import Call
-from compressbench.context.message import ToolCall, Usage
-from compressbench.context.pairing import balanced_cuts, unpaired
 from compressbench.errors import FileError
+from compressbench.message import ToolCall, Usage
 from compressbench.running.replay.values import values_in
+from compressbench.session.edits import balanced_cuts, unpaired
+from compressbench.session.events import Call
 from tests.support.studies import conversations, turn
 
 LOGS = Path(__file__).parents[2] / "fixtures" / "logs"

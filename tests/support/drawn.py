@@ -3,8 +3,8 @@
 from xml.etree import ElementTree
 
 import compressbench as cb
-from compressbench.running.records import FactRecord, Run, Section, SideRecord, Step
-from compressbench.views.charts import drawing
+from compressbench.engine.records import FactRecord, Run, Section, SideRecord, Step
+from compressbench.report.charts import drawing
 
 NASTY = [
     "</script><img src=x onerror=alert(1)>",

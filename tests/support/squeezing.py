@@ -4,9 +4,9 @@ import inspect
 import json
 import random
 
-from compressbench.context.message import Message, ToolCall
-from compressbench.context.session import Session
+from compressbench.message import Message, ToolCall
 from compressbench.models.base import Model, Reply
+from compressbench.session.session import Session
 
 SUMMARY = "Logs were read.\nSpan end-state: read the logs COMPLETED; fix the bug PENDING"
 _WORDS = ("the", "job", "row", "key", "log", "run", "fix", "new", "old", "set", "get", "and")

@@ -6,7 +6,7 @@ import pandas as pd
 from hypothesis import strategies as st
 
 import compressbench as cb
-from compressbench.context.message import ToolCall
+from compressbench.message import ToolCall
 
 TIMES = ["seconds", "reducer_seconds", "retries"]
 

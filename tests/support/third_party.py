@@ -6,7 +6,7 @@ from pathlib import Path
 
 import compressbench as cb
 from compressbench.blocking import run_blocking
-from compressbench.context.message import Message, ToolCall
+from compressbench.message import Message, ToolCall
 
 
 def use_bundled_vocabularies():

@@ -7,7 +7,7 @@ import pytest
 
 import compressbench as cb
 from compressbench.errors import ConfigError
-from compressbench.views.charts import drawing
+from compressbench.report.charts import drawing
 from tests.support.drawn import NASTY, report, section, texts
 from tests.support.server import ModelServer
 

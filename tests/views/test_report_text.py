@@ -2,7 +2,7 @@ import pytest
 from rich.cells import cell_len
 
 import compressbench as cb
-from compressbench.views.text import report_text
+from compressbench.report.text import report_text
 from tests.support.drawn import NASTY, report
 
 

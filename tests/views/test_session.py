@@ -1,6 +1,6 @@
 import compressbench as cb
-from compressbench.context.demo import demo_session
-from compressbench.context.message import Message
+from compressbench.message import Message
+from compressbench.report.session_map import demo_session
 
 
 def test_a_long_session_shows_its_size_and_its_ends():

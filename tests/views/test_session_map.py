@@ -3,10 +3,10 @@ from pathlib import Path
 import pytest
 
 import compressbench as cb
-from compressbench.context.counter import TokenCounter
-from compressbench.context.demo import demo_session
-from compressbench.context.message import Message, ToolCall
 from compressbench.errors import ConfigError
+from compressbench.message import Message, ToolCall
+from compressbench.report.session_map import demo_session
+from compressbench.session.tokens import TokenCounter
 from tests.support.squeezing import SUMMARY, Scripted, conversation, task, turn
 
 LOGS = Path(__file__).parents[2] / "fixtures" / "logs"

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from compressbench.context.events import Call
 from compressbench.pricing.cache import Split
-from compressbench.pricing.catalogue import Catalogue
+from compressbench.pricing.prices import Catalogue
+from compressbench.session.events import Call
+from compressbench.text import count
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -90,8 +91,8 @@ class Outcome:
             [
                 ("size", f"{self.tokens_before:,} -> {self.tokens_after:,} tokens"),
                 ("target", f"{self.target:,}, {verdict}; {_distance(self.tokens_after, self.target)}"),
-                ("squeezed", f"{_count(self.spans, 'span')}, shadowing {self.shadowed_tokens:,} tokens"),
-                ("spent", f"{_count(len(self.calls), 'call')}, {tokens}; {dollars}"),
+                ("squeezed", f"{count(self.spans, 'span')}, shadowing {self.shadowed_tokens:,} tokens"),
+                ("spent", f"{count(len(self.calls), 'call')}, {tokens}; {dollars}"),
                 *(("adjusted", note) for note in self.adjustments),
                 *(("failed", note) for note in self.failures),
             ]
@@ -107,10 +108,6 @@ def _cost(call: Call, catalogue: Catalogue) -> float | None:
     return tariff.most_cost(usage) or tariff.cost(
         Split(0, 0, call.input_estimate or 0), call.output_estimate or 0
     )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _distance(tokens: int, limit: int) -> str:

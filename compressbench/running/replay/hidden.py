@@ -1,9 +1,9 @@
 """What a log's recorded usage tells of the input that the log leaves out."""
 
-from compressbench.context.counter import TokenCounter
-from compressbench.context.events import AGENT
-from compressbench.context.session import Session
-from compressbench.running.meter import Hidden, Meter
+from compressbench.engine.meter import Hidden, Meter
+from compressbench.session.events import AGENT
+from compressbench.session.session import Session
+from compressbench.session.tokens import TokenCounter
 
 
 def hidden_input(thread: Session, counter: TokenCounter) -> Hidden | None:

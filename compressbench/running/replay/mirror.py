@@ -1,13 +1,13 @@
 """A recorded thread as it would have stood with a reducer at work on it."""
 
-from compressbench.context.edits import Edit, is_rewording
-from compressbench.context.events import Append, Replace
-from compressbench.context.message import Message
-from compressbench.context.session import Session
-from compressbench.running.meter import RECORDED
+from compressbench.engine.meter import RECORDED
+from compressbench.message import Message
 from compressbench.running.replay.uses import Use, Uses
 from compressbench.running.replay.values import position, written
 from compressbench.scenarios.fact import Fact
+from compressbench.session.edits import Edit, is_rewording
+from compressbench.session.events import Append, Replace
+from compressbench.session.session import Session
 
 
 class Mirror:

@@ -8,25 +8,24 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from compressbench.context.counter import TokenCounter
-from compressbench.context.estimators import Estimator
-from compressbench.context.events import AGENT, Append, Call, OfferTools, Replace
-from compressbench.context.message import Usage
-from compressbench.context.session import Session
+from compressbench.engine.meter import NOTHING_HIDDEN, Hidden, Meter
+from compressbench.engine.records import FactRecord, Run
+from compressbench.engine.side import Side
 from compressbench.errors import FileError
 from compressbench.fingerprint import fingerprint
 from compressbench.logs.read import LogSource
+from compressbench.message import Usage
 from compressbench.reducers.context import Context
 from compressbench.running.crew import Crew, Keep, Remark
 from compressbench.running.halt import recording_failure
-from compressbench.running.meter import NOTHING_HIDDEN, Hidden, Meter
-from compressbench.running.records import FactRecord, Run
 from compressbench.running.replay.hidden import hidden_input
 from compressbench.running.replay.mirror import Mirror
 from compressbench.running.replay.uses import Use, Uses
 from compressbench.running.replay.values import written
-from compressbench.running.scrub import scrub
-from compressbench.running.side import Side
+from compressbench.scrub import scrub
+from compressbench.session.events import AGENT, Append, Call, OfferTools, Replace
+from compressbench.session.session import Session
+from compressbench.session.tokens import Estimator, TokenCounter
 
 _CALLS_BETWEEN_PAUSES = 256
 
@@ -122,7 +121,7 @@ class ReplayPair:
             fact.fact = f"{fact.kind} {numbers[fact.kind]}"
         run.facts = facts
         if self.transcripts:
-            from compressbench.context.session_file import session_to_data
+            from compressbench.session.session import session_to_data
 
             mirrors[0].threads = {
                 thread.name: mirror for thread, mirror in zip(threads[1:], mirrors[1:], strict=True)

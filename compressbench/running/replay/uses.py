@@ -3,9 +3,9 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from compressbench.context.events import AGENT, Append, Call, Replace
-from compressbench.context.session import Session
 from compressbench.running.replay.values import Value, position, values_in, words, written
+from compressbench.session.events import AGENT, Append, Call, Replace
+from compressbench.session.session import Session
 
 
 class Supplied(NamedTuple):

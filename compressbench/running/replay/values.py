@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from compressbench.context.message import Message
+from compressbench.message import Message
 
 _WORD = frozenset(string.ascii_letters + string.digits + "_")
 _LONGEST = 300

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import compressbench as cb
-from compressbench.context.counter import TokenCounter
-from compressbench.context.message import Message, ToolCall
-from compressbench.context.pairing import unpaired
+from compressbench.message import Message, ToolCall
+from compressbench.session.edits import unpaired
+from compressbench.session.tokens import TokenCounter
 from tests.support.server import ModelServer, call, chat_messages, error, say, script
 from tests.support.squeezing import SUMMARY, Scripted, conversation, is_digest_request, words
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 
 import compressbench as cb
-from compressbench.context.counter import TokenCounter
-from compressbench.context.events import CompactionEnd, CompactionStart
-from compressbench.context.message import Message, Usage
-from compressbench.context.pairing import unpaired
 from compressbench.errors import ContextOverflowError, ModelAccessError, SessionError
-from compressbench.reducers.squeeze.digest import is_digest
+from compressbench.message import Message, Usage
+from compressbench.reducers.squeeze.prompts import is_digest
+from compressbench.session.edits import unpaired
+from compressbench.session.events import CompactionEnd, CompactionStart
+from compressbench.session.tokens import TokenCounter
 from tests.support.squeezing import SUMMARY, Scripted, conversation, picker, reply, task, turn, words
 
 THREE_TASKS = (2, 7), (8, 13), (14, 19)

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from compressbench.context.message import Message, ToolCall
+from compressbench.message import Message, ToolCall
 from compressbench.models.base import Reply
-from compressbench.reducers.squeeze.picker import read_picks
+from compressbench.reducers.squeeze.spans import read_picks
 
 RANGE = {"start": 2, "end": 5}
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 import pytest
 
 import compressbench as cb
-from compressbench.context.counter import TokenCounter
-from compressbench.context.message import Message
-from compressbench.context.pairing import unpaired
 from compressbench.errors import ModelAccessError, ModelError
-from compressbench.reducers.squeeze.digest import is_digest
+from compressbench.message import Message
+from compressbench.reducers.squeeze.prompts import is_digest
+from compressbench.session.edits import unpaired
+from compressbench.session.tokens import TokenCounter
 from tests.support.squeezing import SUMMARY, Scripted, picker, reply, turn, words
 
 

@@ -4,8 +4,8 @@ import cloudpickle
 import pytest
 
 import compressbench as cb
-from compressbench.context.counter import TokenCounter
 from compressbench.errors import ConfigError
+from compressbench.session.tokens import TokenCounter
 from tests.support.squeezing import Scripted, conversation
 
 DEFAULTS = {

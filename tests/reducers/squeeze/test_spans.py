@@ -1,9 +1,9 @@
 import pytest
 
 import compressbench as cb
-from compressbench.context.counter import TokenCounter
-from compressbench.context.message import Message
+from compressbench.message import Message
 from compressbench.reducers.squeeze.spans import Planner
+from compressbench.session.tokens import TokenCounter
 from tests.support.squeezing import conversation, task, turn, words
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from compressbench.context.message import Message
-from compressbench.reducers.squeeze.summary import Rejected, read_summary, summary_prompt, without_thinking
+from compressbench.message import Message
+from compressbench.reducers.squeeze.prompts import Rejected, read_summary, summary_prompt, without_thinking
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""What plays a run: the built-in loop, a recorded log, or DeepSeek Harness."""

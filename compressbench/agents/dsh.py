@@ -1,0 +1,368 @@
+"""DeepSeek Harness as the agent: its runtime plays each run, and sends its model calls to the recorder."""
+
+import asyncio
+import math
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from compressbench.blocking import in_thread, run_blocking
+from compressbench.dsh_runtime.process import ENDED, VERSION, Row, Runtime, RuntimeFault, executable, insert
+from compressbench.engine.meter import Meter
+from compressbench.errors import ConfigError, ContextOverflowError, ModelError, SetupError
+from compressbench.fingerprint import fingerprint
+from compressbench.logs.dsh import session_from_events
+from compressbench.message import Message
+from compressbench.models.base import Model, Reply, Request
+from compressbench.models.ideal import IdealReader
+from compressbench.models.resolve import resolve_model
+from compressbench.models.truncation import TruncationCheck
+from compressbench.reducers.base import Reducer
+from compressbench.reducers.dsh import TRIGGER_SHARE, HostReducer, Plugin
+from compressbench.reducers.simple import Control
+from compressbench.running.episode import Episode, Host, Trial
+from compressbench.running.halt import Halt
+from compressbench.running.referee import Referee
+from compressbench.running.rehearsal import rehearse
+from compressbench.scenarios.case import Case
+from compressbench.scrub import scrub
+from compressbench.session.events import Append, Call, CompactionEnd, OfferTools
+from compressbench.session.session import Session
+from compressbench.session.tokens import Estimator, TokenCounter
+from compressbench.wire.dsh import blocks, from_dsh, text_of, usage_to_dsh
+from compressbench.wire.openai import tool_from_openai
+
+_MOST_RUNTIMES = 4  # each takes about 300 MB
+_TRIAL_WINDOW = 128_000
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Harness(Host):
+    """Pass it to `compare` as the model, with `Compaction()` or a `Plugin` as the other side.
+
+    DSH's own agent loop, tools and compression play each run in a fresh temporary home. Its calls go
+    through `model`, which is any model that `compare` takes, or `"dsh:ROUTE/MODEL"` from DSH's settings.
+    """
+
+    model: Model
+
+    def __init__(self, model: Model | str | None = None) -> None:
+        resolved = None if model is None else resolve_model(model)
+        if resolved is None or isinstance(resolved, IdealReader):
+            raise ConfigError(
+                'Harness needs a language model, such as "deepseek:deepseek-flash", "dsh:ROUTE/MODEL" or '
+                '"local". The ideal reader cannot write its summaries; for a run with no key, leave the '
+                "model out of compare and use cb.dsh.reducer()."
+            )
+        object.__setattr__(self, "model", resolved)
+
+    @property
+    def label(self) -> str:
+        return f"DeepSeek Harness {VERSION}"
+
+    @property
+    def model_label(self) -> str:
+        return self.model.label
+
+    @property
+    def concurrency(self) -> int:
+        return min(self.model.concurrency, _MOST_RUNTIMES)
+
+    def identity(self) -> object:
+        return [self.label, fingerprint(self.model)]
+
+    def secrets(self) -> tuple[str, ...]:
+        return self.model.secrets()
+
+    def check(self, reducer: Reducer | None) -> None:
+        if not isinstance(reducer, HostReducer | Control | None):
+            raise ConfigError(
+                f"{reducer.label} cannot run inside {self.label}. A side there is one cb.dsh.Compaction() or "
+                "cb.dsh.Plugin(folder); for other reducers, pass the model itself to compare."
+            )
+        executable()
+        self.model.check()
+        if isinstance(reducer, Plugin):
+            run_blocking(self._try_out(reducer))
+
+    async def _try_out(self, plugin: Plugin) -> None:
+        """Find a plugin that cannot load before the baseline is paid for."""
+        with closing(Runtime()) as runtime:
+            await boot(runtime, plugin, model=self.model_label, window=_TRIAL_WINDOW, system="")
+
+    async def play(self, trial: Trial, episode: Episode) -> None:
+        case, side = trial.case, trial.reducer if isinstance(trial.reducer, HostReducer) else None
+        if any(tool != name for tool, name in case.tool_names.items()):
+            raise SetupError(f"{self.label} has tools of its own, so a scenario cannot rename them")
+        window = side.window if side and side.window else await sized_window(case)
+        episode.sent |= {"context_window": window, "trigger_tokens": math.floor(window * TRIGGER_SHARE)}
+        run = HostedRun(trial, episode, self.model.for_case(case))
+        runtime = Runtime(run.listen)
+        try:
+            with _not_timed(episode):
+                write_files(case, runtime.workspace)
+                await boot(runtime, side, model=self.model_label, window=window, system=case.system)
+            await run.play(runtime)
+        finally:
+            with _not_timed(episode):
+                await in_thread(runtime.close)
+
+    def __repr__(self) -> str:
+        return f"Harness({self.model!r})"
+
+
+@contextmanager
+def _not_timed(episode: Episode) -> Iterator[None]:
+    started = time.perf_counter()
+    try:
+        yield
+    finally:
+        episode.waited += time.perf_counter() - started
+
+
+_PROVIDER = "compressbench"
+_FIXED_TOKENS = 700  # about what DSH's own instructions and tools take, which no compaction removes
+# Stock DSH cuts a read at 50 KiB or 2,000 lines, and a search at 250 matches. Nothing may cut the baseline.
+_MANY, _LONG = 10_000_000, 2**28
+_FILE_TOOLS = {"read": True, "readImage": False, "write": False, "edit": False}
+_READ_CAPS = {"readLimit": _MANY, "readMaxLineLength": _LONG, "readMaxBytes": _LONG}
+_SEARCH_CAPS = {
+    "globMaxResults": _MANY,
+    "grepMaxMatches": _MANY,
+    "grepMaxLineBytes": _LONG,
+    "rawOutputMaxBytes": _LONG,
+}
+
+
+class _HostEstimator(Estimator):
+    """The ruler that DSH's triggers use: four UTF-16 units a token, in any language."""
+
+    def count(self, text: str) -> int:
+        return math.ceil(len(text.encode("utf-16-le", "surrogatepass")) / 8)
+
+
+async def sized_window(case: Case) -> int:
+    """A window whose trigger lies halfway to the largest request of the case's shortest path."""
+    path = await rehearse(case, TokenCounter(_HostEstimator()), "rehearsal")
+    largest = max(step.input_tokens for step in path.steps)
+    return 100 * math.ceil((_FIXED_TOKENS + largest / 2) / TRIGGER_SHARE / 100)
+
+
+def write_files(case: Case, folder: Path) -> None:
+    contents = {path: text.encode("utf-8", "replace") for path, text in case.files.items()}
+    contents |= dict.fromkeys(case.unreadable, b"\0")  # listed, and refused as binary
+    for second, (path, content) in enumerate(sorted(contents.items())):
+        file = folder / path
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with file.open("xb") as stream:
+                stream.write(content)
+            os.utime(file, (10**9 + second, 10**9 + second))  # glob lists by time
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", error)
+            raise SetupError(
+                f"cannot write the scenario's file {path!r} for DeepSeek Harness: {cause}"
+            ) from None
+
+
+async def boot(runtime: Runtime, side: HostReducer | None, *, model: str, window: int, system: str) -> None:
+    """Start the runtime with read-only tools, the relayed model and this side's compression."""
+    root = str(runtime.workspace)
+    stage: list[Row] = [
+        {"id": "compaction-basic", "disabled": True},
+        {"id": "system-prompt", "config": {"includeHarnessIdentity": False, "includeRuntimeContext": False}},
+        insert("search", "@deepseek-ai/dsh-tool-fs-search", sampleOverCapGlobResults=False, **_SEARCH_CAPS),
+        *(side.rows() if side else ()),
+    ]
+    # These come after a plugin's own patch, so that it cannot undo them by accident.
+    limits: list[Row] = [
+        {"id": "sandbox-policy", "config": {"mode": "read-only", "workspaceRoot": root}},
+        {"id": "tool-fs", "config": _FILE_TOOLS | _READ_CAPS},
+        insert("confine", "compressbench/confine", root=root),
+        insert("relay", "compressbench/relay", provider=_PROVIDER, model=model, window=window, system=system),
+    ]
+    if isinstance(side, Plugin):
+        runtime.secrets = side.secrets()
+        await runtime.start(stage, *side.install(runtime.packages), limits, expect=[side.name])
+    else:
+        await runtime.start(stage, limits)
+    await runtime.request("initialize", cwd=root, provider=_PROVIDER, model=model)
+
+
+_SESSION = "run"
+_GRACE_SECONDS = 10  # for the runtime to log an answer that came just as the time ran out
+
+
+class HostedRun:
+    """Give `listen` to the runtime, start that, then `play`."""
+
+    def __init__(self, trial: Trial, episode: Episode, model: Model) -> None:
+        self._trial, self._episode, self._model = trial, episode, model
+        self._transcript = Transcript(episode.session)
+        self._referee = Referee(trial, episode, Meter(trial.counter, model.label))
+        self._loop = asyncio.get_running_loop()
+        self._inbox: asyncio.Queue[tuple[str, Any]] = asyncio.Queue()
+        self._natives: dict[int, Mapping[str, Any] | None] = {}
+        self._failure: ModelError | None = None
+
+    def listen(self, method: str, params: Any) -> None:
+        with suppress(RuntimeError):  # the study has ended, and its loop with it
+            self._loop.call_soon_threadsafe(self._inbox.put_nowait, (method, params))
+
+    async def play(self, runtime: Runtime) -> None:
+        episode = self._episode
+        try:
+            for prompt in self._trial.case.prompts:
+                content = [{"type": "text", "text": prompt}]
+                async with self._patience():
+                    await runtime.request("session/prompt", sessionId=_SESSION, contentBlocks=content)
+                await self._serve_turn(runtime)
+        except TimeoutError:
+            reason = f"the runtime was still busy at the budget of seconds={self._trial.budget.seconds:g}"
+            raise Halt("budget-stopped", reason) from None
+        finally:
+            self._transcript.update(last=True)
+            self._referee.close()
+            if any(isinstance(event, CompactionEnd) and event.error for event in episode.session.log):
+                episode.notes.append("a summary was not accepted, so the history stayed as it was")
+
+    async def _serve_turn(self, runtime: Runtime) -> None:
+        ending = None
+        while True:
+            async with self._patience():
+                method, params = await self._inbox.get()
+            if method == ENDED:
+                raise params
+            if method == "call":
+                reply = await self._serve_call(params)
+                async with self._patience():
+                    await runtime.ask("reply", call=params["call"], reply=reply)
+            elif method == "result":
+                self._transcript.add_result(params)
+            elif method == "session.event" and params["sessionId"] == _SESSION:
+                self._transcript.add_event(event := params["event"])
+                ending = event["data"]["reason"] if event["type"] == "turn/end" else ending
+            elif (
+                method == "session.status" and params == {"sessionId": _SESSION, "status": "idle"} and ending
+            ):
+                break
+        if ending["kind"] != "completed":
+            cause = scrub(ending.get("error", {}).get("message", ending["kind"]), runtime.secrets)
+            raise self._failure or RuntimeFault(f"DeepSeek Harness ended the turn: {cause}")
+
+    async def _serve_call(self, call: Mapping[str, Any]) -> dict[str, Any]:
+        self._transcript.update()
+        self._referee.check()
+        request = self._request(call)
+        by_agent = self._transcript.awaits_reply and bool(request.tools) and not call.get("purpose")
+        purpose = "summary" if call.get("purpose") == "compaction" else "reducer"
+        try:
+            reply = await (self._ask(request) if by_agent else self._ask_for_reducer(request, purpose))
+        except SetupError:
+            raise
+        except ModelError as error:  # the runtime may recover, as by compacting after an overflow
+            self._failure = error
+            code = "CONTEXT_WINDOW_EXCEEDED" if isinstance(error, ContextOverflowError) else "MODEL_ERROR"
+            return {"reason": {"kind": "error", "failure": {"code": code, "message": str(error)}}}
+        self._failure, self._natives[call["call"]] = None, reply.message.native
+        kind = (
+            "max-tokens" if reply.finish != "stop" else "tool-calls" if reply.message.tool_calls else "stop"
+        )
+        return {
+            "blocks": blocks(reply.message),
+            "usage": usage_to_dsh(reply.usage),
+            "reason": {"kind": kind},
+            "replayState": {"response": call["call"]},
+        }
+
+    def _request(self, call: Mapping[str, Any]) -> Request:
+        messages = [Message("system", call["system"])] if call.get("system") else []
+        for data in call["messages"]:
+            if message := from_dsh(data):
+                # What a provider wants back, such as signed reasoning, stays here under its call's number.
+                number = data.get("source", {}).get("replayState", {}).get("response")
+                messages.append(replace(message, native=self._natives.get(number)))
+        return Request(messages, tuple(map(tool_from_openai, call.get("tools", ()))), call.get("maxTokens"))
+
+    async def _ask(self, request: Request) -> Reply:
+        call, reply = await self._referee.ask(self._model, request)
+        with self._transcript.showing(request):
+            self._episode.session.record(call)
+        if halt := self._referee.objection(request, reply):
+            self._episode.session.append(reply.message)  # it is paid for, though the runtime never logs it
+            raise halt
+        return reply
+
+    async def _ask_for_reducer(self, request: Request, purpose: str) -> Reply:
+        reply = await self._referee.context.ask(self._model, request, purpose=purpose)
+        if evidence := TruncationCheck(TokenCounter()).evidence(request, reply.usage):
+            raise Halt("truncated", evidence)
+        return reply
+
+    def _patience(self) -> asyncio.Timeout:
+        return asyncio.timeout(max(self._trial.budget.seconds - self._referee.seconds, _GRACE_SECONDS))
+
+
+_BY = "dsh plugin"
+
+
+class Transcript:
+    """The log gives the messages. It omits failed summaries, so calls are recorded where they are made."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.awaits_reply = False
+        self._events: list[Mapping[str, Any]] = []
+        self._copied = self._open_compactions = 0
+        self._uncut: dict[str | None, str] = {}
+
+    def add_event(self, event: Mapping[str, Any]) -> None:
+        self._events.append(event)
+        kind = event["type"]
+        self._open_compactions += (kind == "compaction/start") - (kind == "compaction/end")
+        if kind in ("step/start", "assistant/message", "step/end"):
+            self.awaits_reply = kind == "step/start"
+
+    def add_result(self, result: Mapping[str, Any]) -> None:
+        """What a tool gave, before any plugin saw it."""
+        self._uncut[result["callId"]] = text_of(result["content"])
+
+    def update(self, *, last: bool = False) -> None:
+        log = session_from_events(self._events).log
+        # The reader ends the compactions that are still open, which is right only once the run is over.
+        stop = len(log) - (0 if last else self._open_compactions)
+        for event in log[self._copied : stop]:
+            if isinstance(event, Append):
+                self._append(event.message)
+            elif not isinstance(event, Call | OfferTools):
+                self.session.record(event)
+        self._copied = stop
+
+    def _append(self, logged: Message) -> None:
+        uncut = logged.with_text(self._uncut.pop(logged.tool_call_id, logged.text))
+        self.session.append(uncut)
+        if uncut != logged:
+            end = len(self.session.surface)
+            self.session.replace(end - 1, end, [logged], by=_BY)
+
+    @contextmanager
+    def showing(self, request: Request) -> Iterator[None]:
+        """Make the surface what the agent is really sent: a plugin can change a request and log nothing."""
+        session, logged = self.session, self.session.messages
+        if tuple(request.tools) != session.tools:
+            session.record(OfferTools(tuple(request.tools)))
+        known = {_bare(message): message for message in logged}
+        sent = [_bare(message) for message in request.messages]
+        if differs := sent != [_bare(message) for message in logged]:
+            session.rewrite([known.get(message, message) for message in sent], by=_BY)
+        yield
+        if differs:
+            session.rewrite(logged, by=_BY)
+
+
+def _bare(message: Message) -> Message:
+    return replace(message, origin=None, native=None)

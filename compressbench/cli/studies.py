@@ -1,0 +1,245 @@
+"""The commands that run a study: `run`, `replay` and `report`."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from compressbench.cli import options
+from compressbench.cli.output import deliver, exit_by, say
+from compressbench.errors import ConfigError
+from compressbench.files import RESULTS
+
+if TYPE_CHECKING:
+    from compressbench.report.report import Report
+    from compressbench.scenarios.scenario import Scenario
+
+# A small model's time grows with the square of the context, so everything shrinks together.
+_LOCAL_SIZE = 4_000
+_LOCAL_SECONDS = 60
+_LOCAL_REDUCERS = {"lines": {"limit": 1_500}, "head-tail": {"threshold": 1_500}, "window": {"tokens": 800}}
+
+
+def run(
+    scenario: options.ScenariosOption = None,
+    reducer: options.ReducersOption = None,
+    model: options.ModelOption = "ideal",
+    repetitions: options.RepetitionsOption = 1,
+    out: options.OutOption = RESULTS,
+    size: Annotated[int | None, typer.Option(help="Bytes of text in a built-in scenario.")] = None,
+    language: Annotated[str, typer.Option(help="A built-in scenario's: en or zh.")] = "en",
+    order: Annotated[
+        str, typer.Option(help="Which side runs first: alternate, fixed or random.")
+    ] = "alternate",
+    seed: Annotated[int, typer.Option(help="Decides the cases.")] = 0,
+    prices: options.PricesOption = None,
+    max_cost: Annotated[float | None, typer.Option(help="Stop once this many dollars are spent.")] = None,
+    concurrency: Annotated[int | None, typer.Option(help="Pairs at once.")] = None,
+    store: Annotated[bool, typer.Option(help="Keep each run in FOLDER/store, and resume from it.")] = True,
+    isolate_cache: Annotated[
+        bool, typer.Option("--isolate-cache", help="Let no side warm another's cache.")
+    ] = False,
+    transcripts: options.TranscriptsOption = False,
+    plan: Annotated[bool, typer.Option("--plan", help="Only estimate the calls and dollars.")] = False,
+    max_fact_loss: options.MaxFactLossOption = None,
+    min_savings: options.MinSavingsOption = None,
+) -> None:
+    """Run a task with compression off and on, print the verdict, and save JSON, SVG and HTML.
+
+    With no options it compares the lines reducer on large_read, once, with the ideal reader: no key and no
+    network. The same command again resumes where it stopped. Ctrl-C reports what has finished.
+    """
+    study = comparison(
+        scenario,
+        reducer or ["lines"],
+        model,
+        size=size,
+        language=language,
+        repetitions=repetitions,
+        order=order,
+        seed=seed,
+        prices=options.parse_prices(prices),
+        max_cost=max_cost,
+        concurrency=concurrency,
+        store=out / "store" if store else None,
+        isolate_cache=isolate_cache,
+        transcripts=transcripts,
+    )
+    if plan:
+        import compressbench as cb
+
+        say(repr(cb.plan(*study.args, **study.keywords)))
+        return
+    exit_by(deliver(study, out)[0], max_fact_loss, min_savings)
+
+
+def comparison(
+    scenarios: list[str] | None,
+    reducers: list[str],
+    model: str,
+    *,
+    size: int | None = None,
+    language: str = "en",
+    **settings: Any,
+) -> "partial[Report]":
+    """The call of `compare` that these words ask for."""
+    import compressbench as cb
+    from compressbench.reducers.names import parse_reducer
+
+    names, defaults = scenarios or ["large_read"], None
+    if model.partition(":")[0] == "local" and size is None and names == ["large_read"]:
+        size, defaults = _LOCAL_SIZE, _LOCAL_REDUCERS
+        settings["budget"] = cb.Budget(seconds=_LOCAL_SECONDS)
+        say(
+            f"For a local model the handbook is {size:,} bytes, the reducers' limits shrink to match, and "
+            f"a run has a budget of {_LOCAL_SECONDS} seconds, so a pair takes about two minutes or less on a "
+            "CPU. --size changes that. The first use downloads the model.",
+            error=True,
+        )
+    sides = [parse_reducer(spec, defaults) for spec in reducers]
+    chosen = [scenario for name in names for scenario in _scenarios(name, size, language)]
+    return partial(_compare, chosen, sides[0] if len(sides) == 1 else sides, model=model, **settings)
+
+
+def _compare(*arguments: Any, **settings: Any) -> "Report":
+    import compressbench as cb
+    from compressbench.study.progress import Progress, watching
+
+    with watching(None, "pair") as show:
+        started = False
+
+        def watch(state: Progress) -> None:
+            nonlocal started
+            if not started and state.done:
+                say(
+                    f"{state.done} of {state.total} pairs come from the store; --no-store runs them anew.",
+                    error=True,
+                )
+            started = True
+            show(state)
+
+        return cb.compare(*arguments, **settings, progress=watch)
+
+
+def _scenarios(name: str, size: int | None, language: str) -> Iterator["Scenario"]:
+    from compressbench import Scenario, scenarios
+
+    factories: dict[str, Callable[..., Scenario]] = scenarios.BUILT_IN
+    key = name.replace("-", "_")
+    if key in factories or key == "suite":
+        for member in [scenario.name for scenario in scenarios.suite()] if key == "suite" else [key]:
+            yield factories[member](language=language, **({} if size is None else {"size": size}))
+    elif name.lower().endswith(".toml") or Path(name).expanduser().exists():
+        yield Scenario.from_file(name)
+    else:
+        raise ConfigError(
+            f"no scenario is named {name!r}; use {', '.join(factories)}, suite or a scenario.toml"
+        )
+
+
+_USUAL = ["head-tail", "head-tail:threshold=2000", "mask", "mask:every=10", "mask:keep=1"]
+
+
+def replay(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(metavar="PATH...", help="Log files, or folders such as ~/.claude/projects."),
+    ],
+    reducer: options.ReducersOption = None,
+    out: options.OutOption = RESULTS,
+    prices: options.PricesOption = None,
+    transcripts: options.TranscriptsOption = False,
+    max_fact_loss: options.MaxFactLossOption = None,
+    min_savings: options.MinSavingsOption = None,
+) -> None:
+    """Show what reducers would have done to real agent logs: tokens, the cached bill, and lost values.
+
+    It needs no key, and never writes to the logs. With no --reducer it tries two head-and-tail limits and
+    three ways of masking. Without --transcripts, what is saved holds no text from the logs.
+    """
+    import compressbench as cb
+    from compressbench.reducers.names import parse_reducer
+
+    sides, given = [parse_reducer(spec) for spec in reducer or _USUAL], options.parse_prices(prices)
+    report, _ = deliver(lambda: cb.replay(paths, sides, prices=given, transcripts=transcripts), out)
+    exit_by(report, max_fact_loss, min_savings)
+
+
+_REPETITIONS = 30
+
+
+def report(
+    saved: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[SAVED]", help="A saved report, or a folder of them. Without it, a new comparison."
+        ),
+    ] = None,
+    template: Annotated[
+        Path | None,
+        typer.Option(metavar="NOTEBOOK", help="Your own notebook. It is given `report_path`, for cb.load."),
+    ] = None,
+    parameter: Annotated[
+        list[str] | None,
+        typer.Option("--parameter", "-p", metavar="NAME=VALUE", help="Another variable for the notebook."),
+    ] = None,
+    scenario: options.ScenariosOption = None,
+    reducer: options.ReducersOption = None,
+    model: options.ModelOption = "ideal",
+    repetitions: Annotated[
+        int | None,
+        typer.Option(
+            "--repetitions",
+            "-n",
+            help=f"Pairs for each scenario.  [default: {_REPETITIONS} if ideal, else 1]",
+        ),
+    ] = None,
+    out: options.OutOption = RESULTS,
+    prices: options.PricesOption = None,
+    max_fact_loss: options.MaxFactLossOption = None,
+    min_savings: options.MinSavingsOption = None,
+) -> None:
+    """Execute a notebook over a comparison, and write it as notebook.ipynb and one offline notebook.html.
+
+    With no options it compares lines and head-tail on large_read with the ideal reader, which needs no key.
+    The notebook runs in the report's new folder. A failing cell is named, and the exit status is 1.
+    """
+    import compressbench as cb
+    from compressbench.report.notebook import read_template, write_notebook
+
+    notebook, variables, given = (
+        read_template(template),
+        _variables(parameter or []),
+        options.parse_prices(prices),
+    )
+    if saved is None:
+        if repetitions is None:
+            repetitions = _REPETITIONS if model.startswith("ideal") else 1
+        reducers = reducer or ["lines", "head-tail"]
+        study = comparison(
+            scenario, reducers, model, repetitions=repetitions, prices=given, store=out / "store"
+        )
+        result, folder = deliver(study, out)
+    elif scenario or reducer or model != "ideal" or repetitions is not None:
+        raise ConfigError("give a saved report, or the options of a new comparison, not both")
+    else:
+        result, folder = deliver(lambda: cb.load(saved).with_prices(given) if given else cb.load(saved), out)
+    write_notebook(notebook, {**variables, "report_path": "report.json"}, folder)
+    say(f"Saved notebook.ipynb and notebook.html in {folder}")
+    exit_by(result, max_fact_loss, min_savings)
+
+
+def _variables(items: list[str]) -> dict[str, object]:
+    import keyword
+
+    from compressbench.settings import parse_value
+
+    variables = {}
+    for item in items:
+        name, equals, value = item.partition("=")
+        if not equals or not name.isidentifier() or keyword.iskeyword(name):
+            raise ConfigError(f"--parameter takes NAME=VALUE, not {item!r}")
+        variables[name] = parse_value(value)
+    return variables

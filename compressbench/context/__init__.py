@@ -1,1 +1,0 @@
-"""Messages, sessions and token counts: the one form that every conversation takes."""

@@ -1,0 +1,1 @@
+"""Runs a study: the recorder, the meter, records, the store and schedules."""

@@ -1,0 +1,257 @@
+"""DeepSeek Harness's compression: its pruner as a reducer, and its compactor and plugins as sides."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Any, NoReturn
+
+from compressbench.blocking import in_thread
+from compressbench.dsh_runtime.process import VERSION, Row, Runtime, executable, insert, shared_runtime
+from compressbench.dsh_runtime.settings import has_js, read_yaml
+from compressbench.errors import ConfigError, FileError, MissingExtraError
+from compressbench.files import StrPath, read_json
+from compressbench.reducers.base import Reducer, TextReducer
+from compressbench.reducers.context import Context
+from compressbench.reducers.simple import HeadTailPruner, LineReducer
+from compressbench.scrub import scrub, secrets_in, without_keys
+from compressbench.settings import check_int, describe, settings
+from compressbench.wire.dsh import text_of
+
+PACKAGE = "@deepseek-ai/dsh-compaction-tool-result-pruner"
+
+
+@settings
+class Pruner(TextReducer):
+    """Passes each tool result, as it arrives, through the runtime's `toolResultPruner.pruneContent`.
+
+    A result over `threshold` code points keeps its first `head` and last `tail`. The defaults are DSH's.
+    """
+
+    threshold: int = 8192
+    head: int = 4096
+    tail: int = 1024
+
+    def __post_init__(self) -> None:
+        HeadTailPruner(threshold=self.threshold, head=self.head, tail=self.tail)  # the same limits hold
+
+    @property
+    def config(self) -> dict[str, int]:
+        """The settings under DSH's names."""
+        return {"thresholdChars": self.threshold, "headChars": self.head, "tailChars": self.tail}
+
+    def _runtime(self) -> Runtime:
+        return shared_runtime([insert("tool-result-pruner", PACKAGE, **self.config)])
+
+    async def shorten(self, text: str, context: Context) -> str:
+        started = time.perf_counter()
+        runtime = await in_thread(self._runtime)
+        context.waited += time.perf_counter() - started  # starting the runtime is no part of pruning
+        pruned = await runtime.ask("prune", blocks=[{"type": "text", "text": text}])
+        return text if pruned is None else text_of(pruned)
+
+    def check(self) -> None:
+        executable()
+        self._runtime()
+
+    @property
+    def label(self) -> str:
+        return f"dsh.{describe(self)}"
+
+    def details(self) -> Mapping[str, Any]:
+        return {"package": PACKAGE, "version": VERSION, **self.config}
+
+
+def reducer() -> Reducer:
+    """`Pruner()` where the runtime is installed, and `LineReducer()` elsewhere. Reports name which it was."""
+    try:
+        executable()
+    except MissingExtraError:
+        return LineReducer()
+    return Pruner()
+
+
+# DSH's own ratios. Its headroom of 65,536 tokens would keep a small window from ever compacting.
+TRIGGER_SHARE = 0.8
+_RETAINED_SHARE = 0.16
+_SUMMARY_TOKENS = 8192
+
+
+class HostReducer(Reducer):
+    """A side that only `Harness` can play. `window` is the context window that the runtime is told of."""
+
+    window: int | None
+
+    @property
+    def compactor(self) -> dict[str, Any]:
+        """The settings of DSH's `compaction-basic`."""
+        return {
+            "thresholdRatio": TRIGGER_SHARE,
+            "retainRatio": _RETAINED_SHARE,
+            "headroomTokens": 0,
+            "maxTokens": _SUMMARY_TOKENS,
+        }
+
+    def rows(self) -> Sequence[Row]:
+        compactor = {"id": "compaction-basic", "disabled": False, "config": self.compactor}
+        return [compactor, insert("tool-result-pruner", PACKAGE, **Pruner().config)]
+
+    def details(self) -> Mapping[str, Any]:
+        return {"runtime": VERSION, "compactor": self.compactor, "pruner": Pruner().config}
+
+    def check(self) -> NoReturn:
+        raise ConfigError(
+            f"{self.label} runs only inside DeepSeek Harness: pass model=cb.dsh.Harness(...) to compare. "
+            "For its pruner alone, anywhere, use cb.dsh.reducer()."
+        )
+
+    def reduce(self, context: Context) -> NoReturn:
+        self.check()
+
+
+@settings
+class Compaction(HostReducer):
+    """DSH's own compression: at 80% of `window` it prunes long tool results and, if need be, summarizes.
+
+    Left out, `window` is sized to each case so that this happens about halfway through it.
+    """
+
+    window: int | None = None
+    max_summary_tokens: int = _SUMMARY_TOKENS
+
+    def __post_init__(self) -> None:
+        check_window(self.window)
+        check_int("max_summary_tokens", self.max_summary_tokens)
+
+    @property
+    def compactor(self) -> dict[str, Any]:
+        return {**super().compactor, "maxTokens": self.max_summary_tokens}
+
+    @property
+    def label(self) -> str:
+        return f"dsh.{describe(self)}"
+
+
+def check_window(window: int | None) -> None:
+    if window is not None:
+        check_int("window", window, minimum=1000)  # the system prompt and tools take most of that
+
+
+MAX_BYTES = 256 * 2**20
+_PACKAGE_NAME = re.compile(r"(@\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+_LEFT_OUT = ("node_modules", ".git")
+
+
+@dataclass(frozen=True, repr=False)
+class Plugin(HostReducer):
+    """The npm package in `folder`, mounted with `config`. It is code, and runs with your rights.
+
+    DSH's pruner and compactor are there for it to call. They act by themselves only with `compaction=True`.
+    `window` is as for `Compaction`.
+    """
+
+    folder: StrPath
+    _: KW_ONLY
+    config: Mapping[str, Any] | None = field(default=None, hash=False)
+    compaction: bool = False
+    window: int | None = None
+    name: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        check_window(self.window)
+        try:
+            config = None if self.config is None else json.loads(json.dumps({**self.config}, allow_nan=False))
+        except (TypeError, ValueError):
+            raise ConfigError("config must be a dict of JSON values") from None
+        if has_js(config):
+            raise ConfigError("config holds a JavaScript expression (__jsExpr), which is never evaluated")
+        folder = Path(self.folder).expanduser().resolve()
+        name = _manifest(folder).get("name")
+        if not (isinstance(name, str) and _PACKAGE_NAME.fullmatch(name)) or name == "compressbench":
+            raise FileError(f'{folder / "package.json"} needs a "name" of its own, such as "my-plugin"')
+        vars(self).update(folder=folder, config=config, name=name)
+
+    @property
+    def compactor(self) -> dict[str, Any]:
+        return {**super().compactor, "auto": bool(self.compaction)}
+
+    def install(self, packages: Path) -> list[Sequence[Row] | Path]:
+        """Copy the package to where its imports of the host resolve, and give the patches that mount it."""
+        target = packages / self.name
+        for place, file in self._files().items():
+            (target / place).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, target / place)
+        patch = _manifest(target).get("dsh", {}).get("bundle", {}).get("patch")
+        if not patch:
+            return [[insert("plugin", self.name, **self.config or {})]]
+        if self.config is None:
+            return [target / patch]
+        added = [
+            row for entry in read_yaml(Path(self.folder, patch), list) for row in entry.get("insert", ())
+        ]
+        own = [row for row in added if row.get("name") == self.name and "id" in row]
+        if len(own) != 1:
+            raise ConfigError(f"config needs one row named {self.name} in {patch}, which has {len(own)}")
+        return [target / patch, [{"id": own[0]["id"], "config": self.config}]]
+
+    def _files(self) -> dict[Path, Path]:
+        files, size = {}, 0
+        for place, file in _package_files(Path(self.folder)):
+            files[place] = file
+            if (size := size + file.stat().st_size) > MAX_BYTES:
+                raise FileError(f"{self.folder} with its dependencies is over {MAX_BYTES // 2**20} MiB")
+        return files
+
+    def _digest(self) -> str:
+        files = {
+            at.as_posix(): hashlib.sha256(file.read_bytes()).hexdigest() for at, file in self._files().items()
+        }
+        return hashlib.sha256(json.dumps(files, sort_keys=True).encode()).hexdigest()[:16]
+
+    def identity(self) -> object:
+        """What its fingerprint is made of: the files as they are now, wherever they lie."""
+        return [self._digest(), self.config, self.compactor, self.window]
+
+    def secrets(self) -> tuple[str, ...]:
+        """The values in `config` whose names mark them as keys."""
+        return secrets_in(self.config)
+
+    @property
+    def label(self) -> str:
+        config = without_keys(self.config, self.secrets())
+        given = {"config": config, "compaction": self.compaction, "window": self.window}
+        shown = "".join(f", {name}={value!r}" for name, value in given.items() if value)
+        return scrub(f"dsh.Plugin({self.name!r}{shown})")
+
+    def details(self) -> Mapping[str, Any]:
+        version = _manifest(Path(self.folder)).get("version")
+        return {**super().details(), "package": self.name, "version": version, "digest": self._digest()}
+
+
+def _manifest(folder: Path) -> dict[str, Any]:
+    if not (file := folder / "package.json").is_file():
+        raise FileError(f"{folder} is not a plugin's folder: it has no package.json")
+    if not isinstance(manifest := read_json(file), dict):
+        raise FileError(f"{file} must hold a JSON object")
+    return manifest
+
+
+def _package_files(package: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, Path]]:
+    """Each file's place in a copy, and its source. The runtime supplies its own packages."""
+    for folder, folders, names in os.walk(package):
+        folders[:] = [name for name in folders if name not in _LEFT_OUT]
+        files = (Path(folder, name) for name in names)
+        yield from ((file.relative_to(package), file) for file in files if file.is_file())
+    manifest = _manifest(package)
+    for name in {**manifest.get("dependencies", {}), **manifest.get("optionalDependencies", {})}:
+        if _PACKAGE_NAME.fullmatch(name) and not name.startswith("@deepseek-ai/"):
+            places = (parent / "node_modules" / name for parent in (package, *package.parents))
+            found = next((place.resolve() for place in places if place.is_dir()), None)
+            if found and found not in above:
+                for place, file in _package_files(found, (*above, package)):
+                    yield Path("node_modules", name, place), file

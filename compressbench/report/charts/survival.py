@@ -1,0 +1,73 @@
+"""The share of facts that each side got right, as a grid in which no side can hide another."""
+
+from typing import TYPE_CHECKING
+
+import altair as alt
+
+from compressbench.analysis.facts import By, survival
+from compressbench.analysis.wording import percent
+from compressbench.report.charts import parts
+from compressbench.report.charts.drawing import PAPER
+from compressbench.report.labels import source, subject
+
+if TYPE_CHECKING:
+    from compressbench.report.report import Report
+
+_AXES = {
+    "depth": "Depth in the file or conversation",
+    "kind": "Kind of fact",
+    "compactions": "Compactions between the fact and the answer",
+}
+# The cells keep their colours in a dark theme, and so must the text on them.
+_CELLS, _ON_CELLS = ["#e8825f", "#f6dfa9", "#c5e3d6"], "#20252a"
+
+
+def survival_chart(report: "Report", by: By = "depth", width: int = parts.WIDE) -> alt.TopLevelMixin:
+    frame = survival(report.evidence, by)
+    notes = [
+        f"{subject(report.sections)} · {source(report.evidence)}",
+        "The share of facts that came out right. It has no interval: a run's facts are not independent.",
+    ]
+    heading = parts.title(f"Fact survival by {by}", notes, report.sections, width)
+    if frame.empty:
+        reason = f"No fact of a complete pair has its {by} recorded." if report.sections else "No runs."
+        return parts.nothing_to_draw(heading, reason, width)
+
+    sides = parts.short_names(frame["side"], width * 0.33)
+    room = width - max(map(parts.pixels_of, sides.values()))
+    most = frame["group"].nunique() if by == "depth" else frame.groupby("scenario")["group"].nunique().max()
+    columns, plot = parts.grid(frame["scenario"].nunique(), int(room), most=2 if most <= 5 else 1)
+    panels, groups = parts.short_names(frame["scenario"], plot * 0.9), parts.short_names(frame["group"], 120)
+    rows = [
+        {
+            **row,
+            "panel": panels[row["scenario"]],
+            "place": list(panels).index(row["scenario"]),
+            "scenario": panels[row["scenario"]],
+            "side": sides[row["side"]],
+            "row": list(sides).index(row["side"]),
+            "group": groups[row["group"]],
+            "text": percent(row["share"]),
+        }
+        for row in frame.to_dict("records")
+    ]
+    crowded = max(map(parts.pixels_of, groups.values())) * 0.85 > plot / most
+    axis = alt.Axis(title=_AXES[by] if len(panels) == 1 else None, labelAngle=-40 if crowded else 0)
+    base = alt.Chart().encode(
+        x=alt.X("group:N", sort=alt.EncodingSortField("rank", op="min"), axis=axis),
+        y=alt.Y(
+            "side:N", scale=alt.Scale(domain=list(sides.values())), axis=alt.Axis(title=None, labelLimit=0)
+        ),
+        tooltip=[alt.Tooltip("facts:Q", title="Facts")],
+    )
+    colour = alt.Color("share:Q", scale=alt.Scale(domain=[0, 0.7, 1], range=_CELLS), legend=None)
+    layers = [
+        base.mark_rect(stroke=PAPER, strokeWidth=2, cornerRadius=3).encode(color=colour),
+        base.mark_text(color=_ON_CELLS, fontSize=11).encode(text="text:N"),
+    ]
+    chart: alt.TopLevelMixin = parts.assemble(
+        rows, layers, heading, (plot, len(sides) * (30 if len(panels) == 1 else 22)), columns
+    )
+    if len(panels) > 1:
+        chart = chart.resolve_axis(x="independent") if by == "depth" else chart.resolve_scale(x="independent")
+    return chart

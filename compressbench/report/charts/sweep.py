@@ -1,0 +1,85 @@
+"""Savings and loss as curves over one setting of a reducer."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal
+
+import altair as alt
+
+from compressbench.analysis import CONFIDENCE
+from compressbench.analysis.charting import Sweep, sweep
+from compressbench.analysis.wording import percent
+from compressbench.report.charts import parts
+from compressbench.report.charts.drawing import PAPER
+from compressbench.report.labels import one_line, source, subject
+
+if TYPE_CHECKING:
+    from compressbench.report.report import Report
+
+_METRICS = {"token_savings": "Token savings", "fact_loss": "Fact loss"}
+_WIDE_RANGE = 8
+
+
+def sweep_chart(report: "Report", setting: str | None = None, width: int = parts.WIDE) -> alt.TopLevelMixin:
+    found = sweep(report.evidence, setting)
+    columns, plot = parts.grid(2, width, most=2)
+    names = parts.short_names(found.curves, width - 90)
+    rows = list(_rows(report, found, names, plot))
+    notes = [f"{subject(report.sections)} · {source(report.evidence)}", *_notes(found)]
+    heading = parts.title(f"Savings and loss by {found.setting}", notes, report.sections, width)
+
+    values = sorted({row["value"] for row in rows})
+    kind: Literal["log", "linear"] = "log" if 0 < values[0] * _WIDE_RANGE <= values[-1] else "linear"
+    axis = alt.Axis(title=one_line(found.setting), values=values, format=",~f", labelOverlap="greedy")
+    scale = alt.Scale(domain=list(names.values()), range=parts.colours(len(names)))
+    base = alt.Chart().encode(
+        x=alt.X("value:Q", scale=alt.Scale(type=kind, zero=False, nice=False, padding=16), axis=axis),
+        y=alt.Y("estimate:Q", axis=parts.percent_axis(None)),
+        color=alt.Color("curve:N", scale=scale, legend=parts.legend(symbolOpacity=1, symbolType="circle")),
+    )
+    shift = alt.ExprRef("datum.shift")  # a few pixels, so that curves and their bars do not hide each other
+    bars = base.transform_filter("isValid(datum.low)").mark_rule(strokeWidth=1.5, opacity=0.6, xOffset=shift)
+    layers = [
+        bars.encode(y="low:Q", y2="high:Q"),
+        base.mark_line(strokeWidth=2, xOffset=shift),
+        base.transform_filter("!datum.uneven").mark_point(filled=True, opacity=1, size=60, xOffset=shift),
+        base.transform_filter("datum.uneven").mark_point(fill=PAPER, opacity=1, size=60, xOffset=shift),
+    ]
+    height = 220 if len(report.sections) == 1 else 140
+    drawn = parts.assemble(rows, layers, heading, (plot, height), columns)
+    chart: alt.TopLevelMixin = drawn.resolve_axis(x="independent")
+    if len(report.sections) == 1:
+        chart = chart.resolve_scale(y="independent")
+    return chart
+
+
+def _rows(report: "Report", found: Sweep, names: dict[str, str], plot: int) -> Iterator[parts.Row]:
+    scenarios = parts.short_names((section.scenario for section in report.sections), plot - 130)
+    for curve, sides in found.curves.items():
+        for side in sides:
+            scenario = side.section.scenario
+            for number, (metric, text) in enumerate(_METRICS.items()):
+                effect = side.effects[metric]
+                floor = min(-1.0, effect.estimate * 1.5)  # two pairs can give an interval without end
+                yield {
+                    "panel": f"{scenarios[scenario]}· {text}" if len(scenarios) > 1 else text,
+                    "place": list(scenarios).index(scenario) * len(_METRICS) + number,
+                    "curve": names[curve],
+                    "shift": (list(names).index(curve) - (len(names) - 1) / 2) * 4,
+                    "value": side.side.settings[found.setting],
+                    "uneven": side.fails_unevenly,
+                    **effect._replace(low=floor if effect.low < floor else effect.low)._asdict(),
+                }
+
+
+def _notes(found: Sweep) -> Iterator[str]:
+    sides = [side for curve in found.curves.values() for side in curve]
+    if any(side.contrast.pairs > 1 for side in sides):
+        yield f"Bars are {percent(CONFIDENCE)} intervals."
+    elif any(side.contrast.pairs for side in sides):
+        yield "One observation, so no interval."
+    if any(not side.contrast.pairs for side in sides):
+        yield "A side with no complete pair is not drawn."
+    if any(side.fails_unevenly and side.contrast.pairs for side in sides):
+        yield "A hollow point failed unevenly, and only its complete pairs count."
+    if found.also:
+        yield f"Along a curve these change too: {', '.join(found.also)}."

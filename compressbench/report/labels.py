@@ -1,0 +1,70 @@
+"""Text for any view: names made safe and short, and the words that say where figures came from."""
+
+from collections.abc import Sequence
+
+from rich.cells import cell_len, chop_cells
+from rich.console import Console
+from rich.text import Text
+
+from compressbench.analysis.verdict_text import IDEAL_READER, verdict_text
+from compressbench.analysis.verdicts import Evidence
+from compressbench.engine.records import Section
+from compressbench.text import count, visible
+
+VERDICTS = {
+    "saves": "Saves",
+    "saves-with-loss": "Saves, with loss",
+    "no-saving": "No saving",
+    "inconclusive": "Inconclusive",
+    "single-run": "Single run",
+    "not-applied": "Not applied",
+}
+_CAUTIONS = {
+    "ideal reader": IDEAL_READER,
+    "replay": "Replay of recorded logs: the agent's path is fixed, so it never searches again.",
+}
+
+
+def one_line(text: str, most: int | None = None) -> str:
+    """Visible, on one line, and at most so many columns wide. It is cut in the middle."""
+    text = " ".join(visible(text).split())
+    if most is None or cell_len(text) <= most:
+        return text
+    head, tail = chop_cells(text, most // 2)[0], chop_cells(text[::-1], (most - 1) // 2)[0]
+    return f"{head}…{tail[::-1]}"
+
+
+def wrap(text: str, width: int, lead: str = "") -> list[str]:
+    """Visible lines of at most so many columns. `lead` starts the first, and indents the rest."""
+    lines = Text(one_line(text)).wrap(Console(), width - len(lead))
+    return [(" " * len(lead) if number else lead) + line.plain.rstrip() for number, line in enumerate(lines)]
+
+
+def unit(sections: Sequence[Section]) -> str:
+    return "session" if sections and all(section.player == "replay" for section in sections) else "pair"
+
+
+def cautions(sections: Sequence[Section]) -> list[str]:
+    """What every view must say when no model played the runs."""
+    return [text for player, text in _CAUTIONS.items() if any(s.player == player for s in sections)]
+
+
+def subject(sections: Sequence[Section]) -> str:
+    """Such as "large_read" or "7 scenarios"."""
+    return one_line(sections[0].scenario, 60) if len(sections) == 1 else count(len(sections), "scenario")
+
+
+def source(evidence: Sequence[Evidence]) -> str:
+    """Such as "deepseek-flash · 30 pairs"."""
+    sections = [side.section for side in evidence]
+    models = dict.fromkeys(one_line(section.model, 40) for section in sections if section.player != "replay")
+    sizes = [side.contrast.pairs for side in evidence] or [0]
+    size = count(max(sizes), unit(sections))
+    if min(sizes) < max(sizes):
+        size = f"{min(sizes):,} to {size}"
+    return " · ".join([*models, f"{size} each" if len(sizes) > 1 else size])
+
+
+def finding(evidence: Evidence) -> str:
+    """The verdict's text, for a view that gives the `cautions` once for all sides."""
+    return verdict_text(evidence).removesuffix(IDEAL_READER).rstrip()

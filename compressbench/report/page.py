@@ -1,0 +1,237 @@
+"""A report as a page or a picture: inline in a notebook, or saved."""
+
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import altair as alt
+
+from compressbench.analysis import CONFIDENCE
+from compressbench.analysis.charting import swept_settings
+from compressbench.analysis.facts import By, Likeness, Loss, fates, likeness, losses, survival
+from compressbench.analysis.ledger import Line, ledger
+from compressbench.analysis.verdicts import Evidence
+from compressbench.analysis.wording import percent, with_interval
+from compressbench.engine.records import Section
+from compressbench.pages import render
+from compressbench.pricing.prices import Prices
+from compressbench.report import labels
+from compressbench.report.charts import drawing
+from compressbench.report.charts.context import context_chart
+from compressbench.report.charts.drawing import image_address
+from compressbench.report.charts.parts import NARROW, WIDE
+from compressbench.report.charts.survival import survival_chart
+from compressbench.report.charts.sweep import sweep_chart
+from compressbench.report.charts.tradeoff import tradeoff_chart
+from compressbench.report.labels import VERDICTS, finding
+from compressbench.scenarios.answers import Change, line_diff
+from compressbench.text import count, visible
+from compressbench.version import __version__
+
+if TYPE_CHECKING:
+    from compressbench.report.report import Report
+
+_HEADLINES = ("input_tokens", "turns", "tool_success", "fact_coverage")
+
+
+class Diff(NamedTuple):
+    repetition: int
+    similarity: str
+    lines: list[tuple[Change, str]]
+
+
+class SideView:
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence, self.section, self.record = evidence, evidence.section, evidence.side
+        self.name, self.baseline = evidence.side.name, evidence.contrast.baseline
+        self.verdict, self.label = evidence.verdict, VERDICTS[evidence.verdict]
+        self.text, self.pairs = finding(evidence), evidence.contrast.pairs
+
+    def effect(self, metric: str) -> tuple[str, str]:
+        """The estimate, and its interval if it has one."""
+        estimate, _, interval = with_interval(self.evidence.effects[metric]).partition(" ")
+        return estimate, interval
+
+    @property
+    def priced(self) -> bool:
+        return not math.isnan(self.evidence.effects["cost_savings"].estimate)
+
+    @property
+    def headlines(self) -> list[Line]:
+        return [self._ledger[name] for name in (*_HEADLINES, *(["cost"] if self.priced else []))]
+
+    @property
+    def ledger(self) -> list[Line]:
+        """Without the items that neither side has any of."""
+        always = (*_HEADLINES, "cost", "tool_failures")
+        lines = dict(self._ledger)
+        if self.section.player == "ideal reader":
+            del lines["seconds"]  # it would time this library, and no model
+        return [line for name, line in lines.items() if name in always or line.off > 0 or line.on > 0]
+
+    @property
+    def similarity(self) -> str:
+        return percent(self._likeness.mean if self._likeness else math.nan)
+
+    @property
+    def diff(self) -> Diff | None:
+        """Of the pair whose answers are least alike."""
+        if not (alike := self._likeness):
+            return None
+        off, on = alike.least_alike
+        return Diff(on.repetition, percent(alike.least), line_diff(off.answers[-1], on.answers[-1]))
+
+    @property
+    def fates(self) -> list[tuple[str, str, int, int]]:
+        return fates(self.evidence)
+
+    @cached_property
+    def losses(self) -> list[Loss]:
+        return losses(self.evidence)
+
+    @cached_property
+    def _ledger(self) -> dict[str, Line]:
+        return ledger(self.evidence.contrast)
+
+    @cached_property
+    def _likeness(self) -> Likeness | None:
+        return likeness(self.evidence)
+
+
+def settings_rows(sections: Sequence[Section]) -> list[tuple[str, str]]:
+    """What all scenarios share stands once. The rest names the scenarios that had it."""
+    users: dict[str, dict[str, list[str]]] = {}
+    for section in sections:
+        for name, text in _rows(section):
+            users.setdefault(name, {}).setdefault(text, []).append(section.scenario)
+    return [
+        (name, text if len(scenarios) == len(sections) else f"{', '.join(scenarios)}: {text}")
+        for name, texts in users.items()
+        for text, scenarios in texts.items()
+    ]
+
+
+def _rows(section: Section) -> Iterator[tuple[str, str]]:
+    yield "Model", section.model
+    for side in section.sides:
+        about = [side.reducer, side.proxy and f"through {side.proxy}", _listed(side.details)]
+        text = "; ".join(filter(None, about)) or "no reducer"
+        named = "" if text.replace("()", "").startswith(side.name) else f"{side.name}: "
+        yield "Baseline" if side is section.sides[0] else "Side", named + text
+    for sent in dict.fromkeys(_listed(run.sent) for run in section.runs if run.sent):
+        yield "Sampling settings sent", sent
+    yield "Token estimator", section.estimator
+    if section.player != "replay":
+        yield "Order", section.order
+        yield "Cases", "a new one for each repetition" if section.varies else "the same in every repetition"
+    if section.budget:
+        limits = (f"{value:,.10g} {name.replace('_', ' ')}" for name, value in section.budget.items())
+        yield "Budget for a run", ", ".join(limits)
+    for model, tariff in section.tariffs.items():
+        tiers = (f"; above {start:,} tokens {_prices(prices)}" for start, prices in tariff.above.items())
+        yield (
+            f"Prices of {model}",
+            f"{_prices(tariff.prices)}{''.join(tiers)} per million tokens ({tariff.source})",
+        )
+
+
+def _prices(prices: Prices) -> str:
+    known = ((name, price) for name, price in vars(prices).items() if price is not None)
+    return ", ".join(f"${price:.6g} {name.replace('_', ' ')}" for name, price in known)
+
+
+def _listed(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in values.items())
+
+
+_GROUPINGS: tuple[By, ...] = ("depth", "kind", "compactions")
+
+
+class Figure(NamedTuple):
+    """`draw` takes a `width` in pixels."""
+
+    name: str
+    draw: Callable[..., alt.TopLevelMixin]
+
+    @property
+    def wide(self) -> str:
+        return image_address(self.draw(width=WIDE))
+
+    @property
+    def narrow(self) -> str:
+        return image_address(self.draw(width=NARROW))
+
+
+def is_one_pair(report: "Report") -> bool:
+    """Whether there is one side, run once against the baseline."""
+    return len(report.evidence) == 1 and len(report.evidence[0].contrast.on) == 1
+
+
+def tradeoff_figure(report: "Report") -> Figure:
+    return Figure("Token savings against fact loss", partial(tradeoff_chart, report, "tokens"))
+
+
+def more_figures(report: "Report") -> Iterator[Figure]:
+    """Those that have something to show."""
+    if any(side.effects["cost_savings"].pairs for side in report.evidence):
+        yield Figure("Cost savings against fact loss", partial(tradeoff_chart, report, "cost"))
+    if settings := swept_settings(report.evidence):
+        yield Figure(f"Savings and loss by {settings[0]}", partial(sweep_chart, report, None))
+    for by in _GROUPINGS:
+        groups = survival(report.evidence, by).groupby(["scenario", "side"])["group"].nunique()
+        if groups.gt(1).any():
+            yield Figure(f"Fact survival by {by}", partial(survival_chart, report, by))
+    # One run shows each rewrite and the misses that follow it, which a mean would blur.
+    baselines = report.runs[report.runs["status"].eq("completed")].drop_duplicates(["scenario", "repetition"])
+    if not baselines.empty:
+        longest = baselines.sort_values("turns", ascending=False, kind="stable").iloc[0]
+        sides = [side for side in report.evidence if side.section.scenario == longest["scenario"]]
+        yield Figure(
+            "The longest run, call by call", partial(context_chart, sides, int(longest["repetition"]))
+        )
+
+
+def report_page(report: "Report") -> str:
+    """One file with no script, which loads nothing."""
+    settings = settings_rows(report.sections)
+    return report_html("report.html", report, more=list(more_figures(report)), settings=settings)
+
+
+def report_fragment(report: "Report") -> str:
+    """It has no style sheet, script or inline SVG, which an untrusted notebook would strip."""
+    return report_html("report_inline.html", report)
+
+
+def report_html(template: str, report: "Report", **more: Any) -> str:
+    """A template, given all that the parts of a report are made from."""
+    sides = [SideView(evidence) for evidence in report.evidence]
+    page = render(
+        template,
+        report=report,
+        sides=sides,
+        priced=any(side.priced for side in sides),
+        subject=labels.subject(report.sections),
+        source=labels.source(report.evidence),
+        cautions=labels.cautions(report.sections),
+        unit=labels.unit(report.sections),
+        figure=tradeoff_figure(report),
+        confidence=percent(CONFIDENCE),
+        tolerance=percent(report.tolerance),
+        version=__version__,
+        count=count,
+        **more,
+    )
+    return visible(page)
+
+
+def export(report: "Report", suffix: str, chart: str | None = None) -> bytes:
+    """The `.html`, `.svg` or `.png` file. Left out, `chart` is the one that suits the report."""
+    if suffix == ".html":
+        return report_page(report).encode()
+    compared = chart == "comparison" if chart else is_one_pair(report)
+    drawn = report.comparison_chart() if compared else report.chart()
+    if suffix == ".png":
+        return drawing.png(drawn)
+    return drawing.svg(drawn).replace("<svg ", '<svg data-generator="compressbench/report" ', 1).encode()

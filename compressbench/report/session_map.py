@@ -1,0 +1,135 @@
+"""The session map: one offline page that shows a conversation and what each squeeze did to it."""
+
+import json
+import random
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from html import escape
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from compressbench.errors import ConfigError
+from compressbench.files import StrPath, write_atomic
+from compressbench.message import Message, Tool, ToolCall
+from compressbench.pages import render
+from compressbench.session.events import Call, OfferTools
+from compressbench.session.overview import kind, measure, sendable
+from compressbench.session.session import Session, check_session
+from compressbench.session.tokens import Estimator, TokenCounter
+
+
+class SessionMap:
+    """A session's history, checkpoints and past surfaces, with its subagents' threads. It calls no model.
+
+    It shows inline in a notebook. The page holds the conversation's whole text, so share it as you would
+    the log.
+    """
+
+    def __init__(self, session: Session, *, estimator: Estimator | None = None) -> None:
+        self.session = check_session(session)
+        self.estimator = estimator
+
+    def html(self) -> str:
+        """The whole page, for the session as it is now. It loads nothing."""
+        threads = list(_threads(self.session, (), TokenCounter(self.estimator)))
+        return sendable(render("map.html", name=self.session.name, threads=threads))
+
+    def save(self, path: StrPath) -> Path:
+        """Write the page, to a file whose name ends in `.html`."""
+        # This also keeps a slip of the hand from replacing the log itself.
+        if Path(path).suffix.lower() not in (".html", ".htm"):
+            raise ConfigError(f"a map is a web page, so its file must end in .html, unlike {path}")
+        return write_atomic(path, self.html())
+
+    def _repr_html_(self) -> str:
+        # Without allow-same-origin, the page cannot reach the notebook around it.
+        return (
+            f'<div><iframe title="Session map" sandbox="allow-scripts" srcdoc="{escape(self.html())}" '
+            'style="width:100%;height:820px;border:1px solid #8884;border-radius:8px"></iframe></div>'
+        )
+
+    def __repr__(self) -> str:
+        return f"SessionMap({self.session!r})"
+
+
+def _threads(session: Session, path: tuple[str, ...], counter: TokenCounter) -> Iterator[dict[str, Any]]:
+    data = measure(session, counter)
+    yield asdict(replace(data, nodes=[])) | {"path": path, "nodes": list(map(_node, data.nodes))}
+    for name, thread in session.threads.items():
+        yield from _threads(thread, (*path, name), counter)
+
+
+def _node(message: Message) -> dict[str, Any]:
+    extras = {
+        "calls": [[call.name, call.arguments] for call in message.tool_calls],
+        "reasoning": message.reasoning,
+        "error": message.is_error,
+        "attachments": [str(block.get("type", "attachment")) for block in message.attachments],
+    }
+    return {"kind": kind(message), "text": message.text} | {key: v for key, v in extras.items() if v}
+
+
+_SERVICES = ("billing", "search", "checkout", "inventory", "mailer", "gateway", "reports", "accounts")
+_CAUSES = ("a full connection pool", "a missing index", "an expired certificate", "a retry storm")
+_STEPS = ("accepted request", "cache miss", "opened connection", "query finished", "sent response")
+_READ = Tool("read", "Read a file.", {"type": "object", "properties": {"path": {"type": "string"}}})
+_RULE = "Never change anything under legacy/."
+
+
+class _Task(NamedTuple):
+    service: str
+    prompt: Message
+    finding: str
+
+
+def demo_session() -> Session:
+    """Eight investigations and three squeezes, the last of which merges earlier checkpoints."""
+    draw = random.Random(3)
+    session = Session([OfferTools((_READ,))], name="Slow services (made-up data)", format="demo")
+    session.append(Message("system", f"You are an on-call assistant. {_RULE}"))
+    tasks = [_investigate(session, service, draw) for service in _SERVICES[:4]]
+    _summarize(session, tasks[:2], until=tasks[2])
+    tasks += [_investigate(session, service, draw) for service in _SERVICES[4:6]]
+    _summarize(session, tasks[2:3], until=tasks[3])
+    _summarize(session, tasks[3:4], until=tasks[4])
+    tasks.append(_investigate(session, _SERVICES[6], draw))
+    _summarize(session, tasks[:3], until=None)
+    _summarize(session, tasks[4:5], until=tasks[5])
+    _investigate(session, _SERVICES[7], draw)
+    session.threads["check the cache"] = helper = Session(name="check the cache", format="demo")
+    _investigate(helper, "cache", draw)
+    return session
+
+
+def _investigate(session: Session, service: str, draw: random.Random) -> _Task:
+    session.append(prompt := Message("user", f"The {service} service was slow last night. Find out why."))
+    for hour in range(draw.randint(4, 7)):
+        call = ToolCall(f"{service}-{hour}", "read", json.dumps({"path": f"logs/{service}/0{hour}00.log"}))
+        lines = [
+            f"0{hour}:{minute:02}:{draw.randrange(60):02} {service} {draw.choice(_STEPS)} "
+            f"in {draw.randint(3, 900)} ms"
+            for minute in sorted(draw.sample(range(60), draw.randint(12, 60)))
+        ]
+        session.record(Call())
+        session.append(Message("assistant", tool_calls=(call,)))
+        session.append(Message("tool", "\n".join(lines), tool_call_id=call.id))
+    finding = (
+        f"{service} slowed down from 0{draw.randint(1, 3)}:{draw.randint(10, 59)} because of "
+        f"{draw.choice(_CAUSES)}. The fix is ticket OPS-{draw.randint(1000, 9999)}."
+    )
+    session.record(Call())
+    session.append(Message("assistant", finding))
+    return _Task(service, prompt, finding)
+
+
+def _summarize(session: Session, tasks: list[_Task], until: _Task | None) -> None:
+    """From the first task up to `until`. With None, merge the two oldest checkpoints."""
+    messages = session.messages
+    start, stop = (messages.index(tasks[0].prompt), messages.index(until.prompt)) if until else (1, 3)
+    findings = "".join(f"- {task.finding}\n" for task in tasks)
+    states = "; ".join(f"diagnose {task.service} COMPLETED" for task in tasks)
+    summary = (
+        f"The user asked why services were slow last night. The hourly logs showed:\n{findings}"
+        f"Span end-state: {states}"
+    )
+    session.compact(start, stop, Message("user", summary, origin="checkpoint"), summary=summary, by="Squeeze")

@@ -1,0 +1,98 @@
+"""Comparing lists of messages: the smallest edits between two, and whether tool calls have their results."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from itertools import compress, count
+from operator import is_not
+from typing import NamedTuple
+
+from compressbench.message import Message
+
+
+class Edit(NamedTuple):
+    """`old[start:stop]` gives way to `messages`."""
+
+    start: int
+    stop: int
+    messages: tuple[Message, ...]
+
+
+def edits(old: Sequence[Message], new: Sequence[Message]) -> list[Edit]:
+    """In order, with positions in `old`. A message that is rewritten in place is an edit of its own."""
+    if len(old) == len(new):
+        changed = list(compress(count(), map(is_not, old, new)))
+        if all(_same_place(old[at], new[at]) for at in changed):
+            return [Edit(at, at + 1, (new[at],)) for at in changed if old[at] != new[at]]
+    return [edit for gap in _gaps(old, new) for edit in _split(gap, old)]
+
+
+def is_rewording(edit: Edit, old: Sequence[Message]) -> bool:
+    """Whether the edit changes one message's content and leaves the conversation's shape alone."""
+    return edit.stop - edit.start == len(edit.messages) == 1 and _same_place(
+        old[edit.start], edit.messages[0]
+    )
+
+
+def _same_place(old: Message, new: Message) -> bool:
+    return (
+        old.role == new.role
+        and old.origin == new.origin
+        and old.tool_call_id == new.tool_call_id
+        and old.tool_calls == new.tool_calls
+    )
+
+
+def _gaps(old: Sequence[Message], new: Sequence[Message]) -> Iterator[Edit]:
+    """What lies between the messages that both lists hold in the same order."""
+    head = next(compress(count(), map(is_not, old, new)), min(len(old), len(new)))
+    tail = next(
+        compress(count(), map(is_not, reversed(old[head:]), reversed(new[head:]))),
+        min(len(old), len(new)) - head,
+    )
+    positions: dict[Message, list[int]] = {}
+    for position in range(head, len(old) - tail):
+        positions.setdefault(old[position], []).append(position)
+    start = head
+    added: list[Message] = []
+    for message in new[head : len(new) - tail]:
+        candidates = positions.get(message, [])
+        if (index := bisect_left(candidates, start)) == len(candidates):
+            added.append(message)
+            continue
+        if added or candidates[index] > start:
+            yield Edit(start, candidates[index], tuple(added))
+        start, added = candidates[index] + 1, []
+    if added or start < len(old) - tail:
+        yield Edit(start, len(old) - tail, tuple(added))
+
+
+def _split(gap: Edit, old: Sequence[Message]) -> list[Edit]:
+    shadowed = old[gap.start : gap.stop]
+    if len(shadowed) == len(gap.messages) and all(map(_same_place, shadowed, gap.messages)):
+        return [Edit(at, at + 1, (message,)) for at, message in enumerate(gap.messages, gap.start)]
+    return [gap]
+
+
+def unpaired(messages: Sequence[Message]) -> list[str]:
+    """What a provider would refuse: each result without its call, and each call without its result."""
+    faults: list[str] = []
+    waiting: list[str | None] = []
+    for message in messages:
+        if message.role != "tool":
+            if waiting:
+                faults += (f"tool call {call_id!r} has no result" for call_id in waiting)
+            waiting = [call.id for call in message.tool_calls] if message.tool_calls else []
+        elif message.tool_call_id in waiting:
+            waiting.remove(message.tool_call_id)
+        else:
+            faults.append(f"tool result {message.tool_call_id!r} has no call before it")
+    return faults + [f"tool call {call_id!r} has no result" for call_id in waiting]
+
+
+def balanced_cuts(messages: Sequence[Message]) -> list[int]:
+    """Each position `i` where `messages[:i]` and `messages[i:]` part no call from its result."""
+    cuts = [position for position, message in enumerate(messages) if position == 0 or not message.is_result]
+    last_turn = messages[cuts[-1] :] if cuts else ()
+    if last_turn and len(last_turn[0].tool_calls) >= len(last_turn):
+        return cuts  # results are still to come
+    return [*cuts, len(messages)]

@@ -1,0 +1,300 @@
+"""An append-only log of a conversation, the surface of it that the model now sees, and its file."""
+
+import json
+import threading
+import uuid
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+from pydantic import Field
+
+from compressbench.errors import ConfigError, FileError, SessionError
+from compressbench.files import StrPath, check_schema, validate, write_atomic
+from compressbench.message import Message, Tool, Usage
+from compressbench.session.edits import Edit, edits
+from compressbench.session.events import (
+    AGENT,
+    Append,
+    Call,
+    CompactionEnd,
+    CompactionStart,
+    CompactionSummary,
+    Event,
+    OfferTools,
+    Replace,
+)
+from compressbench.wire.openai import from_openai, to_openai
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_claiming = threading.Lock()
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    """One replacement: the nodes that it took off the surface, and those that it put there."""
+
+    shadowed: tuple[int, ...]
+    replacement: tuple[int, ...]
+    by: str
+    round: int
+
+
+class Session:
+    """A conversation: its full history, its compactions, and what the model saw at each call.
+
+    `log` is the record, and all else follows from it. Every message that was ever on the surface is a
+    *node*, numbered by its place in `nodes`. Read these lists freely; change them only through methods.
+
+    `threads` holds subagents' conversations. `notes` and `skipped` say what a log reader left out.
+    """
+
+    def __init__(self, events: Iterable[Event] = (), *, name: str = "session", format: str = "compressbench"):
+        self.name = name
+        self.format = format
+        self.threads: dict[str, Session] = {}
+        self.notes: list[str] = []
+        self.skipped: Counter[str] = Counter()
+        self.log: list[Event] = []
+        self.nodes: list[Message] = []
+        self.surface: list[int] = []
+        self.checkpoints: list[Checkpoint] = []
+        self.tools: tuple[Tool, ...] = ()
+        self.open_compactions: set[str] = set()
+        self._visible: list[Message] = []
+        self._made_by: dict[int, Checkpoint] = {}
+        self._round_is_open = False
+        self._holder: str | None = None
+        for event in events:
+            self.record(event)
+
+    @classmethod
+    def from_messages(cls, messages: Iterable[Mapping[str, Any] | Message], *, name: str = "session") -> Self:
+        """From an OpenAI-style list. Each assistant message counts as the reply to one call."""
+        session = cls(name=name)
+        for number, item in enumerate(messages, 1):
+            try:
+                message = item if isinstance(item, Message) else from_openai(item)
+            except ConfigError as error:
+                raise ConfigError(f"message {number}: {error}") from None
+            if message.role == "assistant":
+                session.record(Call())
+            session.append(message)
+        return session
+
+    def to_messages(self) -> list[dict[str, Any]]:
+        """The surface as an OpenAI-style list."""
+        return [to_openai(message) for message in self._visible]
+
+    @property
+    def messages(self) -> list[Message]:
+        """The surface: what the model would see now."""
+        return self._visible.copy()
+
+    @property
+    def history(self) -> list[Message]:
+        """Every message as it arrived, whether or not it was compacted later."""
+        return [event.message for event in self.log if isinstance(event, Append)]
+
+    @property
+    def calls(self) -> list[Call]:
+        """The agent's own model calls."""
+        return [event for event in self.log if isinstance(event, Call) and event.purpose == AGENT]
+
+    def requests(self) -> list[list[Message]]:
+        """The surface that each of the agent's model calls saw."""
+        past = Session()
+        requests = []
+        for event in self.log:
+            if isinstance(event, Call) and event.purpose == AGENT:
+                requests.append(past.messages)
+            past.record(event)
+        return requests
+
+    @property
+    def usage(self) -> "pd.DataFrame":
+        """What the provider reported for each of the agent's calls. `input_tokens` includes cached ones."""
+        import pandas as pd
+
+        rows = [{"model": call.model, "failed": call.failed, **asdict(call.usage)} for call in self.calls]
+        types = {"model": "str", "failed": "bool"} | {field.name: "Int64" for field in fields(Usage)}
+        return pd.DataFrame(rows, columns=list(types)).astype(types | {"cost": "float64"})
+
+    def originals(self, node: int) -> list[int]:
+        """The nodes of the history that this node stands for, through any nested checkpoints."""
+        found: dict[int, None] = {}
+        pending, seen = [node], set()
+        while pending:
+            if (current := pending.pop()) in seen:
+                continue
+            seen.add(current)
+            if checkpoint := self._made_by.get(current):
+                pending += reversed(checkpoint.shadowed)
+            else:
+                found[current] = None
+        return list(found)
+
+    def append(self, message: Message) -> None:
+        self.record(Append(message))
+
+    def replace(self, start: int, stop: int, messages: Iterable[Message], *, by: str) -> None:
+        """Swap a slice of the surface. The log keeps what was there."""
+        last_round = self.checkpoints[-1].round if self.checkpoints else 0
+        self.record(Replace(start, stop, tuple(messages), by, last_round + (not self._round_is_open)))
+
+    def rewrite(self, messages: Sequence[Message], *, by: str) -> None:
+        """Make these messages the surface, replacing only what differs."""
+        self.edit(edits(self._visible, messages), by=by)
+
+    def edit(self, changes: Iterable[Edit], *, by: str) -> None:
+        """Apply edits whose positions all refer to the surface as it is now."""
+        shift = 0
+        for start, stop, added in changes:
+            self.replace(start + shift, stop + shift, added, by=by)
+            shift += len(added) - (stop - start)
+
+    def compact(
+        self, start: int, stop: int, checkpoint: Message, *, summary: str, by: str, model: str | None = None
+    ) -> None:
+        """Replace a slice with a summary, as one closed bracket of start, summary, replace and end."""
+        self._check_slice(start, stop)
+        bracket, error = uuid.uuid4().hex, None
+        try:
+            self.record(CompactionStart(bracket))
+            self.record(CompactionSummary(bracket, summary, model))
+            self.replace(start, stop, [checkpoint], by=by)
+        except BaseException as interruption:
+            error = type(interruption).__name__
+            raise
+        finally:
+            self.record(CompactionEnd(bracket, error))
+
+    def end_round(self) -> None:
+        """Have the next replacement start a new round. A new message or agent call does so too."""
+        self._round_is_open = False
+
+    def record(self, event: Event) -> None:
+        """Add an event to the log and apply it."""
+        if isinstance(event, Append):
+            self.surface.append(len(self.nodes))
+            self.nodes.append(event.message)
+            self._visible.append(event.message)
+            self._round_is_open = False
+        elif isinstance(event, Call):
+            self._round_is_open &= event.purpose != AGENT
+        elif isinstance(event, Replace):
+            self._apply(event)
+        elif isinstance(event, OfferTools):
+            self.tools = event.tools
+        elif isinstance(event, CompactionStart):
+            self.open_compactions.add(event.id)
+        elif isinstance(event, CompactionEnd):
+            self.open_compactions.discard(event.id)
+        self.log.append(event)
+
+    def _apply(self, event: Replace) -> None:
+        self._check_slice(event.start, event.stop)
+        span = slice(event.start, event.stop)
+        added = tuple(range(len(self.nodes), len(self.nodes) + len(event.messages)))
+        checkpoint = Checkpoint(tuple(self.surface[span]), added, event.by, event.round)
+        self.checkpoints.append(checkpoint)
+        self._made_by.update(dict.fromkeys(added, checkpoint))
+        self.nodes += event.messages
+        self.surface[span] = added
+        self._visible[span] = event.messages
+        self._round_is_open = True
+
+    def _check_slice(self, start: int, stop: int) -> None:
+        if not 0 <= start <= stop <= len(self.surface):
+            raise SessionError(f"cannot replace {start}:{stop} of a surface of {len(self.surface)} messages")
+
+    @property
+    def held_by(self) -> str | None:
+        """Who is working on this session, if anyone."""
+        return self._holder
+
+    @contextmanager
+    def hold(self, holder: str) -> Iterator[None]:
+        """Claim the session for `holder`, such as "the agent", or refuse if another has it."""
+        with _claiming:
+            if self._holder:
+                raise SessionError(f"{self._holder} is running on this session; try again when it is idle")
+            self._holder = holder
+        try:
+            yield
+        finally:
+            self._holder = None
+
+    def save(self, path: StrPath) -> Path:
+        """Write the whole session, threads included, as JSON that `read_session` reopens."""
+
+        return save_session(self, path)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Session {self.name!r} ({self.format}): {len(self.surface)} of {len(self.nodes)} messages "
+            f"visible, {len(self.calls)} calls, {len(self.checkpoints)} checkpoints, "
+            f"{len(self.threads)} subagent threads>"
+        )
+
+    def _repr_html_(self) -> str:
+        from compressbench.session.overview import session_html
+
+        return session_html(self)
+
+
+def check_session(session: object) -> Session:
+    if not isinstance(session, Session):
+        raise ConfigError(
+            f"session must be a Session, not {type(session).__name__}; "
+            "make one with read_session(path) or Session.from_messages(list)"
+        )
+    return session
+
+
+SCHEMA = "compressbench/session@1"
+
+
+@dataclass
+class _Saved:
+    name: str
+    format: str
+    notes: list[str]
+    skipped: dict[str, int]
+    log: list[Annotated[Event, Field(discriminator="type")]]
+    threads: dict[str, dict[str, Any]]
+
+
+def session_to_data(session: Session) -> dict[str, Any]:
+    return {
+        "schema": SCHEMA,
+        "name": session.name,
+        "format": session.format,
+        "notes": list(session.notes),
+        "skipped": dict(session.skipped),
+        "log": [asdict(event) for event in session.log],
+        "threads": {name: session_to_data(thread) for name, thread in session.threads.items()},
+    }
+
+
+def session_from_data(data: Any, source: StrPath) -> Session:
+    """`source` names the file in errors."""
+    check_schema(data, SCHEMA, source)
+    saved = validate(_Saved, data, source)
+    try:
+        session = Session(saved.log, name=saved.name, format=saved.format)
+    except SessionError as error:
+        raise FileError(f"{source} is damaged: {error}") from None
+    session.notes += saved.notes
+    session.skipped.update(saved.skipped)
+    session.threads = {name: session_from_data(thread, source) for name, thread in saved.threads.items()}
+    return session
+
+
+def save_session(session: Session, path: StrPath) -> Path:
+    return write_atomic(path, json.dumps(session_to_data(session), ensure_ascii=False))

@@ -1,0 +1,135 @@
+"""Token counts: estimators for text, and the counter that applies one to messages and requests."""
+
+import json
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from compressbench.errors import ConfigError, MissingExtraError
+from compressbench.files import StrPath
+from compressbench.message import Message, Tool
+from compressbench.session.pieces import count_pieces
+from compressbench.settings import settings
+from compressbench.wire.openai import tool_to_openai
+
+
+class Estimator(ABC):
+    """The ruler that both sides are measured with. Implement `count`."""
+
+    @abstractmethod
+    def count(self, text: str) -> int:
+        """The number of tokens in `text`."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+
+@settings
+class PieceEstimator(Estimator):
+    """The default: counts the pieces that BPE tokenizers split text into. Needs no vocabulary."""
+
+    def count(self, text: str) -> int:
+        return count_pieces(text)
+
+
+_CJK = re.compile("[\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]+")
+
+
+@settings
+class CharEstimator(Estimator):
+    """The rule of thumb: a CJK character is one token, and four other characters are one."""
+
+    def count(self, text: str) -> int:
+        others = len(text if text.isascii() else _CJK.sub("", text))
+        return len(text) - others + math.ceil(others / 4)
+
+
+@dataclass(frozen=True, repr=False)
+class TokenizerEstimator(Estimator):
+    """Exact counts from a Hugging Face tokenizer: a model's name, its folder, or a `tokenizer.json`."""
+
+    name_or_path: StrPath
+
+    def __post_init__(self) -> None:
+        _tokenizer(str(self.name_or_path))
+
+    def count(self, text: str) -> int:
+        valid = text.encode("utf-8", "replace").decode()
+        return len(_tokenizer(str(self.name_or_path)).encode(valid, add_special_tokens=False))
+
+    def __repr__(self) -> str:
+        # Reports hold this, and they hold no absolute path.
+        return f"TokenizerEstimator({'/'.join(Path(self.name_or_path).parts[-2:]).lstrip('/')!r})"
+
+
+@cache
+def _tokenizer(name_or_path: str) -> Any:
+    try:
+        from tokenizers import Tokenizer
+    except ImportError:
+        raise MissingExtraError.of("TokenizerEstimator", "tokenizers") from None
+    path = Path(name_or_path).expanduser()
+    try:
+        if path.exists():
+            tokenizer = Tokenizer.from_file(str(path / "tokenizer.json" if path.is_dir() else path))
+        else:
+            tokenizer = Tokenizer.from_pretrained(name_or_path)
+    except Exception as error:  # the library raises the bare base class
+        raise ConfigError(f"cannot load the tokenizer {name_or_path!r}: {error}") from None
+    # A tokenizer's file can ask for either, and both would falsify a count.
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
+# Role markers and separators, as chat templates add them around each message and tool call.
+FRAMING_TOKENS = 4
+
+
+class TokenCounter:
+    """Counts with an estimator, and never counts a text twice.
+
+    It keeps what it has counted alive, so make one for each pair or session and let it go afterwards.
+    Attachments, such as images, are not counted.
+    """
+
+    def __init__(self, estimator: Estimator | None = None) -> None:
+        self.estimator = estimator or PieceEstimator()
+        self._texts: dict[str, int] = {"": 0}
+        self._messages: dict[int, int] = {}
+        self._alive: list[Message] = []  # an id is unique only while its object lives
+
+    def text(self, text: str) -> int:
+        if (tokens := self._texts.get(text)) is None:
+            tokens = self._texts[text] = self._whole(self.estimator.count(text))
+        return tokens
+
+    def _whole(self, count: object) -> int:
+        if not isinstance(count, Real) or not 0 <= float(count) < math.inf:
+            raise ConfigError(f"{self.estimator!r} must count a text as a number from 0, not {count!r}")
+        return math.ceil(float(count))
+
+    def message(self, message: Message) -> int:
+        if (tokens := self._messages.get(id(message))) is None:
+            tokens = FRAMING_TOKENS + self.text(message.text) + self.text(message.reasoning)
+            for call in message.tool_calls:
+                tokens += FRAMING_TOKENS + self.text(call.name) + self.text(call.arguments)
+            self._messages[id(message)] = tokens
+            self._alive.append(message)
+        return tokens
+
+    def messages(self, messages: Iterable[Message]) -> int:
+        return sum(map(self.message, messages))
+
+    def tools(self, tools: Iterable[Tool]) -> int:
+        return sum(self.text(json.dumps(tool_to_openai(tool), ensure_ascii=False)) for tool in tools)
+
+    def request(self, messages: Iterable[Message], tools: Iterable[Tool] = ()) -> int:
+        """Everything that one call sends."""
+        return self.tools(tools) + self.messages(messages)

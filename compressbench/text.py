@@ -1,0 +1,27 @@
+"""Small tools for text that people read."""
+
+import itertools
+import re
+from collections.abc import Iterable
+
+# What acts on a terminal, reorders the text around it, or cannot be written as XML or UTF-8.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def visible(text: str) -> str:
+    """With escapes in place of control characters. Tabs and line feeds stay."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def count(number: int, noun: str) -> str:
+    """Such as "1 pair" or "1,200 pairs"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    """The names, with `#2` and so on after each that repeats an earlier one."""
+    taken: dict[str, None] = {}
+    for name in names:
+        numbered = itertools.chain([name], (f"{name} #{number}" for number in itertools.count(2)))
+        taken[next(candidate for candidate in numbered if candidate not in taken)] = None
+    return list(taken)

@@ -1,0 +1,1 @@
+"""Messages in each API's form, in both directions."""

@@ -1,0 +1,116 @@
+"""Messages, tools and usage in the form of OpenAI's Chat Completions."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from compressbench.errors import ConfigError
+from compressbench.message import Message, Role, Tool, ToolCall, Usage
+from compressbench.wire.content import split_blocks, whole
+
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "assistant": "assistant",
+    "tool": "tool",
+}
+# Providers refuse a history that comes back without these, even when they are empty.
+_REASONING = ("reasoning_content", "reasoning")
+_REASONING_BLOCKS = ("reasoning_details", "thinking_blocks")
+_PASSED_BACK = (*_REASONING, *_REASONING_BLOCKS, "extra_content")
+
+
+def from_openai(data: Mapping[str, Any]) -> Message:
+    if not isinstance(data, Mapping):
+        raise ConfigError(f"a message must be a dict with a role and content, not {type(data).__name__}")
+    if (role := _ROLES.get(str(data.get("role")))) is None:
+        raise ConfigError(f"a message's role must be one of {', '.join(_ROLES)}, not {data.get('role')!r}")
+    text, attachments = split_blocks(data.get("content"))
+    calls = data.get("tool_calls") or ()
+    if not isinstance(calls, list | tuple):
+        raise ConfigError(f"a message's tool_calls must be a list, not {type(calls).__name__}")
+    native: dict[str, Any] = {key: data[key] for key in (*_PASSED_BACK, "name") if data.get(key) is not None}
+    if data["role"] != role:
+        native["role"] = data["role"]
+    tool_calls = tuple(map(_call_from_openai, calls))
+    if any("extra_content" in call for call in calls):
+        native["call_extras"] = [call.get("extra_content") for call in calls]
+    return Message(
+        role,
+        text,
+        tool_calls=tool_calls,
+        tool_call_id=None if data.get("tool_call_id") is None else str(data["tool_call_id"]),
+        reasoning=_reasoning(data),
+        attachments=attachments,
+        native={"openai": native} if native else None,
+    )
+
+
+def _reasoning(data: Mapping[str, Any]) -> str:
+    reasoning = data.get("reasoning_content") or data.get("reasoning")
+    return reasoning if isinstance(reasoning, str) else ""
+
+
+def _call_from_openai(call: Any) -> ToolCall:
+    function = call.get("function") if isinstance(call, Mapping) else None
+    if not isinstance(function, Mapping):
+        raise ConfigError("a tool call must be a dict with an id and a function")
+    arguments = "" if function.get("arguments") is None else function["arguments"]
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    return ToolCall(str(call.get("id") or ""), str(function.get("name") or ""), text)
+
+
+def to_openai(message: Message) -> dict[str, Any]:
+    data: dict[str, Any] = {"role": message.role, "content": message.text}
+    if message.attachments:
+        text = [{"type": "text", "text": message.text}] if message.text else []
+        data["content"] = [*text, *message.attachments]
+    if message.tool_calls:
+        data["tool_calls"] = [
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+            for call in message.tool_calls
+        ]
+    if message.tool_call_id is not None:
+        data["tool_call_id"] = message.tool_call_id
+    if message.native and "openai" in message.native:
+        data |= message.native["openai"]
+        if _reasoning(data) != message.reasoning:  # a reducer changed it, and what is counted must be sent
+            data |= {key: message.reasoning for key in _REASONING if isinstance(data.get(key), str)}
+            data = {key: value for key, value in data.items() if key not in _REASONING_BLOCKS}
+        for call, extra in zip(data.get("tool_calls", ()), data.pop("call_extras", ()), strict=False):
+            if extra is not None:
+                call["extra_content"] = extra
+    return data
+
+
+def tool_to_openai(tool: Tool) -> dict[str, Any]:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function}
+
+
+def tool_from_openai(data: Mapping[str, Any]) -> Tool:
+    """Also reads the flat forms of Anthropic and of the Responses API."""
+    function = data.get("function") or data
+    parameters = function.get("parameters") or function.get("input_schema") or {}
+    return Tool(function.get("name") or "", function.get("description") or "", parameters)
+
+
+def usage_from_openai(data: Mapping[str, Any]) -> Usage:
+    """`prompt_tokens` already holds the cached tokens, whatever other fields a proxy adds."""
+    details = data.get("prompt_tokens_details") or {}
+    total_input, output = whole(data.get("prompt_tokens")), whole(data.get("completion_tokens"))
+    if total_input is not None and (total := whole(data.get("total_tokens"))) is not None:
+        output = max(output or 0, total - total_input)  # Gemini counts reasoning in the total alone
+    cost = data.get("cost")
+    return Usage(
+        input_tokens=total_input,
+        cache_read_tokens=whole(
+            details.get("cached_tokens"),
+            data.get("prompt_cache_hit_tokens"),
+            data.get("cache_read_input_tokens"),
+        ),
+        cache_write_tokens=whole(details.get("cache_write_tokens"), data.get("cache_creation_input_tokens")),
+        output_tokens=output,
+        cost=float(cost) if isinstance(cost, int | float) else None,
+    )
