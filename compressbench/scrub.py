@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
-HIDDEN = "[key]"
+HIDDEN = "[secret]"
 
 _SECRET_NAME = re.compile(
     r"(?:^|[_.-])(?:\w*(?:key|token|secret|password|passwd)|auth|authorization|bearer|cookie|credentials?"
@@ -82,7 +82,7 @@ def without_keys(data: Any, keys: Sequence[str]) -> Any:
     """Text or parsed JSON with exactly these keys replaced, and nothing else touched."""
     if isinstance(data, str):
         for key in keys:
-            data = data.replace(key, HIDDEN)
+            data = data.replace(key, "[key]")
     elif keys and isinstance(data, list):
         return [without_keys(item, keys) for item in data]
     elif keys and isinstance(data, dict):
@@ -107,7 +107,11 @@ def scrub(text: str, secrets: Iterable[str] = ()) -> str:
 
 def _hide_if_secret(found: re.Match[str]) -> str:
     name, equals, quote = found.groups()
-    return f"{name}{equals}{quote}{HIDDEN}{quote}" if is_secret_name(name) else found[0]
+    return (
+        f"{name}{equals}{quote}{HIDDEN}{quote}"
+        if is_secret_name(name) and "[key]" not in found[0]
+        else found[0]
+    )
 
 
 def _public_address(found: re.Match[str]) -> str:

@@ -112,7 +112,7 @@ def test_a_class_labels_its_side_and_keeps_state_by_run():
             return [m.with_text(m.text[: self.keep]) if cut and m.is_result else m for m in context.messages]
 
     report = cb.compare(small(), [SecondCall(), SecondCall(keep=2, api_key="sk-123456789")], repetitions=2)
-    assert list(report.runs["side"][:3]) == ["off", "SecondCall", "SecondCall(keep=2, api_key='[key]')"]
+    assert list(report.runs["side"][:3]) == ["off", "SecondCall", "SecondCall(keep=2, api_key='[secret]')"]
     assert report.steps.query("reduced")["turn"].tolist() == [2] * 4
 
 
@@ -157,4 +157,4 @@ def test_a_label_is_the_same_in_every_process_and_details_hold_no_secret(tmp_pat
 
     side = cb.compare(small(), Mine({"b", "c", "a"}, object())).sections[0].sides[1]
     assert side.reducer == "Mine(words={'a', 'b', 'c'}, helper=<object>)"
-    assert side.details == {"weights": ["model.bin"], "client": {"api_key": "[key]"}, "rate": 0.5}
+    assert side.details == {"weights": ["model.bin"], "client": {"api_key": "[secret]"}, "rate": 0.5}
