@@ -15,13 +15,6 @@ from compressbench.engine.bill import UNNAMED
 from compressbench.engine.records import Section
 from compressbench.text import count
 
-_PLAYERS = {
-    "ideal reader": "The ideal reader is no language model. It reports a fact exactly when its evidence is "
-    "in the context, so these figures show what survives, not what a model does with it.",
-    "replay": "Replay cannot know what the agent would have done. Its path is fixed, so it never searches "
-    "again for a lost value. The totals are exact for these logs; the intervals speak of other sessions like "
-    "them.",
-}
 _CLEARLY_MORE_OUTPUT = 0.2
 _ORDER_SIGNIFICANCE = 0.01
 _SAVINGS_GAP = 0.05
@@ -30,7 +23,7 @@ _LOW_BASELINE = 0.5
 
 
 def caveats(sections: Sequence[Section], evidence: Sequence[Evidence], pairs: pd.DataFrame) -> list[str]:
-    found = [_PLAYERS[section.player] for section in sections if section.player in _PLAYERS]
+    found = [section.traits.warning for section in sections if section.traits.warning]
     for section in sections:
         where = f"{section.scenario}: " if len(sections) > 1 else ""
         found += section.notes
@@ -50,7 +43,7 @@ def caveats(sections: Sequence[Section], evidence: Sequence[Evidence], pairs: pd
 def _reach(section: Section) -> Iterator[str]:
     repetitions = len({run.repetition for run in section.runs})
     cases = len({run.case for run in section.runs})
-    if section.player == "replay" or not repetitions:
+    if section.traits.replayed or not repetitions:
         return
     if repetitions == 1:
         yield "This is one observation, with no interval. Raise repetitions to get one."
@@ -62,11 +55,11 @@ def _reach(section: Section) -> Iterator[str]:
         )
         effect = (
             f"with the ideal reader its {repetitions:,} repetitions count as {count(cases, 'pair')}"
-            if section.player == "ideal reader"
+            if section.traits.deterministic
             else "the intervals cover the model's randomness only, not other files or values"
         )
         yield f"{cause}, so {effect}. Use scenario.plant(n) or a generator to get a new case each time."
-    if repetitions > 1 and section.order == "fixed" and section.player != "ideal reader":
+    if repetitions > 1 and section.order == "fixed" and not section.traits.deterministic:
         yield "The baseline always ran first, so an effect of order cannot be told from the reducer's."
     baseline = [fact for run in section.runs if run.side == section.sides[0].name for fact in run.facts]
     if (
@@ -90,7 +83,7 @@ def _run_notes(section: Section) -> Iterator[str]:
 
 def _unpriced(section: Section) -> Iterator[str]:
     models = {step.model or UNNAMED for run in section.runs for step in run.steps} - section.tariffs.keys()
-    if section.player == "ideal reader":
+    if section.traits.deterministic:
         models.discard(section.model)
     if models:
         yield (
@@ -109,7 +102,7 @@ def _hidden_costs(evidence: Evidence, pairs: pd.DataFrame) -> Iterator[str]:
     contrast = evidence.contrast
     if not contrast.pairs:
         return
-    if evidence.section.player == "replay":
+    if evidence.section.traits.replayed:
         yield from _uneven_sessions(evidence)
         return
 
@@ -133,7 +126,7 @@ def _hidden_costs(evidence: Evidence, pairs: pd.DataFrame) -> Iterator[str]:
         yield f"more output, {on:,.0f} tokens a run against {off:,.0f}."
     if differing := int((pairs["lines_only_in_baseline"] + pairs["lines_only_in_side"]).gt(0).sum()):
         yield f"in {differing:,} of {count(len(pairs), 'pair')}, some lines are in only one side's answer."
-    if evidence.section.player != "ideal reader":
+    if not evidence.section.traits.deterministic:
         yield from _order_effects(pairs)
 
 

@@ -167,7 +167,7 @@ def _run_row(section: Section, side: SideRecord, run: Run) -> dict[str, Any]:
         "answer": run.answers[-1] if run.answers else None,
         "error": "\n".join(filter(None, [run.traceback, run.error])) or None,
         # The ideal reader does the same with the same case, so repeating one adds no observation.
-        "unit": run.case if section.player == "ideal reader" else None,
+        "unit": run.case if section.traits.deterministic else None,
         "proxy": side.proxy is not None,
     }
 

@@ -17,7 +17,7 @@ def rescore(sections: Sequence[Section], facts: Scenario | Sequence[Fact], name:
         facts = [facts] if isinstance(facts, Fact) else list(facts)
         if not facts or not all(isinstance(fact, Fact) for fact in facts):
             raise ConfigError("rescore takes a Scenario or a list of Fact")
-    names = [section.scenario for section in sections if section.player != "replay"]
+    names = [section.scenario for section in sections if not section.traits.replayed]
     if not names:
         raise ConfigError("a replay has no answers to score")
     name = name or (names[0] if len(names) == 1 else facts.name if isinstance(facts, Scenario) else None)

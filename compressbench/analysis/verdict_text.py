@@ -13,8 +13,6 @@ from compressbench.analysis.wording import change, dollars, percent, span, with_
 from compressbench.engine.bill import charges
 from compressbench.text import count
 
-IDEAL_READER = "Ideal reader: this shows what survives, not what a model does with it."
-
 _FAILED = {
     "budget-stopped": "stopped at the budget",
     "overflow": "overflowed the context window",
@@ -24,27 +22,22 @@ _FAILED = {
 
 
 def verdicts_frame(evidence: Iterable[Evidence]) -> pd.DataFrame:
-    rows = [(side.section.scenario, side.side.name, side.verdict, verdict_text(side)) for side in evidence]
+    rows = [
+        (side.section.scenario, side.side.name, side.verdict, verdict_text(side, labelled=True))
+        for side in evidence
+    ]
     return typed_frame(rows, dict.fromkeys(["scenario", "side", "verdict", "text"], "str"))
 
 
-def verdict_text(evidence: Evidence) -> str:
-    sentences = [
-        _uneven_failures(evidence),
-        _seen(evidence),
-        _payback(evidence),
-        _conclusion(evidence),
-        IDEAL_READER if evidence.section.player == "ideal reader" else "",
-    ]
-    return " ".join(filter(None, sentences))
+def verdict_text(evidence: Evidence, *, labelled: bool = False) -> str:
+    """`labelled` adds the ideal reader's label, for text that stands apart from a page."""
+    traits = evidence.section.traits
+    sentences = [_uneven_failures(evidence), _seen(evidence), _payback(evidence), _conclusion(evidence)]
+    return " ".join(filter(None, [*sentences, traits.label if labelled and traits.deterministic else ""]))
 
 
 def failures_text(failures: Counter[str]) -> str:
     return ", ".join(f"{number:,} {_FAILED.get(status, status)}" for status, number in failures.items())
-
-
-def _unit(evidence: Evidence) -> str:
-    return "session" if evidence.section.player == "replay" else "pair"
 
 
 def _uneven_failures(evidence: Evidence) -> str:
@@ -65,11 +58,11 @@ def _seen(evidence: Evidence) -> str:
     contrast = evidence.contrast
     tokens, cost = evidence.effects["token_savings"], evidence.effects["cost_savings"]
     if not contrast.pairs:
-        return f"No {_unit(evidence)} is complete."
+        return f"No {evidence.section.traits.unit} is complete."
     if not tokens.pairs:
         return f"The provider reported no usage, so the proxy's savings are unknown; {_losses(evidence)}."
     parts = [change(tokens.estimate, "fewer tokens", "more tokens", "No change in tokens")]
-    replayed = evidence.section.player == "replay"
+    replayed = evidence.section.traits.replayed
     if replayed:
         off, on = contrast.values("input_tokens")
         parts[0] += f" ({off.sum():,.0f} to {on.sum():,.0f})"
@@ -82,14 +75,14 @@ def _seen(evidence: Evidence) -> str:
         if replayed:
             parts[1] += f" ({dollars(off[priced].sum())} to {dollars(on[priced].sum())})"
         if cost.pairs < tokens.pairs:
-            parts[1] += f" in the {count(cost.pairs, _unit(evidence))} with a price"
+            parts[1] += f" in the {count(cost.pairs, evidence.section.traits.unit)} with a price"
     lead = "Saves tokens but costs more: " if tokens.estimate > 0 > cost.estimate else ""
     return f"{lead}{'; '.join([*parts, _losses(evidence)])}."
 
 
 def _losses(evidence: Evidence) -> str:
     contrast = evidence.contrast
-    if evidence.section.player == "replay":
+    if evidence.section.traits.replayed:
         off, on = contrast.values("facts_correct")
         used = int(contrast.values("facts")[0].sum())
         if not used:
@@ -126,10 +119,10 @@ def _payback(evidence: Evidence) -> str:
 def _conclusion(evidence: Evidence) -> str:
     tokens, loss = evidence.effects["token_savings"], evidence.effects["fact_loss"]
     tolerance = f"the tolerance of {percent(evidence.tolerance)}"
-    scope = "Averaged over sessions like these, fact" if evidence.section.player == "replay" else "Fact"
+    scope = "Averaged over sessions like these, fact" if evidence.section.traits.replayed else "Fact"
     control = "This is an A/A control, so any difference is noise. " if evidence.side.control else ""
     match evidence.verdict:
-        case "not-applied" if evidence.side.proxy or evidence.section.player == "host":
+        case "not-applied" if evidence.side.proxy or evidence.section.traits.external:
             return "The model's input was no different from the baseline's, so nothing was measured."
         case "not-applied":
             return "The reducer changed nothing, so nothing was measured."
@@ -152,7 +145,7 @@ def _conclusion(evidence: Evidence) -> str:
         return "The finished pairs alone cannot show that it is safe; mend the failures and run it again."
     else:
         doubt = f"{scope} loss could be up to {percent(loss.high)}, over {tolerance}"
-    unit = _unit(evidence)
+    unit = evidence.section.traits.unit
     needed = evidence.pairs_to_settle()
     outlook = f"about {count(needed, unit)} would" if needed else f"even {count(MOST_PAIRS, unit)} would not"
     return f"{control}{doubt}; {outlook} settle it."

@@ -98,7 +98,7 @@ class Evidence:
                 on.sum() / sent_on.sum(), off.sum() / sent_off.sum(), rel_tol=_PROXY_NOISE
             )
         finished = bool(contrast.on["status"].eq("completed").any()) and not self.fails_unevenly
-        return finished and not (self.section.player == "host" and self._host_plugin_acted())
+        return finished and not (self.section.traits.external and self._host_plugin_acted())
 
     def _host_plugin_acted(self) -> bool:
         """Without cutting anything, a plugin can still add to the prompt or call a model."""

@@ -5,7 +5,7 @@ They hold what was observed and nothing derived: totals and costs are worked out
 
 import uuid
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from compressbench.pricing.prices import Tariff
 from compressbench.running.episode import Status
@@ -104,6 +104,44 @@ class SideRecord:
     details: dict[str, Any] = field(default_factory=dict)
 
 
+class Traits(NamedTuple):
+    """How the runs of one kind of player are to be read."""
+
+    unit: str = "pair"
+    """What one observation is called."""
+    replayed: bool = False
+    """The runs follow a user's logs: the path is fixed, the totals are exact and the text is private."""
+    deterministic: bool = False
+    """No model is called, so repeating a case is no new observation and the order cannot matter."""
+    external: bool = False
+    """Another program holds the context, and can change it without a recorded reduction."""
+    label: str = ""
+    """What each page and chart says of its figures."""
+    warning: str = ""
+    """The same in full, for the report's warnings."""
+
+
+Player = Literal["model", "ideal reader", "host", "replay"]
+PLAYERS: dict[Player, Traits] = {
+    "model": Traits(),
+    "ideal reader": Traits(
+        deterministic=True,
+        label="Ideal reader: this shows what survives, not what a model does with it.",
+        warning="The ideal reader is no language model. It reports a fact exactly when its evidence is in "
+        "the context, so these figures show what survives, not what a model does with it.",
+    ),
+    "host": Traits(external=True),
+    "replay": Traits(
+        unit="session",
+        replayed=True,
+        label="Replay of recorded logs: the agent's path is fixed, so it never searches again.",
+        warning="Replay cannot know what the agent would have done. Its path is fixed, so it never searches "
+        "again for a lost value. The totals are exact for these logs; the intervals speak of other sessions "
+        "like them.",
+    ),
+}
+
+
 @dataclass(kw_only=True)
 class Section:
     """One scenario under one set of settings, and its runs. The first side is the baseline.
@@ -114,7 +152,7 @@ class Section:
 
     scenario: str
     fingerprint: str
-    player: Literal["model", "ideal reader", "host", "replay"]
+    player: Player
     model: str
     estimator: str
     varies: bool
@@ -126,3 +164,8 @@ class Section:
     created: str
     notes: list[str] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)
+
+    @property
+    def traits(self) -> Traits:
+        """What differs between kinds of player. Nothing else compares `player` with a name."""
+        return PLAYERS[self.player]

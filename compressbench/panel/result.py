@@ -35,7 +35,7 @@ def conversation(
     label = next(side.reducer for side in section.sides if side.name == run.side)
     scenario = next((one for one in scenarios if one.name == section.scenario), None)
     reducer = next((one for one in reducers if one.label == label and not one.models()), None)
-    if section.player == "ideal reader" and scenario and reducer and run.seed is not None:
+    if section.traits.deterministic and scenario and reducer and run.seed is not None:
         case, refetches = scenario.case(run.seed), section.model == IdealReader(refetch=True).label
         fixed = Scenario.generated(scenario.name, lambda _: case, budget=scenario.budget)
         again = compare(

@@ -6,7 +6,6 @@ from rich.cells import cell_len, chop_cells
 from rich.console import Console
 from rich.text import Text
 
-from compressbench.analysis.verdict_text import IDEAL_READER, verdict_text
 from compressbench.analysis.verdicts import Evidence
 from compressbench.engine.records import Section
 from compressbench.text import count, visible
@@ -18,10 +17,6 @@ VERDICTS = {
     "inconclusive": "Inconclusive",
     "single-run": "Single run",
     "not-applied": "Not applied",
-}
-_CAUTIONS = {
-    "ideal reader": IDEAL_READER,
-    "replay": "Replay of recorded logs: the agent's path is fixed, so it never searches again.",
 }
 
 
@@ -41,12 +36,13 @@ def wrap(text: str, width: int, lead: str = "") -> list[str]:
 
 
 def unit(sections: Sequence[Section]) -> str:
-    return "session" if sections and all(section.player == "replay" for section in sections) else "pair"
+    units = {section.traits.unit for section in sections}
+    return units.pop() if len(units) == 1 else "pair"
 
 
 def cautions(sections: Sequence[Section]) -> list[str]:
     """What every view must say when no model played the runs."""
-    return [text for player, text in _CAUTIONS.items() if any(s.player == player for s in sections)]
+    return sorted({section.traits.label for section in sections} - {""})
 
 
 def subject(sections: Sequence[Section]) -> str:
@@ -57,14 +53,9 @@ def subject(sections: Sequence[Section]) -> str:
 def source(evidence: Sequence[Evidence]) -> str:
     """Such as "deepseek-flash · 30 pairs"."""
     sections = [side.section for side in evidence]
-    models = dict.fromkeys(one_line(section.model, 40) for section in sections if section.player != "replay")
+    models = dict.fromkeys(one_line(section.model, 40) for section in sections if not section.traits.replayed)
     sizes = [side.contrast.pairs for side in evidence] or [0]
     size = count(max(sizes), unit(sections))
     if min(sizes) < max(sizes):
         size = f"{min(sizes):,} to {size}"
     return " · ".join([*models, f"{size} each" if len(sizes) > 1 else size])
-
-
-def finding(evidence: Evidence) -> str:
-    """The verdict's text, for a view that gives the `cautions` once for all sides."""
-    return verdict_text(evidence).removesuffix(IDEAL_READER).rstrip()

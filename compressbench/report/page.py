@@ -12,6 +12,7 @@ from compressbench.analysis import CONFIDENCE
 from compressbench.analysis.charting import swept_settings
 from compressbench.analysis.facts import By, Likeness, Loss, fates, likeness, losses, survival
 from compressbench.analysis.ledger import Line, ledger
+from compressbench.analysis.verdict_text import verdict_text
 from compressbench.analysis.verdicts import Evidence
 from compressbench.analysis.wording import percent, with_interval
 from compressbench.engine.records import Section
@@ -25,7 +26,7 @@ from compressbench.report.charts.parts import NARROW, WIDE
 from compressbench.report.charts.survival import survival_chart
 from compressbench.report.charts.sweep import sweep_chart
 from compressbench.report.charts.tradeoff import tradeoff_chart
-from compressbench.report.labels import VERDICTS, finding
+from compressbench.report.labels import VERDICTS
 from compressbench.scenarios.answers import Change, line_diff
 from compressbench.text import count, visible
 from compressbench.version import __version__
@@ -47,7 +48,7 @@ class SideView:
         self.evidence, self.section, self.record = evidence, evidence.section, evidence.side
         self.name, self.baseline = evidence.side.name, evidence.contrast.baseline
         self.verdict, self.label = evidence.verdict, VERDICTS[evidence.verdict]
-        self.text, self.pairs = finding(evidence), evidence.contrast.pairs
+        self.text, self.pairs = verdict_text(evidence), evidence.contrast.pairs
 
     def effect(self, metric: str) -> tuple[str, str]:
         """The estimate, and its interval if it has one."""
@@ -67,7 +68,7 @@ class SideView:
         """Without the items that neither side has any of."""
         always = (*_HEADLINES, "cost", "tool_failures")
         lines = dict(self._ledger)
-        if self.section.player == "ideal reader":
+        if self.section.traits.deterministic:
             del lines["seconds"]  # it would time this library, and no model
         return [line for name, line in lines.items() if name in always or line.off > 0 or line.on > 0]
 
@@ -123,7 +124,7 @@ def _rows(section: Section) -> Iterator[tuple[str, str]]:
     for sent in dict.fromkeys(_listed(run.sent) for run in section.runs if run.sent):
         yield "Sampling settings sent", sent
     yield "Token estimator", section.estimator
-    if section.player != "replay":
+    if not section.traits.replayed:
         yield "Order", section.order
         yield "Cases", "a new one for each repetition" if section.varies else "the same in every repetition"
     if section.budget:

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 from rich.cells import cell_len
 
 from compressbench.analysis import CONFIDENCE
+from compressbench.analysis.verdict_text import verdict_text
 from compressbench.analysis.verdicts import Evidence
 from compressbench.analysis.wording import percent, with_interval
-from compressbench.report.labels import finding, one_line, source, unit, wrap
+from compressbench.report.labels import one_line, source, unit, wrap
 
 if TYPE_CHECKING:
     from compressbench.report.report import Report
@@ -26,7 +27,7 @@ def report_text(report: "Report", width: int | None = None) -> str:
         sides = [side for side in report.evidence if side.section is section]
         blocks.append(wrap(f"{section.scenario} · {source(sides)}", width))
         blocks += (
-            [*wrap(f"{side.side.name}: {side.verdict}", width), *wrap(finding(side), width, _GAP)]
+            [*wrap(f"{side.side.name}: {side.verdict}", width), *wrap(verdict_text(side), width, _GAP)]
             for side in sides
         )
         blocks.append(list(_table(sides, width)))

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import altair as alt
 
 from compressbench.analysis.ledger import Line, ledger
+from compressbench.analysis.verdict_text import verdict_text
 from compressbench.analysis.verdicts import Evidence
 from compressbench.report.charts import parts
 from compressbench.report.charts.drawing import BASELINE, GRID, INK, QUIET, Layers
-from compressbench.report.labels import VERDICTS, cautions, finding, one_line, source, wrap
+from compressbench.report.labels import VERDICTS, cautions, one_line, source, wrap
 
 WIDTH, HEIGHT = 880, 560
 _MARGIN, _GUTTER, _TOP, _BOTTOM = 32, 40, 124, 40
@@ -60,7 +61,7 @@ def _heading(sides: Sequence[Evidence]) -> Iterator[parts.Row]:
     lines = []
     if len(sides) == 1:
         about = f"{one_line(sides[0].side.reducer or sides[0].side.name, 56)} · {about}"
-        lines = wrap(f"{VERDICTS[sides[0].verdict]}. {finding(sides[0])}", room)
+        lines = wrap(f"{VERDICTS[sides[0].verdict]}. {verdict_text(sides[0])}", room)
     elif uneven := [side.side.name for side in sides if side.fails_unevenly]:
         lines = wrap(f"Failed unevenly, and only complete pairs are drawn: {', '.join(uneven)}.", room)
     yield _text(one_line(about, room), _MARGIN, 66, colour=QUIET)
