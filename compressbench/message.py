@@ -72,10 +72,18 @@ class Message:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Usage:
-    """What a provider reported for one call. `input_tokens` includes the cached ones; None is unknown."""
+    """What a provider reported for one call. None is unknown.
+
+    `input_tokens` includes the tokens read from and written to the cache. `cache_write_1h_tokens` is the
+    part of the writes that is long-lived: an hour at Anthropic, twelve at OpenAI. `reasoning_tokens` is
+    part of `output_tokens`. `fast` says that the call ran in a fast mode, which costs more.
+    """
 
     input_tokens: int | None = None
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
     output_tokens: int | None = None
     cost: float | None = None
+    cache_write_1h_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    fast: bool = False

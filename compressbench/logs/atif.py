@@ -10,7 +10,7 @@ from compressbench.logs.cursor import Cursor
 from compressbench.logs.values import checked, model_call, offer_tools, text
 from compressbench.message import Message, Role, ToolCall, Usage
 from compressbench.session.session import Session
-from compressbench.wire.content import split_blocks, whole
+from compressbench.wire.content import part, split_blocks, whole
 
 Data = Mapping[str, Any]
 
@@ -56,6 +56,11 @@ def _record_call(session: Session, step: Data, default_model: Any) -> None:
         cache_write_tokens=whole((metrics.get("extra") or {}).get("cache_creation_input_tokens")),
         output_tokens=whole(metrics.get("completion_tokens")),
         cost=None if cost is None else float(cost),
+        cache_write_1h_tokens=whole(part(metrics, "extra", "cache_creation", "ephemeral_1h_input_tokens")),
+        reasoning_tokens=whole(
+            part(metrics, "extra", "reasoning_tokens"), part(metrics, "extra", "reasoning_output_tokens")
+        ),
+        fast=part(metrics, "extra", "speed") == "fast",
     )
     session.record(model_call(step.get("model_name") or default_model, usage, step.get("timestamp")))
 

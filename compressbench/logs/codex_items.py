@@ -85,4 +85,5 @@ def usage_from_codex(data: Mapping[str, Any]) -> Usage:
         cache_read_tokens=whole(data.get("cached_input_tokens")),
         cache_write_tokens=whole(data.get("cache_write_input_tokens")),
         output_tokens=whole(data.get("output_tokens")),
+        reasoning_tokens=whole(data.get("reasoning_output_tokens")),
     )

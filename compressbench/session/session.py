@@ -123,7 +123,7 @@ class Session:
 
         rows = [{"model": call.model, "failed": call.failed, **asdict(call.usage)} for call in self.calls]
         types = {"model": "str", "failed": "bool"} | {field.name: "Int64" for field in fields(Usage)}
-        return pd.DataFrame(rows, columns=list(types)).astype(types | {"cost": "float64"})
+        return pd.DataFrame(rows, columns=list(types)).astype(types | {"cost": "float64", "fast": "bool"})
 
     def originals(self, node: int) -> list[int]:
         """The nodes of the history that this node stands for, through any nested checkpoints."""

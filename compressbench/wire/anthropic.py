@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from compressbench.message import Message, Tool, ToolCall, Usage
-from compressbench.wire.content import split_blocks, whole
+from compressbench.wire.content import part, split_blocks, whole
 
 _THINKING = ("thinking", "redacted_thinking")
 _to_json = json.JSONEncoder(ensure_ascii=False).encode
@@ -117,4 +117,7 @@ def usage_from_anthropic(data: Mapping[str, Any]) -> Usage:
         cache_read_tokens=read,
         cache_write_tokens=written,
         output_tokens=whole(data.get("output_tokens")),
+        cache_write_1h_tokens=whole(part(data, "cache_creation", "ephemeral_1h_input_tokens")),
+        reasoning_tokens=whole(part(data, "output_tokens_details", "thinking_tokens")),
+        fast=data.get("speed") == "fast",
     )

@@ -29,6 +29,13 @@ def split_blocks(content: Any) -> tuple[str, tuple[Mapping[str, Any], ...]]:
     return "\n".join(texts), tuple(others)
 
 
+def part(data: Any, *keys: str) -> Any:
+    """The value under these nested keys, or None."""
+    for key in keys:
+        data = data.get(key) if isinstance(data, dict) else None
+    return data
+
+
 def whole(*candidates: Any) -> int | None:
     """The first candidate that is a count, as a number or in digits."""
     for value in candidates:

@@ -84,6 +84,7 @@ def usage_from_dsh(data: Mapping[str, Any] | None) -> Usage:
         cache_read_tokens=read,
         cache_write_tokens=written,
         output_tokens=output,
+        reasoning_tokens=whole((data or {}).get("reasoningTokens")),
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from compressbench.errors import ConfigError
 from compressbench.message import Message, Role, Tool, ToolCall, Usage
-from compressbench.wire.content import split_blocks, whole
+from compressbench.wire.content import part, split_blocks, whole
 
 _ROLES: dict[str, Role] = {
     "system": "system",
@@ -113,4 +113,14 @@ def usage_from_openai(data: Mapping[str, Any]) -> Usage:
         cache_write_tokens=whole(details.get("cache_write_tokens"), data.get("cache_creation_input_tokens")),
         output_tokens=output,
         cost=float(cost) if isinstance(cost, int | float) else None,
+        cache_write_1h_tokens=whole(
+            part(details, "cache_write_tokens_details", "ttl_12h_tokens"),
+            part(details, "cache_creation_token_details", "ephemeral_1h_input_tokens"),  # LiteLLM
+            part(data, "cache_creation", "ephemeral_1h_input_tokens"),
+        ),
+        reasoning_tokens=whole(
+            part(data, "completion_tokens_details", "reasoning_tokens"),
+            part(data, "output_tokens_details", "reasoning_tokens"),
+        ),
+        fast=data.get("speed") == "fast",
     )

@@ -119,3 +119,25 @@ def test_reasoning_that_gemini_counts_only_in_the_total_is_output():
         usage_from_openai({"prompt_tokens": 35, "completion_tokens": 12, "total_tokens": 109}).output_tokens
         == 74
     )
+
+
+def test_usage_keeps_what_changes_the_price():
+    claude = usage_from_anthropic(
+        {
+            "cache_creation": {"ephemeral_5m_input_tokens": 10, "ephemeral_1h_input_tokens": 90},
+            "output_tokens_details": {"thinking_tokens": 7},
+            "speed": "fast",
+        }
+    )
+    gpt = usage_from_openai(
+        {
+            "prompt_tokens_details": {"cache_write_tokens_details": {"ttl_12h_tokens": 80}},
+            "completion_tokens_details": {"reasoning_tokens": 6},
+        }
+    )
+    silent = usage_from_anthropic({"cache_creation_input_tokens": 100, "cache_creation": None})
+    assert [(u.cache_write_1h_tokens, u.reasoning_tokens, u.fast) for u in (claude, gpt, silent)] == [
+        (90, 7, True),
+        (80, 6, False),
+        (None, None, False),
+    ]
