@@ -74,7 +74,7 @@ def _shareable(value: Any, secrets: Sequence[str], name: str = "") -> Any:
         return [_shareable(item, secrets, name) for item in value]
     if isinstance(value, int | None) or (isinstance(value, float) and math.isfinite(value)):
         return value
-    return "[key]" if is_secret(name, value) else scrub(str(value), secrets)
+    return "[secret]" if is_secret(name, value) else scrub(str(value), secrets)
 
 
 def _numbers(reducer: object) -> dict[str, float]:
