@@ -1,7 +1,7 @@
 from . import dsh as dsh
 from . import errors as errors
 from . import scenarios as scenarios
-from .analysis.contrast import summarize as summarize
+from .analysis.summary import summarize as summarize
 from .engine.side import Side as Side
 from .errors import CompressbenchError as CompressbenchError
 from .logs.read import read_session as read_session

@@ -25,3 +25,8 @@ def distinct(names: Iterable[str]) -> list[str]:
         numbered = itertools.chain([name], (f"{name} #{number}" for number in itertools.count(2)))
         taken[next(candidate for candidate in numbered if candidate not in taken)] = None
     return list(taken)
+
+
+def short_label(label: str) -> str:
+    """A reducer's label as a name: `LineReducer()` becomes `LineReducer`."""
+    return label.replace("()", "")

@@ -1,4 +1,4 @@
-"""What a reader should know beside the verdicts: how far they reach, and costs that tokens hide."""
+"""A report's warnings: limits of the study's design, failures, and costs that tokens do not show."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,6 +8,7 @@ import pandas as pd
 
 from compressbench.analysis import CONFIDENCE, intervals
 from compressbench.analysis.contrast import Contrast, numbers
+from compressbench.analysis.usage import tool_success
 from compressbench.analysis.verdict_text import failures_text
 from compressbench.analysis.verdicts import Evidence
 from compressbench.analysis.wording import percent
@@ -28,7 +29,7 @@ def caveats(sections: Sequence[Section], evidence: Sequence[Evidence], pairs: pd
         where = f"{section.scenario}: " if len(sections) > 1 else ""
         found += section.notes
         found += _unpriced(section)
-        found += (where + text for text in (*_reach(section), *_run_notes(section)))
+        found += (where + text for text in (*_design_limits(section), *_run_notes(section)))
         for side in (side for side in evidence if side.section is section):
             rows = pairs[pairs["scenario"].eq(section.scenario) & pairs["side"].eq(side.contrast.side)]
             texts = [
@@ -40,7 +41,7 @@ def caveats(sections: Sequence[Section], evidence: Sequence[Evidence], pairs: pd
     return list(dict.fromkeys(found))
 
 
-def _reach(section: Section) -> Iterator[str]:
+def _design_limits(section: Section) -> Iterator[str]:
     repetitions = len({run.repetition for run in section.runs})
     cases = len({run.case for run in section.runs})
     if section.traits.replayed or not repetitions:
@@ -140,17 +141,6 @@ def _uneven_sessions(evidence: Evidence) -> Iterator[str]:
             f"long sessions lose the most: {percent(pooled)} of all used values were lost, though the "
             f"average session lost {percent(evidence.effects['fact_loss'].estimate)}."
         )
-
-
-def tool_success(contrast: Contrast) -> tuple[float, float]:
-    """The share of the baseline's and the side's tool calls that worked."""
-    off, on = (
-        1 - failures.sum() / calls.sum() if calls.sum() else np.nan
-        for calls, failures in zip(
-            contrast.values("tool_calls"), contrast.values("tool_failures"), strict=True
-        )
-    )
-    return float(off), float(on)
 
 
 def _order_effects(pairs: pd.DataFrame) -> Iterator[str]:

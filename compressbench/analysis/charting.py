@@ -14,15 +14,16 @@ from compressbench.engine.bill import charges
 from compressbench.engine.records import Run, Section, SideRecord
 from compressbench.errors import ConfigError
 from compressbench.session.events import AGENT
+from compressbench.text import short_label
 
-Standing = Literal["best", "other", "unranked"]
+Rank = Literal["best", "other", "unranked"]
 
 
 class Tradeoff(NamedTuple):
     evidence: Evidence
     savings: Effect
     loss: Effect
-    standing: Standing = "other"
+    rank: Rank = "other"
 
     @property
     def known(self) -> bool:
@@ -36,27 +37,28 @@ def tradeoffs(evidence: Sequence[Evidence], metric: str) -> list[Tradeoff]:
     and better on one. One that failed unevenly, changed nothing or is a control is nobody's rival.
     """
     points = [
-        Tradeoff(side, side.effects[metric], side.effects["fact_loss"], _start(side)) for side in evidence
+        Tradeoff(side, side.effects[metric], side.effects["fact_loss"], _initial_rank(side))
+        for side in evidence
     ]
-    return [point._replace(standing="best") if _is_best(point, points) else point for point in points]
+    return [point._replace(rank="best") if _is_best(point, points) else point for point in points]
 
 
-def _start(side: Evidence) -> Standing:
+def _initial_rank(side: Evidence) -> Rank:
     unranked = side.fails_unevenly or side.side.control or side.verdict == "not-applied"
     return "unranked" if unranked else "other"
 
 
 def _is_best(point: Tradeoff, points: Sequence[Tradeoff]) -> bool:
-    section, (saved, kept) = point.evidence.section, _merits(point)
-    if point.standing == "unranked" or len(section.sides) < 3 or not (saved > 0 and kept > 0):
+    section, (saved, kept) = point.evidence.section, _saved_and_kept(point)
+    if point.rank == "unranked" or len(section.sides) < 3 or not (saved > 0 and kept > 0):
         return False
-    rivals = (_merits(p) for p in points if p.evidence.section is section and p.standing != "unranked")
+    rivals = (_saved_and_kept(p) for p in points if p.evidence.section is section and p.rank != "unranked")
     return not any(
         more >= saved and safer >= kept and (more, safer) != (saved, kept) for more, safer in rivals
     )
 
 
-def _merits(point: Tradeoff) -> tuple[float, float]:
+def _saved_and_kept(point: Tradeoff) -> tuple[float, float]:
     # Rounded, so that the order of a sum cannot break a tie.
     return round(point.savings.estimate, 9), round(1 - point.loss.estimate, 9)
 
@@ -93,9 +95,9 @@ def sweep(evidence: Sequence[Evidence], setting: str | None) -> Sweep:
     )
     curves: dict[str, list[Evidence]] = defaultdict(list)
     for side in sides:
-        kin = [e for e in sides if e.section is side.section and _kind(e.side) == _kind(side.side)]
+        same_kind = [e for e in sides if e.section is side.section and _kind(e.side) == _kind(side.side)]
         # A value that comes twice means a grid, in which the other settings tell the curves apart.
-        grid = len({e.side.settings[setting] for e in kin}) < len(kin)
+        grid = len({e.side.settings[setting] for e in same_kind}) < len(same_kind)
         curves[_without(side.side, setting) if grid else _kind(side.side)].append(side)
     also = {name for curve in curves.values() for name in swept_settings(curve)} - {setting}
     return Sweep(setting, dict(curves), sorted(also))
@@ -107,7 +109,7 @@ def _kind(side: SideRecord) -> str:
 
 def _without(side: SideRecord, setting: str) -> str:
     label = re.sub(rf"\b{re.escape(setting)}=[^,)]*(, )?", "", side.reducer or "")
-    return label.replace(", )", ")").removesuffix("()")
+    return short_label(label.replace(", )", ")"))
 
 
 def by_call(section: Section, runs: Mapping[str, Sequence[Run]]) -> pd.DataFrame:

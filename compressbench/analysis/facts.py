@@ -23,7 +23,7 @@ class Loss(NamedTuple):
     fact: FactRecord
 
 
-class Likeness(NamedTuple):
+class AnswerSimilarity(NamedTuple):
     """How alike the two final answers are: on average, and in the pair where they are least so."""
 
     mean: float
@@ -62,10 +62,10 @@ def losses(evidence: Evidence) -> list[Loss]:
     return found
 
 
-def likeness(evidence: Evidence) -> Likeness | None:
+def answer_similarity(evidence: Evidence) -> AnswerSimilarity | None:
     pairs = [(off, on) for off, on in counted_runs(evidence) if off.answers and on.answers]
     scores = [similarity(off.answers[-1], on.answers[-1]) for off, on in pairs]
-    return Likeness(fmean(scores), min(scores), pairs[scores.index(min(scores))]) if pairs else None
+    return AnswerSimilarity(fmean(scores), min(scores), pairs[scores.index(min(scores))]) if pairs else None
 
 
 def fates(evidence: Evidence) -> list[tuple[str, str, int, int]]:

@@ -1,4 +1,4 @@
-"""Effects with intervals that hold at the sizes people can afford.
+"""Estimates with confidence intervals that hold in small samples.
 
 `scale` projects an interval to that many times the pairs, as if more of them looked like these.
 """

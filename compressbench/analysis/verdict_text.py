@@ -1,4 +1,4 @@
-"""A verdict in words. It leads with what was seen."""
+"""A verdict in words. It gives the measured figures first, then the conclusion."""
 
 import math
 from collections import Counter
@@ -32,7 +32,7 @@ def verdicts_frame(evidence: Iterable[Evidence]) -> pd.DataFrame:
 def verdict_text(evidence: Evidence, *, labelled: bool = False) -> str:
     """`labelled` adds the ideal reader's label, for text that stands apart from a page."""
     traits = evidence.section.traits
-    sentences = [_uneven_failures(evidence), _seen(evidence), _payback(evidence), _conclusion(evidence)]
+    sentences = [_uneven_failures(evidence), _figures(evidence), _payback(evidence), _conclusion(evidence)]
     return " ".join(filter(None, [*sentences, traits.label if labelled and traits.deterministic else ""]))
 
 
@@ -54,7 +54,7 @@ def _uneven_failures(evidence: Evidence) -> str:
     return f"The sides failed unevenly: {parts[0]}, and {parts[1]}."
 
 
-def _seen(evidence: Evidence) -> str:
+def _figures(evidence: Evidence) -> str:
     contrast = evidence.contrast
     tokens, cost = evidence.effects["token_savings"], evidence.effects["cost_savings"]
     if not contrast.pairs:
@@ -98,7 +98,7 @@ def _losses(evidence: Evidence) -> str:
 
 
 def _payback(evidence: Evidence) -> str:
-    """For the rewrites that broke the cache: how long the middle one takes to earn that back."""
+    """For the rewrites that broke the cache: how many calls the median one needs to earn that back."""
     section = evidence.section
     if not evidence.effects["cost_savings"].pairs:
         return ""

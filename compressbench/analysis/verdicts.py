@@ -1,4 +1,4 @@
-"""Which verdict the evidence supports."""
+"""One side's effects against the baseline, and the verdict that follows from them."""
 
 import math
 from collections import Counter

@@ -24,7 +24,7 @@ def say(text: str = "", *, error: bool = False) -> None:
 LIMITS_NOT_MET = 3
 
 
-def deliver(study: Callable[[], "Report"], out: Path) -> tuple["Report", Path]:
+def run_and_save(study: Callable[[], "Report"], out: Path) -> tuple["Report", Path]:
     """Run a study, then save and print its report. One that an error stops still saves what had finished."""
     from compressbench.files import check_writable
 
@@ -50,12 +50,14 @@ def _save(report: "Report", out: Path) -> Path:
     return folder
 
 
-def exit_by(report: "Report", max_fact_loss: float | None, min_savings: float | None) -> None:
+def check_limits(report: "Report", max_fact_loss: float | None, min_savings: float | None) -> None:
     from compressbench.analysis.gate import shortfalls
 
-    if unmet := list(shortfalls(report.evidence, max_fact_loss=max_fact_loss, min_savings=min_savings)):
+    if unmet := list(
+        shortfalls(report._results.evidence, max_fact_loss=max_fact_loss, min_savings=min_savings)
+    ):
         for reason in unmet:
             say(f"not met: {reason}", error=True)
         raise typer.Exit(LIMITS_NOT_MET)
-    if not any(side.contrast.pairs for side in report.evidence):
+    if not any(side.contrast.pairs for side in report._results.evidence):
         raise CompressbenchError("no pair is complete, so nothing was measured")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from compressbench.cli import options
-from compressbench.cli.output import deliver, exit_by, say
+from compressbench.cli.output import check_limits, run_and_save, say
 from compressbench.errors import ConfigError
 from compressbench.files import RESULTS
 
@@ -72,7 +72,7 @@ def run(
 
         say(repr(cb.plan(*study.args, **study.keywords)))
         return
-    exit_by(deliver(study, out)[0], max_fact_loss, min_savings)
+    check_limits(run_and_save(study, out)[0], max_fact_loss, min_savings)
 
 
 def comparison(
@@ -163,8 +163,8 @@ def replay(
     from compressbench.reducers.names import parse_reducer
 
     sides, given = [parse_reducer(spec) for spec in reducer or _USUAL], options.parse_prices(prices)
-    report, _ = deliver(lambda: cb.replay(paths, sides, prices=given, transcripts=transcripts), out)
-    exit_by(report, max_fact_loss, min_savings)
+    report, _ = run_and_save(lambda: cb.replay(paths, sides, prices=given, transcripts=transcripts), out)
+    check_limits(report, max_fact_loss, min_savings)
 
 
 _REPETITIONS = 30
@@ -221,14 +221,16 @@ def report(
         study = comparison(
             scenario, reducers, model, repetitions=repetitions, prices=given, store=out / "store"
         )
-        result, folder = deliver(study, out)
+        result, folder = run_and_save(study, out)
     elif scenario or reducer or model != "ideal" or repetitions is not None:
         raise ConfigError("give a saved report, or the options of a new comparison, not both")
     else:
-        result, folder = deliver(lambda: cb.load(saved).with_prices(given) if given else cb.load(saved), out)
+        result, folder = run_and_save(
+            lambda: cb.load(saved).with_prices(given) if given else cb.load(saved), out
+        )
     write_notebook(notebook, {**variables, "report_path": "report.json"}, folder)
     say(f"Saved notebook.ipynb and notebook.html in {folder}")
-    exit_by(result, max_fact_loss, min_savings)
+    check_limits(result, max_fact_loss, min_savings)
 
 
 def _variables(items: list[str]) -> dict[str, object]:

@@ -14,6 +14,7 @@ from compressbench.reducers.base import Reducer
 from compressbench.reducers.names import BUILT_IN, parse_reducer
 from compressbench.report.labels import one_line
 from compressbench.scenarios.scenario import Scenario
+from compressbench.text import short_label
 
 _MODELS = {
     "Ideal reader (no key)": "ideal",
@@ -35,7 +36,7 @@ class Form:
             name: reducer_choice(one, f"panel.reducers[{name!r}]") for name, one in reducers.items()
         }
         for choice in map(_typed, BUILT_IN):
-            self._reducers.setdefault(choice.value.label.replace("()", ""), choice)
+            self._reducers.setdefault(short_label(choice.value.label), choice)
         self.scenarios = {
             name: _checkbox(name, name in (scenarios or _FIRST_CHOICES))
             for name in (*scenarios, *built_in.BUILT_IN)

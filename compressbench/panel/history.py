@@ -50,5 +50,6 @@ def _about(file: Path, changed: float) -> str:
         report = load(file)
     except CompressbenchError:
         return "cannot be read"
-    sides = dict.fromkeys(side.side.name for side in report.evidence)
-    return f"{subject(report.sections)} · {source(report.evidence)} · {one_line(', '.join(sides), 60)}"
+    evidence = report._results.evidence
+    sides = dict.fromkeys(side.side.name for side in evidence)
+    return f"{subject(report.sections)} · {source(evidence)} · {one_line(', '.join(sides), 60)}"

@@ -52,12 +52,12 @@ class Request:
         return "\n".join([*head, "", f"report = cb.compare(\n{call})"])
 
 
-def loading(file: Path) -> str:
+def load_code(file: Path) -> str:
     """The Python that opens a saved report."""
-    return f"import compressbench as cb\n\nreport = cb.load({nearby(file).as_posix()!r})"
+    return f"import compressbench as cb\n\nreport = cb.load({relative_path(file).as_posix()!r})"
 
 
-def nearby(path: Path) -> Path:
+def relative_path(path: Path) -> Path:
     """From the current folder where it lies under it, so that a notebook does not keep the user's home."""
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
@@ -130,7 +130,7 @@ class Job:
     def code(self) -> str:
         if self.progress and self.progress.done < self.progress.total and self.saved:
             whole = indent(self.request.code, "# ")
-            return f"{loading(self.saved)}\n\n# It was stopped early. This plays the rest:\n{whole}"
+            return f"{load_code(self.saved)}\n\n# It was stopped early. This plays the rest:\n{whole}"
         return self.request.code
 
     def _run(self, save: Callable[[Report], Path]) -> None:
@@ -138,7 +138,7 @@ class Job:
         try:
             report = self.request.run(self._note)
         except Exception as error:
-            self.problem, report = plainly(error), getattr(error, "report", None)
+            self.problem, report = error_message(error), getattr(error, "report", None)
         if self._abandoned:
             return
         # After a stop, only complete pairs are worth showing. Otherwise even failed runs say why they failed.
@@ -158,6 +158,6 @@ class Job:
             progress.stop()
 
 
-def plainly(error: Exception) -> str:
+def error_message(error: Exception) -> str:
     """A message for the panel, where a traceback would go unseen."""
     return str(error) if isinstance(error, CompressbenchError) else describe_error(error)

@@ -1,7 +1,6 @@
 """The panel: a form, a running comparison, its result and the history."""
 
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -11,12 +10,12 @@ from typing import Any
 import ipywidgets as w
 
 from compressbench.engine.records import Run, Section
-from compressbench.errors import CompressbenchError, ConfigError
+from compressbench.errors import CompressbenchError
 from compressbench.files import RESULTS, StrPath, write_atomic
 from compressbench.pages import render
 from compressbench.panel.form import Form
 from compressbench.panel.history import History
-from compressbench.panel.job import Job, loading, nearby, plainly
+from compressbench.panel.job import Job, error_message, load_code, relative_path
 from compressbench.panel.result import MEDIA, Result, conversation
 from compressbench.panel.widgets import box, button, markup, reveal
 from compressbench.reducers.base import Reducer
@@ -25,7 +24,8 @@ from compressbench.report.history import load
 from compressbench.report.report import Report
 from compressbench.scenarios.scenario import Scenario
 from compressbench.session.session import Session
-from compressbench.text import count
+from compressbench.settings import check
+from compressbench.text import count, distinct, short_label
 
 _TICK = 0.2
 _REST = 3  # times as long as the last drawing took, so that the study keeps most of the processor
@@ -34,8 +34,19 @@ _REST = 3  # times as long as the last drawing took, so that the study keeps mos
 class Panel(w.VBox):  # type: ignore[misc]
     """Pick scenarios, reducers and a model in a notebook, and run them while the kernel stays free.
 
-    `report` is the `Report` on show, and `code` the Python that reproduces it. `scenarios` and `reducers` add
-    your own to the built-in choices. Results and the store of finished runs go under `folder`.
+    Args:
+        scenarios: Your own, offered before the built-in ones.
+        reducers: Your own, offered before the built-in ones.
+        folder: Where reports and the store of finished runs are kept.
+
+    Attributes:
+        report: The `Report` that is shown, if any.
+        code: The Python that reproduces it.
+
+    Examples:
+        >>> panel = cb.Panel(reducers=cb.MaskOldResults(keep=3))  # doctest: +SKIP
+        >>> panel.start()  # doctest: +SKIP
+        >>> panel.wait().verdicts  # doctest: +SKIP
     """
 
     def __init__(
@@ -48,12 +59,12 @@ class Panel(w.VBox):  # type: ignore[misc]
         self.code = ""
         self.scenarios: dict[str, Scenario] = _by_name("scenarios", scenarios, Scenario, lambda one: one.name)
         self.reducers: dict[str, Reducer] = _by_name(
-            "reducers", reducers, Reducer, lambda one: one.label.replace("()", "")
+            "reducers", reducers, Reducer, lambda one: short_label(one.label)
         )
         self.folder = Path(folder).expanduser().absolute()
         self._job: Job | None = None
         # One thread draws everything, in the order in which it was asked for.
-        self._painter = ThreadPoolExecutor(1, "compressbench painter")
+        self._renderer = ThreadPoolExecutor(1, "compressbench renderer")
 
         self.form = Form(self.scenarios, self.reducers)
         self.result = Result(self._later, self._conversation)
@@ -84,7 +95,7 @@ class Panel(w.VBox):  # type: ignore[misc]
             return
         self.problem.say("")
         try:
-            job = Job(self.form.request(nearby(self.folder) / "store"))
+            job = Job(self.form.request(relative_path(self.folder) / "store"))
         except CompressbenchError as error:
             self.problem.say(str(error), problem=True)
             return
@@ -101,17 +112,25 @@ class Panel(w.VBox):  # type: ignore[misc]
             self._job.cancel()
 
     def wait(self, timeout: float | None = None) -> Report | None:
-        """Block until the comparison has ended and all is drawn, and give the report. For Run All."""
-        self._painter.submit(lambda: None).result(timeout)
+        """Block until the comparison has ended and all is drawn, and give the report. For Run All.
+
+        Args:
+            timeout: The most seconds to wait before a `TimeoutError`.
+        """
+        self._renderer.submit(lambda: None).result(timeout)
         return self.report
 
     def show_saved(self, path: StrPath) -> None:
-        """Show a saved report, as the Open button does. While a comparison is running, do nothing."""
+        """Show a saved report, as the Open button does. While a comparison is running, do nothing.
+
+        Args:
+            path: A report's `.json` file, or a folder of them.
+        """
 
         def show() -> None:
-            file = nearby(Path(path))
+            file = relative_path(Path(path))
             self.report = load(file)
-            self.code = loading(file)
+            self.code = load_code(file)
             self.result.show(self.report, self.code)
             self.status.say(f"Opened {file.as_posix()}.")
             self.result.offer(_files(self.report), file.parent.as_posix())
@@ -134,13 +153,13 @@ class Panel(w.VBox):  # type: ignore[misc]
             self.result.show(job.report, job.code)
             self.history.refresh()
             files = _files(job.report)
-            self.result.offer(files, nearby(job.saved.parent).as_posix() if job.saved else "")
+            self.result.offer(files, relative_path(job.saved.parent).as_posix() if job.saved else "")
             if job.saved:
                 for suffix in (".svg", ".html"):
                     write_atomic(job.saved.with_suffix(suffix), files[suffix])
 
     def _finish(self, job: Job) -> None:
-        """On the job's thread, so that a cancellation shows at once, however busy the painter is."""
+        """On the job's thread, so that a cancellation shows at once, however busy the renderer is."""
         self.report, self.code = job.report, job.code if job.report else ""
         self.problem.say(job.problem, problem=True)
         self.status.say(job.outcome)
@@ -162,9 +181,9 @@ class Panel(w.VBox):  # type: ignore[misc]
             try:
                 work()
             except Exception as error:
-                self.problem.say(plainly(error), problem=True)
+                self.problem.say(error_message(error), problem=True)
 
-        self._painter.submit(guarded)
+        self._renderer.submit(guarded)
 
     def _set_running(self, running: bool) -> None:
         self._cancel.disabled, self.history.open.disabled = not running, running
@@ -182,11 +201,6 @@ def _files(report: Report) -> dict[str, bytes]:
 
 
 def _by_name(argument: str, given: object, kind: type, name: Callable[[Any], str]) -> dict[str, Any]:
-    named = {}
-    uses: Counter[str] = Counter()
-    for item in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
-        if not isinstance(item, kind):
-            raise ConfigError(f"{argument} must hold {kind.__name__} objects, not {item!r}")
-        uses[text := name(item)] += 1
-        named[text if uses[text] == 1 else f"{text} #{uses[text]}"] = item
-    return named
+    listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    items = [check(f"each of {argument}", kind, item) for item in listed]
+    return dict(zip(distinct(map(name, items)), items, strict=True))

@@ -41,14 +41,14 @@ def conversation(
         again = compare(
             fixed, reducer, model=IdealReader(refetch=refetches), transcripts=True, progress=False
         )
-        if any(one.side == "on" and _course(one) == _course(run) for one in again.sections[0].runs):
+        if any(one.side == "on" and _outcome(one) == _outcome(run) for one in again.sections[0].runs):
             session = again.transcript()
             session.name = f"{section.scenario}, {run.side}, repetition {run.repetition}, played again"
             return session
     raise ConfigError(NOT_KEPT)
 
 
-def _course(run: Run) -> object:
+def _outcome(run: Run) -> object:
     return run.case, run.answers, [step.input_tokens for step in run.steps]
 
 
@@ -82,13 +82,13 @@ class Result:
             reveal(part, False)
 
     def show_so_far(self, report: Report) -> None:
-        self.overview.show(report_html("panel_overview.html", report, finished=False))
+        self.overview.show(report_html("panel_overview.html", report._results, finished=False))
         reveal(self.widget, True)
 
     def show(self, report: Report, code: str) -> None:
-        overview = report_html("panel_overview.html", report, finished=True)
+        overview = report_html("panel_overview.html", report._results, finished=True)
         self.clear()
-        self._report, self._sides = report, [SideView(side) for side in report.evidence]
+        self._report, self._sides = report, [SideView(side) for side in report._results.evidence]
         self.overview.show(overview)
         self.side.options = [
             (one_line(f"{side.section.scenario} · {side.name}"), number)
@@ -97,7 +97,7 @@ class Result:
         self.side.index = 0 if self._sides else None
         reveal(self._side_field, len(self._sides) > 1)
         self._show_side()
-        self.ending.show(report_html("panel_ending.html", report, code=code))
+        self.ending.show(report_html("panel_ending.html", report._results, code=code))
         self.downloads.say("Preparing the downloads…")
         reveal(self.widget, True)
 
@@ -114,7 +114,7 @@ class Result:
         if not self._sides:
             return
         side = self._sides[self.side.value]
-        self.details.show(report_html("panel_side.html", self._report, side=side))
+        self.details.show(report_html("panel_side.html", self._report._results, side=side))
         at_hand_first = sorted(enumerate(side.losses), key=lambda item: item[1].run.transcript is None)
         self.lost.options = [(_describe(loss), number) for number, loss in at_hand_first[:_MOST_LOSSES]]
         self.lost.index = 0 if side.losses else None

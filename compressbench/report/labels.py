@@ -40,7 +40,7 @@ def unit(sections: Sequence[Section]) -> str:
     return units.pop() if len(units) == 1 else "pair"
 
 
-def cautions(sections: Sequence[Section]) -> list[str]:
+def player_labels(sections: Sequence[Section]) -> list[str]:
     """What every view must say when no model played the runs."""
     return sorted({section.traits.label for section in sections} - {""})
 

@@ -4,14 +4,23 @@ import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import altair as alt
 
 from compressbench.analysis import CONFIDENCE
 from compressbench.analysis.charting import swept_settings
-from compressbench.analysis.facts import By, Likeness, Loss, fates, likeness, losses, survival
-from compressbench.analysis.ledger import Line, ledger
+from compressbench.analysis.facts import (
+    AnswerSimilarity,
+    By,
+    Loss,
+    answer_similarity,
+    fates,
+    losses,
+    survival,
+)
+from compressbench.analysis.results import Results
+from compressbench.analysis.usage import Line, usage
 from compressbench.analysis.verdict_text import verdict_text
 from compressbench.analysis.verdicts import Evidence
 from compressbench.analysis.wording import percent, with_interval
@@ -20,6 +29,7 @@ from compressbench.pages import render
 from compressbench.pricing.prices import Prices
 from compressbench.report import labels
 from compressbench.report.charts import drawing
+from compressbench.report.charts.comparison import comparison_chart
 from compressbench.report.charts.context import context_chart
 from compressbench.report.charts.drawing import image_address
 from compressbench.report.charts.parts import NARROW, WIDE
@@ -28,12 +38,10 @@ from compressbench.report.charts.sweep import sweep_chart
 from compressbench.report.charts.tradeoff import tradeoff_chart
 from compressbench.report.labels import VERDICTS
 from compressbench.scenarios.answers import Change, line_diff
-from compressbench.text import count, visible
+from compressbench.text import count, short_label, visible
 from compressbench.version import __version__
 
-if TYPE_CHECKING:
-    from compressbench.report.report import Report
-
+_MOST_VERDICTS = 8  # more than these are folded away, and the table leads
 _HEADLINES = ("input_tokens", "turns", "tool_success", "fact_coverage")
 
 
@@ -61,25 +69,25 @@ class SideView:
 
     @property
     def headlines(self) -> list[Line]:
-        return [self._ledger[name] for name in (*_HEADLINES, *(["cost"] if self.priced else []))]
+        return [self._usage[name] for name in (*_HEADLINES, *(["cost"] if self.priced else []))]
 
     @property
-    def ledger(self) -> list[Line]:
+    def usage(self) -> list[Line]:
         """Without the items that neither side has any of."""
         always = (*_HEADLINES, "cost", "tool_failures")
-        lines = dict(self._ledger)
+        lines = dict(self._usage)
         if self.section.traits.deterministic:
             del lines["seconds"]  # it would time this library, and no model
         return [line for name, line in lines.items() if name in always or line.off > 0 or line.on > 0]
 
     @property
     def similarity(self) -> str:
-        return percent(self._likeness.mean if self._likeness else math.nan)
+        return percent(self._answer_similarity.mean if self._answer_similarity else math.nan)
 
     @property
     def diff(self) -> Diff | None:
         """Of the pair whose answers are least alike."""
-        if not (alike := self._likeness):
+        if not (alike := self._answer_similarity):
             return None
         off, on = alike.least_alike
         return Diff(on.repetition, percent(alike.least), line_diff(off.answers[-1], on.answers[-1]))
@@ -93,12 +101,12 @@ class SideView:
         return losses(self.evidence)
 
     @cached_property
-    def _ledger(self) -> dict[str, Line]:
-        return ledger(self.evidence.contrast)
+    def _usage(self) -> dict[str, Line]:
+        return usage(self.evidence.contrast)
 
     @cached_property
-    def _likeness(self) -> Likeness | None:
-        return likeness(self.evidence)
+    def _answer_similarity(self) -> AnswerSimilarity | None:
+        return answer_similarity(self.evidence)
 
 
 def settings_rows(sections: Sequence[Section]) -> list[tuple[str, str]]:
@@ -119,7 +127,7 @@ def _rows(section: Section) -> Iterator[tuple[str, str]]:
     for side in section.sides:
         about = [side.reducer, side.proxy and f"through {side.proxy}", _listed(side.details)]
         text = "; ".join(filter(None, about)) or "no reducer"
-        named = "" if text.replace("()", "").startswith(side.name) else f"{side.name}: "
+        named = "" if short_label(text).startswith(side.name) else f"{side.name}: "
         yield "Baseline" if side is section.sides[0] else "Side", named + text
     for sent in dict.fromkeys(_listed(run.sent) for run in section.runs if run.sent):
         yield "Sampling settings sent", sent
@@ -165,61 +173,65 @@ class Figure(NamedTuple):
         return image_address(self.draw(width=NARROW))
 
 
-def is_one_pair(report: "Report") -> bool:
+def is_one_pair(results: Results) -> bool:
     """Whether there is one side, run once against the baseline."""
-    return len(report.evidence) == 1 and len(report.evidence[0].contrast.on) == 1
+    return len(results.evidence) == 1 and len(results.evidence[0].contrast.on) == 1
 
 
-def tradeoff_figure(report: "Report") -> Figure:
-    return Figure("Token savings against fact loss", partial(tradeoff_chart, report, "tokens"))
+def tradeoff_figure(results: Results) -> Figure:
+    return Figure("Token savings against fact loss", partial(tradeoff_chart, results, "tokens"))
 
 
-def more_figures(report: "Report") -> Iterator[Figure]:
+def more_figures(results: Results) -> Iterator[Figure]:
     """Those that have something to show."""
-    if any(side.effects["cost_savings"].pairs for side in report.evidence):
-        yield Figure("Cost savings against fact loss", partial(tradeoff_chart, report, "cost"))
-    if settings := swept_settings(report.evidence):
-        yield Figure(f"Savings and loss by {settings[0]}", partial(sweep_chart, report, None))
+    if any(side.effects["cost_savings"].pairs for side in results.evidence):
+        yield Figure("Cost savings against fact loss", partial(tradeoff_chart, results, "cost"))
+    if settings := swept_settings(results.evidence):
+        yield Figure(f"Savings and loss by {settings[0]}", partial(sweep_chart, results, None))
     for by in _GROUPINGS:
-        groups = survival(report.evidence, by).groupby(["scenario", "side"])["group"].nunique()
+        groups = survival(results.evidence, by).groupby(["scenario", "side"])["group"].nunique()
         if groups.gt(1).any():
-            yield Figure(f"Fact survival by {by}", partial(survival_chart, report, by))
+            yield Figure(f"Fact survival by {by}", partial(survival_chart, results, by))
     # One run shows each rewrite and the misses that follow it, which a mean would blur.
-    baselines = report.runs[report.runs["status"].eq("completed")].drop_duplicates(["scenario", "repetition"])
+    baselines = results.runs[results.runs["status"].eq("completed")].drop_duplicates(
+        ["scenario", "repetition"]
+    )
     if not baselines.empty:
         longest = baselines.sort_values("turns", ascending=False, kind="stable").iloc[0]
-        sides = [side for side in report.evidence if side.section.scenario == longest["scenario"]]
+        sides = results.sides_of(longest["scenario"])
         yield Figure(
             "The longest run, call by call", partial(context_chart, sides, int(longest["repetition"]))
         )
 
 
-def report_page(report: "Report") -> str:
+def report_page(results: Results) -> str:
     """One file with no script, which loads nothing."""
-    settings = settings_rows(report.sections)
-    return report_html("report.html", report, more=list(more_figures(report)), settings=settings)
+    settings = settings_rows(results.sections)
+    return report_html("report.html", results, more=list(more_figures(results)), settings=settings)
 
 
-def report_fragment(report: "Report") -> str:
+def report_fragment(results: Results) -> str:
     """It has no style sheet, script or inline SVG, which an untrusted notebook would strip."""
-    return report_html("report_inline.html", report)
+    return report_html("report_inline.html", results)
 
 
-def report_html(template: str, report: "Report", **more: Any) -> str:
+def report_html(template: str, results: Results, **more: Any) -> str:
     """A template, given all that the parts of a report are made from."""
-    sides = [SideView(evidence) for evidence in report.evidence]
+    sides = [SideView(evidence) for evidence in results.evidence]
     page = render(
         template,
-        report=report,
+        report=results,
         sides=sides,
+        few=len(sides) <= _MOST_VERDICTS,
+        created=min((section.created[:10] for section in results.sections), default=""),
         priced=any(side.priced for side in sides),
-        subject=labels.subject(report.sections),
-        source=labels.source(report.evidence),
-        cautions=labels.cautions(report.sections),
-        unit=labels.unit(report.sections),
-        figure=tradeoff_figure(report),
+        subject=labels.subject(results.sections),
+        source=labels.source(results.evidence),
+        player_labels=labels.player_labels(results.sections),
+        unit=labels.unit(results.sections),
+        figure=tradeoff_figure(results),
         confidence=percent(CONFIDENCE),
-        tolerance=percent(report.tolerance),
+        tolerance=percent(results.tolerance),
         version=__version__,
         count=count,
         **more,
@@ -227,12 +239,12 @@ def report_html(template: str, report: "Report", **more: Any) -> str:
     return visible(page)
 
 
-def export(report: "Report", suffix: str, chart: str | None = None) -> bytes:
+def export(results: Results, suffix: str, chart: str | None = None) -> bytes:
     """The `.html`, `.svg` or `.png` file. Left out, `chart` is the one that suits the report."""
     if suffix == ".html":
-        return report_page(report).encode()
-    compared = chart == "comparison" if chart else is_one_pair(report)
-    drawn = report.comparison_chart() if compared else report.chart()
+        return report_page(results).encode()
+    compared = chart == "comparison" if chart else is_one_pair(results)
+    drawn = comparison_chart(results.sides_of()) if compared else tradeoff_chart(results)
     if suffix == ".png":
         return drawing.png(drawn)
     return drawing.svg(drawn).replace("<svg ", '<svg data-generator="compressbench/report" ', 1).encode()

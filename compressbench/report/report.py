@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, Literal
 
 from compressbench.analysis import CONFIDENCE, DEFAULT_TOLERANCE
 from compressbench.engine.bill import priced
@@ -14,90 +14,79 @@ from compressbench.pricing.prices import Catalogue, PricesArgument
 from compressbench.report.file import Saved, to_json, without_private_text
 from compressbench.scenarios.fact import Fact
 from compressbench.scenarios.scenario import Scenario
-from compressbench.session.session import Session
-from compressbench.settings import check_choice, check_fraction
+from compressbench.session.session import Session, session_from_data
+from compressbench.settings import Fraction, check, checked
 
 if TYPE_CHECKING:
     import altair as alt
     import pandas as pd
 
+    from compressbench.analysis.results import Results
     from compressbench.analysis.verdicts import Evidence
 
-_SUFFIXES = (".json", ".html", ".svg", ".png")
 Picture = Literal["tradeoff", "comparison"]
 
 
 class Report:
-    """Runs and what they show. In a notebook it displays as verdicts, table, chart and warnings.
+    """A study's runs, with their frames, verdicts and charts. `compare`, `replay` and `load` return one.
 
-    `sections` holds the records, with each scenario's settings and prices. All else is worked out from them.
+    In a notebook it displays as verdicts, table, chart and warnings. Each frame or list that it gives is a
+    copy, which you may edit freely.
+
+    Args:
+        sections: The records: for each scenario its settings, prices and runs. All else follows from them.
+        tolerance: The fact loss under which a side that saves is called `saves`.
+        transcripts: Whether `save` writes conversations and text from replayed logs.
+
+    Examples:
+        >>> report = cb.compare(cb.scenarios.large_read(size=4000), cb.LineReducer(limit=1000), repetitions=6)
+        >>> report.verdicts["verdict"].tolist()
+        ['saves-with-loss']
+        >>> report.runs.groupby("side")["facts_correct"].sum().to_dict()
+        {'off': 18, 'on': 12}
     """
 
     def __init__(
         self, sections: Iterable[Section], *, tolerance: float = DEFAULT_TOLERANCE, transcripts: bool = False
     ) -> None:
-        check_fraction("tolerance", tolerance)
         self.sections = tuple(sections)
-        self.tolerance = float(tolerance)
-        self.transcripts = bool(transcripts)
+        self.tolerance: float = check("tolerance", Fraction, tolerance)
+        self.transcripts: bool = check("transcripts", bool, transcripts)
 
-    @cached_property
+    @property
     def runs(self) -> "pd.DataFrame":
         """A row per run, finished or not, by scenario, repetition and declared side."""
-        from compressbench.analysis.frames import runs_frame
+        return self._results.runs.copy()
 
-        return runs_frame(self.sections)
-
-    @cached_property
+    @property
     def steps(self) -> "pd.DataFrame":
         """A row per model call, a reducer's own included."""
-        from compressbench.analysis.frames import steps_frame
+        return self._results.steps.copy()
 
-        return steps_frame(self.sections)
-
-    @cached_property
+    @property
     def facts(self) -> "pd.DataFrame":
         """A row per fact of each completed run: its outcome, and the fate of its evidence."""
-        from compressbench.analysis.frames import facts_frame
+        return self._results.facts.copy()
 
-        return facts_frame(self.sections)
-
-    @cached_property
+    @property
     def pairs(self) -> "pd.DataFrame":
-        """A row per repetition of each side, set against the baseline."""
-        from compressbench.analysis.contrast import pairs_frame
+        """A row per repetition of each side, compared with the baseline."""
+        return self._results.pairs.copy()
 
-        return pairs_frame(side.contrast for side in self.evidence)
-
-    @cached_property
+    @property
     def verdicts(self) -> "pd.DataFrame":
         """A row per scenario and side, with the `verdict` and its `text`."""
-        from compressbench.analysis.verdict_text import verdicts_frame
+        return self._results.verdicts.copy()
 
-        return verdicts_frame(self.evidence)
-
-    @cached_property
+    @property
     def warnings(self) -> list[str]:
-        """How far the verdicts reach, and costs that tokens hide."""
-        from compressbench.analysis.caveats import caveats
+        """Limits of the study's design, failures, and costs that tokens do not show."""
+        return list(self._results.warnings)
 
-        return caveats(self.sections, self.evidence, self.pairs)
-
-    @cached_property
+    @property
     def evidence(self) -> list["Evidence"]:
-        """Each side's pairs, effects and verdict, as the views read them."""
-        from compressbench.analysis.contrast import contrast
-        from compressbench.analysis.verdicts import Evidence
-
-        found = []
-        for section in self.sections:
-            runs = self.runs[self.runs["scenario"].eq(section.scenario)]
-            baseline, *others = (side.name for side in section.sides)
-            found += [
-                Evidence(section, contrast(section.scenario, runs, baseline, side), self.tolerance)
-                for side in others
-            ]
-        return found
+        """For each scenario and side, an object with its pairs, effects and verdict. It is built anew."""
+        return self._with(self.sections)._results.evidence
 
     @property
     def created(self) -> str:
@@ -105,53 +94,101 @@ class Report:
         return min((section.created for section in self.sections), default="")
 
     def summary(self, baseline: str | None = None, confidence: float = CONFIDENCE) -> "pd.DataFrame":
-        """Effects with intervals. Name another side as the `baseline` to rank two reducers."""
-        from compressbench.analysis.contrast import summarize, summary_frame
+        """Token savings, fact loss and cost savings with intervals: a row per scenario, side and metric.
+
+        Args:
+            baseline: Another side to compare with, to rank two reducers. Left out, the study's baseline.
+            confidence: The level of the intervals.
+
+        Examples:
+            >>> report = cb.compare(cb.scenarios.large_read(size=4000), cb.LineReducer(limit=1000))
+            >>> report.summary()["metric"].tolist()
+            ['token_savings', 'fact_loss', 'cost_savings']
+        """
+        from compressbench.analysis.summary import summarize, summary_frame
 
         if baseline is None:
-            return summary_frame((side.contrast for side in self.evidence), confidence)
-        return summarize(self.runs, baseline, confidence)
+            return summary_frame((side.contrast for side in self._results.evidence), confidence)
+        return summarize(self._results.runs, baseline, confidence)
 
+    @checked
     def chart(self, x: Literal["tokens", "cost"] = "tokens") -> "alt.TopLevelMixin":
-        """Savings in tokens or cost against fact loss, with both intervals and the best trade-offs marked."""
+        """Savings against fact loss, with both intervals and the best trade-offs marked.
+
+        Args:
+            x: Which savings go on the horizontal axis.
+
+        Examples:
+            >>> report = cb.compare(cb.scenarios.large_read(size=4000), cb.LineReducer(limit=1000))
+            >>> report.chart().title.text
+            ['Token savings against fact loss']
+        """
         from compressbench.report.charts.tradeoff import tradeoff_chart
 
-        check_choice("x", x, ("tokens", "cost"))
-        return tradeoff_chart(self, x)
+        return tradeoff_chart(self._results, x)
 
     def comparison_chart(self, scenario: str | None = None) -> "alt.TopLevelMixin":
-        """Tokens, turns, tool success and fact coverage at 880 by 560. Left out, in the first scenario."""
+        """Bars of tokens, turns, tool success and fact coverage for each side, at 880 by 560 pixels.
+
+        Args:
+            scenario: Its name. Left out, the first.
+        """
         from compressbench.report.charts.comparison import comparison_chart
 
         return comparison_chart(self._sides_of(scenario))
 
+    @checked
     def sweep_chart(self, setting: str | None = None) -> "alt.TopLevelMixin":
-        """Savings and loss as curves over a setting. Left out, the one in which the reducers differ most."""
+        """Savings and loss as curves over one numeric setting of a reducer.
+
+        Args:
+            setting: Its name. Left out, the one in which the reducers differ most.
+        """
         from compressbench.report.charts.sweep import sweep_chart
 
-        return sweep_chart(self, setting)
+        return sweep_chart(self._results, setting)
 
+    @checked
     def survival_chart(self, by: Literal["depth", "kind", "compactions"] = "depth") -> "alt.TopLevelMixin":
-        """The share of facts that each side got right, by their depth, kind or compactions passed."""
+        """The share of facts that each side got right.
+
+        Args:
+            by: How facts are grouped: by depth in the text, by kind, or by the compactions that they passed.
+        """
         from compressbench.report.charts.survival import survival_chart
 
-        check_choice("by", by, ("depth", "kind", "compactions"))
-        return survival_chart(self, by)
+        return survival_chart(self._results, by)
 
+    @checked
     def context_chart(
         self, scenario: str | None = None, repetition: int | None = None
     ) -> "alt.TopLevelMixin":
-        """Context size and cache hits, call by call: for one repetition, or else averaged over them."""
+        """Context size and cache hits, call by call.
+
+        Args:
+            scenario: Its name. Left out, the first.
+            repetition: Which one to draw. Left out, the mean of all.
+        """
         from compressbench.report.charts.context import context_chart
 
         return context_chart(self._sides_of(scenario), repetition)
 
+    @checked
     def transcript(
         self, *, scenario: str | None = None, side: str | None = None, repetition: int = 0
     ) -> Session:
-        """One run's conversation, if the study kept it. Left out, the first scenario and its last side."""
-        from compressbench.session.session import session_from_data
+        """One run's conversation, if the study ran with `transcripts=True`.
 
+        Args:
+            scenario: Its name. Left out, the first.
+            side: Its name. Left out, the last.
+            repetition: Counted from 0.
+
+        Examples:
+            >>> report = cb.compare(cb.scenarios.large_read(size=4000), cb.LineReducer(), transcripts=True)
+            >>> report.transcript(side="off").messages[-1].role
+            'assistant'
+        """
         for section in self.sections:
             for run in section.runs if scenario in (None, section.scenario) else ():
                 if (run.side, run.repetition) == (side or section.sides[-1].name, repetition):
@@ -161,16 +198,34 @@ class Report:
         raise ConfigError(f"no run has scenario={scenario!r}, side={side!r} and repetition={repetition!r}")
 
     def with_tolerance(self, tolerance: float) -> "Report":
-        """The same runs, where `saves` needs the fact-loss interval to lie under this fraction."""
+        """The same runs, judged against another tolerance.
+
+        Args:
+            tolerance: The fact loss, as a fraction, under which a side that saves is called `saves`.
+        """
         return Report(self.sections, tolerance=tolerance, transcripts=self.transcripts)
 
     def with_prices(self, prices: PricesArgument) -> "Report":
-        """The same runs at other prices, given as for `compare`."""
+        """The same runs at other prices.
+
+        Args:
+            prices: As for `compare`: `Prices`, a model whose list prices to use, or a dict by model.
+
+        Examples:
+            >>> report = cb.compare(cb.scenarios.large_read(size=4000), cb.LineReducer(limit=1000))
+            >>> report.with_prices(cb.Prices(input=3, output=15)).runs["cost"].notna().tolist()
+            [True, True]
+        """
         catalogue = Catalogue(prices)
         return self._with([priced(section, catalogue) for section in self.sections])
 
     def rescore(self, facts: Scenario | Sequence[Fact], *, scenario: str | None = None) -> "Report":
-        """The saved answers, scored again with corrected facts or scenario. No model is called."""
+        """The saved answers, scored again. No model is called.
+
+        Args:
+            facts: Facts that correct those of their names or are added, or a scenario that replaces them all.
+            scenario: Which scenario of the report to score, if it has several.
+        """
         from compressbench.analysis.rescore import rescore
 
         return self._with(rescore(self.sections, facts, scenario))
@@ -179,32 +234,51 @@ class Report:
         """The same report without transcripts, and without any text from replayed logs."""
         return Report(without_private_text(self.sections), tolerance=self.tolerance)
 
+    @checked
     def render(self, suffix: str, *, chart: Picture | None = None) -> bytes:
-        """The file that `save` would write for `.json`, `.html`, `.svg` or `.png`."""
-        check_choice("the file's suffix", suffix := suffix.lower(), _SUFFIXES)
+        """The bytes that `save` would write.
+
+        Args:
+            suffix: `.json`, `.html`, `.svg` or `.png`.
+            chart: As for `save`.
+        """
+        suffix = check("the file's suffix", Literal[".json", ".html", ".svg", ".png"], suffix.lower())
         if chart is not None:
-            check_choice("chart", chart, get_args(Picture))
-            check_choice("a chart's suffix", suffix, (".svg", ".png"))
+            check("a chart's suffix", Literal[".svg", ".png"], suffix)
         report = self if self.transcripts else self.shareable()
         if suffix != ".json":
             from compressbench.report.page import export
 
-            return export(report, suffix, chart)
+            return export(report._results, suffix, chart)
         saved = Saved(tolerance=self.tolerance, transcripts=self.transcripts, sections=list(report.sections))
         return to_json(saved).encode("utf-8", "backslashreplace")
 
     def save(self, path: StrPath, *, chart: Picture | None = None) -> Path:
-        """Write by suffix: `.json` (which `load` reopens), `.html` (one offline page), `.svg` or `.png`.
+        """Write the report to a file, and give its path.
 
-        A picture is the `comparison` for a single off/on pair, and else the `tradeoff`, unless `chart` says.
+        Args:
+            path: Its suffix decides: `.json` (which `load` reopens), `.html` (one offline page), `.svg` or
+                `.png`.
+            chart: Which picture. Left out, `comparison` for a single off/on pair, and else `tradeoff`.
+
+        Examples:
+            >>> report = cb.compare(cb.scenarios.large_read(size=4000), cb.LineReducer(limit=1000))
+            >>> len(cb.load(report.save("report.json")).runs)
+            2
         """
         return write_atomic(path, self.render(Path(path).suffix, chart=chart))
 
+    @cached_property
+    def _results(self) -> "Results":
+        from compressbench.analysis.results import Results
+
+        return Results(self.sections, self.tolerance)
+
     def _sides_of(self, scenario: str | None) -> list["Evidence"]:
-        names = tuple(section.scenario for section in self.sections)
-        if scenario is not None:
-            check_choice("scenario", scenario, names)
-        return [side for side in self.evidence if side.section.scenario == (scenario or names[0])]
+        names = [section.scenario for section in self.sections]
+        if scenario is not None and scenario not in names:
+            raise ConfigError(f"scenario must be one of {', '.join(map(repr, names))}, not {scenario!r}")
+        return self._results.sides_of(scenario)
 
     def _with(self, sections: Iterable[Section]) -> "Report":
         return Report(sections, tolerance=self.tolerance, transcripts=self.transcripts)
@@ -212,9 +286,9 @@ class Report:
     def __repr__(self) -> str:
         from compressbench.report.text import report_text
 
-        return report_text(self)
+        return report_text(self._results)
 
     def _repr_html_(self) -> str:
         from compressbench.report.page import report_fragment
 
-        return report_fragment(self)
+        return report_fragment(self._results)

@@ -23,6 +23,15 @@ class SessionMap:
 
     It shows inline in a notebook. The page holds the conversation's whole text, so share it as you would
     the log.
+
+    Args:
+        session: The conversation, as from `read_session` or `report.transcript()`.
+        estimator: What counts the tokens. Left out, `PieceEstimator()`.
+
+    Examples:
+        >>> session = cb.Session.from_messages([{"role": "user", "content": "Hello"}])
+        >>> cb.SessionMap(session).save("map.html").name
+        'map.html'
     """
 
     def __init__(self, session: Session, *, estimator: Estimator | None = None) -> None:
@@ -35,8 +44,12 @@ class SessionMap:
         return sendable(render("map.html", name=self.session.name, threads=threads))
 
     def save(self, path: StrPath) -> Path:
-        """Write the page, to a file whose name ends in `.html`."""
-        # This also keeps a slip of the hand from replacing the log itself.
+        """Write the page, and give its path.
+
+        Args:
+            path: A file whose name ends in `.html`.
+        """
+        # This also keeps a mistyped name from replacing the log itself.
         if Path(path).suffix.lower() not in (".html", ".htm"):
             raise ConfigError(f"a map is a web page, so its file must end in .html, unlike {path}")
         return write_atomic(path, self.html())
@@ -79,7 +92,7 @@ _RULE = "Never change anything under legacy/."
 class _Task(NamedTuple):
     service: str
     prompt: Message
-    finding: str
+    conclusion: str
 
 
 def demo_session() -> Session:
@@ -113,23 +126,23 @@ def _investigate(session: Session, service: str, draw: random.Random) -> _Task:
         session.record(Call())
         session.append(Message("assistant", tool_calls=(call,)))
         session.append(Message("tool", "\n".join(lines), tool_call_id=call.id))
-    finding = (
+    conclusion = (
         f"{service} slowed down from 0{draw.randint(1, 3)}:{draw.randint(10, 59)} because of "
         f"{draw.choice(_CAUSES)}. The fix is ticket OPS-{draw.randint(1000, 9999)}."
     )
     session.record(Call())
-    session.append(Message("assistant", finding))
-    return _Task(service, prompt, finding)
+    session.append(Message("assistant", conclusion))
+    return _Task(service, prompt, conclusion)
 
 
 def _summarize(session: Session, tasks: list[_Task], until: _Task | None) -> None:
     """From the first task up to `until`. With None, merge the two oldest checkpoints."""
     messages = session.messages
     start, stop = (messages.index(tasks[0].prompt), messages.index(until.prompt)) if until else (1, 3)
-    findings = "".join(f"- {task.finding}\n" for task in tasks)
+    conclusions = "".join(f"- {task.conclusion}\n" for task in tasks)
     states = "; ".join(f"diagnose {task.service} COMPLETED" for task in tasks)
     summary = (
-        f"The user asked why services were slow last night. The hourly logs showed:\n{findings}"
+        f"The user asked why services were slow last night. The hourly logs showed:\n{conclusions}"
         f"Span end-state: {states}"
     )
     session.compact(start, stop, Message("user", summary, origin="checkpoint"), summary=summary, by="Squeeze")

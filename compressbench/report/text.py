@@ -3,28 +3,25 @@
 import math
 import shutil
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
 
 from compressbench.analysis import CONFIDENCE
+from compressbench.analysis.results import Results
 from compressbench.analysis.verdict_text import verdict_text
 from compressbench.analysis.verdicts import Evidence
 from compressbench.analysis.wording import percent, with_interval
 from compressbench.report.labels import one_line, source, unit, wrap
 
-if TYPE_CHECKING:
-    from compressbench.report.report import Report
-
 _GAP = "  "
 
 
-def report_text(report: "Report", width: int | None = None) -> str:
+def report_text(results: Results, width: int | None = None) -> str:
     """Verdicts, effects and warnings. Left out, `width` is the terminal's, from 80 to 100 columns."""
     width = width or min(max(shutil.get_terminal_size().columns, 80), 100)
     blocks: list[list[str]] = []
-    for section in report.sections:
-        sides = [side for side in report.evidence if side.section is section]
+    for section in results.sections:
+        sides = [side for side in results.evidence if side.section is section]
         blocks.append(wrap(f"{section.scenario} · {source(sides)}", width))
         blocks += (
             [*wrap(f"{side.side.name}: {side.verdict}", width), *wrap(verdict_text(side), width, _GAP)]
@@ -33,10 +30,10 @@ def report_text(report: "Report", width: int | None = None) -> str:
         blocks.append(list(_table(sides, width)))
     if not blocks:
         return "An empty report."
-    if any(side.contrast.pairs > 1 for side in report.evidence):
+    if any(side.contrast.pairs > 1 for side in results.evidence):
         blocks[-1].append(f"In brackets: {percent(CONFIDENCE)} intervals.")
-    if report.warnings:
-        blocks.append(["Warnings", *(line for text in report.warnings for line in wrap(text, width, "- "))])
+    if results.warnings:
+        blocks.append(["Warnings", *(line for text in results.warnings for line in wrap(text, width, "- "))])
     return "\n\n".join("\n".join(block) for block in blocks)
 
 

@@ -6,6 +6,7 @@ import compressbench as cb
 from compressbench.engine.records import FactRecord, Run, Section, SideRecord, Step
 from compressbench.message import ToolCall
 from compressbench.models.base import Reply
+from tests.support.studies import assert_same_frames
 
 
 def report_of(*pairs, order="alternate"):
@@ -141,3 +142,16 @@ def test_an_a_a_study_rarely_claims_a_saving(pairs):
     print(f"A/A with {pairs} pairs: {claims} of {len(verdicts)} claim a saving")
     assert "not-applied" not in verdicts
     assert claims <= 0.05 * len(verdicts)
+
+
+def test_editing_what_a_report_gives_changes_nothing_in_it():
+    report, untouched = report_of(*[LOSING] * 30), report_of(*[LOSING] * 30)
+    for name in ("runs", "steps", "facts", "pairs", "verdicts"):
+        frame = getattr(report, name)
+        frame.loc[frame["side"].eq("on"), frame.select_dtypes("number").columns] = 0
+        frame.drop(index=frame.index[:1], inplace=True)
+    report.warnings.clear()
+    report.evidence[0].contrast.on["input_tokens"] = 0
+    assert_same_frames(report, untouched)
+    assert report.summary().equals(untouched.summary())
+    assert report.warnings == untouched.warnings != []

@@ -1,4 +1,4 @@
-"""The arithmetic behind the charts and the ledger."""
+"""The arithmetic behind the charts and the usage."""
 
 import math
 
@@ -6,15 +6,15 @@ import pytest
 
 import compressbench as cb
 from compressbench.analysis.charting import by_call, sweep, tradeoffs
-from compressbench.analysis.facts import fates, likeness, losses, runs_by_side, survival
-from compressbench.analysis.ledger import ledger
+from compressbench.analysis.facts import answer_similarity, fates, losses, runs_by_side, survival
+from compressbench.analysis.usage import usage
 from compressbench.engine.records import SideRecord
 from compressbench.errors import ConfigError
 from tests.support.drawn import report, run, section
 
 
-def standings(made):
-    return {point.evidence.side.name: point.standing for point in tradeoffs(made.evidence, "token_savings")}
+def ranks(made):
+    return {point.evidence.side.name: point.rank for point in tradeoffs(made.evidence, "token_savings")}
 
 
 def test_the_best_trade_offs_are_those_that_no_rival_beats_on_both():
@@ -27,7 +27,7 @@ def test_the_best_trade_offs_are_those_that_no_rival_beats_on_both():
             "loses all": {"tokens": 10, "correct": 0},
         }
     )
-    assert [name for name, standing in standings(made).items() if standing == "best"] == [
+    assert [name for name, rank in ranks(made).items() if rank == "best"] == [
         "safe",
         "twin",
         "bold",
@@ -44,23 +44,23 @@ def test_a_side_that_failed_unevenly_or_changed_nothing_is_neither_best_nor_a_ri
     )
     for idle in (one for one in made.runs if one.side == "idle"):
         idle.steps[0].reduced = False
-    assert standings(cb.Report([made])) == {"modest": "best", "flaky": "unranked", "idle": "unranked"}
+    assert ranks(cb.Report([made])) == {"modest": "best", "flaky": "unranked", "idle": "unranked"}
 
 
 def test_sides_compete_only_within_their_scenario():
     first = section({"a": {"tokens": 900}, "b": {"tokens": 950}})
     second = section({"c": {"tokens": 100}}, scenario="other")
-    assert standings(cb.Report([first, second])) == {"a": "best", "b": "other", "c": "other"}
+    assert ranks(cb.Report([first, second])) == {"a": "best", "b": "other", "c": "other"}
 
 
-def test_the_ledger_leaves_an_unfinished_pair_out_whole():
+def test_the_usage_leaves_an_unfinished_pair_out_whole():
     made = report(
         {
             "off": lambda n: {"tokens": 1000 if n else 9000},
             "on": lambda n: {"tokens": 250, "correct": 3, "status": "completed" if n else "error"},
         }
     )
-    lines = ledger(made.evidence[0].contrast)
+    lines = usage(made.evidence[0].contrast)
     assert lines["input_tokens"][2:] == (1000, 250)
     assert (lines["input_tokens"].change, lines["input_tokens"].direction) == ("-75%", "better")
     assert (lines["fact_coverage"].change, lines["fact_coverage"].direction) == ("-25 pts", "worse")
@@ -75,7 +75,7 @@ def test_a_fact_that_the_baseline_missed_too_is_not_lost():
 
 
 def test_the_least_alike_answers_are_found():
-    alike = likeness(report({"on": lambda n: {"answer": "xyz" if n == 1 else "done"}}).evidence[0])
+    alike = answer_similarity(report({"on": lambda n: {"answer": "xyz" if n == 1 else "done"}}).evidence[0])
     assert (alike.mean, alike.least, alike.least_alike[1].repetition) == (pytest.approx(2 / 3), 0, 1)
 
 

@@ -25,7 +25,7 @@ def test_one_pair_has_no_interval_and_the_unknown_is_no_number():
 def test_it_fits_the_terminal(width):
     made = report({"只保留最近的工具结果" * 8: {"tokens": 500}, "x" * 150: {"tokens": 100}})
     priced = made.with_prices(cb.Prices(input=1, output=1))
-    assert max(map(cell_len, report_text(priced, width).splitlines())) <= width
+    assert max(map(cell_len, report_text(priced._results, width).splitlines())) <= width
 
 
 def test_columns_line_up_under_chinese_names():

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import altair as alt
 
-from compressbench.analysis.ledger import Line, ledger
+from compressbench.analysis.usage import Line, usage
 from compressbench.analysis.verdict_text import verdict_text
 from compressbench.analysis.verdicts import Evidence
 from compressbench.report.charts import parts
 from compressbench.report.charts.drawing import BASELINE, GRID, INK, QUIET, Layers
-from compressbench.report.labels import VERDICTS, cautions, one_line, source, wrap
+from compressbench.report.labels import VERDICTS, one_line, player_labels, source, wrap
 
 WIDTH, HEIGHT = 880, 560
 _MARGIN, _GUTTER, _TOP, _BOTTOM = 32, 40, 124, 40
@@ -69,15 +69,15 @@ def _heading(sides: Sequence[Evidence]) -> Iterator[parts.Row]:
         lines = [lines[0], f"{lines[1]} …"]
     for number, line in enumerate(lines):
         yield _text(line, _MARGIN, 86 + 16 * number)
-    for caution in cautions([section]):
-        yield _text(caution, _MARGIN, HEIGHT - 24, colour=QUIET)
+    for label in player_labels([section]):
+        yield _text(label, _MARGIN, HEIGHT - 24, colour=QUIET)
 
 
 def _bars(sides: Sequence[Evidence]) -> Iterator[_Bar]:
     """The baseline comes again before any side that was set against other runs of it."""
     pairs = None
     for side, colour in zip(sides, parts.colours(len(sides)), strict=True):
-        contrast, lines = side.contrast, ledger(side.contrast)
+        contrast, lines = side.contrast, usage(side.contrast)
         counted = list(contrast.counted[contrast.counted].index)
         if pairs is None or (counted and counted != pairs):
             pairs = counted

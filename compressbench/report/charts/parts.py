@@ -13,7 +13,7 @@ from rich.cells import cell_len
 
 from compressbench.engine.records import Section
 from compressbench.report.charts.drawing import QUIET, Layers, Panels
-from compressbench.report.labels import cautions, one_line, wrap
+from compressbench.report.labels import one_line, player_labels, wrap
 
 Row = Mapping[Any, Any]
 
@@ -59,7 +59,7 @@ def data(rows: Iterable[Row]) -> alt.InlineData:
 
 
 def title(text: str, notes: Iterable[str], sections: Sequence[Section], width: int) -> alt.TitleParams:
-    lines = [line for note in (*notes, *cautions(sections)) for line in wrap(note, columns_in(width))]
+    lines = [line for note in (*notes, *player_labels(sections)) for line in wrap(note, columns_in(width))]
     heading = wrap(text, columns_in(width * 0.7))
     return alt.TitleParams(heading, subtitle=lines, anchor="start", frame="bounds")
 

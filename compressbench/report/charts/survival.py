@@ -1,17 +1,13 @@
 """The share of facts that each side got right, as a grid in which no side can hide another."""
 
-from typing import TYPE_CHECKING
-
 import altair as alt
 
 from compressbench.analysis.facts import By, survival
+from compressbench.analysis.results import Results
 from compressbench.analysis.wording import percent
 from compressbench.report.charts import parts
 from compressbench.report.charts.drawing import PAPER
 from compressbench.report.labels import source, subject
-
-if TYPE_CHECKING:
-    from compressbench.report.report import Report
 
 _AXES = {
     "depth": "Depth in the file or conversation",
@@ -22,15 +18,15 @@ _AXES = {
 _CELLS, _ON_CELLS = ["#e8825f", "#f6dfa9", "#c5e3d6"], "#20252a"
 
 
-def survival_chart(report: "Report", by: By = "depth", width: int = parts.WIDE) -> alt.TopLevelMixin:
-    frame = survival(report.evidence, by)
+def survival_chart(results: Results, by: By = "depth", width: int = parts.WIDE) -> alt.TopLevelMixin:
+    frame = survival(results.evidence, by)
     notes = [
-        f"{subject(report.sections)} · {source(report.evidence)}",
+        f"{subject(results.sections)} · {source(results.evidence)}",
         "The share of facts that came out right. It has no interval: a run's facts are not independent.",
     ]
-    heading = parts.title(f"Fact survival by {by}", notes, report.sections, width)
+    heading = parts.title(f"Fact survival by {by}", notes, results.sections, width)
     if frame.empty:
-        reason = f"No fact of a complete pair has its {by} recorded." if report.sections else "No runs."
+        reason = f"No fact of a complete pair has its {by} recorded." if results.sections else "No runs."
         return parts.nothing_to_draw(heading, reason, width)
 
     sides = parts.short_names(frame["side"], width * 0.33)

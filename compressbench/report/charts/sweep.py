@@ -1,31 +1,29 @@
 """Savings and loss as curves over one setting of a reducer."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import altair as alt
 
 from compressbench.analysis import CONFIDENCE
 from compressbench.analysis.charting import Sweep, sweep
+from compressbench.analysis.results import Results
 from compressbench.analysis.wording import percent
 from compressbench.report.charts import parts
 from compressbench.report.charts.drawing import PAPER
 from compressbench.report.labels import one_line, source, subject
 
-if TYPE_CHECKING:
-    from compressbench.report.report import Report
-
 _METRICS = {"token_savings": "Token savings", "fact_loss": "Fact loss"}
 _WIDE_RANGE = 8
 
 
-def sweep_chart(report: "Report", setting: str | None = None, width: int = parts.WIDE) -> alt.TopLevelMixin:
-    found = sweep(report.evidence, setting)
+def sweep_chart(results: Results, setting: str | None = None, width: int = parts.WIDE) -> alt.TopLevelMixin:
+    found = sweep(results.evidence, setting)
     columns, plot = parts.grid(2, width, most=2)
     names = parts.short_names(found.curves, width - 90)
-    rows = list(_rows(report, found, names, plot))
-    notes = [f"{subject(report.sections)} · {source(report.evidence)}", *_notes(found)]
-    heading = parts.title(f"Savings and loss by {found.setting}", notes, report.sections, width)
+    rows = list(_rows(results, found, names, plot))
+    notes = [f"{subject(results.sections)} · {source(results.evidence)}", *_notes(found)]
+    heading = parts.title(f"Savings and loss by {found.setting}", notes, results.sections, width)
 
     values = sorted({row["value"] for row in rows})
     kind: Literal["log", "linear"] = "log" if 0 < values[0] * _WIDE_RANGE <= values[-1] else "linear"
@@ -44,16 +42,16 @@ def sweep_chart(report: "Report", setting: str | None = None, width: int = parts
         base.transform_filter("!datum.uneven").mark_point(filled=True, opacity=1, size=60, xOffset=shift),
         base.transform_filter("datum.uneven").mark_point(fill=PAPER, opacity=1, size=60, xOffset=shift),
     ]
-    height = 220 if len(report.sections) == 1 else 140
+    height = 220 if len(results.sections) == 1 else 140
     drawn = parts.assemble(rows, layers, heading, (plot, height), columns)
     chart: alt.TopLevelMixin = drawn.resolve_axis(x="independent")
-    if len(report.sections) == 1:
+    if len(results.sections) == 1:
         chart = chart.resolve_scale(y="independent")
     return chart
 
 
-def _rows(report: "Report", found: Sweep, names: dict[str, str], plot: int) -> Iterator[parts.Row]:
-    scenarios = parts.short_names((section.scenario for section in report.sections), plot - 130)
+def _rows(results: Results, found: Sweep, names: dict[str, str], plot: int) -> Iterator[parts.Row]:
+    scenarios = parts.short_names((section.scenario for section in results.sections), plot - 130)
     for curve, sides in found.curves.items():
         for side in sides:
             scenario = side.section.scenario

@@ -2,20 +2,18 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import altair as alt
 
 from compressbench.analysis import CONFIDENCE
 from compressbench.analysis.charting import Tradeoff, tradeoffs
 from compressbench.analysis.intervals import Effect
+from compressbench.analysis.results import Results
 from compressbench.analysis.wording import percent, with_interval
 from compressbench.report.charts import parts
 from compressbench.report.charts.drawing import BASELINE, PAPER, QUIET, SAFE
 from compressbench.report.labels import one_line, source, subject
-
-if TYPE_CHECKING:
-    from compressbench.report.report import Report
 
 _STAR = "M0-1.4L.41-.57 1.33-.43.67.22.82 1.13 0 .7-.82 1.13-.67.22-1.33-.43-.41-.57Z"
 _CROSS = "M-.9-.5L-.5-.9 0-.4.5-.9.9-.5.4 0 .9.5.5.9 0 .4-.5.9-.9.5-.4 0Z"
@@ -29,12 +27,12 @@ Range = tuple[float, float]
 _Box = tuple[float, float, float, float]
 
 
-def tradeoff_chart(report: "Report", x: str = "tokens", width: int = parts.WIDE) -> alt.TopLevelMixin:
+def tradeoff_chart(results: Results, x: str = "tokens", width: int = parts.WIDE) -> alt.TopLevelMixin:
     noun = "Token" if x == "tokens" else "Cost"
-    everything = tradeoffs(report.evidence, f"{noun.lower()}_savings")
+    everything = tradeoffs(results.evidence, f"{noun.lower()}_savings")
     points = [point for point in everything if point.known]
-    notes = [f"{subject(report.sections)} · {source(report.evidence)}", *_notes(everything)]
-    heading = parts.title(f"{noun} savings against fact loss", notes, report.sections, width)
+    notes = [f"{subject(results.sections)} · {source(results.evidence)}", *_notes(everything)]
+    heading = parts.title(f"{noun} savings against fact loss", notes, results.sections, width)
     if not points:
         return parts.nothing_to_draw(heading, _why_not(everything[0]) if everything else "No runs.", width)
 
@@ -42,7 +40,7 @@ def tradeoff_chart(report: "Report", x: str = "tokens", width: int = parts.WIDE)
     columns, plot = parts.grid(len(set(scenarios)), width, most=3)
     size = plot, min(340, round(plot * 0.8))
     across = _range([point.savings for point in points], at_least=0.05)
-    up = _range([point.loss for point in points], at_least=report.tolerance * 1.5)
+    up = _range([point.loss for point in points], at_least=results.tolerance * 1.5)
     names = parts.short_names((point.evidence.side.name for point in everything), width - 90)
     if list(names) == ["on"] and (reducer := points[0].evidence.side.reducer):
         names["on"] = one_line(f"on: {reducer}", parts.columns_in(width - 90))
@@ -65,7 +63,7 @@ def tradeoff_chart(report: "Report", x: str = "tokens", width: int = parts.WIDE)
     )
     horizontal = alt.X("savings:Q", scale=_scale(across), axis=parts.percent_axis(f"{noun} savings"))
     vertical = alt.Y("loss:Q", scale=_scale(up), axis=parts.percent_axis("Fact loss"))
-    layers = [*_backdrop(report.tolerance, up), *_marks(rows, horizontal, vertical, colour)]
+    layers = [*_backdrop(results.tolerance, up), *_marks(rows, horizontal, vertical, colour)]
     chart = parts.assemble(rows, layers, heading, size, columns)
     return chart.resolve_axis(x="independent") if len(set(scenarios)) > 1 else chart
 
@@ -88,7 +86,7 @@ def _why_not(point: Tradeoff) -> str:
     if math.isnan(point.evidence.effects["token_savings"].estimate):
         return "The tokens are unknown."
     if math.isnan(point.savings.estimate):
-        return "The cost is unknown; give prices with report.with_prices(...)."
+        return "The cost is unknown; give prices with results.with_prices(...)."
     return "No fact was at stake, so the loss is unknown."
 
 
@@ -105,7 +103,7 @@ def _scale(domain: Range) -> alt.Scale:
 
 
 def _row(point: Tradeoff, across: Range, up: Range) -> dict[str, Any]:
-    row: dict[str, Any] = {"standing": _KEYS.get(point.standing, "Other"), "verdict": point.evidence.verdict}
+    row: dict[str, Any] = {"rank": _KEYS.get(point.rank, "Other"), "verdict": point.evidence.verdict}
     for name, effect, (least, _) in (("savings", point.savings, across), ("loss", point.loss, up)):
         low = least if effect.low < least else effect.low
         row |= {name: effect.estimate, f"{name}_low": low, f"{name}_high": effect.high}
@@ -168,9 +166,9 @@ def _backdrop(tolerance: float, up: Range) -> list[alt.Chart]:
 def _marks(rows: Sequence[parts.Row], x: alt.X, y: alt.Y, colour: alt.Color) -> list[alt.Chart]:
     base = alt.Chart().encode(x=x, y=y)
     bars = base.mark_rule(strokeWidth=1.5, opacity=0.75).encode(color=colour)
-    shown = [text for text in _KEYS.values() if any(row["standing"] == text for row in rows)]
+    shown = [text for text in _KEYS.values() if any(row["rank"] == text for row in rows)]
     shape = alt.Shape(
-        "standing:N",
+        "rank:N",
         scale=alt.Scale(domain=[_KEYS.get(key, "Other") for key in _SHAPES], range=list(_SHAPES.values())),
         legend=parts.legend(values=shown, symbolFillColor=QUIET, symbolStrokeWidth=0) if shown else None,
     )

@@ -1,11 +1,10 @@
-"""What the baseline and one side each used, item by item."""
+"""Mean tokens, calls, cost and time for a run of the baseline and of one side."""
 
 import math
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from compressbench.analysis.caveats import tool_success
 from compressbench.analysis.contrast import Contrast
 from compressbench.analysis.intervals import Values
 from compressbench.analysis.wording import UNKNOWN, dollars, percent
@@ -74,7 +73,7 @@ class Line(NamedTuple):
         return "better" if (self.on > self.off) == (self.unit == "share") else "worse"
 
 
-def ledger(contrast: Contrast) -> dict[str, Line]:
+def usage(contrast: Contrast) -> dict[str, Line]:
     """Means over the pairs that the verdict counts, by the name of their column in `runs`."""
     lines = {}
     for column, (label, unit) in _ITEMS.items():
@@ -83,8 +82,19 @@ def ledger(contrast: Contrast) -> dict[str, Line]:
     return lines
 
 
+def tool_success(contrast: Contrast) -> tuple[float, float]:
+    """The share of the baseline's and the side's tool calls that worked."""
+    off, on = (
+        1 - failures.sum() / calls.sum() if calls.sum() else np.nan
+        for calls, failures in zip(
+            contrast.values("tool_calls"), contrast.values("tool_failures"), strict=True
+        )
+    )
+    return float(off), float(on)
+
+
 def _means(off: Values, on: Values) -> tuple[float, float]:
-    """Like with like: over the pairs in which both are known, if there are any."""
+    """Over the pairs in which both are known, if there are any."""
     if (both := ~np.isnan(off + on)).any():
         off, on = off[both], on[both]
     return (float(off.mean()), float(on.mean())) if len(off) else (math.nan, math.nan)

@@ -1,0 +1,61 @@
+"""All that is worked out from a report's records. Each part is computed once, on first use."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+
+from compressbench.analysis.caveats import caveats
+from compressbench.analysis.contrast import contrast, pairs_frame
+from compressbench.analysis.frames import facts_frame, runs_frame, steps_frame
+from compressbench.analysis.verdict_text import verdicts_frame
+from compressbench.analysis.verdicts import Evidence
+from compressbench.engine.records import Section
+
+
+@dataclass(frozen=True)
+class Results:
+    """Pages and charts read this. `Report` gives users copies, so that their edits never reach it."""
+
+    sections: tuple[Section, ...]
+    tolerance: float
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        return runs_frame(self.sections)
+
+    @cached_property
+    def steps(self) -> pd.DataFrame:
+        return steps_frame(self.sections)
+
+    @cached_property
+    def facts(self) -> pd.DataFrame:
+        return facts_frame(self.sections)
+
+    @cached_property
+    def evidence(self) -> list[Evidence]:
+        found = []
+        for section in self.sections:
+            runs = self.runs[self.runs["scenario"].eq(section.scenario)]
+            baseline, *others = (side.name for side in section.sides)
+            found += [
+                Evidence(section, contrast(section.scenario, runs, baseline, side), self.tolerance)
+                for side in others
+            ]
+        return found
+
+    @cached_property
+    def pairs(self) -> pd.DataFrame:
+        return pairs_frame(side.contrast for side in self.evidence)
+
+    @cached_property
+    def verdicts(self) -> pd.DataFrame:
+        return verdicts_frame(self.evidence)
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        return caveats(self.sections, self.evidence, self.pairs)
+
+    def sides_of(self, scenario: str | None = None) -> list[Evidence]:
+        """Left out, the first scenario's."""
+        return [e for e in self.evidence if e.section.scenario == (scenario or self.sections[0].scenario)]
