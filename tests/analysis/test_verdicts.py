@@ -149,7 +149,7 @@ def test_editing_what_a_report_gives_changes_nothing_in_it():
     for name in ("runs", "steps", "facts", "pairs", "verdicts"):
         frame = getattr(report, name)
         frame.loc[frame["side"].eq("on"), frame.select_dtypes("number").columns] = 0
-        frame.drop(index=frame.index[:1], inplace=True)
+        del frame["scenario"]
     report.warnings.clear()
     report.evidence[0].contrast.on["input_tokens"] = 0
     assert_same_frames(report, untouched)
