@@ -151,7 +151,8 @@ def test_editing_what_a_report_gives_changes_nothing_in_it():
         frame.loc[frame["side"].eq("on"), frame.select_dtypes("number").columns] = 0
         del frame["scenario"]
     report.warnings.clear()
-    report.evidence[0].contrast.on["input_tokens"] = 0
+    (side,) = report.evidence
+    side.contrast.on["input_tokens"] = 0
     assert_same_frames(report, untouched)
     assert report.summary().equals(untouched.summary())
     assert report.warnings == untouched.warnings != []
