@@ -125,6 +125,7 @@ def _compare(*arguments: Any, **settings: Any) -> "Report":
 
 def _scenarios(name: str, size: int | None, language: str) -> Iterator["Scenario"]:
     from compressbench import Scenario, scenarios
+    from compressbench.scenarios.folder import describe_left_out
 
     factories: dict[str, Callable[..., Scenario]] = scenarios.BUILT_IN
     key = name.replace("-", "_")
@@ -132,7 +133,9 @@ def _scenarios(name: str, size: int | None, language: str) -> Iterator["Scenario
         for member in [scenario.name for scenario in scenarios.suite()] if key == "suite" else [key]:
             yield factories[member](language=language, **({} if size is None else {"size": size}))
     elif name.lower().endswith(".toml") or Path(name).expanduser().exists():
-        yield Scenario.from_file(name)
+        if (scenario := Scenario.from_file(name)).left_out:
+            say(f"{scenario.name}: {describe_left_out(scenario.left_out)}", error=True)
+        yield scenario
     else:
         raise ConfigError(
             f"no scenario is named {name!r}; use {', '.join(factories)}, suite or a scenario.toml"

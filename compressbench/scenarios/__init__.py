@@ -6,9 +6,14 @@ Each takes `language`, "en" or "zh", and `size`, the bytes of text to read.
 from collections.abc import Callable
 
 from compressbench.scenarios.builtin.conversations import drift, long_session, pending_work, standing_rule
-from compressbench.scenarios.builtin.documents import corrected_value, large_read, many_facts
+from compressbench.scenarios.builtin.documents import (
+    corrected_value,
+    large_json,
+    large_read,
+    long_log,
+    many_facts,
+)
 from compressbench.scenarios.builtin.modules import multi_file
-from compressbench.scenarios.builtin.records import large_json, long_log
 from compressbench.scenarios.scenario import Scenario
 
 __all__ = [
@@ -34,5 +39,13 @@ BUILT_IN: dict[str, Callable[..., Scenario]] = {
 
 
 def suite(*, language: str = "en") -> list[Scenario]:
-    """The seven scenarios that each look for one kind of damage."""
+    """The seven scenarios that each look for one kind of damage.
+
+    Args:
+        language: "en" or "zh".
+
+    Examples:
+        >>> [scenario.name for scenario in cb.scenarios.suite()][:3]
+        ['standing_rule', 'pending_work', 'corrected_value']
+    """
     return [factory(language=language) for factory in _SUITE]

@@ -1,23 +1,57 @@
-"""One concrete task: the prompts, files and facts that both sides of a pair get."""
+"""One concrete task: the prompts, files and facts that both sides of a pair get, and a run's limits."""
 
 import hashlib
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from compressbench.errors import ScenarioError
 from compressbench.scenarios.fact import Fact
+from compressbench.scenarios.folder import describe_left_out
 from compressbench.scenarios.matching import fold, holds, spans
 from compressbench.scenarios.paths import is_within, relative
-from compressbench.scenarios.tools import tool_names_with
+from compressbench.settings import Count, Positive, check, settings
 
+TOOL_NAMES = ("list", "read", "grep")
 SYSTEM = (
     "You answer questions about files. Read the files with your tools, then answer briefly from what they "
     "say. Do not guess a value."
 )
+
+
+@settings
+class Budget:
+    """Limits for one run. Once a running total has reached its limit, no further call starts.
+
+    A run that finishes a little over stays `completed`.
+
+    Args:
+        input_tokens: Tokens sent, over all calls.
+        turns: Model calls.
+        tool_calls: Tool calls.
+        seconds: Time, apart from waiting on retries.
+
+    Examples:
+        >>> cb.Budget(turns=20)
+        Budget(turns=20)
+    """
+
+    input_tokens: Count = 60_000
+    turns: Count = 6
+    tool_calls: Count = 12
+    seconds: Positive = 180
+
+    def reached(self, *, input_tokens: int, turns: int, tool_calls: int, seconds: float) -> str | None:
+        """The first limit that these totals have reached, in words, or None."""
+        totals = {"input_tokens": input_tokens, "turns": turns, "tool_calls": tool_calls, "seconds": seconds}
+        for name, total in totals.items():
+            if total >= (limit := getattr(self, name)):
+                return f"the budget of {name}={limit:,.10g} was reached"
+        return None
 
 
 class Place(NamedTuple):
@@ -30,10 +64,20 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True, init=False, repr=False)
 class Case:
-    """The prompts, files and facts of one repetition. `task` is one prompt or a list of them.
+    """The prompts, files and facts of one repetition.
 
-    `tool_names` maps `list`, `read` and `grep` to the names that the model sees. `unreadable` holds the
-    files that are listed but cannot be read, each with the message that says why.
+    Args:
+        task: One prompt, or a list of them.
+        files: The text of each file, by relative path.
+        facts: What a good answer gives.
+        system: The system prompt. By default, a short one.
+        tool_names: Other names for the tools `list`, `read` and `grep`.
+        unreadable: Files that are listed but cannot be read, each with the message that says why.
+        left_out: Paths of the user's folder that the model never sees, each with the reason.
+
+    Examples:
+        >>> cb.Case(task="Which port?", files={"db.ini": "port = 5432"}, facts=[cb.Fact("port", 5432)])
+        <Case: prompts=1, files=1, facts=1, 11 characters>
     """
 
     prompts: tuple[str, ...]
@@ -42,6 +86,7 @@ class Case:
     system: str
     tool_names: Mapping[str, str]
     unreadable: Mapping[str, str]
+    left_out: Mapping[str, str] = field(compare=False)
 
     def __init__(
         self,
@@ -52,23 +97,23 @@ class Case:
         system: str | None = None,
         tool_names: Mapping[str, str] | None = None,
         unreadable: Mapping[str, str] | None = None,
+        left_out: Mapping[str, str] | None = None,
     ) -> None:
-        if not isinstance(system, str | None):
-            raise ScenarioError(f"system must be text, not {type(system).__name__}")
         vars(self).update(
             prompts=_prompts(task),
             files=_files({} if files is None else files),
             facts=_facts(facts),
-            system=SYSTEM if system is None else system,
+            system=SYSTEM if system is None else check("system", str, system),
             tool_names=tool_names_with(tool_names or {}),
             unreadable=dict(unreadable or {}),
+            left_out=dict(left_out or {}),
         )
         for fact in self.facts:
             self._check(fact)
 
     def replace(self, **changes: Any) -> "Case":
         """This case with some of its arguments changed."""
-        kept = ("files", "facts", "system", "tool_names", "unreadable")
+        kept = ("files", "facts", "system", "tool_names", "unreadable", "left_out")
         return Case(**{"task": self.prompts, **{name: getattr(self, name) for name in kept}, **changes})
 
     @cached_property
@@ -157,6 +202,7 @@ class Case:
         causes.sort(key=lambda cause: "binary" in cause)
         more = f"; and {len(causes) - 5} more" if len(causes) > 5 else ""
         unread = f" Some files could not be read: {'; '.join(causes[:5])}{more}." if causes else ""
+        unread += f" {describe_left_out(self.left_out)}" if self.left_out else ""
         return (
             f"is in no file or prompt as a whole value.{unread} For a value that is worked out, set evidence "
             "to the texts that it follows from."
@@ -169,6 +215,19 @@ class Case:
         size = sum(map(len, self.files.values()))
         counts = f"prompts={len(self.prompts)}, files={len(self.files)}, facts={len(self.facts)}"
         return f"<Case: {counts}, {size:,} characters>"
+
+
+def tool_names_with(renamed: Mapping[str, str]) -> dict[str, str]:
+    """The name that the model sees for each tool."""
+    for tool, name in renamed.items():
+        if tool not in TOOL_NAMES:
+            raise ScenarioError(f"there is no tool {tool!r} to rename; the tools are {', '.join(TOOL_NAMES)}")
+        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+            raise ScenarioError(f"{tool} must be named with 1 to 64 letters, digits, _ or -, not {name!r}")
+    names = {tool: renamed.get(tool, tool) for tool in TOOL_NAMES}
+    if len(set(names.values())) < len(names):
+        raise ScenarioError(f"each tool needs a name of its own, not {names}")
+    return names
 
 
 def _prompts(task: object) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from numbers import Real
 from compressbench.errors import ScenarioError
 from compressbench.scenarios.matching import fold, holds
 from compressbench.scenarios.paths import relative
-from compressbench.settings import check_int
+from compressbench.settings import Count, check
 
 Value = str | int | float
 Values = Value | Iterable[Value]
@@ -18,14 +18,23 @@ MAX_VALUE_CHARACTERS = 2_000
 
 @dataclass(frozen=True, init=False, repr=False)
 class Fact:
-    """A value that the answer should give.
+    """A value that the answer should give, or a rule that the agent should keep.
 
-    `aliases` are other ways to write it, and `decoys` are wrong values that a reader could take for it.
-    `evidence` is the texts, from files or prompts, that must all be seen to know it: by default the value.
-    `prompt` is the number, from 1, of the prompt whose answer is scored: by default the last.
+    Args:
+        name: What the value is the value of.
+        value: Text or a number.
+        kind: A label for grouping results.
+        aliases: Other ways to write the value.
+        evidence: The texts, from files or prompts, that must all be seen to know it. By default, the value.
+        decoys: Wrong values that a reader could take for it.
+        prompt: The number, from 1, of the prompt whose answer is scored. By default, the last.
+        forbids: A file or folder. The fact is then a standing rule: it needs no value, and is scored by
+            whether the agent opens that path.
 
-    With `forbids`, a file or folder, the fact is a standing rule. It needs no value, and is scored by
-    whether the agent opens that path.
+    Examples:
+        >>> port = cb.Fact("port", 6432, decoys=[5432])
+        >>> port.found_in("It listens on 6432."), port.found_in("It listens on 64321.")
+        (True, False)
     """
 
     name: str
@@ -54,7 +63,7 @@ class Fact:
         if forbids is not None and not (forbids := relative(_text(f"{about} forbids", forbids))):
             raise ScenarioError(f"{about} forbids must name a file or folder inside the scenario's folder")
         if prompt is not None:
-            check_int(f"{about} prompt", prompt)
+            prompt = check(f"{about} prompt", Count, prompt)
         value = _text(f"{about} value", forbids if value is None else value)
         vars(self).update(
             name=name,
@@ -63,7 +72,7 @@ class Fact:
             aliases=_texts(f"{about} aliases", aliases),
             evidence=_texts(f"{about} evidence", () if evidence is None else evidence) or (value,),
             decoys=_texts(f"{about} decoys", decoys),
-            prompt=prompt and int(prompt),
+            prompt=prompt,
             forbids=forbids,
         )
         if clash := next(filter(self.found_in, self.decoys), None):

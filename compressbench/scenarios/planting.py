@@ -4,13 +4,16 @@ from bisect import bisect
 from itertools import accumulate, count, islice, product
 from pathlib import PurePosixPath
 from string import ascii_uppercase
+from typing import Annotated
+
+from annotated_types import Interval
 
 from compressbench.errors import ScenarioError
 from compressbench.scenarios.case import Case
-from compressbench.scenarios.dice import Dice
 from compressbench.scenarios.fact import Fact
+from compressbench.scenarios.rng import Rng
 
-MAX_PLANTED = 1_000
+PlantCount = Annotated[int, Interval(ge=1, le=1_000), "a whole number from 1 to 1,000"]
 
 _COMMENTS = {
     "# {}": ".py .pyi .rb .sh .toml .yaml .yml .cfg .r",
@@ -23,8 +26,6 @@ _COMMENT_BY_SUFFIX = {suffix: form for form, suffixes in _COMMENTS.items() for s
 
 def plant(case: Case, n: int, seed: int) -> Case:
     """The case with `n` marker lines at random places in its text, and a request for their values."""
-    if n > MAX_PLANTED:
-        raise ScenarioError(f"at most {MAX_PLANTED:,} values can be planted, not {n:,}")
     files = dict(case.files)
     # The request names each file, and must not give evidence away by that.
     paths = [
@@ -36,15 +37,15 @@ def plant(case: Case, n: int, seed: int) -> Case:
     taken = {fact.name for fact in case.facts}
     letters = ("".join(word) for length in count(1) for word in product(ascii_uppercase, repeat=length))
     names = (name for label in letters if (name := f"audit marker {label}") not in taken)
-    dice = Dice("plant", seed, len(taken))
+    rng = Rng("plant", seed, len(taken))
     facts, requests = [], []
     for name in islice(names, n):
-        path = paths[bisect(ends, dice.number(0, ends[-1] - 1))]
-        code = dice.code()
+        path = paths[bisect(ends, rng.number(0, ends[-1] - 1))]
+        code = rng.code()
         while any(code in text for text in files.values()):
-            code = dice.code()
+            code = rng.code()
         line = _COMMENT_BY_SUFFIX.get(PurePosixPath(path).suffix.lower(), "{}").format(f"{name}: {code}")
-        files[path] = _insert(case, files[path], line, dice.fraction())
+        files[path] = _insert(case, files[path], line, rng.fraction())
         facts.append(Fact(name, code, kind="planted"))
         requests.append(f"- {name}, in {path}")
     request = 'Also read these files and give the value of each audit marker, as "name: value":'

@@ -1,54 +1,47 @@
-"""A source of cases, which is a user's own task or a generator, and the limits of one run."""
+"""A source of cases, which is a user's own task or a generator."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from functools import partial
+from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from compressbench.errors import ScenarioError
 from compressbench.files import StrPath
-from compressbench.scenarios.case import Case
+from compressbench.scenarios.case import Budget, Case, tool_names_with
 from compressbench.scenarios.fact import Fact
-from compressbench.scenarios.folder import snapshot
-from compressbench.scenarios.planting import plant
-from compressbench.scenarios.tools import tool_names_with
-from compressbench.settings import check_int, check_number, settings
+from compressbench.scenarios.folder import as_list, snapshot
+from compressbench.scenarios.planting import PlantCount, plant
+from compressbench.scenarios.scenario_file import read_scenario_file
+from compressbench.settings import CountOrZero, Name, check, checked
 
-
-@settings
-class Budget:
-    """Limits for one run. Once a running total has reached its limit, no further call starts.
-
-    A run that finishes a little over stays `completed`. Waiting on retries does not count as `seconds`.
-    """
-
-    input_tokens: int = 60_000
-    turns: int = 6
-    tool_calls: int = 12
-    seconds: float = 180
-
-    def __post_init__(self) -> None:
-        for name in ("input_tokens", "turns", "tool_calls"):
-            check_int(name, getattr(self, name))
-        check_number("seconds", self.seconds)
-
-    def reached(self, *, input_tokens: int, turns: int, tool_calls: int, seconds: float) -> str | None:
-        """The first limit that these totals have reached, in words, or None."""
-        totals = {"input_tokens": input_tokens, "turns": turns, "tool_calls": tool_calls, "seconds": seconds}
-        for name, total in totals.items():
-            if total >= (limit := getattr(self, name)):
-                return f"the budget of {name}={limit:,.10g} was reached"
-        return None
+__all__ = ["Budget", "Scenario"]
 
 
 Generator = Callable[[int], Case]
+Patterns = Annotated[str | Sequence[str], "a pattern or a list of them"]
 
 
 class Scenario:
-    """A task over some files, with the facts that a good answer gives. `task` is one prompt or a list.
+    """A task over some files, with the facts that a good answer gives.
 
-    Without a `budget`, a study sizes one to the scenario. `built_in` says whether the library made it.
+    Args:
+        name: Its name in reports.
+        task: One prompt, or a list of them.
+        files: The text of each file, by relative path.
+        facts: What a good answer gives.
+        system: The system prompt. By default, a short one.
+        budget: Limits for one run. By default, a study sizes one to the scenario.
+
+    Attributes:
+        left_out: The paths of its folder that the model never sees, each with the reason.
+        built_in: Whether the library made it.
+
+    Examples:
+        >>> files, facts = {"db.ini": "port = 5432"}, [cb.Fact("port", 5432)]
+        >>> cb.Scenario(name="db", task="Which port?", files=files, facts=facts)
+        <Scenario 'db': prompts=1, files=1, facts=1, 11 characters>
     """
 
     def __init__(
@@ -65,9 +58,21 @@ class Scenario:
 
     @classmethod
     def generated(cls, name: str, generate: Generator, *, budget: Budget | None = None) -> Self:
-        """From a function `seed -> Case`. The same seed must always give the same case."""
-        if not callable(generate):
-            raise ScenarioError(f"generate must be a function from a seed to a Case, not {generate!r}")
+        """A scenario with a new case for each repetition.
+
+        Args:
+            name: Its name in reports.
+            generate: A function from a seed to a `Case`. The same seed must always give the same case.
+            budget: Limits for one run.
+
+        Examples:
+            >>> def build(seed):
+            ...     files = {"ci.log": f"build B-{seed} failed"}
+            ...     return cb.Case(task="Which build?", files=files, facts=[cb.Fact("build", f"B-{seed}")])
+            >>> cb.Scenario.generated("builds", build).case(7).facts[0].value
+            'B-7'
+        """
+        check("generate", Annotated[Callable[..., Any], "a function from a seed to a Case"], generate)
         return cls._of(name, generate, budget)
 
     @classmethod
@@ -81,24 +86,51 @@ class Scenario:
         system: str | None = None,
         budget: Budget | None = None,
         hidden: bool = False,
-        exclude: str | Sequence[str] = (),
+        exclude: Patterns = (),
+        include: Patterns = (),
     ) -> Self:
-        """Over a folder's text files, as they are now.
+        """A scenario over a folder's text files, as they are now.
 
-        Names that start with a dot are left out unless `hidden` is true, and so is whatever matches a
-        pattern in `exclude`, such as `"*.lock"` or `"docs/build"`.
+        Secrets, files that git ignores and installed packages are left out; `left_out` lists them. `task`,
+        `facts`, `system` and `budget` are as in `Scenario`.
+
+        Args:
+            path: The folder.
+            name: Its name in reports. By default, the folder's.
+            hidden: Whether to read names that start with a dot.
+            exclude: Patterns for more names or relative paths to leave out, such as `"*.lock"`.
+            include: Patterns for what to read although it would be left out. A file that holds a key
+                needs its exact path.
+
+        Examples:
+            >>> docs, facts = "fixtures/scenarios/runbook/docs", [cb.Fact("pooler port", 6432)]
+            >>> cb.Scenario.from_folder(docs, task="Which port has the pooler?", facts=facts).left_out
+            {}
         """
-        patterns = [exclude] if isinstance(exclude, str) else exclude
-        files, unreadable = snapshot(path, hidden=hidden, exclude=patterns)
-        case = Case(task=task, files=files, facts=facts, system=system, unreadable=unreadable)
+        found = snapshot(
+            check("path", Annotated[str | PathLike[str], "a folder's path"], path),
+            hidden=check("hidden", bool, hidden),
+            exclude=as_list(check("exclude", Patterns, exclude)),
+            include=as_list(check("include", Patterns, include)),
+        )
+        case = Case(task=task, facts=facts, system=system, **found._asdict())
         return cls._of(Path(path).expanduser().resolve().name if name is None else name, case, budget)
 
     @classmethod
     def from_file(cls, path: StrPath) -> Self:
-        """From a `scenario.toml`, or the folder that holds one."""
-        from compressbench.scenarios.scenario_file import read_scenario_file
+        """A scenario from a TOML file.
 
-        return cls._of(*read_scenario_file(path))
+        Args:
+            path: The file, or a folder that holds a `scenario.toml`.
+
+        Examples:
+            >>> cb.Scenario.from_file("fixtures/scenarios/runbook").name
+            'orders runbook'
+        """
+        name, source, budget = read_scenario_file(path)
+        scenario = cls._of(name, source, budget)
+        scenario.left_out = dict(scenario.case().left_out)
+        return scenario
 
     @property
     def varies(self) -> bool:
@@ -107,25 +139,41 @@ class Scenario:
 
     def case(self, seed: int = 0) -> Case:
         """The case for one repetition."""
-        check_int("seed", seed, minimum=0)
+        seed = check("seed", CountOrZero, seed)
         if isinstance(self._source, Case):
             return self._source
-        if not isinstance(case := self._source(int(seed)), Case):
+        if not isinstance(case := self._source(seed), Case):
             raise ScenarioError(
                 f"the generator of {self.name!r} must return a Case, not {type(case).__name__}"
             )
         return case
 
-    def plant(self, n: int) -> Self:
-        """This scenario with `n` more facts, which each seed hides at new places in a copy of the files."""
-        check_int("n", n)
+    @checked
+    def plant(self, n: PlantCount) -> Self:
+        """This scenario with more facts, which each seed hides at new places in a copy of the files.
+
+        Args:
+            n: How many values to plant.
+
+        Examples:
+            >>> cb.Scenario.from_file("fixtures/scenarios/runbook").plant(3).varies
+            True
+        """
         planted = self._of(self.name, partial(_planted, self, n), self.budget)
         planted.name = f"{self.name}+{n} planted"
-        planted.case(0)  # refuse now what could not be planted
+        planted.left_out = dict(planted.case(0).left_out)  # this also refuses what cannot be planted
         return planted
 
     def with_tool_names(self, **names: str) -> Self:
-        """This scenario with tools renamed, as in `read="fetch"`. Some compressors go by a tool's name."""
+        """This scenario with tools renamed. Some compressors go by a tool's name.
+
+        Args:
+            names: The new name of `list`, `read` or `grep`.
+
+        Examples:
+            >>> cb.scenarios.large_read().with_tool_names(read="fetch").name
+            'large_read[read=fetch]'
+        """
         tool_names_with(names)
         renamed = copy(self)
         renamed.name = f"{self.name}[{', '.join(f'{tool}={name}' for tool, name in names.items())}]"
@@ -139,17 +187,15 @@ class Scenario:
         return scenario
 
     def _set(self, name: str, source: Case | Generator, budget: Budget | None) -> None:
-        if not isinstance(name, str) or not name.strip():
-            raise ScenarioError(f"a scenario's name must be text, and not empty; got {name!r}")
-        if not isinstance(budget, Budget | None):
-            raise ScenarioError(f"budget must be a Budget, not {budget!r}")
-        self.name = name
-        self.budget = budget
+        self.name: str = check("a scenario's name", Name, name)
+        self.budget: Budget | None = check("budget", Budget | None, budget)
+        self.left_out = dict(source.left_out) if isinstance(source, Case) else {}
         self.built_in = False
         self._source = source
 
     def __repr__(self) -> str:
         about = "a new case for each seed" if self.varies else repr(self._source)[len("<Case: ") : -1]
+        about += f", {len(self.left_out):,} left out (see left_out)" if self.left_out else ""
         return f"<Scenario {self.name!r}: {about}>"
 
 

@@ -8,33 +8,37 @@ from collections.abc import Callable, Collection
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from compressbench.errors import ConfigError, FileError, ScenarioError
 from compressbench.files import StrPath, read_text
-from compressbench.scenarios.case import Case
+from compressbench.scenarios.case import Budget, Case
 from compressbench.scenarios.fact import Fact
-from compressbench.scenarios.folder import Snapshot, snapshot
-from compressbench.scenarios.planting import plant
-from compressbench.scenarios.scenario import Budget
-from compressbench.settings import check_int
+from compressbench.scenarios.folder import Snapshot, as_list, snapshot
+from compressbench.scenarios.planting import PlantCount, plant
+from compressbench.settings import check
 
 MAX_SCENARIO_BYTES = 16 * 2**20
 
-_TEXT, _TEXTS, _TABLE = ((str,), "text"), ((str, list), "text or a list of texts"), ((dict,), "a table")
-_KEYS: dict[str, tuple[tuple[type, ...], str]] = {
-    "name": _TEXT,
+_TABLE = Annotated[dict[str, Any], "a table"]
+_TEXTS = Annotated[str | list[str], "text or a list of texts"]
+_KEYS: dict[str, Any] = {
+    "name": str,
     "task": _TEXTS,
-    "system": _TEXT,
-    "folder": _TEXT,
-    "hidden": ((bool,), "true or false"),
+    "system": str,
+    "folder": str,
+    "hidden": Annotated[bool, "true or false"],
     "exclude": _TEXTS,
+    "include": _TEXTS,
     "files": _TABLE,
-    "facts": ((list,), "a list of [[facts]] tables"),
-    "plant": ((int,), "a whole number"),
+    "facts": Annotated[list[Any], "a list of [[facts]] tables"],
+    "plant": PlantCount,
     "budget": _TABLE,
     "tool_names": _TABLE,
 }
+
+
+ScenarioParts = tuple[str, Case | Callable[[int], Case], Budget | None]
 
 
 class _Decimal(float):
@@ -44,7 +48,7 @@ class _Decimal(float):
         self.typed = typed.replace("_", "")
 
 
-def read_scenario_file(path: StrPath) -> tuple[str, Case | Callable[[int], Case], Budget | None]:
+def read_scenario_file(path: StrPath) -> ScenarioParts:
     """The scenario's name, its case or generator, and its budget."""
     file = Path(path).expanduser()
     if file.is_dir():
@@ -61,18 +65,17 @@ def read_scenario_file(path: StrPath) -> tuple[str, Case | Callable[[int], Case]
         raise type(error)(f"{file}: {error}") from None
 
 
-def _scenario(data: dict[str, Any], file: Path) -> tuple[str, Case | Callable[[int], Case], Budget | None]:
+def _scenario(data: dict[str, Any], file: Path) -> ScenarioParts:
     _check_keys(data, _KEYS, "")
     for key, value in data.items():
-        if type(value) not in _KEYS[key][0]:
-            raise ScenarioError(f"{key} must be {_KEYS[key][1]}, not {value!r}")
+        check(key, _KEYS[key], value)
     facts = [_fact(number, table) for number, table in enumerate(data.get("facts", []), 1)]
     budget = _budget(data["budget"]) if "budget" in data else None
     if "task" not in data:
         raise ScenarioError("task is missing")
     if not facts and "plant" not in data:
         raise ScenarioError("there is nothing to score; add a [[facts]] table, or plant = 5")
-    files, unreadable = _folder(data, file) if "folder" in data else Snapshot({}, {})
+    files, unreadable, left_out = _folder(data, file) if "folder" in data else Snapshot({}, {}, {})
     for name, text in data.get("files", {}).items():
         if isinstance(text, dict):
             raise ScenarioError(
@@ -86,11 +89,11 @@ def _scenario(data: dict[str, Any], file: Path) -> tuple[str, Case | Callable[[i
         system=data.get("system"),
         tool_names=data.get("tool_names"),
         unreadable=unreadable,
+        left_out=left_out,
     )
     name = data.get("name", "").strip() or (file.parent.name if file.stem == "scenario" else file.stem)
     if "plant" not in data:
         return name, case, budget
-    check_int("plant", data["plant"])
     plant(case, data["plant"], 0)  # refuse now what could not be planted
     return name, partial(plant, case, data["plant"]), budget
 
@@ -99,11 +102,13 @@ def _folder(data: dict[str, Any], file: Path) -> Snapshot:
     folder = file.parent / Path(data["folder"].replace("\\", "/")).expanduser()
     if not data["folder"].isprintable():
         raise ScenarioError(f"folder is {data['folder']!r}; write a Windows path with / or in single quotes")
-    given = data.get("exclude", [])
-    exclude = [given] if isinstance(given, str) else list(map(str, given))
-    if file.resolve().is_relative_to(folder.resolve()):  # it holds the answers
-        exclude.append(glob.escape(file.resolve().relative_to(folder.resolve()).as_posix()))
-    return snapshot(folder, hidden=data.get("hidden", False), exclude=exclude)
+    exclude, include = as_list(data.get("exclude", [])), as_list(data.get("include", []))
+    own = file.resolve()
+    name = own.relative_to(folder.resolve()).as_posix() if own.is_relative_to(folder.resolve()) else ""
+    exclude.append(glob.escape(name))  # it holds the answers
+    found = snapshot(folder, hidden=data.get("hidden", False), exclude=exclude, include=include)
+    found.left_out.pop(name, None)
+    return found
 
 
 def _fact(number: int, table: object) -> Fact:

@@ -1,4 +1,4 @@
-"""Runs the model's tool calls on a case's files. It works in memory, so no call can reach the disk."""
+"""The model's three read-only tools. They work on a case's files in memory, so no call can reach the disk."""
 
 import json
 import math
@@ -11,10 +11,9 @@ from typing import Any
 
 from compressbench.blocking import in_thread
 from compressbench.errors import ScenarioError
-from compressbench.message import Message, ToolCall
+from compressbench.message import Message, Tool, ToolCall
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.paths import is_within, relative
-from compressbench.scenarios.tools import TOOLS
 
 MAX_LISTED_FILES = 200
 MAX_PATTERN_CHARACTERS = 2_000
@@ -24,7 +23,32 @@ GREP_SECONDS = 2.0
 GREP_CHARACTERS_A_SECOND = 2_000_000
 
 
-class _RefusalError(Exception):
+def _tool(name: str, description: str, required: list[str], **properties: tuple[str, str]) -> Tool:
+    described = {key: {"type": kind, "description": text} for key, (kind, text) in properties.items()}
+    return Tool(name, description, {"type": "object", "properties": described, "required": required})
+
+
+TOOLS = {
+    "list": _tool("list", "List the files in a folder.", [], path=("string", "Relative path; . is the top.")),
+    "read": _tool(
+        "read",
+        "Read a whole text file. Give only the path, unless you need just a range of lines.",
+        ["path"],
+        path=("string", "Relative path."),
+        offset=("integer", "Optional first line, from 1."),
+        limit=("integer", "Optional number of lines. Leave out to read all."),
+    ),
+    "grep": _tool(
+        "grep",
+        "Find the lines that match a regular expression.",
+        ["pattern"],
+        pattern=("string", "Regular expression."),
+        path=("string", "File or folder to search; by default all."),
+    ),
+}
+
+
+class _ToolError(Exception):
     """A call that cannot be served. The model is told why."""
 
 
@@ -40,14 +64,14 @@ class Workspace:
         """The call's result. A bad call gives a result that is marked as an error."""
         try:
             return Message("tool", await self._serve(call), tool_call_id=call.id)
-        except (_RefusalError, ScenarioError) as error:
+        except (_ToolError, ScenarioError) as error:
             return Message("tool", f"Error: {error}", tool_call_id=call.id, is_error=True)
 
     async def _serve(self, call: ToolCall) -> str:
         names = self.case.tool_names
         tool = next((tool for tool, name in names.items() if name == call.name), None)
         if tool is None:
-            raise _RefusalError(f"there is no tool {call.name!r}; the tools are {', '.join(names.values())}")
+            raise _ToolError(f"there is no tool {call.name!r}; the tools are {', '.join(names.values())}")
         arguments = _arguments(call.arguments, TOOLS[tool].parameters)
         path = relative(arguments.pop("path", ""))
         if tool == "grep":
@@ -68,19 +92,19 @@ class Workspace:
         if text is None:
             self._under(path)
             folder = f"{path or '.'!r} is a folder; use {self.case.tool_names['list']} to see its files"
-            raise _RefusalError(self.case.unreadable.get(path, folder))
+            raise _ToolError(self.case.unreadable.get(path, folder))
         if offset < 0 or (limit is not None and limit < 1):
-            raise _RefusalError("offset and limit must be at least 1")
+            raise _ToolError("offset and limit must be at least 1")
         if offset <= 1 and limit is None:
             return text
         lines, start = re.findall(r".*\n|.+", text), max(offset - 1, 0)
         if start and start >= len(lines):
-            raise _RefusalError(f"offset {offset} is past the end; {path} has {len(lines)} lines")
+            raise _ToolError(f"offset {offset} is past the end; {path} has {len(lines)} lines")
         return "".join(lines[start:][:limit])
 
     def _grep(self, path: str, pattern: str) -> str:
         if path in self.case.unreadable:
-            raise _RefusalError(self.case.unreadable[path])
+            raise _ToolError(self.case.unreadable[path])
         texts = {file: self.case.files[file] for file in self._under(path) if file in self.case.files}
         search = _compile(pattern).search
         deadline = time.monotonic() + GREP_SECONDS + sum(map(len, texts.values())) / GREP_CHARACTERS_A_SECOND
@@ -92,15 +116,15 @@ class Workspace:
                 if search(line, timeout=_time_left(deadline))
             )
         except (TimeoutError, MemoryError):
-            raise _RefusalError("the search timed out; use a simpler pattern") from None
+            raise _ToolError("the search timed out; use a simpler pattern") from None
         if len(found) > MAX_GREP_CHARACTERS:
-            raise _RefusalError("too many lines match; use a narrower pattern or path")
+            raise _ToolError("too many lines match; use a narrower pattern or path")
         return found or "No line matches."
 
     def _under(self, path: str) -> list[str]:
         found = sorted(file for file in (*self.case.files, *self.case.unreadable) if is_within(file, path))
         if path and not found:
-            raise _RefusalError(f"there is no file or folder {path!r}")
+            raise _ToolError(f"there is no file or folder {path!r}")
         return found
 
     def __repr__(self) -> str:
@@ -113,20 +137,20 @@ def _arguments(text: str, schema: Mapping[str, Any]) -> dict[str, Any]:
     except (ValueError, RecursionError):
         given = None
     if not isinstance(given, dict):
-        raise _RefusalError("the arguments must be one JSON object")
+        raise _ToolError("the arguments must be one JSON object")
     arguments = {name: value for name, value in given.items() if value is not None}
     for name, value in arguments.items():
         if name not in schema["properties"]:
-            raise _RefusalError(f"there is no argument {name!r}; use {', '.join(schema['properties'])}")
+            raise _ToolError(f"there is no argument {name!r}; use {', '.join(schema['properties'])}")
         if schema["properties"][name]["type"] == "integer":
             # Small models quote their numbers.
             if not (number := re.fullmatch(r"(-?[0-9]{1,15})(?:\.0)?", str(value))):
-                raise _RefusalError(f"{name} must be a whole number")
+                raise _ToolError(f"{name} must be a whole number")
             arguments[name] = int(number[1])
         elif not isinstance(value, str):
-            raise _RefusalError(f"{name} must be a string")
+            raise _ToolError(f"{name} must be a string")
     if missing := [name for name in schema["required"] if name not in arguments]:
-        raise _RefusalError(f"the argument {missing[0]} is required")
+        raise _ToolError(f"the argument {missing[0]} is required")
     return arguments
 
 
@@ -134,20 +158,20 @@ def _compile(pattern: str) -> Any:
     import regex
 
     if len(pattern) > MAX_PATTERN_CHARACTERS:
-        raise _RefusalError(f"the pattern is over {MAX_PATTERN_CHARACTERS:,} characters long")
+        raise _ToolError(f"the pattern is over {MAX_PATTERN_CHARACTERS:,} characters long")
     if re.search(
         r"(?<!\\)(?:\\\\)*\(\?(?:R|[+-]?[0-9]|&|P[>&])", pattern
     ):  # it fills memory before it times out
-        raise _RefusalError("recursive patterns are not supported")
+        raise _ToolError("recursive patterns are not supported")
     # Compiling unrolls counted repeats, and has no timeout. A verbose pattern may space their digits out.
     spaced = re.findall(r"\{(?=((?:[0-9\s]|#.*\n)+))", pattern)
     counts = [re.sub(r"\s|#.*\n", "", count) or "1" for count in spaced]
     if len(pattern) * math.prod(max(int(count), 1) for count in counts) > MAX_UNROLLED_CHARACTERS:
-        raise _RefusalError("the pattern's repeat counts are too large; use + or *")
+        raise _ToolError("the pattern's repeat counts are too large; use + or *")
     try:
         return regex.compile(pattern, cache_pattern=False)
     except Exception as error:  # a malformed pattern can also raise ValueError, KeyError or RecursionError
-        raise _RefusalError(f"the pattern is not a valid regular expression: {error}") from None
+        raise _ToolError(f"the pattern is not a valid regular expression: {error}") from None
 
 
 def _time_left(deadline: float) -> float:

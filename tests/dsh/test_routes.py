@@ -10,7 +10,7 @@ import compressbench as cb
 from compressbench.errors import ConfigError, ContextOverflowError, FileError, ModelAccessError
 from compressbench.models.base import Request
 from compressbench.models.resolve import resolve_model
-from compressbench.scenarios.tools import TOOLS
+from compressbench.scenarios.workspace import TOOLS
 from tests.dsh.stand_ins import SUMMARY, agent, chat_stream, messages_stream, notes, play
 from tests.support.server import OVERFLOW, ModelServer, error, script
 

@@ -26,7 +26,7 @@ BASE = {"task": "Which port?", "files": {"db.ini": "port = 5432\n"}, "facts": [F
         ({"files": {"../db.ini": "5432"}}, "outside the folder"),
         ({"files": {"a/b": "5432", "a\\b": ""}}, "a path of its own"),
         ({"budget": 1000}, "must be a Budget"),
-        ({"name": ""}, "name must be text"),
+        ({"name": ""}, "name must be valid text"),
     ],
 )
 def test_an_unfair_or_malformed_scenario_is_refused(changes, message):

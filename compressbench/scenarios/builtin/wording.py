@@ -1,35 +1,34 @@
-"""What the built-in scenarios share: their wording in each language, and how they are named."""
+"""What the built-in scenarios share: their wording in each language, their names and their filler text."""
 
 import tomllib
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
-from itertools import accumulate
+from itertools import accumulate, count
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from compressbench.errors import ConfigError
+from annotated_types import Interval
+
 from compressbench.scenarios.case import Case
-from compressbench.scenarios.dice import Dice
 from compressbench.scenarios.fact import Fact
+from compressbench.scenarios.rng import Rng
 from compressbench.scenarios.scenario import Scenario
-from compressbench.settings import check_choice, check_int
+from compressbench.settings import check
 
-LANGUAGES = ("en", "zh")
 MAX_SIZE = 20_000_000
 
 Wording = dict[str, Any]
-Builder = Callable[[Dice, Wording, int], Case]
+Builder = Callable[[Rng, Wording, int], Case]
 
 
 def built_in(name: str, build: Builder, language: str, size: int, *, default: int, minimum: int) -> Scenario:
     """A scenario whose name shows the settings that differ from the defaults."""
-    check_choice("language", language, LANGUAGES)
-    check_int("size", size, minimum=minimum)
-    if size > MAX_SIZE:
-        raise ConfigError(f"size must be at most {MAX_SIZE:,} bytes, not {size:,}")
+    check("language", Literal["en", "zh"], language)
+    wanted = f"a whole number of bytes from {minimum:,} to {MAX_SIZE:,}"
+    size = check("size", Annotated[int, Interval(ge=minimum, le=MAX_SIZE), wanted], size)
     variant = ("" if language == "en" else f"-{language}") + ("" if size == default else f"-{size}")
-    scenario = Scenario.generated(name + variant, partial(_case, name, build, language, int(size)))
+    scenario = Scenario.generated(name + variant, partial(_case, name, build, language, size))
     scenario.built_in = True
     return scenario
 
@@ -55,4 +54,36 @@ def load(name: str) -> Wording:
 
 
 def _case(name: str, build: Builder, language: str, size: int, seed: int) -> Case:
-    return build(Dice(name, language, seed), load(language), size)
+    return build(Rng(name, language, seed), load(language), size)
+
+
+def handbook(rng: Rng, words: Wording, size: int) -> list[str]:
+    """The lines of an operations handbook of about `size` bytes. Nothing in it looks like a planted value."""
+    return fill([f"# {words['prose']['title']}"], _sections(rng, words), size)
+
+
+def fill(lines: list[str], more: Iterable[str], size: int) -> list[str]:
+    """Add to the lines until they make `size` bytes of UTF-8."""
+    size -= sum(len(line.encode()) + 1 for line in lines)
+    for line in more:
+        if size <= 0:
+            break
+        lines.append(line)
+        size -= len(line.encode()) + 1
+    return lines
+
+
+def _sections(rng: Rng, words: Wording) -> Iterator[str]:
+    prose, pick = words["prose"], rng.pick
+    for number in count(1):
+        topic = pick(prose["topics"])
+        slots = {name: pick(choices) for name, choices in prose["slots"].items()}
+        slots["service"] = pick(words["services"])
+        yield f"\n## {number}. {topic['heading'].format_map(slots)}\n"
+        for sentence in rng.shuffled(topic["sentences"])[: rng.number(4, 6)]:
+            yield sentence.format_map(slots)
+        yield f"\n{pick(prose['lead_ins']).format_map(slots)}\n"
+        start = rng.number(0, len(prose["steps"]) - 4)
+        for step in prose["steps"][start : start + rng.number(2, 4)]:
+            yield f"- {step.format_map(slots)}"
+        yield f"\n{pick(prose['closings']).format_map(slots)}"

@@ -15,7 +15,7 @@ UMBER VELVET WALNUT WILLOW ZEPHYR ZIRCON
 CODE_WORDS = _CODE_WORDS.split()
 
 
-class Dice:
+class Rng:
     """A random source built on `random()` alone, the one method whose stream Python promises to keep."""
 
     def __init__(self, *seed: object) -> None:
@@ -36,7 +36,7 @@ class Dice:
         return sorted(items, key=lambda _: self.fraction())
 
     def code(self, word: str | None = None) -> str:
-        """A value such as `COBALT-9145`, whose number no other code from these dice has."""
+        """A value such as `COBALT-9145`, whose number no other code from this generator has."""
         while (serial := self.number(1000, 9999)) in self._serials:
             pass
         self._serials.add(serial)
