@@ -17,6 +17,10 @@ _SECRET_NAME = re.compile(
     r"|passphrase|pwd|sig|signature)(?:[_.-](?:id|value|base|\d+))?$",
     re.IGNORECASE,
 )
+# Gateways name their headers freely, and a header is no ordinary text, so there a part of a word is enough.
+_SECRET_IN_REQUEST = re.compile(
+    "auth|key|token(?!s)|secret|cookie|password|credential|sig(nature)?$", re.IGNORECASE
+)
 # What people type for a server that needs no key. Scrubbing these would garble ordinary text.
 _DUMMIES = {
     *("anything", "api-key", "api_key", "apikey", "dummy-key", "example", "ignored", "lm-studio", "lmstudio"),
@@ -42,9 +46,9 @@ _FOLDERS = re.compile(
 )
 
 
-def is_secret_name(name: str) -> bool:
-    """Whether a field, header, query parameter or variable of this name holds a secret."""
-    return bool(_SECRET_NAME.search(name))
+def is_secret_name(name: str, *, in_request: bool = False) -> bool:
+    """Whether a field or variable of this name holds a secret; `in_request`, a header or query parameter."""
+    return bool(_SECRET_NAME.search(name) or (in_request and _SECRET_IN_REQUEST.search(name)))
 
 
 def is_secret(name: str, value: object) -> bool:
@@ -69,13 +73,18 @@ def _secrets(value: object, name: str, depth: int) -> Iterator[str]:
         if address := _ADDRESS.fullmatch(value):
             login = (address["login"] or "").rstrip("@").rpartition(":")[2]
             query = parse_qsl((address["query"] or "")[1:])
-            yield from (login, unquote(login), *(part for key, part in query if is_secret_name(key)))
+            yield from (
+                login,
+                unquote(login),
+                *(part for key, part in query if is_secret_name(key, in_request=True)),
+            )
     elif depth and isinstance(value, list | tuple):
         yield from (found for item in value[:100] for found in _secrets(item, name, depth - 1))
     elif depth and (isinstance(value, Mapping) or dataclasses.is_dataclass(value) or depth == _DEEPEST):
         fields = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
         for key, item in fields.items():
-            yield from _secrets(item, str(key), depth - 1)
+            in_header = "header" in name.lower() and is_secret_name(str(key), in_request=True)
+            yield from _secrets(item, "key" if in_header else str(key), depth - 1)
 
 
 def without_keys(data: Any, keys: Sequence[str]) -> Any:

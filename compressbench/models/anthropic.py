@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from compressbench.message import Usage
 from compressbench.models.base import Reply, Request
 from compressbench.models.failures import Failure, Kind
-from compressbench.models.names import binds_thinking
+from compressbench.models.providers import binds_thinking
 from compressbench.models.served import ServedModel
 from compressbench.models.tool_calls import usable_calls
 from compressbench.wire.anthropic import (
@@ -30,19 +31,24 @@ _FINISHES: dict[str, Literal["length", "refused"]] = {
 class AnthropicMessages(ServedModel):
     """A model behind Anthropic's `/messages`, with prompt caching on.
 
-    `AnthropicMessages("claude-haiku-4-5")`. See docs/models.md for the settings.
+    Args:
+        name: The model's name. The other settings are those of `OpenAIChat`.
+
+    Examples:
+        >>> cb.AnthropicMessages("claude-haiku-4-5", max_tokens=2000).label
+        'anthropic:claude-haiku-4-5'
     """
 
     _DEFAULT_PROVIDER = "anthropic"
     _PATH = "/messages"
 
-    def _body(self, request: Request, lessons: set[str]) -> dict[str, Any]:
+    def _body(self, request: Request, amendments: set[str]) -> dict[str, Any]:
         system, turns = to_anthropic(request.messages)
         effort = request.reasoning_effort
         thinking = (self.extra_body or {}).get("thinking") or (
             {"type": "disabled"} if effort == "none" else {}
         )
-        binds = _BOUND in lessons or (binds_thinking(self.name) and self._maker != "deepseek")
+        binds = _BOUND in amendments or (binds_thinking(self.name) and self._maker != "deepseek")
         if binds and thinking.get("type") != "disabled":
             # On every request and both sides; without it, the first edit of history is a 400.
             thinking = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
@@ -64,8 +70,8 @@ class AnthropicMessages(ServedModel):
             headers["anthropic-beta"] = "thinking-binding-controls-2026-08-01"
         return headers
 
-    def _learn(self, refusal: str) -> str | None:
-        return _BOUND if _BOUND in refusal else super()._learn(refusal)
+    def _amendment_for(self, refusal: str) -> str | None:
+        return _BOUND if _BOUND in refusal else super()._amendment_for(refusal)
 
     def _parse(self, data: Any, request: Request) -> Reply:
         reason = str(data.get("stop_reason"))
@@ -78,6 +84,8 @@ class AnthropicMessages(ServedModel):
         return Reply(
             message=usable_calls(message, request),
             finish=_FINISHES.get(reason, "stop"),
-            usage=usage_from_anthropic(data.get("usage") or {}),
             notes=(_DROPPED,) if dropped else (),
         )
+
+    def _usage(self, usage: Mapping[str, Any]) -> Usage:
+        return usage_from_anthropic(usage)

@@ -10,23 +10,21 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt
-
 from compressbench.blocking import in_thread
 from compressbench.dsh_runtime.process import Runtime, RuntimeFault, executable, insert, shared_runtime
 from compressbench.dsh_runtime.settings import DEEPSEEK, PACKAGES, find_home, find_key, find_route
-from compressbench.errors import ConfigError, ContextOverflowError, ModelAccessError, ModelError, SetupError
+from compressbench.errors import ConfigError, ModelAccessError, ModelError, SetupError
 from compressbench.files import StrPath
 from compressbench.fingerprint import fingerprint
 from compressbench.message import Message
-from compressbench.models import transport
 from compressbench.models.anthropic import AnthropicMessages
 from compressbench.models.base import Model, Reply, Request
-from compressbench.models.names import public_name
+from compressbench.models.failures import Failure, Kind
 from compressbench.models.openai_chat import OpenAIChat
 from compressbench.models.openai_responses import OpenAIResponses
-from compressbench.models.providers import CUSTOM
+from compressbench.models.providers import CUSTOM, public_name
 from compressbench.models.served import ServedModel
+from compressbench.models.transport import RetriedCall
 from compressbench.scrub import real_keys, without_keys
 from compressbench.wire.dsh import from_dsh, to_dsh, usage_from_dsh
 
@@ -46,7 +44,14 @@ _PLAIN = {
 def model(name: str, *, home: StrPath | None = None, profile: str | None = None) -> Model:
     """The model `"ROUTE/MODEL"` from DSH's settings. The string `"dsh:ROUTE/MODEL"` means the same.
 
-    `home` defaults to `$DSH_HOME` or `~/.dsh`. Name a `profile` where two set the route differently.
+    Args:
+        name: The route and the model, as "ROUTE/MODEL".
+        home: DSH's folder. Left out, `$DSH_HOME` or `~/.dsh`.
+        profile: Which profile to read, where two set the route differently.
+
+    Examples:
+        >>> cb.dsh.model("deepseek-official/deepseek-flash").label  # doctest: +SKIP
+        'deepseek:deepseek-flash'
     """
     if not (parts := re.fullmatch(r"\s*([^/:\s]+)[/:](\S+)\s*", str(name))):
         raise ConfigError("name a DSH model as ROUTE/MODEL, such as deepseek-official/deepseek-flash")
@@ -141,26 +146,22 @@ class Route(Model):
 
 _KEY = "COMPRESSBENCH_ROUTE_KEY"  # never the user's own name for it, which could be NODE_OPTIONS
 _NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "NODE_EXTRA_CA_CERTS")
-_ATTEMPTS = 11
-
-
-class _PassingError(ModelError):
-    """Worth another attempt."""
-
-
-_ERRORS: dict[str, type[ModelError]] = {
-    "CONTEXT_WINDOW_EXCEEDED": ContextOverflowError,
-    **dict.fromkeys(("EMPTY_RESPONSE", "RATE_LIMIT", "SERVER", "TIMEOUT", "TRANSPORT"), _PassingError),
+_KINDS = {
+    "CONTEXT_WINDOW_EXCEEDED": Kind.OVERFLOW,
+    "RATE_LIMIT": Kind.RATE_LIMITED,
+    "TIMEOUT": Kind.TIMED_OUT,
+    "TRANSPORT": Kind.UNREADABLE,
+    **dict.fromkeys(("EMPTY_RESPONSE", "SERVER"), Kind.TRANSIENT),
     **dict.fromkeys(
-        ("AUTH", "QUOTA", "ACCOUNT_QUOTA", "MISSING_CREDENTIAL", "INVALID_CREDENTIAL"), ModelAccessError
+        ("AUTH", "QUOTA", "ACCOUNT_QUOTA", "MISSING_CREDENTIAL", "INVALID_CREDENTIAL"), Kind.NO_ACCESS
     ),
-    **dict.fromkeys(("NO_ADAPTER", "UNKNOWN_MODEL", "INVALID_CONFIG"), ModelAccessError),
+    **dict.fromkeys(("NO_ADAPTER", "UNKNOWN_MODEL", "INVALID_CONFIG"), Kind.NO_ACCESS),
 }
 
 
 @dataclass(frozen=True, repr=False)
 class RouteCall:
-    """The runtime is handed this one route and this one key."""
+    """A call through the runtime, which is handed only this route and this key."""
 
     route: str
     model: str
@@ -170,21 +171,18 @@ class RouteCall:
 
     async def send(self, request: Request) -> Reply:
         started = time.perf_counter()
-        retrying = AsyncRetrying(
-            retry=retry_if_exception_type(_PassingError),
-            wait=transport.BACKOFF,
-            stop=stop_after_attempt(_ATTEMPTS),
-            reraise=True,
-        )
         try:
-            async for attempt in retrying:
-                with attempt:
-                    runtime = await in_thread(self._runtime)
-                    waited = time.perf_counter() - started
-                    reply = await self._attempt(runtime, request)
-        except (_PassingError, RuntimeFault) as error:
+            runtime = await in_thread(self._runtime)
+            start_up = time.perf_counter() - started
+            reply = await RetriedCall(
+                label=f"{self.route}/{public_name(self.model)}",
+                address=str(self.settings.get("baseURL")),
+                attempt=lambda _: self._attempt(runtime, request),
+                on_wasted=request.on_wasted,
+            ).send()
+        except RuntimeFault as error:
             raise ModelError(without_keys(str(error), self.secrets)) from None
-        return replace(reply, waited=waited, retries=attempt.retry_state.attempt_number - 1)
+        return replace(reply, waited=start_up + reply.waited)
 
     def _runtime(self) -> Runtime:
         settings = {**self.settings, **({"apiKeyEnv": _KEY} if self.key else {})}
@@ -214,11 +212,12 @@ class RouteCall:
         except asyncio.CancelledError:
             runtime.notify("abort", call=call)
             raise
+        usage = usage_from_dsh(result.get("usage"))
         if failure := result["finish"].get("failure"):
-            raise _ERRORS.get(failure["code"], ModelError)(f"{self.route}/{self.model}: {failure['message']}")
+            retry_after = failure.get("providerRetryAfterMs", 0) / 1000
+            raise Failure(_KINDS.get(failure["code"], Kind.REJECTED), failure["message"], retry_after, usage)
         message = from_dsh({"role": "assistant", "content": result["content"]}) or Message("assistant")
         native = {"dsh": {"content": result["content"], "replayState": result.get("replayState")}}
-        usage = usage_from_dsh(result.get("usage"))
         return Reply(
             message=replace(message, native=native),
             finish="length" if result["finish"]["kind"] == "max-tokens" else "stop",

@@ -10,12 +10,16 @@ from email.utils import mktime_tz, parsedate_tz
 from enum import Enum, auto
 from typing import Any
 
+from compressbench.message import Usage
+from compressbench.session.events import NO_USAGE
+
 
 class Kind(Enum):
-    PASSING = auto()
-    STALLED = auto()
+    TRANSIENT = auto()
+    TIMED_OUT = auto()
     RATE_LIMITED = auto()
     UNREACHABLE = auto()
+    UNREADABLE = auto()  # what came back is no whole reply of this API
     AMENDED = auto()  # refused, and the request has been changed to suit
     REJECTED = auto()
     OVERFLOW = auto()
@@ -23,12 +27,15 @@ class Kind(Enum):
 
 
 class Failure(Exception):
-    """One failed attempt. It never leaves `models/`, and its text holds no key."""
+    """One failed attempt. It never leaves `models/`, and its text holds no key. `usage` is what it cost."""
 
-    def __init__(self, kind: Kind, text: str, retry_after: float | None = None) -> None:
+    def __init__(
+        self, kind: Kind, text: str, retry_after: float | None = None, usage: Usage = NO_USAGE
+    ) -> None:
         super().__init__(text)
         self.kind = kind
         self.retry_after = retry_after
+        self.usage = usage
 
 
 def _any_of(*phrases: str) -> re.Pattern[str]:
@@ -58,6 +65,9 @@ _UNKNOWN_MODEL = _any_of(
     "supported (api )?model names",
 )
 _NO_TOOLS = _any_of("does not support tools", "enable-auto-tool-choice", "--jinja", "use /v1/responses")
+_ONLY_STREAMS = _any_of(
+    r"stream\W{0,3} must be (set to )?true", "only supports? stream", "non-stream.{0,30} not supported"
+)
 _RATE_LIMIT = _any_of("rate.?limit", "too many requests", "per min", "resource_exhausted")
 _OVERFLOW = _any_of(
     "context_length_exceeded",
@@ -71,6 +81,19 @@ _OVERFLOW = _any_of(
 )
 _RETRY_DELAY = re.compile(r'"retryDelay": "([\d.]+)s"')
 _LONGEST_QUOTE = 300
+_EVENT_STREAM = re.compile(r"(?::[^\n]*\n[\r\n]*)*+(?:data|event):")
+_NO_STREAMS = "the server streams its replies, and only whole ones can be read"
+
+
+def check_reply(status: int, headers: Mapping[str, str], body: Any) -> None:
+    """Raise the `Failure` that an error, a stream or a web page stands for. `body` is as for `classify`."""
+    head = body[0] if isinstance(body, list) and body else body
+    if not 200 <= status < 300 or (isinstance(head, dict) and head.get("error")):
+        raise classify(status, headers, body)
+    if isinstance(body, str) and _EVENT_STREAM.match(body):
+        raise Failure(Kind.NO_ACCESS, f"{_NO_STREAMS}; try extra_body={{'stream': False}}")
+    if isinstance(body, str) and body.startswith("<"):
+        raise Failure(Kind.UNREACHABLE, "its address serves a web page; an API's mostly ends in /v1")
 
 
 def classify(status: int, headers: Mapping[str, str], body: Any) -> Failure:
@@ -93,7 +116,7 @@ def classify(status: int, headers: Mapping[str, str], body: Any) -> Failure:
             return Failure(Kind.REJECTED, f"the request is over the account's whole rate limit ({said})")
         if status not in (401, 403):
             # Words alone earn only a few attempts: they may be quoted from the request.
-            kind = Kind.RATE_LIMITED if status == 429 or status < 300 else Kind.PASSING
+            kind = Kind.RATE_LIMITED if status == 429 or status < 300 else Kind.TRANSIENT
             return _unless_final(kind, f"rate limited ({said})", headers, whole)
     if status == 413 or _OVERFLOW.search(whole):
         return Failure(Kind.OVERFLOW, f"the request does not fit the model's window ({said})")
@@ -105,10 +128,12 @@ def classify(status: int, headers: Mapping[str, str], body: Any) -> Failure:
         return Failure(Kind.NO_ACCESS, f"no such model, or a wrong base_url; most end in /v1 ({said})")
     if _NO_TOOLS.search(whole):
         return Failure(Kind.NO_ACCESS, f"the model cannot call tools here ({said})")
+    if status < 500 and _ONLY_STREAMS.search(whole):
+        return Failure(Kind.NO_ACCESS, f"{_NO_STREAMS} ({said})")
     if status < 300 and re.search(r'"(code|type)": "(invalid_|\w*policy)', whole):
         status = 400
     if status < 300 or status in (408, 409) or status >= 500 or headers.get("x-should-retry") == "true":
-        return _unless_final(Kind.PASSING, f"the server failed ({said})", headers, whole)
+        return _unless_final(Kind.TRANSIENT, f"the server failed ({said})", headers, whole)
     return Failure(Kind.REJECTED, f"the request was refused ({said})")
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from compressbench.errors import ConfigError, SetupError
+from compressbench.errors import SetupError
 from compressbench.message import Message, ToolCall
 from compressbench.models.base import Model, Reply, Request
 from compressbench.scenarios.case import Case
@@ -26,14 +26,17 @@ class IdealReader(Model):
     """No language model: it shows what survives compression, not what a model would do with it.
 
     It lists the folder, reads the files that hold evidence, and reports a fact exactly when that evidence
-    is in the context it was sent. With `refetch` it searches once for what is missing, and pays for that.
+    is in the context it was sent.
+
+    Args:
+        refetch: Whether it searches once for what is missing, and pays for that.
+
+    Examples:
+        >>> cb.IdealReader(refetch=True).label
+        'ideal reader (refetch)'
     """
 
     refetch: bool = False
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.refetch, bool):
-            raise ConfigError(f"refetch must be True or False, not {self.refetch!r}")
 
     @property
     def label(self) -> str:

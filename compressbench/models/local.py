@@ -10,29 +10,34 @@ from dataclasses import KW_ONLY, dataclass, replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from annotated_types import Predicate
 
 from compressbench.blocking import in_thread
 from compressbench.errors import (
-    ConfigError,
     ContextOverflowError,
     MissingExtraError,
     ModelAccessError,
     ModelError,
 )
-from compressbench.files import StrPath
 from compressbench.message import Message, Usage
 from compressbench.models.base import Model, Reply, Request
-from compressbench.models.names import public_name
+from compressbench.models.providers import public_name
 from compressbench.models.tool_calls import usable_calls
-from compressbench.settings import check_int, describe
+from compressbench.settings import Count, check_fields, describe
 from compressbench.wire.anthropic import call_input
 from compressbench.wire.openai import to_openai, tool_to_openai
 
 GRANITE = "ibm-granite/granite-4.0-350m"
+_Source = Annotated[
+    str | os.PathLike[str],
+    Predicate(lambda name: bool(str(name).strip())),
+    f"a model's name or folder, such as {GRANITE!r}",
+]
 
 # One call at a time in the process: each takes every core.
-_turn = threading.Lock()
+_lock = threading.Lock()
 _caller = threading.local()
 
 
@@ -41,16 +46,22 @@ class LocalModel(Model):
     """A chat model by its Hugging Face name or its folder. It is loaded at the first call, and is greedy.
 
     Its chat template must take tools, and it must write calls as `<tool_call>` text, as Granite and Qwen do.
+
+    Args:
+        name: A Hugging Face name, or a folder.
+        max_tokens: The output limit of each call.
+
+    Examples:
+        >>> cb.LocalModel(max_tokens=200).label
+        'local:ibm-granite/granite-4.0-350m'
     """
 
-    name: StrPath = GRANITE
+    name: _Source = GRANITE
     _: KW_ONLY
-    max_tokens: int = 512
+    max_tokens: Count = 512
 
     def __post_init__(self) -> None:
-        if not isinstance(self.name, str | os.PathLike) or not str(self.name).strip():
-            raise ConfigError(f"name must be a model's name or folder, such as {GRANITE!r}")
-        check_int("max_tokens", self.max_tokens)
+        check_fields(self)
 
     @property
     def _folder(self) -> Path | None:
@@ -87,7 +98,7 @@ class LocalModel(Model):
 
         def work() -> Reply:
             _caller.cancelled = cancelled
-            with _turn:
+            with _lock:
                 tokenizer, network = self._loaded()
                 waited = time.monotonic() - queued
                 return replace(self._generate(tokenizer, network, request), waited=waited)
@@ -189,5 +200,5 @@ def _stop_if_cancelled(*_: object) -> None:
 
 def _let_the_last_call_stop() -> None:
     """Python aborts if it exits while a thread is inside torch."""
-    if _turn.acquire(timeout=30):
-        _turn.release()
+    if _lock.acquire(timeout=30):
+        _lock.release()

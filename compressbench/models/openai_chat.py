@@ -1,12 +1,13 @@
 """OpenAI's Chat Completions, and the dialects of it that other makers and local servers speak."""
 
 import json
+from collections.abc import Mapping
 from typing import Any, Literal
 
-from compressbench.message import Message
+from compressbench.message import Message, Usage
 from compressbench.models.base import Reply, Request
 from compressbench.models.failures import Failure, Kind, classify
-from compressbench.models.names import is_reasoning_gpt
+from compressbench.models.providers import is_reasoning_gpt
 from compressbench.models.served import ServedModel
 from compressbench.models.tool_calls import usable_calls
 from compressbench.wire.anthropic import call_input
@@ -26,13 +27,29 @@ _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}
 class OpenAIChat(ServedModel):
     """A model behind an OpenAI-compatible `/chat/completions`.
 
-    `OpenAIChat("granite", base_url="http://127.0.0.1:8080/v1")`. See docs/models.md for the settings.
+    Args:
+        name: The model's name, as the server knows it.
+        base_url: The API's address, which mostly ends in `/v1`. Left out, the provider's own.
+        api_key: Left out, it is read from the provider's environment variable.
+        provider: Whose dialect and prices apply. It is known from a maker's own address.
+        temperature: 0 is left out for a model that refuses it, and None always is.
+        max_tokens: The output limit, reasoning included.
+        reasoning_effort: Such as "none", "low" or "high". It is sent in the maker's form.
+        timeout: Seconds after which an attempt is cut and retried. Left out, a call may take ten
+            minutes, and is then given up and not sent again.
+        retries: Further attempts after a transient fault.
+        extra_body: Laid over each request. A None in it removes that field.
+        headers: Added to each request.
+
+    Examples:
+        >>> cb.OpenAIChat("granite", base_url="http://127.0.0.1:8080/v1", max_tokens=512).label
+        'custom:granite'
     """
 
     _PATH = "/chat/completions"
 
-    def _body(self, request: Request, lessons: set[str]) -> dict[str, Any]:
-        newer = self._maker == "openai" or _NEWER_LIMIT in lessons or is_reasoning_gpt(self.name)
+    def _body(self, request: Request, amendments: set[str]) -> dict[str, Any]:
+        newer = self._maker == "openai" or _NEWER_LIMIT in amendments or is_reasoning_gpt(self.name)
         effort = request.reasoning_effort
         body: dict[str, Any] = {
             "messages": [self._message(message) for message in request.messages],
@@ -67,8 +84,8 @@ class OpenAIChat(ServedModel):
             data["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
         return data
 
-    def _learn(self, refusal: str) -> str | None:
-        return _NEWER_LIMIT if _NEWER_LIMIT in refusal else super()._learn(refusal)
+    def _amendment_for(self, refusal: str) -> str | None:
+        return _NEWER_LIMIT if _NEWER_LIMIT in refusal else super()._amendment_for(refusal)
 
     def _parse(self, data: Any, request: Request) -> Reply:
         choice = data["choices"][0]
@@ -76,13 +93,12 @@ class OpenAIChat(ServedModel):
         if choice.get("error"):
             raise classify(200, {}, choice)
         if reason in _BROKEN_OFF:
-            raise Failure(Kind.PASSING, f"the server broke off its reply ({reason})")
+            raise Failure(Kind.TRANSIENT, f"the server broke off its reply ({reason})")
         received = {**(choice.get("message") or {}), "role": "assistant"}
         finish = "refused" if received.get("refusal") else _FINISHES.get(reason)
         if not choice.get("message") and not finish:
-            raise Failure(Kind.PASSING, "the reply holds no message")
-        return Reply(
-            message=usable_calls(from_openai(received), request),
-            finish=finish or "stop",
-            usage=usage_from_openai(data.get("usage") or {}),
-        )
+            raise Failure(Kind.UNREADABLE, "the reply holds no message")
+        return Reply(message=usable_calls(from_openai(received), request), finish=finish or "stop")
+
+    def _usage(self, usage: Mapping[str, Any]) -> Usage:
+        return usage_from_openai(usage)

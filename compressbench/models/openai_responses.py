@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from compressbench.message import Message, ToolCall
+from compressbench.message import Message, ToolCall, Usage
 from compressbench.models.base import Reply, Request
 from compressbench.models.failures import Failure, Kind
-from compressbench.models.names import is_reasoning_gpt
+from compressbench.models.providers import is_reasoning_gpt
 from compressbench.models.served import ServedModel
 from compressbench.wire.content import split_blocks
 from compressbench.wire.openai import tool_to_openai, usage_from_openai
@@ -17,12 +17,17 @@ Item = Mapping[str, Any]
 class OpenAIResponses(ServedModel):
     """A model behind OpenAI's `/responses`, where the newest GPT models call tools. Nothing is stored there.
 
-    `OpenAIResponses("gpt-6-luna")`. See docs/models.md for the settings.
+    Args:
+        name: The model's name. The other settings are those of `OpenAIChat`.
+
+    Examples:
+        >>> cb.OpenAIResponses("gpt-6-luna", reasoning_effort="low").label
+        'openai:gpt-6-luna'
     """
 
     _PATH = "/responses"
 
-    def _body(self, request: Request, lessons: set[str]) -> dict[str, Any]:
+    def _body(self, request: Request, amendments: set[str]) -> dict[str, Any]:
         # Strict mode would make a tool's optional arguments required.
         tools = [
             {"type": "function", **tool_to_openai(tool)["function"], "strict": False}
@@ -42,18 +47,20 @@ class OpenAIResponses(ServedModel):
     def _parse(self, data: Any, request: Request) -> Reply:
         status, output = data.get("status") or "completed", data["output"]
         if status not in ("completed", "incomplete"):
-            raise Failure(Kind.PASSING, f"the server broke off its reply ({status})")
+            raise Failure(Kind.TRANSIENT, f"the server broke off its reply ({status})")
         finish: Literal["stop", "length", "refused"] = "stop" if status == "completed" else "length"
         refused = any(part.get("type") == "refusal" for part in _parts(output, "message", "content"))
         if refused or (data.get("incomplete_details") or {}).get("reason") == "content_filter":
             finish = "refused"
-        usage = data.get("usage") or {}
+        return Reply(message=_message(output), finish=finish)
+
+    def _usage(self, usage: Mapping[str, Any]) -> Usage:
         renamed = {
             "prompt_tokens": usage.get("input_tokens"),
             "prompt_tokens_details": usage.get("input_tokens_details"),
             "completion_tokens": usage.get("output_tokens"),
         }
-        return Reply(message=_message(output), finish=finish, usage=usage_from_openai(usage | renamed))
+        return usage_from_openai({**usage, **renamed})
 
 
 def _parts(items: Sequence[Item], kind: str, field: str) -> list[Item]:

@@ -1,7 +1,11 @@
-"""The makers that a model string can name: where they listen, and which variable holds their key."""
+"""The makers that a model string can name, and what a model's name tells about the settings it takes."""
 
 import os
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import PureWindowsPath
+from typing import Any
 
 import httpx
 
@@ -9,6 +13,9 @@ from compressbench.errors import ConfigError
 
 CUSTOM = "custom"
 CUSTOM_KEY = "COMPRESSBENCH_API_KEY"  # for an address that is no maker's
+
+_REASONING_GPT = re.compile(r"(?:^|/)(?:o\d|gpt-(?:[5-9]|[1-2]\d))(?!.*-chat)")
+_CLAUDE = re.compile(r"claude-([a-z]+)-(\d+)(?:[-.](\d{1,2})(?!\d))?")
 
 
 @dataclass(frozen=True)
@@ -60,3 +67,38 @@ def parse_address(text: str, field: str) -> httpx.URL:
     if address.scheme not in ("http", "https") or not address.host or not 0 <= (address.port or 0) < 2**16:
         raise ConfigError(f"{field} must be an address such as http://127.0.0.1:8080/v1")
     return address
+
+
+def public_name(name: str) -> str:
+    """The name, or only its last part where it is a path. Reports hold no path."""
+    path = PureWindowsPath(name)  # it reads both kinds of separator
+    return path.name if path.anchor or name.startswith(("~", ".")) else name
+
+
+def is_reasoning_gpt(name: str) -> bool:
+    return bool(_REASONING_GPT.search(name))
+
+
+def _claude(name: str) -> tuple[str, tuple[int, int]]:
+    """The family and version, or ("", (0, 0)) for any other model."""
+    match = _CLAUDE.search(name)
+    return (match[1], (int(match[2]), int(match[3] or 0))) if match else ("", (0, 0))
+
+
+def binds_thinking(name: str) -> bool:
+    """Whether this Claude refuses its own thinking once the history before it has been edited."""
+    family, version = _claude(name)
+    return version >= ((5, 1) if family in ("fable", "mythos") else (5, 5))
+
+
+def accepts_temperature(provider: str, name: str, body: Mapping[str, Any]) -> bool:
+    """Whether a temperature in this request would be both accepted and used."""
+    thinking = (body.get("thinking") or {}).get("type")
+    effort = body.get("reasoning_effort") or (body.get("reasoning") or {}).get("effort")
+    if provider == "deepseek":
+        return bool(thinking == "disabled")
+    if is_reasoning_gpt(name):
+        return bool(effort == "none")
+    if "claude" in name:
+        return _claude(name)[1] < (4, 7) and thinking in (None, "disabled") and effort in (None, "none")
+    return True

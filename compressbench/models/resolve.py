@@ -50,9 +50,9 @@ def _served(spec: str) -> Model:
     if address:
         return OpenAIChat(named.strip(), base_url=address)
     # What follows the prefix is not repeated: it may be an address with a password.
-    problem = (
-        f"{prefix!r} needs a model's name" if provider in PROVIDERS else f"unknown model {prefix[:20]!r}"
-    )
+    problem = f"unknown model {prefix[:20]!r}" if spec else "the model's name is empty"
+    if provider in PROVIDERS:
+        problem = f"{prefix!r} needs a model's name"
     raise ConfigError(
         f"{problem}. Write PROVIDER:NAME with one of {', '.join(PROVIDERS)}; NAME@http://HOST/v1 for any "
         "OpenAI-compatible server; dsh:ROUTE/MODEL; local or local:NAME; or ideal or ideal:refetch."

@@ -3,31 +3,42 @@
 import base64
 import hashlib
 import json
+import math
 import os
 import re
 from abc import abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import httpx
+from annotated_types import Ge, Lt, Predicate
 
-from compressbench.errors import ConfigError, ModelAccessError
+from compressbench.errors import ModelAccessError
+from compressbench.message import Usage
 from compressbench.models.base import Model, Reply, Request
-from compressbench.models.names import accepts_temperature, public_name
-from compressbench.models.providers import CUSTOM, CUSTOM_KEY, PROVIDERS, Provider, parse_address, provider_at
-from compressbench.models.transport import Post
-from compressbench.scrub import real_keys
+from compressbench.models.failures import Failure, Kind, check_reply
+from compressbench.models.providers import (
+    CUSTOM,
+    CUSTOM_KEY,
+    PROVIDERS,
+    Provider,
+    accepts_temperature,
+    parse_address,
+    provider_at,
+    public_name,
+)
+from compressbench.models.transport import RETRIES, Endpoint, RetriedCall
+from compressbench.scrub import is_secret_name, real_keys, without_keys
 from compressbench.session.events import NO_USAGE
-from compressbench.settings import check_choice, check_int, check_number
+from compressbench.settings import UNCHECKED, Count, CountOrZero, Positive, check_fields
 from compressbench.version import __version__
 
 _NO_TEMPERATURE = "no temperature"
 _HEADERS = {"content-type": "application/json", "user-agent": f"compressbench/{__version__}"}
-_SECRET_NAME = re.compile(
-    "auth|key|token(?!s)|secret|cookie|password|credential|sig(nature)?$", re.IGNORECASE
-)
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 _SAMPLING = {
     *("temperature", "top_p", "top_k", "min_p", "seed", "frequency_penalty", "presence_penalty"),
     *("max_tokens", "max_completion_tokens", "max_output_tokens"),
@@ -35,28 +46,51 @@ _SAMPLING = {
 }
 
 
+def _is_plain(text: str) -> bool:
+    return text.isascii() and text.isprintable()
+
+
+def _is_json(body: Mapping[str, Any]) -> bool:
+    try:
+        return bool(json.dumps(dict(body), allow_nan=False))
+    except (TypeError, ValueError):
+        return False
+
+
+def _are_headers(headers: Mapping[str, str]) -> bool:
+    return all(
+        re.fullmatch(r"(?a)[\w-]+", name) and _is_plain(text.strip()) for name, text in headers.items()
+    )
+
+
+_ModelName = Annotated[
+    str,
+    Predicate(lambda name: bool(name.strip()) and "://" not in name),
+    "the model's name, such as 'deepseek-flash'",
+]
+_ProviderName = Annotated[str, Predicate(lambda name: name in PROVIDERS), f"one of {', '.join(PROVIDERS)}"]
+_Temperature = Annotated[int | float, Ge(0), Lt(math.inf), "a number from 0"]
+_Body = Annotated[Mapping[str, Any], Predicate(_is_json), "a dict of JSON values"]
+_Headers = Annotated[Mapping[str, str], Predicate(_are_headers), "a dict of plain ASCII names and values"]
+
+
 @dataclass(frozen=True, repr=False)
 class ServedModel(Model):
-    """A model behind an HTTP API.
+    """A model behind an HTTP API. `OpenAIChat` describes the settings."""
 
-    `provider` names the maker whose dialect and prices apply; it is known from a maker's own address.
-    `temperature` 0 is left out for a model that refuses it, and None always is. `timeout` is the seconds
-    for one whole attempt; left out, it follows the server's pace, up to ten minutes. `extra_body` is laid
-    over each request, and a None in it removes that field.
-    """
-
-    name: str
+    # A field that is kept out of the repr is never repeated in an error.
+    name: _ModelName = field(repr=False)
     _: KW_ONLY
-    base_url: str | None = field(default=None, repr=False)
+    base_url: Annotated[str | None, UNCHECKED] = field(default=None, repr=False)
     api_key: str | None = field(default=None, repr=False)
-    provider: str | None = None
-    temperature: float | None = 0
-    max_tokens: int | None = None
+    provider: _ProviderName | None = None
+    temperature: _Temperature | None = 0
+    max_tokens: Count | None = None
     reasoning_effort: str | None = None
-    timeout: float | None = None
-    retries: int = 10
-    extra_body: Mapping[str, Any] | None = field(default=None, repr=False, hash=False)
-    headers: Mapping[str, str] | None = field(default=None, repr=False, hash=False)
+    timeout: Positive | None = None
+    retries: CountOrZero = RETRIES
+    extra_body: _Body | None = field(default=None, repr=False, hash=False)
+    headers: _Headers | None = field(default=None, repr=False, hash=False)
     _maker: str = field(init=False, repr=False)
     _url: str = field(init=False, repr=False)
     _key_variables: tuple[str, ...] = field(init=False, repr=False)
@@ -65,7 +99,7 @@ class ServedModel(Model):
     _PATH: ClassVar[str]
 
     def __post_init__(self) -> None:
-        self._check_settings()
+        check_fields(self)
         maker: Provider | None
         owner: Provider | None
         if self.base_url is None:
@@ -83,46 +117,23 @@ class ServedModel(Model):
         object.__setattr__(self, "_url", str(address.copy_with(path=path + self._PATH)))
         object.__setattr__(self, "_key_variables", owner.key_variables if owner else (CUSTOM_KEY,))
 
-    def _check_settings(self) -> None:
-        if not isinstance(self.name, str) or not self.name.strip() or "://" in self.name:
-            raise ConfigError("name must be the model's name, such as 'deepseek-flash'")
-        for name in ("api_key", "reasoning_effort"):
-            if not isinstance(getattr(self, name), str | None):
-                raise ConfigError(f"{name} must be text")
-        if self.provider is not None:
-            check_choice("provider", self.provider, tuple(PROVIDERS))
-        if self.temperature is not None:
-            check_number("temperature", self.temperature, allow_zero=True)
-        if self.max_tokens is not None:
-            check_int("max_tokens", self.max_tokens)
-        if self.timeout is not None:
-            check_number("timeout", self.timeout)
-        check_int("retries", self.retries, minimum=0)
-        try:
-            json.dumps({**(self.extra_body or {})}, allow_nan=False)
-        except (TypeError, ValueError):
-            raise ConfigError("extra_body must be a dict of JSON values") from None
-        if not isinstance(self.headers or {}, Mapping) or not all(
-            re.fullmatch(r"[\w-]+", str(name), re.ASCII)
-            and isinstance(value, str)
-            and _is_plain(value.strip())
-            for name, value in (self.headers or {}).items()
-        ):
-            raise ConfigError("headers must be a dict of plain ASCII names and values")
-
     @abstractmethod
-    def _body(self, request: Request, lessons: set[str]) -> dict[str, Any]:
+    def _body(self, request: Request, amendments: set[str]) -> dict[str, Any]:
         """The request in this protocol, but for its model, its temperature and `extra_body`."""
 
     @abstractmethod
     def _parse(self, data: Any, request: Request) -> Reply:
-        """Read a reply. It may raise `Failure`; any error from a wrong shape counts as a passing fault."""
+        """Read a reply. It may raise `Failure`; any error from a wrong shape means that it is unreadable."""
+
+    @abstractmethod
+    def _usage(self, usage: Mapping[str, Any]) -> Usage:
+        """Read the `usage` field of a reply."""
 
     def _protocol_headers(self, key: str, body: Mapping[str, Any]) -> dict[str, str]:
         return {"authorization": f"Bearer {key}"} if key else {}
 
-    def _learn(self, refusal: str) -> str | None:
-        """What to do otherwise from now on, if this refusal says."""
+    def _amendment_for(self, refusal: str) -> str | None:
+        """The change to requests that this refusal calls for, if any."""
         about_temperature = re.search("temperature|handle the requested parameters", refusal, re.IGNORECASE)
         return _NO_TEMPERATURE if about_temperature and self.temperature == 0 else None
 
@@ -133,35 +144,54 @@ class ServedModel(Model):
             max_tokens=request.max_tokens or self.max_tokens,
             reasoning_effort=request.reasoning_effort or self.reasoning_effort,
         )
-        body: dict[str, Any] = {}
-
-        def build(lessons: set[str]) -> tuple[dict[str, str], dict[str, Any]]:
-            nonlocal body
-            body = self._whole_body(request, lessons)
-            return self._headers(body), body
-
-        def parse(data: Any) -> Reply:
-            reply = self._parse(data, request)
-            # No request is empty, so a server that says 0 has not counted.
-            usage = NO_USAGE if reply.usage.input_tokens == 0 else reply.usage
-            return replace(reply, usage=usage, sent={name: body[name] for name in body if name in _SAMPLING})
-
-        return await Post(
+        tried: set[str] = set()
+        return await RetriedCall(
             label=self.label,
-            url=self._address,
-            build=build,
-            learn=self._learn,
-            parse=parse,
-            keys=self.secrets(),
-            timeout=self.timeout,
+            address=self._url,
+            attempt=lambda endpoint: self._attempt(endpoint, request, tried),
+            on_wasted=request.on_wasted,
             retries=self.retries,
         ).send()
 
-    def _whole_body(self, request: Request, lessons: set[str]) -> dict[str, Any]:
-        body = {"model": self.name, **self._body(request, lessons)}
+    async def _attempt(self, endpoint: Endpoint, request: Request, tried: set[str]) -> Reply:
+        """`tried` gathers this call's own amendments."""
+        amendments = endpoint.amendments | tried
+        body = self._whole_body(request, amendments)
+        # Providers refuse half a surrogate pair even when it is escaped, so it becomes "?".
+        content = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode("utf-8", "replace")
+        response, raw = await endpoint.pool.post(self._address, self._headers(body), content, self.timeout)
+        data, usage = _decoded(raw, self.secrets()), NO_USAGE
+        with suppress(*_MALFORMED):  # an answer is not bought again for its counts
+            usage = self._usage(data["usage"])
+        try:
+            reply = self._reply(response, data, request)
+        except Failure as failure:
+            failure.usage = usage
+            refused = failure.kind in (Kind.REJECTED, Kind.NO_ACCESS)
+            if refused and (amendment := self._amendment_for(str(failure))) and amendment not in amendments:
+                tried.add(amendment)
+                failure.kind = Kind.AMENDED
+            raise
+        endpoint.amendments |= tried  # only now, since a refusal can quote a setting by chance
+        return replace(
+            reply,
+            usage=NO_USAGE if usage.input_tokens == 0 else usage,  # no request is empty, so 0 is no count
+            sent={name: body[name] for name in body if name in _SAMPLING},
+        )
+
+    def _reply(self, response: httpx.Response, data: Any, request: Request) -> Reply:
+        check_reply(response.status_code, response.headers, data)
+        try:
+            return self._parse(data, request)
+        except _MALFORMED:
+            raise Failure(Kind.UNREADABLE, "the reply is cut off, or not in this API's form") from None
+
+    def _whole_body(self, request: Request, amendments: set[str]) -> dict[str, Any]:
+        body = {"model": self.name, **self._body(request, amendments)}
         extra = self.extra_body or {}
         if self.temperature or (
-            _NO_TEMPERATURE not in lessons and accepts_temperature(self._maker, self.name, {**body, **extra})
+            _NO_TEMPERATURE not in amendments
+            and accepts_temperature(self._maker, self.name, {**body, **extra})
         ):
             body["temperature"] = self.temperature
         for name, value in extra.items():
@@ -208,9 +238,13 @@ class ServedModel(Model):
                 f"{source} holds a line break or a character outside ASCII; paste it again"
             )
 
+    def _options(self, *, secret: bool) -> list[tuple[str, str]]:
+        """The headers and query parameters that hold a secret, or those that do not."""
+        pairs = [*(self.headers or {}).items(), *self._address.params.multi_items()]
+        return [pair for pair in pairs if is_secret_name(pair[0], in_request=True) == secret]
+
     def secrets(self) -> tuple[str, ...]:
-        named = [*(self.headers or {}).items(), *self._address.params.multi_items()]
-        values = (value.strip().rpartition(" ")[2] for name, value in named if _SECRET_NAME.search(name))
+        values = (value.strip().rpartition(" ")[2] for _, value in self._options(secret=True))
         return real_keys(
             [self._key(), self._login(), self._address.password or self._address.username, *values]
         )
@@ -224,12 +258,10 @@ class ServedModel(Model):
         return 1 if self._maker == "ollama" else 8
 
     def identity(self) -> object:
-        address = self._address
-        options = [*(self.headers or {}).items(), *address.params.multi_items()]
         private = [
             self.name,
-            str(address.copy_with(userinfo=b"", query=None)),
-            sorted(pair for pair in options if not _SECRET_NAME.search(pair[0])),
+            str(self._address.copy_with(userinfo=b"", query=None)),
+            sorted(self._options(secret=False)),
             dict(self.extra_body or {}),
         ]
         return {
@@ -248,5 +280,9 @@ class ServedModel(Model):
         return f"{type(self).__name__}({', '.join([repr(public_name(self.name)), *shown])})"
 
 
-def _is_plain(text: str) -> bool:
-    return text.isascii() and text.isprintable()
+def _decoded(raw: bytes, keys: tuple[str, ...]) -> Any:
+    """A reply's JSON, or else its text, without these keys."""
+    try:
+        return without_keys(json.loads(raw), keys)
+    except (ValueError, RecursionError):
+        return without_keys(raw.decode("utf-8-sig", "replace").strip(), keys)

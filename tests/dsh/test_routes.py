@@ -8,6 +8,7 @@ import pytest
 
 import compressbench as cb
 from compressbench.errors import ConfigError, ContextOverflowError, FileError, ModelAccessError
+from compressbench.models import transport
 from compressbench.models.base import Request
 from compressbench.models.resolve import resolve_model
 from compressbench.scenarios.workspace import TOOLS
@@ -109,6 +110,16 @@ def test_a_catalogue_route_goes_through_the_runtime(home):
     assert server.requests[1]["tools"][0]["function"]["name"] == "read"
     assert [message["content"] for message in server.requests[2]["messages"][::3]] == ["Be brief.", "text"]
     assert server.headers[0]["authorization"] == f"Bearer {KEY}"
+
+
+def test_a_runtime_route_is_retried_like_any_other_and_reports_what_it_wasted(home, monkeypatch):
+    monkeypatch.setattr(transport, "BACKOFF", lambda state: 0.0)
+    wasted = []
+    with ModelServer(script(chat_stream(""), *[error(429)] * 12, chat_stream("Hi."))) as server:
+        route(home, f"{{baseURL: '{server.url}', apiKeyEnv: MY_KEY, models: [{{id: m}}]}}", name="groq")
+        reply = ask("dsh:groq/m", Request(HELLO.messages, on_wasted=wasted.append))
+    assert (reply.message.text, reply.retries, len(server.requests)) == ("Hi.", 13, 14)
+    assert [(usage.input_tokens, usage.output_tokens) for usage in wasted] == [(90, 7)]
 
 
 def test_deepseeks_own_route_uploads_nothing(home, monkeypatch):

@@ -58,7 +58,7 @@ CASES = {
         (200, {"code": 429, "message": "Upstream is busy"}),
         (200, {"code": "rate_limit_exceeded"}),
     ],
-    Kind.PASSING: [
+    Kind.TRANSIENT: [
         *((status, "Try later") for status in (408, 409, 500, 502, 503, 529)),
         (200, {"type": "overloaded_error"}),
         (400, "Rate limit hit; the maximum context length is lower for now"),
@@ -83,7 +83,7 @@ def test_each_error_has_its_meaning_in_every_envelope(kind, status, error):
 
 def test_the_server_has_the_last_word_on_retrying():
     assert classify(500, {"x-should-retry": "false"}, "").kind is Kind.REJECTED
-    assert classify(400, {"x-should-retry": "true"}, "").kind is Kind.PASSING
+    assert classify(400, {"x-should-retry": "true"}, "").kind is Kind.TRANSIENT
 
 
 @pytest.mark.parametrize(

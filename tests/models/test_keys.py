@@ -9,6 +9,7 @@ import pytest
 from compressbench.errors import ConfigError, ModelAccessError, ModelError
 from compressbench.models.openai_chat import OpenAIChat
 from compressbench.models.resolve import resolve_model
+from compressbench.scrub import secrets_in
 from tests.models.calling import ask
 from tests.support.server import PROTOCOLS, ModelServer, calls, error, raw, script
 
@@ -122,3 +123,25 @@ def test_which_addresses_are_the_makers(monkeypatch, address, gets_key):
     model = OpenAIChat("m", base_url=address)  # never called
     assert (KEY in model.secrets(), model.label) == (gets_key, "deepseek:m" if gets_key else "custom:m")
     assert KEY.encode() not in cloudpickle.dumps(model)
+
+
+@pytest.mark.parametrize("name", ["X-Api-Key-Prod", "Authentication", "accessKeyId", "x-bearer", "hmacsig"])
+def test_a_header_or_query_named_like_a_secret_is_one(name):
+    model = OpenAIChat("m", base_url=f"http://127.0.0.1/v1?{name}=query-123456", headers={name: KEY})
+    assert set(model.secrets()) == set(secrets_in(model)) == {KEY, "query-123456"}
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"name": f"m@https://host/{KEY}"},
+        {"base_url": KEY},
+        {"api_key": KEY.encode()},
+        {"headers": [("x-team", KEY)]},
+        {"extra_body": {"code": {KEY}}},
+    ],
+)
+def test_a_wrong_setting_that_can_hold_a_key_is_not_repeated(wrong):
+    with pytest.raises(ConfigError, match=next(iter(wrong))) as caught:
+        OpenAIChat(**{"name": "m", **wrong})
+    assert KEY not in "".join(traceback.format_exception(caught.value))

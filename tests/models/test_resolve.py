@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import pytest
@@ -34,6 +35,7 @@ def test_model_strings(spec, kind, label):
     model = resolve_model(spec)
     assert (type(model).__name__, model.label) == (kind, label)
     assert resolve_model(model) is model
+    assert json.loads(json.dumps(model.identity())) == model.identity()
 
 
 def test_the_ideal_reader():
@@ -42,7 +44,7 @@ def test_the_ideal_reader():
 
 
 @pytest.mark.parametrize(
-    "spec", ["", "gpt-4.1", "deepsek:x", "openai:", "ideal:x", "http://me:hunter22@host/v1"]
+    "spec", ["", " \n", "gpt-4.1", "deepsek:x", "openai:", "ideal:x", "http://me:hunter22@host/v1"]
 )
 def test_a_wrong_string_lists_the_right_ones(spec):
     with pytest.raises(ConfigError, match=r"anthropic, deepseek, .*NAME@http") as caught:

@@ -29,11 +29,11 @@ def test_both_sides_start_alike_and_only_one_loses_the_middle(protocol):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("protocol", "timeout"), [("chat", None), ("anthropic", 1), ("responses", 1)])
-def test_a_fifth_of_the_calls_failing_changes_no_result(protocol, timeout):
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_fifth_of_the_calls_failing_changes_no_result(protocol):
     with ModelServer() as clean, ModelServer(fault_rate=0.2, seed=1) as faulty:
         expected = study(clean.model(protocol=protocol), repetitions=100).runs
-        runs = study(faulty.model(protocol=protocol, timeout=timeout), repetitions=100).runs
+        runs = study(faulty.model(protocol=protocol, timeout=1), repetitions=100).runs
     assert set(faulty.injected) == set(FAULTS)
     assert set(runs.status) == {"completed"}
     assert_frame_equal(runs[OUTCOME], expected[OUTCOME])

@@ -5,12 +5,14 @@ import threading
 import httpx
 import pytest
 
+import compressbench as cb
 from compressbench.blocking import in_thread
 from compressbench.errors import ContextOverflowError, ModelAccessError, ModelError
-from compressbench.models import endpoint, pacing, transport
+from compressbench.models import transport
 from compressbench.models.base import Request
 from compressbench.models.openai_chat import OpenAIChat
 from compressbench.models.transport import connections
+from tests.dsh.stand_ins import chat_stream, messages_stream
 from tests.models.calling import HELLO, ask, ask_many
 from tests.support.server import FAULTS, OVERFLOW, PROTOCOLS, ModelServer, error, raw, script
 
@@ -25,6 +27,7 @@ def test_each_fault_is_retried_with_the_same_bytes(fault):
         reply = ask(server.model(timeout=0.3 if hangs else None))
     assert reply.message.text == "ok"
     assert reply.retries >= 1
+    assert ["sent again" in note for note in reply.notes] == [True] * hangs
     assert len(set(server.bodies)) == 1
     assert reply.waited >= (0.3 if hangs else 0.05 if fault == "429" else 0)
 
@@ -36,8 +39,8 @@ def test_no_malformed_body_is_taken_for_an_answer(protocol):
     odd += [
         {"choices": [{"message": {"tool_calls": [5]}}], "content": [{"type": "tool_use"}], "output": [{}]}
     ]
-    with ModelServer(script(*map(raw, odd), "ok")) as server:
-        reply = ask(server.model(protocol=protocol, retries=len(odd)))
+    with ModelServer(script("first", *map(raw, odd), "ok")) as server:
+        _, reply = ask_many(server.model(protocol=protocol, retries=len(odd)), 2)
     assert (reply.message.text, reply.retries) == ("ok", len(odd))
 
 
@@ -132,25 +135,98 @@ def test_rate_limits_use_up_no_retries_but_do_not_go_on_for_ever(monkeypatch):
             ask(server.model())
 
 
-def test_a_stall_is_noticed_from_the_pace_of_other_answers(monkeypatch):
-    monkeypatch.setattr(pacing, "SHORTEST_PATIENCE", 0.05)
-    with ModelServer(script(FAULTS["stall"], "ok")) as server:
-        replies = ask_many(server.model(), 20, at_once=2)
-    assert [reply.message.text for reply in replies] == ["ok"] * 20
-    assert any(reply.retries for reply in replies)
+def test_by_default_a_slow_call_is_given_up_and_never_sent_again(monkeypatch):
+    with ModelServer(script(*["ok"] * 20, FAULTS["stall"], "ok")) as server:
+        monkeypatch.setattr(transport, "DEFAULT_TIMEOUT", 1.0)
+        *_, slow, after = ask_many(server.model(), 22)
+    assert (type(slow), after.message.text, len(server.requests)) == (ModelError, "ok", 22)
+    assert "not sent again" in str(slow)
 
 
-def test_patience_is_short_only_for_requests_like_those_answered():
-    pace = pacing.Pace()
-    for _ in range(16):
-        assert pace.patience(1000, stalls=0) == 600
-        pace.record(seconds=3, size=1000)
-    assert [pace.patience(1000, stalls) for stalls in (0, 1, 9)] == [60, 120, 600]
-    assert pace.patience(90_000, stalls=0) == 600
+USAGE = {"prompt_tokens": 900, "completion_tokens": 7, "input_tokens": 900, "output_tokens": 7}
+BILLED = [
+    ("chat", {"choices": [{"message": {"content": "Th"}, "finish_reason": "insufficient_system_resource"}]}),
+    ("chat", {"choices": [{"error": {"code": 502}}]}),
+    ("responses", {"status": "failed", "output": []}),
+    *((protocol, {"error": {"code": 502}}) for protocol in PROTOCOLS),
+    *((protocol, {"choices": [], "content": None, "output": None}) for protocol in PROTOCOLS),
+]
+
+
+@pytest.mark.parametrize(("protocol", "body"), BILLED)
+def test_each_billed_failure_is_reported_before_the_next_attempt(protocol, body):
+    def on_wasted(usage):
+        wasted.append((usage.input_tokens, usage.output_tokens, len(server.requests)))
+
+    wasted, billed = [], raw({**body, "usage": USAGE})
+    with ModelServer(script(billed, error(500), "ok", billed)) as server:
+        ask(server.model(protocol=protocol), on_wasted=on_wasted)
+        with pytest.raises(ModelError):
+            ask(server.model(protocol=protocol, retries=1), on_wasted=on_wasted)
+    assert wasted == [(900, 7, 1), (900, 7, 4), (900, 7, 5)]
+
+
+def test_an_overflow_that_was_billed_is_reported():
+    wasted, body = [], {"content": [], "stop_reason": "model_context_window_exceeded", "usage": USAGE}
+    with ModelServer(script(raw(body))) as server, pytest.raises(ContextOverflowError):
+        ask(server.model(protocol="anthropic"), on_wasted=wasted.append)
+    assert [usage.input_tokens for usage in wasted] == [900]
+
+
+class Stop(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("raised", [Stop(), KeyError("cap")])
+def test_what_on_wasted_raises_ends_the_call(raised):
+    def on_wasted(usage):
+        raise raised
+
+    with ModelServer(script(raw({"usage": USAGE}))) as server, pytest.raises(type(raised)) as caught:
+        ask(server.model(), on_wasted=on_wasted)
+    assert (caught.value, len(server.requests)) == (raised, 1)
+
+
+def test_an_answer_with_unreadable_usage_is_not_bought_again():
+    with ModelServer(script(raw({"choices": [{"message": {"content": "ok"}}], "usage": "n/a"}))) as server:
+        reply = ask(server.model())
+    assert (reply.message.text, reply.usage.input_tokens, len(server.requests)) == ("ok", None, 1)
+
+
+@pytest.mark.parametrize(
+    ("reply", "words", "most"),
+    [
+        (chat_stream("Hi."), "streams its replies", 8),
+        (messages_stream("Hi."), "streams its replies", 8),
+        (raw(b": keep-alive\r\n\r\ndata: {}\r\n\r\n"), "streams its replies", 8),
+        (error(400, "Stream must be set to true"), "streams its replies", 8),
+        (raw(b'{"message": "H"}\n{"message": "i"}\n'), "not in this API's form", 14),
+        (raw({"text": "Hi."}), "not in this API's form", 14),
+        (raw(b"{}", headers={"content-encoding": "gzip"}), "connection broke", 14),
+        (FAULTS["hang-up"], "connection broke", 14),
+    ],
+)
+def test_a_server_that_can_never_be_read_stops_the_study_soon(reply, words, most):
+    scenario = cb.scenarios.large_read(size=3000)
+    with ModelServer(script(reply)) as server, pytest.raises(ModelAccessError, match=words):
+        cb.compare(scenario, cb.LineReducer(), model=server.model(), repetitions=50, progress=False)
+    assert len(server.requests) <= most
+
+
+def test_a_bad_start_stops_nothing_while_an_answer_is_on_its_way():
+    def slow_first(body):
+        if first.acquire(blocking=False):
+            server.closing.wait(0.3)
+            answered.set()
+        return "ok" if answered.is_set() else FAULTS["malformed"]
+
+    first, answered = threading.Lock(), threading.Event()
+    with ModelServer(slow_first) as server:
+        assert [reply.message.text for reply in ask_many(server.model(), 8, at_once=8)] == ["ok"] * 8
 
 
 def test_a_reply_past_the_size_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(endpoint, "MAX_REPLY_BYTES", 2**20)
+    monkeypatch.setattr(transport, "MAX_REPLY_BYTES", 2**20)
     with ModelServer(script("x" * 2**20)) as server, pytest.raises(ModelError, match="over 1 MiB"):
         ask(server.model())
 
@@ -212,4 +288,4 @@ def test_only_remote_addresses_go_through_a_proxy(monkeypatch):
         assert ask(server.model()).message.text == "ok"
     assert proxy.connections == 0
     hosts = ("localhost:1", "[::1]", "127.0.0.2", "0.0.0.0", "inside.invalid", "outside.invalid")
-    assert [endpoint.proxy_for(httpx.URL(f"https://{host}/")) for host in hosts] == [*[None] * 5, address]
+    assert [transport.proxy_for(httpx.URL(f"https://{host}/")) for host in hosts] == [*[None] * 5, address]
