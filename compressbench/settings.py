@@ -61,7 +61,8 @@ def check(name: str, kind: Any, value: Any, *, private: bool = False) -> Any:
         return _adapter(kind).validate_python((value,), strict=True)[0]
     except ValidationError:
         shown = "" if private else f", not {_show(name, value)[:200]}"
-        raise ConfigError(f"{name} must be {_wanted(kind)}{shown}") from None
+    # Raised out here, so that pydantic's error, which quotes the value, is not kept as the context.
+    raise ConfigError(f"{name} must be {_wanted(kind)}{shown}")
 
 
 def checked(function: Callable[P, T]) -> Callable[P, T]:
