@@ -1,13 +1,24 @@
 """Trajectories in Harbor's Agent Trajectory Interchange Format (ATIF)."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import takewhile
 from typing import Any
 
-from compressbench.logs.building import COPIED, add_thread, compact, note, paired
-from compressbench.logs.cursor import Cursor
-from compressbench.logs.values import checked, model_call, offer_tools, text
+from compressbench.logs.base import (
+    COPIED,
+    DOCUMENT,
+    Head,
+    add_thread,
+    checked,
+    compact,
+    model_call,
+    note,
+    offer_tools,
+    paired,
+    text,
+)
+from compressbench.logs.records import Cursor, Damage, Records
 from compressbench.message import Message, Role, ToolCall, Usage
 from compressbench.session.session import Session
 from compressbench.wire.content import part, split_blocks, whole
@@ -17,7 +28,18 @@ Data = Mapping[str, Any]
 _ROLES: dict[str, Role] = {"system": "system", "user": "user", "agent": "assistant"}
 
 
-def read_atif(data: Data, cursor: Cursor) -> Session:
+def sniff(record: Any) -> Head | None:
+    match record:
+        case {"schema_version": str(version)} if version.startswith("ATIF-v"):
+            return DOCUMENT
+    return None
+
+
+def read(records: Records) -> Iterator[Session]:
+    yield _trajectory(records.first(), records.cursor)
+
+
+def _trajectory(data: Data, cursor: Cursor) -> Session:
     session, agent = Session(format="atif"), data.get("agent") or {}
     offer_tools(session, agent.get("tool_definitions") or ())
     for step in cursor.over(data["steps"], "step"):
@@ -33,7 +55,7 @@ def read_atif(data: Data, cursor: Cursor) -> Session:
             session.append(checked(message))
     for number, child in enumerate(data.get("subagent_trajectories") or (), 1):
         name = text(child.get("trajectory_id") or child.get("session_id") or f"subagent-{number}")
-        add_thread(session, name, read_atif(child, cursor))
+        add_thread(session, name, _trajectory(child, cursor))
     if data.get("continued_trajectory_ref"):
         note(session, "The trajectory continues in another file, which is a session of its own.")
     return session
@@ -74,7 +96,7 @@ def _messages(step: Data) -> list[Message]:
         for call in step.get("tool_calls") or ()
     )
     if (role := _ROLES.get(step["source"])) is None:
-        raise ValueError("a step's source must be system, user or agent")
+        raise Damage("a step's source must be system, user or agent")
     reasoning = step.get("reasoning_content") or ""
     messages = [Message(role, body, tool_calls=calls, reasoning=reasoning, attachments=attachments)]
     named = {result.get("source_call_id") for result in _results(step)}

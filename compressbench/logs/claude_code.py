@@ -1,18 +1,37 @@
-"""Claude Code's logs: lines that name their parent, and so form a tree for each thread."""
+"""Claude Code's logs: lines that name their parent, and so form a tree for each thread.
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+`_Thread` gathers the lines into nodes, and `_Walk` plays the nodes into a session.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
-from compressbench.logs.building import add_thread, note
-from compressbench.logs.claude_tree import Boundary, Clearing, Node, Reply, unfold
-from compressbench.logs.records import Records
-from compressbench.logs.values import checked, text
+from compressbench.errors import FileError
+from compressbench.logs.base import (
+    COPIED,
+    Head,
+    add_thread,
+    checked,
+    compact,
+    model_call,
+    note,
+    paired,
+    text,
+    text_or_none,
+)
+from compressbench.logs.records import Cursor, Records
 from compressbench.message import Message
 from compressbench.session.session import Session
-from compressbench.wire.anthropic import from_anthropic
+from compressbench.wire.anthropic import from_anthropic, usage_from_anthropic
 
+CLEARED = "[Old tool result content cleared]"
+is_session_id = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").fullmatch
+_PATTERN = "agent-*.jsonl"
 _KNOWN_TYPES = frozenset(
     """
     agent-color agent-name agent-setting ai-title assistant attachment attribution-snapshot bridge-session
@@ -26,40 +45,86 @@ _LOCAL_MODEL = "<synthetic>"
 Line = Mapping[str, Any]
 
 
-def read_claude_code(records: Records, counted: set[str]) -> Session:
-    """`counted` holds the ids of replies that count as calls elsewhere, and gains those of this log."""
+def sniff(record: Any) -> Head | None:
+    match record:
+        case {"type": _, "uuid": uuid} if "parentUuid" in record or "sessionId" in record:
+            session = text_or_none(record.get("sessionId"))
+            if record.get("isSidechain"):
+                return Head(parent=session, opening=str(uuid))
+            return Head(session, opening=str(uuid))
+    return None
+
+
+def read(records: Records) -> Iterator[Session]:
+    counted = records.counted
     main, cursor = _Thread(counted), records.cursor
     sidechains: dict[str, _Thread] = {}
     homes: dict[str | None, _Thread] = {}
     skipped: Counter[str] = Counter()
-    with cursor.blame():
-        for line in records:
-            if (kind := text(line["type"])) not in _KNOWN_TYPES:
-                skipped[kind] += 1
-            if "uuid" not in line and kind not in ("user", "assistant"):
-                continue
-            thread = main
-            if line.get("isSidechain"):
-                parent = homes.get(line.get("parentUuid") or line.get("logicalParentUuid"))
-                name = text(line.get("agentId") or f"subagent-{len(sidechains) + 1}")
-                thread = parent or sidechains.setdefault(name, _Thread(counted))
-                homes[text(line["uuid"])] = thread
-            thread.take(line, cursor.number)
-        sidechains = {name: thread for name, thread in sidechains.items() if thread.nodes}
-        if sidechains and not main.nodes:  # a subagent's own file
-            main = sidechains.pop(next(iter(sidechains)))
-        session = unfold(main.nodes, main.session, cursor)
-        for name, thread in sidechains.items():
-            add_thread(session, name, unfold(thread.nodes, thread.session, cursor))
+    for line in records:
+        if (kind := text(line["type"])) not in _KNOWN_TYPES:
+            skipped[kind] += 1
+        if "uuid" not in line and kind not in ("user", "assistant"):
+            continue
+        thread = main
+        if line.get("isSidechain"):
+            parent = homes.get(line.get("parentUuid") or line.get("logicalParentUuid"))
+            name = text(line.get("agentId") or f"subagent-{len(sidechains) + 1}")
+            thread = parent or sidechains.setdefault(name, _Thread(counted))
+            homes[text(line["uuid"])] = thread
+        thread.take(line, cursor.number)
+    sidechains = {name: thread for name, thread in sidechains.items() if thread.nodes}
+    if sidechains and not main.nodes:  # a subagent's own file
+        main = sidechains.pop(next(iter(sidechains)))
+    session = unfold(main.nodes, main.session, cursor)
+    for name, thread in sidechains.items():
+        add_thread(session, name, unfold(thread.nodes, thread.session, cursor))
     session.skipped = skipped
-    return session
+    yield session
 
 
 def reply_ids(records: Records) -> Iterator[str]:
-    with records.cursor.blame():
+    with records.cursor.locating_errors():
         for line in records:
             if line["type"] == "assistant" and "id" in line["message"]:
                 yield text(line["message"]["id"])
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Node:
+    """Messages that join the conversation together, after those of `parent`."""
+
+    line: int
+    parent: "Node | None"
+    messages: list[Message] = field(default_factory=list)
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Reply(Node):
+    """A reply, still in its blocks. `messages` holds its results."""
+
+    blocks: list[Any] = field(default_factory=list)
+    model: Any = None
+    usage: Any = None
+    time: Any = None
+    unanswered: int = 0
+    is_local: bool = False
+    is_copy: bool = False
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Boundary(Node):
+    """A compaction. The context starts again from the summary in `messages` and the `kept` nodes."""
+
+    kept: list[Node] = field(default_factory=list)
+    kept_first: bool = False
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Clearing(Node):
+    """A microcompaction, which blanks the results of these calls."""
+
+    calls: frozenset[str] = frozenset()
 
 
 class _Thread:
@@ -179,3 +244,118 @@ def _is_injected(message: Message) -> bool:
     return message.text.startswith(_INJECTED) or (
         message.text.startswith("<system-reminder>") and message.text.rstrip().endswith("</system-reminder>")
     )
+
+
+def unfold(nodes: Sequence[Node], session: Session, cursor: Cursor) -> Session:
+    """Play the nodes in the order that they were written, so that calls on a dead branch count too."""
+    walk, parents = _Walk(session), {node.parent for node in nodes}
+    for node in nodes:
+        cursor.number = node.line
+        if not (isinstance(node, Boundary) and node.parent in walk.path):  # it replaces what came since, too
+            walk.return_to(node.parent)
+        if isinstance(node, Boundary):
+            walk.compact(node)
+        elif isinstance(node, Clearing):
+            walk.clear(node)
+        else:
+            walk.add(node, followed=node in parents)
+        walk.path[node] = len(session.surface)
+    return session
+
+
+class _Walk:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.path: dict[Node, int] = {}  # the nodes now in context, each with where it ends on the surface
+        self.cleared: dict[int, Message] = {}  # by the id of the result that it stands for
+
+    def add(self, node: Node, *, followed: bool) -> None:
+        if isinstance(node, Reply):
+            (reply,) = from_anthropic({"role": "assistant", "content": node.blocks})
+            if node.is_local:
+                reply = replace(reply, origin="injected")
+            elif node.is_copy:
+                note(self.session, COPIED)
+            else:
+                self.session.record(model_call(node.model, usage_from_anthropic(node.usage or {}), node.time))
+            node.messages, node.blocks = [checked(reply), *node.messages], []
+        node.messages = paired(self.session, node.messages, followed=followed)
+        for message in node.messages:
+            self.session.append(message)
+
+    def return_to(self, target: Node | None) -> None:
+        """After a rewind, the next node follows an earlier one."""
+        if target is next(reversed(self.path), None):
+            return
+        branch: list[Node] = []
+        while target and target not in self.path:
+            branch.append(target)
+            target = None if isinstance(target, Boundary) else target.parent
+        while self.path and next(reversed(self.path)) is not target:
+            self.path.popitem()
+        start = self.path[target] if target else 0
+        restored: list[Message] = []
+        for node in reversed(branch):
+            restored += self._shown([node])
+            self.path[node] = start + len(restored)
+        if restored or start < len(self.session.surface):
+            self.session.replace(start, len(self.session.surface), restored, by="claude-code rewind")
+
+    def compact(self, boundary: Boundary) -> None:
+        visible = set(map(id, self.session.messages))  # a kept range of lines can hold a dead branch
+        kept = [message for message in self._shown(boundary.kept) if id(message) in visible]
+        summary = boundary.messages or [Message("user", origin="checkpoint")]
+        boundary.messages = kept + summary if boundary.kept_first else summary + kept
+        compact(self.session, boundary.messages, summary=summary[0].text, by="claude-code compact")
+        self.path.clear()
+
+    def clear(self, clearing: Clearing) -> None:
+        for at, message in enumerate(self.session.messages):
+            if message.tool_call_id in clearing.calls and message.text != CLEARED:
+                blank = self.cleared[id(message)] = replace(message, text=CLEARED, attachments=())
+                self.session.replace(at, at + 1, [blank], by="claude-code microcompact")
+
+    def _shown(self, nodes: Iterable[Node]) -> list[Message]:
+        return [self.cleared.get(id(message), message) for node in nodes for message in node.messages]
+
+
+class SubagentFiles:
+    """Finds a session's subagent logs, looking through each project folder only once."""
+
+    def __init__(self) -> None:
+        self._beside: dict[Path, dict[str | None, list[Path]]] = {}
+
+    def of(self, log: Path, session_id: str | None) -> tuple[tuple[str, Path], ...]:
+        """Each thread's name and file: under the session's own folder or, as in version 2.0, beside it."""
+        log = log.resolve()
+        if log.parent not in self._beside:
+            self._beside[log.parent] = _by_session(log.parent)
+        beside = self._beside[log.parent]
+        # A log's name is its id unless it was renamed. Its first line may have the id of one that it resumed.
+        own_id = log.stem if is_session_id(log.stem) or not session_id else session_id
+        folders = {log.stem, own_id} if is_session_id(own_id) else {log.stem}
+        nested = sorted(
+            file for name in folders for file in (log.parent / name / "subagents").rglob(_PATTERN)
+        )
+        files = [*beside.get(own_id, ()), *filter(_has_conversation, nested)]
+        return tuple((file.stem.removeprefix("agent-"), file) for file in files)
+
+
+def _by_session(folder: Path) -> dict[str | None, list[Path]]:
+    found = defaultdict(list)
+    for file in sorted(folder.glob(_PATTERN)):
+        with suppress(FileError):  # nothing says whose it is, so a walk of the folder lists it by itself
+            if head := _head(file):
+                found[head.parent].append(file)
+    return found
+
+
+def _has_conversation(file: Path) -> bool:
+    try:
+        return _head(file) is not None
+    except FileError:
+        return True  # reading it will say what is wrong
+
+
+def _head(file: Path) -> Head | None:
+    return next(filter(None, map(sniff, Records(file))), None)

@@ -1,19 +1,41 @@
 """Codex CLI's rollout logs."""
 
-from collections.abc import Mapping
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby, takewhile
 from typing import Any
 
-from compressbench.logs.building import COPIED, compact, note, paired
-from compressbench.logs.codex_items import merged, message_from_item
-from compressbench.logs.codex_usage import Fork, Meter
-from compressbench.logs.records import Records
-from compressbench.logs.values import model_call, text
-from compressbench.message import Message, Usage
+from compressbench.logs.base import (
+    COPIED,
+    Head,
+    checked,
+    compact,
+    model_call,
+    note,
+    paired,
+    seconds,
+    text,
+    text_or_none,
+)
+from compressbench.logs.records import Damage, Records
+from compressbench.message import Message, Origin, ToolCall, Usage
 from compressbench.session.events import NO_USAGE, Call
 from compressbench.session.session import Session
+from compressbench.wire.content import split_blocks, whole
 
+_TIME_ORDERED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7")  # UUID version 7
+_COPYING_PAUSE = 1.0
+_INJECTED = (
+    "# AGENTS.md instructions",
+    "<environment_context>",
+    "<skill>",
+    "<subagent_notification>",
+    "<turn_aborted>",
+    "<user_instructions>",
+    "<user_shell_command>",
+)
 _NOT_MESSAGES = (
     "ghost_snapshot",
     "inter_agent_communication",
@@ -24,15 +46,30 @@ _NOT_MESSAGES = (
 )
 
 
-def read_codex(records: Records) -> Session:
-    with records.cursor.blame():
-        lines = iter(records)
-        reader = _Reader(next(line for line in lines if line["type"] == "session_meta"))
-        for line in lines:
-            reader.take(line)
-        reader.flush(followed=False)
-        reader.spend_spare()
-    return reader.session
+def sniff(record: Any) -> Head | None:
+    match record:
+        case {"type": "session_meta", "payload": dict(meta)}:
+            return Head(text_or_none(meta.get("id")), _parent(meta))
+    return None
+
+
+def _parent(meta: Mapping[str, Any]) -> str | None:
+    match meta.get("source"):
+        case {"subagent": {"thread_spawn": {"parent_thread_id": str(parent)}}}:
+            return parent
+        case {"subagent": _}:
+            return text_or_none(meta.get("parent_thread_id"))
+    return None
+
+
+def read(records: Records) -> Iterator[Session]:
+    lines = iter(records)
+    reader = _Reader(next(filter(sniff, lines)))
+    for line in lines:
+        reader.take(line)
+    reader.flush(followed=False)
+    reader.spend_spare()
+    yield reader.session
 
 
 class _Reader:
@@ -171,3 +208,129 @@ class _Reader:
             for turn in turns
             for message in paired(self.session, turn, followed=True)
         ]
+
+
+class Meter:
+    """Gives each call's usage once. Codex repeats its counts, and newer builds write them in two forms."""
+
+    def __init__(self) -> None:
+        self._total: Any = None
+        self._last: Usage | None = None
+        self._responses: set[str | None] = set()
+
+    def from_count(self, payload: Mapping[str, Any]) -> Usage | None:
+        info = payload.get("info") or {}
+        total = info.get("total_token_usage")
+        if self._responses or not info.get("last_token_usage") or (total and total == self._total):
+            return None
+        self._total, usage = total, usage_from_codex(info["last_token_usage"])
+        if not usage.input_tokens:
+            return None  # Codex's own estimate of the context, as after a compaction
+        self._last = usage
+        return usage
+
+    def from_record(self, payload: Mapping[str, Any]) -> Usage | None:
+        response = payload.get("response_id")
+        if not payload.get("usage") or (response and response in self._responses):
+            return None
+        self._responses.add(response)
+        usage, counted, self._last = usage_from_codex(payload["usage"]), self._last, None
+        if counted and (counted.input_tokens, counted.output_tokens) == (
+            usage.input_tokens,
+            usage.output_tokens,
+        ):
+            return None
+        return usage
+
+
+class Fork:
+    """Finds where the lines that a fork copied from its parent end, by the best sign that the log has."""
+
+    def __init__(self, header: Mapping[str, Any]) -> None:
+        meta = header["payload"]
+        self._id = meta.get("id") or ""
+        self._first_ordinal = meta.get("subagent_history_start_ordinal")
+        self._time = seconds(header.get("timestamp")) or 0.0
+        self._has_turn_ids = False
+        self.copying = bool(meta.get("forked_from_id") or self._first_ordinal)
+
+    def see(self, line: Mapping[str, Any]) -> None:
+        turn = line.get("payload", {}).get("turn_id") or ""
+        if self._first_ordinal is not None and "ordinal" in line:
+            self.copying = line["ordinal"] < self._first_ordinal
+        elif _TIME_ORDERED_ID.match(turn) and _TIME_ORDERED_ID.match(self._id):
+            self.copying, self._has_turn_ids = turn < self._id, True
+        elif not self._has_turn_ids:  # the copy is written in one burst
+            time = seconds(line.get("timestamp"))
+            self.copying = time is not None and time < self._time + _COPYING_PAUSE
+            self._time = max(self._time, time or 0.0)
+
+
+def message_from_item(item: Mapping[str, Any]) -> Message | None:
+    """None for an item of another type. One reply is several items, which `merged` joins."""
+    match item["type"]:
+        case "message":
+            message = _message(item)
+        case "agent_message":
+            message = Message("user", split_blocks(item.get("content"))[0], origin="injected")
+        case "reasoning":
+            parts = item.get("content") or item.get("summary") or ()
+            message = Message("assistant", reasoning="\n".join(part["text"] for part in parts))
+        case "function_call" | "custom_tool_call" | "local_shell_call" | "tool_search_call" if item[
+            "call_id"
+        ]:
+            arguments = next((item[key] for key in ("arguments", "input", "action") if key in item), "")
+            call = ToolCall(item["call_id"], item.get("name") or item["type"], _as_text(arguments))
+            message = Message("assistant", tool_calls=(call,))
+        case "function_call_output" | "custom_tool_call_output":
+            output = item["output"]
+            body, attachments = split_blocks(output["content"] if isinstance(output, dict) else output)
+            message = Message("tool", body, tool_call_id=item["call_id"], attachments=attachments)
+        case "tool_search_output" if item["call_id"]:
+            message = Message("tool", _as_text(item["tools"]), tool_call_id=item["call_id"])
+        case "web_search_call" | "image_generation_call" | "tool_search_call" | "tool_search_output":
+            message = Message("assistant")  # the provider ran it within the reply
+        case "compaction" | "compaction_summary":
+            message = Message("user", origin="checkpoint")  # encrypted
+        case _:
+            return None
+    return checked(message)
+
+
+def _message(item: Mapping[str, Any]) -> Message:
+    body, attachments = split_blocks(item["content"])
+    match item["role"]:
+        case "user":
+            origin: Origin | None = "injected" if body.lstrip().startswith(_INJECTED) else None
+            return Message("user", body, origin=origin, attachments=attachments)
+        case "assistant":
+            return Message("assistant", body, attachments=attachments)
+        case "system" | "developer":
+            return Message("system", body, attachments=attachments)
+    raise Damage("a message has an unknown role")
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def merged(parts: Sequence[Message]) -> Message:
+    if len(parts) == 1:
+        return parts[0]
+    return Message(
+        "assistant",
+        "\n".join([part.text for part in parts if part.text]),
+        tool_calls=tuple([call for part in parts for call in part.tool_calls]),
+        reasoning="\n".join([part.reasoning for part in parts if part.reasoning]),
+        attachments=tuple([block for part in parts for block in part.attachments]),
+    )
+
+
+def usage_from_codex(data: Mapping[str, Any]) -> Usage:
+    return Usage(
+        input_tokens=whole(data.get("input_tokens")),
+        cache_read_tokens=whole(data.get("cached_input_tokens")),
+        cache_write_tokens=whole(data.get("cache_write_input_tokens")),
+        output_tokens=whole(data.get("output_tokens")),
+        reasoning_tokens=whole(data.get("reasoning_output_tokens")),
+    )

@@ -6,10 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from compressbench.errors import FileError
-from compressbench.logs.building import COPIED, note
-from compressbench.logs.cursor import Cursor
-from compressbench.logs.records import Records
-from compressbench.logs.values import checked, model_call, offer_tools, text
+from compressbench.logs.base import COPIED, Head, checked, model_call, note, offer_tools, text, text_or_none
+from compressbench.logs.records import Cursor, Damage, Records
 from compressbench.message import Message, Usage
 from compressbench.session.events import Append, Call, CompactionEnd, CompactionStart, CompactionSummary
 from compressbench.session.session import Session
@@ -32,8 +30,17 @@ def newest_log(folder: Path) -> Path | None:
     return max(logs, key=lambda path: file_version(path) or 0, default=None)
 
 
-def read_dsh(records: Records) -> Session:
-    return _Reader().read(_without_gaps(records), records.cursor)
+def sniff(record: Any) -> Head | None:
+    match record:
+        case {"type": "session", "version": _} if "timestamp" not in record:  # as others' headers have
+            is_subagent = record.get("origin") == "subagent" or record.get("delegationDepth")
+            parent = text_or_none(record.get("parentSession")) if is_subagent else None
+            return Head(text_or_none(record.get("id")), parent)
+    return None
+
+
+def read(records: Records) -> Iterator[Session]:
+    yield _Reader().read(_without_gaps(records), records.cursor)
 
 
 def session_from_events(events: Iterable[Mapping[str, Any]], *, name: str = "dsh") -> Session:
@@ -51,7 +58,7 @@ def _without_gaps(records: Records) -> Iterator[Any]:
         if (seq := event.get("seq")) is None:
             expected = None  # the header, or a packed row of v0 that stands for several events
         elif expected is not None and seq > expected and is_known(event["type"]):
-            raise ValueError(f"the events from {expected} to {seq - 1} are missing")
+            raise Damage("the events just before this one are missing")
         else:
             expected = max(seq + 1, expected or 0)
         yield event
@@ -70,7 +77,7 @@ class _Reader:
         self.inherited = 0  # how much of the session's log a fork copied from its parent
 
     def read(self, events: Iterable[Mapping[str, Any]], cursor: Cursor) -> Session:
-        with cursor.blame():
+        with cursor.locating_errors():
             for event in events:
                 if event["type"] == "session":
                     self._start(event, cursor)
@@ -81,9 +88,9 @@ class _Reader:
         return self._finish()
 
     def _start(self, header: Mapping[str, Any], cursor: Cursor) -> None:
-        if (version := header.get("version", 0)) > NEWEST_FORMAT:
+        if header.get("version", 0) > NEWEST_FORMAT:
             raise FileError(
-                f"{cursor.source} has DSH's format v{version}; this version reads up to v{NEWEST_FORMAT}"
+                f"{cursor.source} is in a newer DSH format; this version reads up to v{NEWEST_FORMAT}"
             )
         self.seed_length = header.get("seedLength") or 0
 
@@ -140,7 +147,7 @@ class _Reader:
             start = self._position(operation["startSeq" if "startSeq" in operation else "start"])
             stop = self._position(operation["endSeq" if "endSeq" in operation else "end"]) + 1
             if stop <= start:
-                raise ValueError("it replaces a range that ends before it starts")
+                raise Damage("it replaces a range that ends before it starts")
             self.session.replace(
                 sum(self.sends[:start]),
                 sum(self.sends[:stop]),
@@ -151,7 +158,7 @@ class _Reader:
 
     def _position(self, seq: int) -> int:
         if seq not in self.seqs:
-            raise ValueError(f"it replaces event {seq}, which the model does not see")
+            raise Damage("it replaces an event that the model does not see")
         return self.seqs.index(seq)
 
     def _header(self, header: Mapping[str, Any]) -> None:

@@ -3,15 +3,16 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from compressbench.errors import FileError
 from compressbench.files import StrPath
-from compressbench.logs.claude_files import SubagentFiles, is_session_id
-from compressbench.logs.detect import Head, detect
+from compressbench.logs import claude_code
+from compressbench.logs.base import Head, LogFormat
+from compressbench.logs.claude_code import SubagentFiles, is_session_id
 from compressbench.logs.dsh import file_version
-from compressbench.logs.read import LogSource, short_name
+from compressbench.logs.read import LogSource, detect, short_name
 from compressbench.logs.records import Records
 
 _SUFFIXES = (".jsonl", ".jsonl.zstd", ".jsonl.zst", ".json", ".traj")
@@ -21,8 +22,8 @@ _NOT_WALKED = (".git", ".ipynb_checkpoints", ".venv", "__MACOSX", "node_modules"
 @dataclass(eq=False, slots=True)
 class _Found:
     path: Path
-    head: Head | None = None
-    first_line: str | None = None
+    format: LogFormat | None = None
+    head: Head = field(default_factory=Head)
     threads: list[tuple[str, Path]] = field(default_factory=list)
     earlier: list[Path] = field(default_factory=list)
 
@@ -32,6 +33,14 @@ def find_logs(paths: StrPath | Iterable[StrPath]) -> list[LogSource]:
 
     A subagent's log becomes a thread of its parent if that is found too. A file that cannot be read is
     listed, and raises when it is read.
+
+    Args:
+        paths: A file or folder, or several.
+
+    Examples:
+        >>> source = find_logs("fixtures/logs")[0]
+        >>> source.name, source.read().format
+        ('audit-with-subagent.jsonl', 'claude-code')
     """
     found: dict[str, _Found] = {}
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
@@ -65,13 +74,12 @@ def _walk(root: Path) -> Iterator[Path]:
 
 def _look(path: Path, *, wanted: bool) -> _Found | None:
     try:
-        head = detect(Records(path))
+        found = detect(Records(path))
     except FileError:
         return _Found(path)
-    if head is None:
+    if found is None:
         return _Found(path) if wanted else None
-    first_line = str(head.record["uuid"]) if head.format == "claude-code" else None
-    return _Found(path, replace(head, record=None), first_line)  # the record can be the whole file
+    return _Found(path, *found)
 
 
 def _newest_versions(logs: list[_Found]) -> list[_Found]:
@@ -85,18 +93,18 @@ def _link_claude_files(logs: list[_Found]) -> list[_Found]:
     files = SubagentFiles()
     claimed: set[str] = set()
     for log in logs:
-        if log.head and log.head.format == "claude-code" and not log.head.parent:
+        if log.format is claude_code and not log.head.parent:
             log.threads += files.of(log.path, log.head.id)
             claimed.update(os.path.realpath(path) for _, path in log.threads)
     return [log for log in logs if os.path.realpath(log.path) not in claimed]
 
 
 def _link_by_parent(logs: list[_Found]) -> list[_Found]:
-    by_id = {(log.head.format, log.head.id): log for log in reversed(logs) if log.head and log.head.id}
+    by_id = {(log.format, log.head.id): log for log in reversed(logs) if log.head.id}
     sessions = []
     for log in logs:
         root, seen = log, {log}
-        while root.head and (parent := by_id.get((root.head.format, root.head.parent or ""))):
+        while parent := by_id.get((root.format, root.head.parent or "")):
             if parent in seen:
                 root = log  # logs that name each other have no root, and stay apart
                 break
@@ -104,19 +112,19 @@ def _link_by_parent(logs: list[_Found]) -> list[_Found]:
         if root is log:
             sessions.append(log)
         else:
-            root.threads.append(((log.head and log.head.id) or log.path.stem, log.path))
+            root.threads.append((log.head.id or log.path.stem, log.path))
     return sessions
 
 
 def _link_resumed(logs: list[_Found]) -> None:
     """Claude Code can resume a session into a new file that starts with unmarked copies of the old lines."""
-    named = {log.path.stem: log for log in logs if log.first_line and is_session_id(log.path.stem)}
+    named = {log.path.stem: log for log in logs if log.head.opening and is_session_id(log.path.stem)}
     families = defaultdict(list)
     for stem, log in named.items():
-        origin = named.get((log.head and log.head.id) or stem, log)
+        origin = named.get(log.head.id or stem, log)
         if origin is not log:
             log.earlier.append(origin.path)
-        families[log.first_line].append(((origin is not log, log.path.stat().st_size), log))
+        families[log.head.opening].append(((origin is not log, log.path.stat().st_size), log))
     for family in families.values():
         for age, log in family:
             log.earlier += [
@@ -126,7 +134,7 @@ def _link_resumed(logs: list[_Found]) -> None:
 
 def _names(logs: list[_Found]) -> list[str]:
     """File names, with folders only where they are needed to tell logs apart: folders can be private."""
-    names = [short_name(log.path, log.head) for log in logs]
+    names = [short_name(log.path, log.format, log.head) for log in logs]
     folders = [list(log.path.parent.parts[1:]) for log in logs]
     while True:
         counts = Counter(names)

@@ -1,11 +1,11 @@
 """Lists of messages in OpenAI's or Anthropic's form: bare, as a request body, or as a harness logs them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from compressbench.logs.cursor import Cursor
-from compressbench.logs.values import checked, model_call, offer_tools
+from compressbench.logs.base import DOCUMENT, Head, checked, model_call, offer_tools
+from compressbench.logs.records import Cursor, Records
 from compressbench.message import Message
 from compressbench.session.events import Call
 from compressbench.session.session import Session
@@ -19,7 +19,24 @@ _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking")
 _MINI_OBSERVATION = "<returncode>"
 
 
-def read_request(data: Data, cursor: Cursor) -> Session:
+def sniff(record: Any) -> Head | None:
+    match record:
+        case {"messages": [{"role": _}, *_]} | [{"role": _, "content": _}, *_]:
+            return DOCUMENT
+        case {"role": _, "content": _}:
+            return Head()
+    return None
+
+
+def read(records: Records) -> Iterator[Session]:
+    first = next(filter(sniff, records))
+    if isinstance(first, list):
+        yield _list(records.cursor.over(first, "message"))
+    else:
+        yield _request(first, records.cursor) if sniff(first) is DOCUMENT else _list(records)
+
+
+def _request(data: Data, cursor: Cursor) -> Session:
     """An object with `messages`, and perhaps the `response` to them."""
     is_mini = str(data.get("trajectory_format")).startswith("mini-swe-agent")
     session = Session(format="mini-swe-agent" if is_mini else "anthropic" if "system" in data else "openai")
@@ -33,7 +50,7 @@ def read_request(data: Data, cursor: Cursor) -> Session:
     return session
 
 
-def read_messages(entries: Iterable[Data]) -> Session:
+def _list(entries: Iterable[Data]) -> Session:
     session = Session(format="openai")
     _extend(session, entries, None)
     return session

@@ -1,5 +1,6 @@
-"""One log in, one session out."""
+"""Which format a log is in, and the session that it holds."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -7,36 +8,47 @@ from pathlib import Path
 
 from compressbench.errors import FileError
 from compressbench.files import StrPath
-from compressbench.logs.atif import read_atif
-from compressbench.logs.building import add_thread
-from compressbench.logs.claude_code import read_claude_code, reply_ids
-from compressbench.logs.claude_files import SubagentFiles
-from compressbench.logs.codex import read_codex
-from compressbench.logs.detect import Head, detect
-from compressbench.logs.dsh import file_version, newest_log, read_dsh
-from compressbench.logs.message_list import read_messages, read_request
+from compressbench.logs import atif, claude_code, codex, dsh, message_list, saved, swe_agent
+from compressbench.logs.base import Head, LogFormat, add_thread
 from compressbench.logs.records import Records
-from compressbench.logs.swe_agent import read_swe_agent
 from compressbench.session.session import Session
 
-_FORMATS = "Claude Code, Codex, DSH, ATIF, SWE-agent, a list of messages or a saved session"
+# The first that knows a record takes the file.
+FORMATS: dict[str, LogFormat] = {
+    "saved session": saved,
+    "DSH": dsh,
+    "Codex": codex,
+    "Claude Code": claude_code,
+    "ATIF": atif,
+    "SWE-agent": swe_agent,
+    "message list": message_list,
+}
 
 
 def read_session(path: StrPath) -> Session:
-    """Read an agent's log, a DSH session folder or a saved session. The content decides the format.
+    """Read an agent's log or a saved session. The content decides the format.
 
-    Raises FileError, naming the file and the place, if it is no log or is damaged before its last line.
+    Args:
+        path: The file, plain or compressed with zstd, or a DSH session's folder.
+
+    Raises:
+        FileError: If it is no log or cannot be read. The message names the file, the place and the cause.
+
+    Examples:
+        >>> session = cb.read_session("fixtures/logs/audit-with-subagent.jsonl")
+        >>> session.format, len(session.threads)
+        ('claude-code', 1)
     """
     file = Path(path).expanduser()
     with suppress(OSError):  # opening it says what is wrong
         if file.is_dir():
-            if (newest := newest_log(file)) is None:
+            if (newest := dsh.newest_log(file)) is None:
                 raise FileError(f"{file} is a folder with no DSH session in it; name one log file")
             file = newest
     counted: set[str] = set()
-    session, head = _read(file, counted)
-    if head.format == "claude-code" and not head.parent:
-        _add_threads(session, SubagentFiles().of(file, head.id), counted)
+    session, format, head = _read(file, counted)
+    if format is claude_code and not head.parent:
+        _add_threads(session, claude_code.SubagentFiles().of(file, head.id), counted)
     return session
 
 
@@ -56,17 +68,34 @@ class LogSource:
         counted: set[str] = set()
         for path in self.earlier:
             with suppress(FileError):  # that log reports its own damage, and then counts no calls
-                counted |= set(reply_ids(Records(path)))
-        session, _ = _read(self.path, counted)
+                counted |= set(claude_code.reply_ids(Records(path)))
+        session = _read(self.path, counted)[0]
         _add_threads(session, self.threads, counted)
         session.name = self.name
         return session
 
 
-def short_name(path: Path, head: Head | None) -> str:
-    """DSH gives every log the same file name, so there the session's id stands in for it."""
-    is_dsh = head is not None and head.format == "dsh" and file_version(path) is not None
-    return head.id if head and head.id and is_dsh else path.name
+def detect(records: Records) -> tuple[LogFormat, Head] | None:
+    """The file's format and head, or None if it is empty or holds other JSON."""
+    with records.cursor.locating_errors():
+        for record in (values := iter(records)):
+            for format in FORMATS.values():
+                if head := format.sniff(record):
+                    if head.is_document and list(islice(values, 1)):
+                        raise FileError(
+                            f"{records.path} goes on at {records.cursor}, after a whole conversation; "
+                            "put each in a file of its own"
+                        )
+                    return format, head
+            if not (isinstance(record, dict) and "type" in record):
+                break  # only Claude Code starts with lines that do not give it away, and they have a type
+    return None
+
+
+def short_name(path: Path, format: LogFormat | None, head: Head) -> str:
+    """DSH gives every log the same file name, so there the session's id stands in, if it is a plain id."""
+    is_dsh = format is dsh and dsh.file_version(path) is not None
+    return head.id if is_dsh and head.id and re.fullmatch(r"[\w-]{1,64}", head.id) else path.name
 
 
 def _add_threads(session: Session, threads: tuple[tuple[str, Path], ...], counted: set[str]) -> None:
@@ -74,42 +103,17 @@ def _add_threads(session: Session, threads: tuple[tuple[str, Path], ...], counte
         add_thread(session, name, _read(path, counted)[0])
 
 
-def _read(path: Path, counted: set[str]) -> tuple[Session, Head]:
-    records = Records(path)
-    if (head := detect(records)) is None:
+def _read(path: Path, counted: set[str]) -> tuple[Session, LogFormat, Head]:
+    records = Records(path, counted)
+    if (found := detect(records)) is None:
         if not list(islice(records, 1)):
             raise FileError(f"{path} is empty")
-        raise FileError(
-            f"{path} is no log: from line 1 on, it has no conversation in a known form ({_FORMATS})"
-        )
-    with records.cursor.blame():
-        session = _session(records, head, counted)
-    if head.format != "saved":
-        session.name = short_name(path, head)
+        known = ", ".join(FORMATS)
+        raise FileError(f"{path} is no log: from line 1 on, it has no conversation in a known form ({known})")
+    format, head = found
+    with records.cursor.locating_errors():
+        (session,) = format.read(records)
+    if format is not saved:
+        session.name = short_name(path, format, head)
     session.notes += records.notes
-    return session, head
-
-
-def _session(records: Records, head: Head, counted: set[str]) -> Session:
-    cursor = records.cursor
-    match head.format:
-        case "claude-code":
-            return read_claude_code(records, counted)
-        case "codex":
-            return read_codex(records)
-        case "dsh":
-            return read_dsh(records)
-        case "lines":
-            return read_messages(records)
-        case "list":
-            return read_messages(cursor.over(head.record, "message"))
-        case "request":
-            return read_request(head.record, cursor)
-        case "atif":
-            return read_atif(head.record, cursor)
-        case "swe-agent":
-            return read_swe_agent(head.record, cursor)
-        case "saved":
-            from compressbench.session.session import session_from_data
-
-            return session_from_data(head.record, records.path)
+    return session, format, head

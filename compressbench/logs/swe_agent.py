@@ -1,19 +1,23 @@
 """SWE-agent's trajectories."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from compressbench.logs.building import add_thread
-from compressbench.logs.cursor import Cursor
-from compressbench.logs.values import checked, text
+from compressbench.logs.base import DOCUMENT, Head, add_thread, checked, text
+from compressbench.logs.records import Records
 from compressbench.session.events import Call
 from compressbench.session.session import Session
 from compressbench.wire.content import whole
 from compressbench.wire.openai import from_openai
 
 
-def read_swe_agent(data: Mapping[str, Any], cursor: Cursor) -> Session:
+def sniff(record: Any) -> Head | None:
+    return DOCUMENT if isinstance(record, dict) and {"history", "trajectory"} <= record.keys() else None
+
+
+def read(records: Records) -> Iterator[Session]:
+    data, cursor = records.first(), records.cursor
     agents: dict[str, Session] = {}
     for entry in cursor.over(data["history"], "message"):
         session = agents.setdefault(text(entry.get("agent") or "main"), Session(format="swe-agent"))
@@ -31,8 +35,8 @@ def read_swe_agent(data: Mapping[str, Any], cursor: Cursor) -> Session:
     for name, thread in agents.items():
         add_thread(main, name, thread)
     totals = (data.get("info") or {}).get("model_stats") or {}
-    if sent := whole(totals.get("tokens_sent")):
-        main.notes.append(f"The log has no usage for each call, only a total of {sent:,} tokens sent.")
+    if whole(totals.get("tokens_sent")):
+        main.notes.append("The log has no usage for each call, only a total.")
     if "last_n_observations" in str(data.get("replay_config")):
         main.notes.append("SWE-agent hid old observations from the model; here they stay in its requests.")
-    return main
+    yield main

@@ -25,7 +25,7 @@ def from_openai(data: Mapping[str, Any]) -> Message:
     if not isinstance(data, Mapping):
         raise ConfigError(f"a message must be a dict with a role and content, not {type(data).__name__}")
     if (role := _ROLES.get(str(data.get("role")))) is None:
-        raise ConfigError(f"a message's role must be one of {', '.join(_ROLES)}, not {data.get('role')!r}")
+        raise ConfigError(f"a message's role must be one of {', '.join(_ROLES)}")
     text, attachments = split_blocks(data.get("content"))
     calls = data.get("tool_calls") or ()
     if not isinstance(calls, list | tuple):

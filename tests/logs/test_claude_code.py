@@ -1,7 +1,7 @@
 import pytest
 
 from compressbench import read_session
-from compressbench.logs.claude_tree import CLEARED
+from compressbench.logs.claude_code import CLEARED
 from compressbench.session.edits import unpaired
 from tests.logs.lines import boundary, inputs, line, read, reply, result, seen, texts, user, write
 

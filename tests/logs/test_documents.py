@@ -114,7 +114,7 @@ def test_a_file_of_several_conversations_is_not_read_as_its_first(tmp_path):
 def test_damage_names_the_step_or_message(tmp_path):
     with pytest.raises(FileError, match="step 2: the field 'source' is missing"):
         read(tmp_path, [atif(step("user", "u"), {})])
-    with pytest.raises(FileError, match="step 1: a call cannot cost nan"):
+    with pytest.raises(FileError, match="step 1: a call's cost is negative or not finite"):
         read(tmp_path, [atif(step("agent", "a", metrics={"cost_usd": float("nan")}))])
     with pytest.raises(FileError, match="message 2: a message's role"):
         read(tmp_path, [[say("user", "u"), say("robot", "x")]])

@@ -70,12 +70,12 @@ def test_unknown_types_are_counted(tmp_path):
 
 def test_a_lost_frame_is_damage(tmp_path):
     log = frames(dsh(*OPENING))
-    with pytest.raises(FileError, match="line 3: the events from 1 to 1 are missing"):
+    with pytest.raises(FileError, match="line 3: the events just before this one are missing"):
         read(tmp_path, b"".join(log[:2] + log[3:]))
 
 
 def test_a_replacement_of_nothing_and_a_newer_format_are_refused():
-    with pytest.raises(FileError, match="event 5: it replaces event 9"):
+    with pytest.raises(FileError, match="event 5: it replaces an event that"):
         session_from_events(dsh(*OPENING, node("user", "x", replaces=(9, 9))))
-    with pytest.raises(FileError, match="v5; this version reads up to v4"):
+    with pytest.raises(FileError, match="newer DSH format"):
         session_from_events(dsh(version=5))

@@ -1,6 +1,7 @@
 """Files as people save them, and files that are torn, damaged, too large or no log at all."""
 
 import json
+import re
 
 import pytest
 import zstandard
@@ -11,6 +12,7 @@ from compressbench import read_session
 from compressbench.errors import FileError
 from compressbench.logs import records
 from compressbench.session.edits import unpaired
+from compressbench.session.session import Session, session_to_data
 from compressbench.session.tokens import TokenCounter
 from tests.logs import lines
 from tests.logs.lines import dsh, frames, jsonl, node, read, reply, texts, user, write
@@ -154,8 +156,9 @@ EVERY_FORMAT = [
             "messages": [{"role": "assistant", "content": "a", "tool_calls": [CALL]}],
         }
     ],
+    [session_to_data(Session.from_messages([{"role": "assistant", "content": "a"}]))],
 ]
-WRONG = [None, 7, -1e400, True, "text", [], [7], {}, {"type": 7}]
+WRONG = [None, 7, -1e400, True, "CANARY", 8675309, [], ["CANARY"], {}, {"type": 7}, {"type": "CANARY"}]
 
 
 def places(value):
@@ -165,7 +168,9 @@ def places(value):
             yield from places(value[key])
 
 
-@pytest.mark.parametrize("log", EVERY_FORMAT, ids=["claude", "codex", "dsh", "atif", "swe", "request"])
+@pytest.mark.parametrize(
+    "log", EVERY_FORMAT, ids=["claude", "codex", "dsh", "atif", "swe", "request", "saved"]
+)
 def test_a_wrong_value_anywhere_gives_a_file_error_or_a_sound_session(tmp_path, log):
     log, refused = json.loads(json.dumps(log)), 0
     for holder, key in list(places(log)):
@@ -173,9 +178,12 @@ def test_a_wrong_value_anywhere_gives_a_file_error_or_a_sound_session(tmp_path, 
         for holder[key] in WRONG:
             try:
                 session = read(tmp_path, log)
-            except FileError:
+            except FileError as error:
                 refused += 1
+                assert not re.search("CANARY|8675309", str(error))  # noqa: PT017
             else:
+                own_words = "schema" in log[0]  # a saved session's name and notes are its owner's
+                assert own_words or not re.search("CANARY|8675309", str([session.name, session.notes]))
                 TokenCounter().request(session.nodes, session.tools)
                 assert all(isinstance(call.model, str | None) for call in session.calls)
         holder[key] = right

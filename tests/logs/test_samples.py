@@ -56,7 +56,7 @@ def test_swe_agent(samples):
     assert sum(message.is_result for message in text.messages) == 11
     assert sum(message.is_prompt for message in text.messages) == 1
     assert {call.usage.input_tokens for call in text.calls} == {None}
-    assert "122,612" in text.notes[0]
+    assert "only a total" in text.notes[0]
     messages = read_session(samples / "agents/swe-agent-function-calling.traj").messages
     ids = [call.id for call in tool_calls(messages)]
     assert (len(messages), len(ids), len(set(ids))) == (24, 11, 6)

@@ -1,0 +1,179 @@
+"""What a log format is, and the steps that readers share to turn records into a session.
+
+Values are checked as they are read, so that damage cannot surface later and far from its cause.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any, Protocol
+
+from compressbench.logs.records import MAX_DEPTH, Damage, Records
+from compressbench.message import Message, Usage
+from compressbench.session.events import (
+    NO_USAGE,
+    Call,
+    CompactionEnd,
+    CompactionStart,
+    CompactionSummary,
+    OfferTools,
+)
+from compressbench.session.session import Session
+from compressbench.wire.openai import tool_from_openai
+
+COPIED = "Replies that are copies of earlier ones, as in a fork, are in the history but are not calls."
+NO_SUMMARY = "A compaction's summary cannot be read from this log, so its checkpoint is empty."
+_MAX_TOKENS = 10**12
+_MAX_SECONDS = 10**11
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    """What a log's opening says about it.
+
+    Attributes:
+        id: The session's id.
+        parent: For a subagent's log, the id of the session that started it.
+        opening: The id of its first message, which a resumed session shares with the one that it copied.
+        is_document: Whether this one record is a whole conversation.
+    """
+
+    id: str | None = None
+    parent: str | None = None
+    opening: str | None = None
+    is_document: bool = False
+
+
+DOCUMENT = Head(is_document=True)
+
+
+class LogFormat(Protocol):
+    """A module with these two functions, listed in `read.FORMATS`."""
+
+    def sniff(self, record: Any) -> Head | None:
+        """A head if this record, one of a file's first, shows that the file is in this format."""
+
+    def read(self, records: Records) -> Iterator[Session]:
+        """The file's sessions. It may take each record's shape on trust: errors are given their place."""
+
+
+def text_or_none(value: Any) -> str | None:
+    return value if isinstance(value, str) else None
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise Damage(f"a field must be text, not {type(value).__name__}")
+    return value
+
+
+def checked(message: Message) -> Message:
+    text(message.text), text(message.reasoning)
+    if message.tool_call_id is not None:
+        text(message.tool_call_id)
+    for call in message.tool_calls:
+        text(call.id), text(call.name), text(call.arguments)
+    if message.attachments or message.native:
+        _check_depth([*message.attachments, message.native])
+    return message
+
+
+def model_call(model: Any, usage: Usage = NO_USAGE, time: Any = None, **more: Any) -> Call:
+    if max(usage.input_tokens or 0, usage.cache_read_tokens or 0, usage.output_tokens or 0) > _MAX_TOKENS:
+        raise Damage("a token count is impossibly large")
+    if usage.cost is not None and not 0 <= usage.cost < math.inf:
+        raise Damage("a call's cost is negative or not finite")
+    return Call(model=text(model) if model else None, usage=usage, time=seconds(time), **more)
+
+
+def seconds(time: Any) -> float | None:
+    """Seconds since the epoch, from a number of them or an ISO 8601 time, which is UTC unless it says."""
+    if not isinstance(time, str):
+        return float(time) if type(time) in (int, float) and 0 <= time < _MAX_SECONDS else None
+    try:
+        moment = datetime.fromisoformat(time)
+    except ValueError:
+        return None
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def offer_tools(session: Session, schemas: Iterable[Any]) -> None:
+    """Record the tools, if they differ from those on offer."""
+    tools = tuple(map(tool_from_openai, schemas))
+    if tools != session.tools:
+        for tool in tools:
+            text(tool.name), text(tool.description)
+            _check_depth(tool.parameters.values())
+        session.record(OfferTools(tools))
+
+
+def _check_depth(values: Iterable[Any]) -> None:
+    """What a session keeps as it came must be shallow enough to save and to pickle."""
+    for _ in range(MAX_DEPTH):
+        nested = [value for value in values if isinstance(value, dict | list)]
+        if not nested:
+            return
+        values = [item for value in nested for item in (value.values() if isinstance(value, dict) else value)]
+    raise RecursionError
+
+
+def note(session: Session, remark: str) -> None:
+    if remark not in session.notes:
+        session.notes.append(remark)
+
+
+def paired(session: Session, turn: Sequence[Message], *, followed: bool) -> list[Message]:
+    """A reply and what came before the next one, in the order that a provider accepts.
+
+    Logs are written as things happen, and harnesses mend the order when they send. A call stays
+    unanswered only if nothing has `followed` it.
+    """
+    waiting = [call.id for call in turn[0].tool_calls] if turn else []
+    head = list(turn[:1]) if waiting else []
+    rest = []
+    for message in turn[len(head) :]:
+        if message.role != "tool":
+            rest.append(message)
+        elif message.tool_call_id in waiting:
+            waiting.remove(message.tool_call_id)
+            head.append(message)
+        else:
+            note(session, "A tool result whose call is not in the log was kept as an observation.")
+            rest.append(replace(message, role="user", tool_call_id=None, origin="observation"))
+    if waiting and (followed or rest):
+        note(session, "A tool call whose result is not in the log was given an empty one.")
+        head += (Message("tool", tool_call_id=call, is_error=True, origin="injected") for call in waiting)
+    return head + rest
+
+
+def compact(
+    session: Session, surface: Sequence[Message], *, summary: str, by: str, call: Call | None = None
+) -> None:
+    """Make this the surface, in one bracket that replaces all between the start and end that stay."""
+    old = session.messages
+    shared = min(len(old), len(surface))
+    head = next((at for at in range(shared) if old[at] != surface[at]), shared)
+    tail = next((at for at in range(shared - head) if old[-1 - at] != surface[-1 - at]), shared - head)
+    bracket = f"compaction-{len(session.checkpoints) + 1}"
+    session.end_round()
+    session.record(CompactionStart(bracket))
+    if call:
+        session.record(call)
+    if summary:
+        session.record(CompactionSummary(bracket, summary, call.model if call else None))
+    else:
+        note(session, NO_SUMMARY)
+    session.replace(head, len(old) - tail, surface[head : len(surface) - tail], by=by)
+    session.record(CompactionEnd(bracket))
+
+
+def add_thread(session: Session, name: str, thread: Session) -> None:
+    """Add a subagent's conversation, and those of its own subagents beside it."""
+    nested, thread.threads = thread.threads, {}
+    for wanted, member in [(name, thread), *nested.items()]:
+        member.name, copies = wanted, 1
+        while member.name in session.threads:
+            copies += 1
+            member.name = f"{wanted} ({copies})"
+        session.threads[member.name] = member
