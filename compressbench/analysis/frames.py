@@ -1,6 +1,6 @@
 """Run records as frames at three grains: runs, steps and facts."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -8,7 +8,7 @@ import pandas as pd
 
 from compressbench.engine.bill import Charge, charges
 from compressbench.engine.records import Run, Section, SideRecord
-from compressbench.session.events import AGENT
+from compressbench.engine.totals import run_row
 
 _KEY = {"scenario": "str", "side": "str", "repetition": "int64"}
 RUN_COLUMNS = {
@@ -89,7 +89,7 @@ FACT_COLUMNS = {**_KEY, **_RECORDED_FACT}
 def runs_frame(sections: Sequence[Section]) -> pd.DataFrame:
     rows = []
     for section, side, run in _ordered(sections):
-        row = _run_row(section, side, run)
+        row = run_row(section, side, run)
         rows.append([row[column] for column in RUN_COLUMNS])
     return typed_frame(rows, RUN_COLUMNS)
 
@@ -136,43 +136,3 @@ def _ordered(sections: Sequence[Section]) -> Iterator[tuple[Section, SideRecord,
         places = {side.name: place for place, side in enumerate(section.sides)}
         for run in sorted(section.runs, key=lambda run: (run.repetition, places[run.side])):
             yield section, section.sides[places[run.side]], run
-
-
-def _run_row(section: Section, side: SideRecord, run: Run) -> dict[str, Any]:
-    main = [step for step in run.steps if step.main]
-    others = [step for step in run.steps if not step.main]
-    answered = [step for step in main if not step.failed]
-    bill = list(charges(run.steps, section.tariffs))
-    correct = sum(fact.outcome == "correct" for fact in run.facts)
-    summed = ("tool_calls", "tool_failures", "characters_before", "characters_after")
-    reported = ("provider_input_tokens", "provider_output_tokens", "provider_cache_read_tokens")
-    return {
-        **vars(run),
-        **{name: sum(map(attrgetter(name), main)) for name in ("input_tokens", "output_tokens", *summed)},
-        **{name: _total(map(attrgetter(name), answered)) for name in reported},
-        "scenario": section.scenario,
-        "reducer": side.reducer or "none",
-        "model": section.model,
-        "other_input_tokens": sum(step.input_tokens for step in others),
-        "other_output_tokens": sum(step.output_tokens for step in others),
-        "turns": sum(step.purpose == AGENT for step in answered),
-        "reductions": sum(step.reduced for step in main),
-        "facts": len(run.facts),
-        "facts_correct": correct,
-        "fact_coverage": correct / len(run.facts) if run.facts else None,
-        "cost": _total(charge.cost for charge in bill),
-        "provider_cost": _total(
-            charge.provider_cost for step, charge in zip(run.steps, bill, strict=True) if not step.failed
-        ),
-        "answer": run.answers[-1] if run.answers else None,
-        "error": "\n".join(filter(None, [run.traceback, run.error])) or None,
-        # The ideal reader does the same with the same case, so repeating one adds no observation.
-        "unit": run.case if section.traits.deterministic else None,
-        "proxy": side.proxy is not None,
-    }
-
-
-def _total(values: Iterable[float | None]) -> float | None:
-    """A sum with an unknown part is unknown."""
-    parts = list(values)
-    return None if not parts or None in parts else sum(part for part in parts if part is not None)
