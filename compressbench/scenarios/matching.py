@@ -9,8 +9,8 @@ from itertools import pairwise
 Span = tuple[int, int]
 
 # Scripts that put no spaces between words, so a neighbouring letter does not make a longer word.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"
-LETTER_OR_DIGIT = rf"[^\W_{_UNSPACED}]"
+UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"
+LETTER_OR_DIGIT = rf"[^\W_{UNSPACED}]"
 
 _PLAIN_FORMS = {
     **{chr(code): chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)},
@@ -57,15 +57,19 @@ def holds(folded: str, value: str) -> bool:
 
 
 def spans(folded: str, value: str) -> Iterator[Span]:
-    """Each place where folded text holds the whole value."""
+    """Each place where folded text holds the whole value. An exact spelling may come out of order."""
     needle = _needle(value)
     if needle.anchor not in folded:
         return
+    # Compiling a pattern costs far more than a search, and callers mostly stop at the first place.
+    first = folded.find(needle.text)
+    if first >= 0 and needle.is_whole(folded, first, first + len(needle.text)):
+        yield first, first + len(needle.text)
     position = 0
     while match := needle.pattern.search(folded, position):
         start, end = match.span()
-        whole = needle.starts_at(folded, start) and needle.ends_at(folded, end)
-        if whole:
+        whole = needle.is_whole(folded, start, end)
+        if whole and start != first:
             yield start, end
         position = end if whole else start + 1
 
@@ -90,6 +94,9 @@ class _Needle:
         if self.text.isdigit():  # a short number is part of many longer ones, which the engine skips fastest
             pattern = rf"{pattern[0]}(?<!\d\d){pattern[1:]}(?!\d)"
         return re.compile(pattern)
+
+    def is_whole(self, text: str, start: int, end: int) -> bool:
+        return self.starts_at(text, start) and self.ends_at(text, end)
 
     def starts_at(self, text: str, start: int) -> bool:
         first = self.text[0]
