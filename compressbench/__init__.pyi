@@ -2,6 +2,10 @@ from . import dsh as dsh
 from . import errors as errors
 from . import scenarios as scenarios
 from .analysis.summary import summarize as summarize
+from .api import acompare as acompare
+from .api import compare as compare
+from .api import plan as plan
+from .api import replay as replay
 from .engine.side import Side as Side
 from .errors import CompressbenchError as CompressbenchError
 from .logs.read import read_session as read_session
@@ -43,9 +47,5 @@ from .session.tokens import CharEstimator as CharEstimator
 from .session.tokens import Estimator as Estimator
 from .session.tokens import PieceEstimator as PieceEstimator
 from .session.tokens import TokenizerEstimator as TokenizerEstimator
-from .study.comparing import acompare as acompare
-from .study.comparing import compare as compare
-from .study.planning import plan as plan
-from .study.replaying import replay as replay
 
 __version__: str

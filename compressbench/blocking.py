@@ -2,9 +2,10 @@
 
 import asyncio
 import contextvars
+import ctypes
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -26,7 +27,7 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
             return runner.run(finish())
 
-    outcome = _start(drive)
+    outcome, _ = _start(drive)
     try:
         _wait(outcome)
     except KeyboardInterrupt:
@@ -37,12 +38,21 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
     return outcome.result()
 
 
-async def in_thread(work: Callable[[], T]) -> T:
-    """Run blocking work off the loop. Unlike `asyncio.to_thread`, nothing waits for it once cancelled."""
-    return await asyncio.wrap_future(_start(work))
+async def in_thread(work: Callable[[], T], *, interrupt: bool = False) -> T:
+    """Run blocking work off the loop. Unlike `asyncio.to_thread`, nothing waits for it once cancelled.
+
+    With `interrupt`, cancelling also raises `SystemExit` in the work, so that an endless loop ends.
+    """
+    outcome, thread = _start(work)
+    try:
+        return await asyncio.wrap_future(outcome)
+    finally:
+        if interrupt and not outcome.done():
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(SystemExit))
 
 
-def _start(work: Callable[[], T]) -> Future[T]:
+def _start(work: Callable[[], T]) -> tuple[Future[T], int]:
+    """The work's future, and its thread's id."""
     outcome: Future[T] = Future()
     outcome.set_running_or_notify_cancel()
 
@@ -52,10 +62,12 @@ def _start(work: Callable[[], T]) -> Future[T]:
         except StopIteration as error:  # an asyncio future refuses this one, and would never finish
             outcome.set_exception(RuntimeError(repr(error)).with_traceback(error.__traceback__))
         except BaseException as error:
-            outcome.set_exception(error)
+            with suppress(InvalidStateError):  # it was interrupted just as it finished
+                outcome.set_exception(error)
 
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
-    return outcome
+    thread = threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True)
+    thread.start()
+    return outcome, thread.ident or 0
 
 
 def _wait(outcome: Future[Any]) -> None:

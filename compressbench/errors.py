@@ -38,6 +38,10 @@ class SetupError(CompressbenchError):
     """No run can succeed until the user acts, so a study stops at once."""
 
 
+class StoreError(SetupError, FileError):
+    """The store cannot be written, so no further reply would be kept."""
+
+
 class ModelAccessError(SetupError, ModelError):
     """A missing or bad key, an empty balance, an unknown model or an address where nothing answers."""
 

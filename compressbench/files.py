@@ -81,14 +81,15 @@ def is_result_file(file: Path) -> bool:
         return bool(re.search(rb'"compressbench/(report|store)\b', stream.read(_OPENING_BYTES)))
 
 
-def check_schema(data: Any, schema: str, source: StrPath) -> None:
-    """Refuse data that is not of this `family@version`."""
-    found = data.get("schema") if isinstance(data, dict) else None
-    family = schema.partition("@")[0]
-    if not str(found).startswith(f"{family}@"):
+def check_schema(data: Any, schema: str, source: StrPath) -> int:
+    """The data's version. It must be of the same `family@version` as `schema`, or of an earlier one."""
+    family, _, newest = schema.partition("@")
+    found = str(data.get("schema")) if isinstance(data, dict) else ""
+    if not found.startswith(f"{family}@"):
         raise FileError(f"{source} is not a {family.replace('/', ' ')}")
-    if found != schema:
+    if (version := found.partition("@")[2]) not in map(str, range(1, int(newest) + 1)):
         raise FileError(f"{source} has the format {found}; this version reads {schema}. Upgrade to open it.")
+    return int(version)
 
 
 def validate(kind: type[T], data: Any, source: StrPath) -> T:

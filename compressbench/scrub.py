@@ -68,7 +68,7 @@ def secrets_in(value: object) -> tuple[str, ...]:
 
 def _secrets(value: object, name: str, depth: int) -> Iterator[str]:
     if isinstance(value, str):
-        if is_secret_name(name):
+        if is_secret_name(name) or "header" in name.lower():
             yield from (value.strip(), value.strip().rpartition(" ")[2])
         if address := _ADDRESS.fullmatch(value):
             login = (address["login"] or "").rstrip("@").rpartition(":")[2]
@@ -83,8 +83,7 @@ def _secrets(value: object, name: str, depth: int) -> Iterator[str]:
     elif depth and (isinstance(value, Mapping) or dataclasses.is_dataclass(value) or depth == _DEEPEST):
         fields = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
         for key, item in fields.items():
-            in_header = "header" in name.lower() and is_secret_name(str(key), in_request=True)
-            yield from _secrets(item, "key" if in_header else str(key), depth - 1)
+            yield from _secrets(item, name if "header" in name.lower() else str(key), depth - 1)
 
 
 def without_keys(data: Any, keys: Sequence[str]) -> Any:

@@ -60,7 +60,7 @@ def check(name: str, kind: Any, value: Any, *, private: bool = False) -> Any:
     try:
         return _adapter(kind).validate_python((value,), strict=True)[0]
     except ValidationError:
-        shown = "" if private else f", not {_show(name, value)[:200]}"
+        shown = "" if private else f", not {scrub(_show(name, value))[:200]}"
     # Raised out here, so that pydantic's error, which quotes the value, is not kept as the context.
     raise ConfigError(f"{name} must be {_wanted(kind)}{shown}")
 
@@ -98,7 +98,7 @@ def settings(cls: type[T]) -> type[T]:
         further_checks(self)
 
     cls.__post_init__ = __post_init__  # type: ignore[attr-defined]
-    if "__repr__" not in vars(cls):
+    if cls.__repr__ is object.__repr__:
         cls.__repr__ = describe  # type: ignore[method-assign]
     return dataclasses.dataclass(cls, frozen=True, kw_only=True, repr=False)
 
@@ -126,13 +126,13 @@ def _wanted(kind: Any) -> str:
 def describe(value: Any, **shown_as: object) -> str:
     """`Name(field=...)`, with the dataclass fields that differ from their defaults, and no secret."""
     fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
-    texts = {
-        field: _show(field.name, shown_as.get(field.name, getattr(value, field.name)))
-        for field in fields
-        if field.repr
-    }
-    changed = (f"{field.name}={text}" for field, text in texts.items() if text != _show("", field.default))
-    return f"{type(value).__name__}({', '.join(changed)})"
+    values = {field: shown_as.get(field.name, getattr(value, field.name)) for field in fields if field.repr}
+    changed = ", ".join(
+        f"{field.name}={text}"
+        for field, given in values.items()
+        if (text := _show(field.name, given)) != _show("", field.default)
+    )
+    return f"{type(value).__name__}({changed and scrub(changed)})"
 
 
 def _show(name: str, value: object) -> str:
@@ -145,7 +145,7 @@ def _show(name: str, value: object) -> str:
         return "{" + ", ".join(sorted(map(repr, value))) + "}"
     if isinstance(value, Real):
         return str(value).removesuffix(".0")
-    return scrub(re.sub(r" (object )?at 0x\w+>", ">", repr(value)))
+    return re.sub(r" (object )?at 0x\w+>", ">", repr(value))
 
 
 def parse_value(text: str) -> object:
@@ -155,30 +155,3 @@ def parse_value(text: str) -> object:
     if re.fullmatch(r"-?\d*\.\d+", text):
         return float(text)
     return {"true": True, "false": False, "none": None}.get(text.lower(), text)
-
-
-def check_name(what: str, name: object) -> None:
-    """A name keys frames and files, so it must be text that UTF-8 can hold."""
-    if not isinstance(name, str) or not name.strip() or re.search("[\ud800-\udfff]", name):
-        raise ConfigError(f"{what} must be valid text, and not empty; got {name!r}")
-
-
-def check_int(name: str, value: object, *, minimum: int = 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
-        raise ConfigError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
-
-
-def check_number(name: str, value: object, *, allow_zero: bool = False) -> None:
-    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
-    if not (math.isfinite(number) and (number > 0 or (allow_zero and number == 0))):
-        raise ConfigError(f"{name} must be a number {'from' if allow_zero else 'above'} 0, not {value!r}")
-
-
-def check_fraction(name: str, value: object) -> None:
-    if not isinstance(value, Real) or not 0 < float(value) < 1:
-        raise ConfigError(f"{name} must be a fraction between 0 and 1, not {value!r}")
-
-
-def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
-    if value not in choices:
-        raise ConfigError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")

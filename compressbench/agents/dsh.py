@@ -3,32 +3,31 @@
 import asyncio
 import math
 import os
-import time
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from compressbench.agents.loop import Loop, dry_run
 from compressbench.blocking import in_thread, run_blocking
 from compressbench.dsh_runtime.process import ENDED, VERSION, Row, Runtime, RuntimeFault, executable, insert
-from compressbench.engine.meter import Meter
+from compressbench.engine.recorder import Recorder, StopRun
+from compressbench.engine.records import Player
+from compressbench.engine.side import Side
 from compressbench.errors import ConfigError, ContextOverflowError, ModelError, SetupError
-from compressbench.fingerprint import fingerprint
 from compressbench.logs.dsh import session_from_events
-from compressbench.message import Message
+from compressbench.message import Message, ToolCall
 from compressbench.models.base import Model, Reply, Request
 from compressbench.models.ideal import IdealReader
 from compressbench.models.resolve import resolve_model
 from compressbench.models.truncation import TruncationCheck
-from compressbench.reducers.base import Reducer
 from compressbench.reducers.dsh import TRIGGER_SHARE, HostReducer, Plugin
 from compressbench.reducers.simple import Control
-from compressbench.running.episode import Episode, Host, Trial
-from compressbench.running.halt import Halt
-from compressbench.running.referee import Referee
-from compressbench.running.rehearsal import rehearse
 from compressbench.scenarios.case import Case
+from compressbench.scenarios.checks import Check
+from compressbench.scenarios.scoring import CaseFacts, arguments
 from compressbench.scrub import scrub
 from compressbench.session.events import Append, Call, CompactionEnd, OfferTools
 from compressbench.session.session import Session
@@ -38,92 +37,10 @@ from compressbench.wire.openai import tool_from_openai
 
 _MOST_RUNTIMES = 4  # each takes about 300 MB
 _TRIAL_WINDOW = 128_000
-
-
-@dataclass(frozen=True, init=False, repr=False)
-class Harness(Host):
-    """Pass it to `compare` as the model, with `Compaction()` or a `Plugin` as the other side.
-
-    DSH's own agent loop, tools and compression play each run in a fresh temporary home. Its calls go
-    through `model`, which is any model that `compare` takes, or `"dsh:ROUTE/MODEL"` from DSH's settings.
-    """
-
-    model: Model
-
-    def __init__(self, model: Model | str | None = None) -> None:
-        resolved = None if model is None else resolve_model(model)
-        if resolved is None or isinstance(resolved, IdealReader):
-            raise ConfigError(
-                'Harness needs a language model, such as "deepseek:deepseek-flash", "dsh:ROUTE/MODEL" or '
-                '"local". The ideal reader cannot write its summaries; for a run with no key, leave the '
-                "model out of compare and use cb.dsh.reducer()."
-            )
-        object.__setattr__(self, "model", resolved)
-
-    @property
-    def label(self) -> str:
-        return f"DeepSeek Harness {VERSION}"
-
-    @property
-    def model_label(self) -> str:
-        return self.model.label
-
-    @property
-    def concurrency(self) -> int:
-        return min(self.model.concurrency, _MOST_RUNTIMES)
-
-    def identity(self) -> object:
-        return [self.label, fingerprint(self.model)]
-
-    def secrets(self) -> tuple[str, ...]:
-        return self.model.secrets()
-
-    def check(self, reducer: Reducer | None) -> None:
-        if not isinstance(reducer, HostReducer | Control | None):
-            raise ConfigError(
-                f"{reducer.label} cannot run inside {self.label}. A side there is one cb.dsh.Compaction() or "
-                "cb.dsh.Plugin(folder); for other reducers, pass the model itself to compare."
-            )
-        executable()
-        self.model.check()
-        if isinstance(reducer, Plugin):
-            run_blocking(self._try_out(reducer))
-
-    async def _try_out(self, plugin: Plugin) -> None:
-        """Find a plugin that cannot load before the baseline is paid for."""
-        with closing(Runtime()) as runtime:
-            await boot(runtime, plugin, model=self.model_label, window=_TRIAL_WINDOW, system="")
-
-    async def play(self, trial: Trial, episode: Episode) -> None:
-        case, side = trial.case, trial.reducer if isinstance(trial.reducer, HostReducer) else None
-        if any(tool != name for tool, name in case.tool_names.items()):
-            raise SetupError(f"{self.label} has tools of its own, so a scenario cannot rename them")
-        window = side.window if side and side.window else await sized_window(case)
-        episode.sent |= {"context_window": window, "trigger_tokens": math.floor(window * TRIGGER_SHARE)}
-        run = HostedRun(trial, episode, self.model.for_case(case))
-        runtime = Runtime(run.listen)
-        try:
-            with _not_timed(episode):
-                write_files(case, runtime.workspace)
-                await boot(runtime, side, model=self.model_label, window=window, system=case.system)
-            await run.play(runtime)
-        finally:
-            with _not_timed(episode):
-                await in_thread(runtime.close)
-
-    def __repr__(self) -> str:
-        return f"Harness({self.model!r})"
-
-
-@contextmanager
-def _not_timed(episode: Episode) -> Iterator[None]:
-    started = time.perf_counter()
-    try:
-        yield
-    finally:
-        episode.waited += time.perf_counter() - started
-
-
+_NAME = f"DeepSeek Harness {VERSION}"
+_SESSION = "run"
+_BY = "dsh plugin"
+_LINE_NUMBER = re.compile(r"^(?:Line )?\d+: ", re.MULTILINE)
 _PROVIDER = "compressbench"
 _FIXED_TOKENS = 700  # about what DSH's own instructions and tools take, which no compaction removes
 # Stock DSH cuts a read at 50 KiB or 2,000 lines, and a search at 250 matches. Nothing may cut the baseline.
@@ -138,6 +55,94 @@ _SEARCH_CAPS = {
 }
 
 
+class Harness(Loop):
+    """The real DeepSeek Harness runtime as the agent. Pass it to `compare` as the model.
+
+    DSH's own loop, tools and compression play each run in a fresh temporary home. The other side is a
+    `Compaction()` or a `Plugin`.
+
+    Args:
+        model: What answers its calls: any language model that `compare` takes.
+
+    Examples:
+        >>> cb.dsh.Harness("deepseek:deepseek-flash").label
+        'deepseek:deepseek-flash in DeepSeek Harness 0.2.1rc2'
+    """
+
+    patience = 10.0  # for the runtime to log an answer that came just as the time ran out
+
+    def __init__(self, model: Model | str | None = None) -> None:
+        resolved = None if model is None else resolve_model(model)
+        if resolved is None or isinstance(resolved, IdealReader):
+            raise ConfigError(
+                'Harness needs a language model, such as "deepseek:deepseek-flash", "dsh:ROUTE/MODEL" or '
+                '"local". The ideal reader cannot write its summaries; for a run with no key, leave the '
+                "model out of compare and use cb.dsh.reducer()."
+            )
+        super().__init__(resolved)
+
+    @property
+    def player(self) -> Player:
+        return "host"
+
+    @property
+    def label(self) -> str:
+        return f"{self.model.label} in {_NAME}"
+
+    @property
+    def concurrency(self) -> int:
+        return min(self.model.concurrency, _MOST_RUNTIMES)
+
+    def checks(self, case: Case) -> list[Check]:
+        return [DshFacts(case)]
+
+    def check(self, side: Side) -> None:
+        if not isinstance(reducer := side.reducer, HostReducer | Control | None):
+            raise ConfigError(
+                f"{reducer.label} cannot run inside {_NAME}. A side there is one cb.dsh.Compaction() or "
+                "cb.dsh.Plugin(folder); for other reducers, pass the model itself to compare."
+            )
+        executable()
+        super().check(replace(side, reducer=None))
+        if isinstance(reducer, Plugin):
+            run_blocking(self._try_out(reducer))
+
+    async def _try_out(self, plugin: Plugin) -> None:
+        """Find a plugin that cannot load before the baseline is paid for."""
+        with closing(Runtime()) as runtime:
+            await _start(runtime, plugin, model=self.model.label, window=_TRIAL_WINDOW, system="")
+
+    async def run(self, task: Case, recorder: Recorder) -> None:
+        side = recorder.reducer if isinstance(recorder.reducer, HostReducer) else None
+        if any(tool != name for tool, name in task.tool_names.items()):
+            raise SetupError(f"{_NAME} has tools of its own, so a scenario cannot rename them")
+        window = side.window if side and side.window else await sized_window(task)
+        recorder.sent |= {"context_window": window, "trigger_tokens": math.floor(window * TRIGGER_SHARE)}
+        relay = _Relay(recorder)
+        runtime = Runtime(relay.listen)
+        try:
+            with recorder.stopwatch.paused():
+                _write_files(task, runtime.workspace)
+                await _start(runtime, side, model=self.model.label, window=window, system=task.system)
+            await relay.play(runtime, task.prompts)
+        finally:
+            with recorder.stopwatch.paused():
+                await in_thread(runtime.close)
+
+    def __repr__(self) -> str:
+        return f"Harness({self.model!r})"
+
+
+class DshFacts(CaseFacts):
+    """DSH lists files with `glob`, names a file to read `file_path`, and numbers the lines that it shows."""
+
+    def content(self, result: str, call: ToolCall) -> str:
+        return "" if call.name == "glob" else _LINE_NUMBER.sub("", result)
+
+    def path(self, call: ToolCall) -> object:
+        return arguments(call).get("file_path") or super().path(call)
+
+
 class _HostEstimator(Estimator):
     """The ruler that DSH's triggers use: four UTF-16 units a token, in any language."""
 
@@ -147,12 +152,12 @@ class _HostEstimator(Estimator):
 
 async def sized_window(case: Case) -> int:
     """A window whose trigger lies halfway to the largest request of the case's shortest path."""
-    path = await rehearse(case, TokenCounter(_HostEstimator()), "rehearsal")
+    path = await dry_run(case, TokenCounter(_HostEstimator()))
     largest = max(step.input_tokens for step in path.steps)
     return 100 * math.ceil((_FIXED_TOKENS + largest / 2) / TRIGGER_SHARE / 100)
 
 
-def write_files(case: Case, folder: Path) -> None:
+def _write_files(case: Case, folder: Path) -> None:
     contents = {path: text.encode("utf-8", "replace") for path, text in case.files.items()}
     contents |= dict.fromkeys(case.unreadable, b"\0")  # listed, and refused as binary
     for second, (path, content) in enumerate(sorted(contents.items())):
@@ -169,10 +174,10 @@ def write_files(case: Case, folder: Path) -> None:
             ) from None
 
 
-async def boot(runtime: Runtime, side: HostReducer | None, *, model: str, window: int, system: str) -> None:
+async def _start(runtime: Runtime, side: HostReducer | None, *, model: str, window: int, system: str) -> None:
     """Start the runtime with read-only tools, the relayed model and this side's compression."""
     root = str(runtime.workspace)
-    stage: list[Row] = [
+    rows: list[Row] = [
         {"id": "compaction-basic", "disabled": True},
         {"id": "system-prompt", "config": {"includeHarnessIdentity": False, "includeRuntimeContext": False}},
         insert("search", "@deepseek-ai/dsh-tool-fs-search", sampleOverCapGlobResults=False, **_SEARCH_CAPS),
@@ -187,23 +192,18 @@ async def boot(runtime: Runtime, side: HostReducer | None, *, model: str, window
     ]
     if isinstance(side, Plugin):
         runtime.secrets = side.secrets()
-        await runtime.start(stage, *side.install(runtime.packages), limits, expect=[side.name])
+        await runtime.start(rows, *side.install(runtime.packages), limits, expect=[side.name])
     else:
-        await runtime.start(stage, limits)
+        await runtime.start(rows, limits)
     await runtime.request("initialize", cwd=root, provider=_PROVIDER, model=model)
 
 
-_SESSION = "run"
-_GRACE_SECONDS = 10  # for the runtime to log an answer that came just as the time ran out
+class _Relay:
+    """Passes the runtime's model calls to the recorder. Give it `listen`, start it, and `play`."""
 
-
-class HostedRun:
-    """Give `listen` to the runtime, start that, then `play`."""
-
-    def __init__(self, trial: Trial, episode: Episode, model: Model) -> None:
-        self._trial, self._episode, self._model = trial, episode, model
-        self._transcript = Transcript(episode.session)
-        self._referee = Referee(trial, episode, Meter(trial.counter, model.label))
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder, self._thread = recorder, recorder.thread()
+        self._transcript = _Transcript(self._thread.session)
         self._loop = asyncio.get_running_loop()
         self._inbox: asyncio.Queue[tuple[str, Any]] = asyncio.Queue()
         self._natives: dict[int, Mapping[str, Any] | None] = {}
@@ -213,34 +213,25 @@ class HostedRun:
         with suppress(RuntimeError):  # the study has ended, and its loop with it
             self._loop.call_soon_threadsafe(self._inbox.put_nowait, (method, params))
 
-    async def play(self, runtime: Runtime) -> None:
-        episode = self._episode
+    async def play(self, runtime: Runtime, prompts: Sequence[str]) -> None:
         try:
-            for prompt in self._trial.case.prompts:
+            for prompt in prompts:
                 content = [{"type": "text", "text": prompt}]
-                async with self._patience():
-                    await runtime.request("session/prompt", sessionId=_SESSION, contentBlocks=content)
+                await runtime.request("session/prompt", sessionId=_SESSION, contentBlocks=content)
                 await self._serve_turn(runtime)
-        except TimeoutError:
-            reason = f"the runtime was still busy at the budget of seconds={self._trial.budget.seconds:g}"
-            raise Halt("budget-stopped", reason) from None
         finally:
             self._transcript.update(last=True)
-            self._referee.close()
-            if any(isinstance(event, CompactionEnd) and event.error for event in episode.session.log):
-                episode.notes.append("a summary was not accepted, so the history stayed as it was")
+            if any(isinstance(event, CompactionEnd) and event.error for event in self._thread.session.log):
+                self._thread.notes["a summary was not accepted, so the history stayed as it was"] = False
 
     async def _serve_turn(self, runtime: Runtime) -> None:
         ending = None
         while True:
-            async with self._patience():
-                method, params = await self._inbox.get()
+            method, params = await self._inbox.get()
             if method == ENDED:
                 raise params
             if method == "call":
-                reply = await self._serve_call(params)
-                async with self._patience():
-                    await runtime.ask("reply", call=params["call"], reply=reply)
+                await runtime.ask("reply", call=params["call"], reply=await self._serve_call(params))
             elif method == "result":
                 self._transcript.add_result(params)
             elif method == "session.event" and params["sessionId"] == _SESSION:
@@ -256,7 +247,7 @@ class HostedRun:
 
     async def _serve_call(self, call: Mapping[str, Any]) -> dict[str, Any]:
         self._transcript.update()
-        self._referee.check()
+        self._recorder.check_budget()
         request = self._request(call)
         by_agent = self._transcript.awaits_reply and bool(request.tools) and not call.get("purpose")
         purpose = "summary" if call.get("purpose") == "compaction" else "reducer"
@@ -289,28 +280,18 @@ class HostedRun:
         return Request(messages, tuple(map(tool_from_openai, call.get("tools", ()))), call.get("maxTokens"))
 
     async def _ask(self, request: Request) -> Reply:
-        call, reply = await self._referee.ask(self._model, request)
         with self._transcript.showing(request):
-            self._episode.session.record(call)
-        if halt := self._referee.objection(request, reply):
-            self._episode.session.append(reply.message)  # it is paid for, though the runtime never logs it
-            raise halt
-        return reply
+            return await self._recorder.send(self._thread, request)
 
     async def _ask_for_reducer(self, request: Request, purpose: str) -> Reply:
-        reply = await self._referee.context.ask(self._model, request, purpose=purpose)
+        assert self._recorder.model
+        reply = await self._thread.send(self._recorder.model, request, purpose)
         if evidence := TruncationCheck(TokenCounter()).evidence(request, reply.usage):
-            raise Halt("truncated", evidence)
+            raise StopRun("truncated", evidence)
         return reply
 
-    def _patience(self) -> asyncio.Timeout:
-        return asyncio.timeout(max(self._trial.budget.seconds - self._referee.seconds, _GRACE_SECONDS))
 
-
-_BY = "dsh plugin"
-
-
-class Transcript:
+class _Transcript:
     """The log gives the messages. It omits failed summaries, so calls are recorded where they are made."""
 
     def __init__(self, session: Session) -> None:
@@ -359,9 +340,11 @@ class Transcript:
         sent = [_bare(message) for message in request.messages]
         if differs := sent != [_bare(message) for message in logged]:
             session.rewrite([known.get(message, message) for message in sent], by=_BY)
-        yield
-        if differs:
-            session.rewrite(logged, by=_BY)
+        try:
+            yield
+        finally:
+            if differs:
+                session.rewrite([*logged, *session.messages[len(sent) :]], by=_BY)
 
 
 def _bare(message: Message) -> Message:

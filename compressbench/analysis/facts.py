@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple
 import pandas as pd
 
 from compressbench.analysis.verdicts import Evidence
-from compressbench.engine.records import FactRecord, Run
+from compressbench.engine.records import Run
 from compressbench.scenarios.answers import similarity
+from compressbench.scenarios.checks import FactRecord
 
 By = Literal["depth", "kind", "compactions"]
 

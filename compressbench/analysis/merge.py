@@ -4,20 +4,40 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
+from typing import NamedTuple
 
 from compressbench.engine.records import Run, Section, SideRecord
+from compressbench.text import distinct
 
-_SideKey = tuple[str, int]
-_Source = tuple[int, int, str]  # a section's index, a repetition and its case
+_SideKeys = dict[str, Hashable]
+
+
+class _Pair(NamedTuple):
+    """The baseline's run and one side's, or just one of them, in the group's section number `source`."""
+
+    source: int
+    side: str
+    runs: list[Run]
 
 
 def merge(sections: Iterable[Section]) -> list[Section]:
-    alike: dict[tuple[str, str], list[Section]] = {}
+    groups: list[list[Section]] = []
     for section in sections:
-        alike.setdefault((section.scenario, section.fingerprint), []).append(section)
-    pooled = [_pool(group) for group in alike.values()]
-    names = _distinct(_scenario_name(section, pooled) for section in pooled)
+        if group := next((group for group in groups if all(_alike(section, one) for one in group)), None):
+            group.append(section)
+        else:
+            groups.append([section])
+    pooled = [_pool(group) for group in groups]
+    names = distinct(_scenario_name(section, pooled) for section in pooled)
     return [replace(section, scenario=name) for section, name in zip(pooled, names, strict=True)]
+
+
+def _alike(first: Section, second: Section) -> bool:
+    """A generator that was edited can keep its first case, and give itself away at another seed."""
+    if (first.scenario, first.fingerprint) != (second.scenario, second.fingerprint):
+        return False
+    cases = {run.seed: run.case for run in first.runs if run.seed is not None}
+    return all(cases.get(run.seed, run.case) == run.case for run in second.runs if run.seed is not None)
 
 
 def _scenario_name(section: Section, sections: Sequence[Section]) -> str:
@@ -30,84 +50,103 @@ def _scenario_name(section: Section, sections: Sequence[Section]) -> str:
     return f"{section.scenario} [{', '.join(differences)}]" if differences else section.scenario
 
 
-def _distinct(names: Iterable[str]) -> list[str]:
-    taken: list[str] = []
-    for name in names:
-        numbered = (f"{name} #{number}" for number in count(2))
-        taken.append(next(n for n in numbered if n not in taken) if name in taken else name)
-    return taken
-
-
-def _side_keys(section: Section) -> dict[str, _SideKey]:
-    """A side is known by its fingerprint, not its name; twins in one study, by their order too."""
-    seen: Counter[str] = Counter()
-    keys = {}
-    for side in section.sides:
-        keys[side.name] = side.fingerprint, seen[side.fingerprint]
-        seen[side.fingerprint] += 1
-    return keys
-
-
 def _pool(group: Sequence[Section]) -> Section:
-    keys = [_side_keys(section) for section in group]
-    sides: dict[_SideKey, SideRecord] = {}
+    keys = _side_keys(group)
+    sides: dict[Hashable, SideRecord] = {}
     for section, of_section in zip(group, keys, strict=True):
         for side in section.sides:
             sides.setdefault(of_section[side.name], side)
     uses = Counter(side.name for side in sides.values())
-    labels = _distinct(
+    labels = distinct(
         side.reducer.replace("()", "") if uses[side.name] > 1 and side.reducer else side.name
         for side in sides.values()
     )
     names = dict(zip(sides, labels, strict=True))
-    kept = _each_pair_once(group, keys)
-    unused = count(max((repetition for _, repetition, _ in kept), default=0) + 1)
+    pairs = _each_pair_once(group, keys)
+    # Pairs that share their baseline's run, as those of one study do, share a repetition.
+    repetitions: dict[str, dict[str, Run]] = {}
+    for pair in pairs:
+        named = (replace(run, side=names[keys[pair.source][run.side]]) for run in pair.runs)
+        repetitions.setdefault(pair.runs[0].id, {}).update((run.side, run) for run in named)
+    unused = count(max((pair.runs[0].repetition for pair in pairs), default=0) + 1)
     runs: list[Run] = []
     taken: set[int] = set()
-    for (index, repetition, _), pair in kept.items():
-        taken.add(repetition := next(unused) if repetition in taken else repetition)
-        runs += (replace(run, side=names[keys[index][run.side]], repetition=repetition) for run in pair)
+    for together in repetitions.values():
+        number = next(iter(together.values())).repetition
+        taken.add(number := next(unused) if number in taken else number)
+        runs += (replace(run, repetition=number) for run in together.values())
     orders = {section.order for section in group}
+    stopped = any(group[pair.source].stopped for pair in pairs)
     return replace(
         group[0],
         order=orders.pop() if len(orders) == 1 else "mixed",
         sides=[replace(side, name=names[key]) for key, side in sides.items()],
         tariffs={model: tariff for section in reversed(group) for model, tariff in section.tariffs.items()},
-        notes=list(dict.fromkeys(note for section in group for note in section.notes)),
+        stopped=stopped,
+        notes=list(dict.fromkeys(note for one in group if stopped or not one.stopped for note in one.notes)),
         runs=runs,
     )
 
 
-def _each_pair_once(group: Sequence[Section], keys: list[dict[str, _SideKey]]) -> dict[_Source, list[Run]]:
+def _side_keys(group: Sequence[Section]) -> list[_SideKeys]:
+    """For each section, what its sides are known by across the group.
+
+    A side that declares no identity may have changed unseen. It joins a namesake only if that one has all
+    of its results already, as after a resume, so that joining them changes no figure.
+    """
+    keys: list[_SideKeys] = [dict(section.side_keys()) for section in group]
+    results: dict[tuple[int, str], set[Hashable]] = {
+        (index, side.name): set()
+        for index, section in enumerate(group)
+        for side in section.sides[1:]
+        if not side.declared
+    }
+    for pair in _pairs(group):
+        if (pair.source, pair.side) in results and len(pair.runs) == 2 and all(r.settled for r in pair.runs):
+            results[pair.source, pair.side].add(tuple(map(_result, pair.runs)))
+    largest: list[tuple[Hashable, set[Hashable]]] = []
+    for (index, name), own in sorted(results.items(), key=lambda item: -len(item[1])):
+        largest.append((keys[index][name], own))
+        known = (at for at, (key, held) in enumerate(largest) if key == keys[index][name] and own <= held)
+        keys[index][name] = next(known)
+    return keys
+
+
+def _result(run: Run) -> Hashable:
+    sizes = tuple((step.input_tokens, step.output_tokens) for step in run.steps)
+    return run.seed, run.case, run.status, sizes, tuple(fact.outcome for fact in run.facts)
+
+
+def _each_pair_once(group: Sequence[Section], keys: list[_SideKeys]) -> list[_Pair]:
     """For each side and observation: the first pair with an outcome, and of a log its longest version."""
-    best: dict[Hashable, tuple[tuple[int, int], _Source, list[Run]]] = {}
-    first_ids: dict[tuple[_SideKey, str], str] = {}
+    best: dict[Hashable, tuple[tuple[int, ...], _Pair]] = {}
+    first_ids: dict[tuple[Hashable, str], str] = {}
     twins: Counter[Hashable] = Counter()
-    for source, name, pair in _pairs(group):
-        section, side, length = group[source[0]], keys[source[0]][name], 0
-        observation: Hashable = pair[0].seed
-        if section.player == "replay":
-            twins[alike := (source[0], side, pair[0].case)] += 1  # one study's sessions are all distinct
-            observation, length = (pair[0].case, twins[alike]), len(pair[0].steps)
+    for pair in _pairs(group):
+        section, side, first, length = group[pair.source], keys[pair.source][pair.side], pair.runs[0], 0
+        observation: Hashable = first.seed
+        if section.traits.replayed:
+            twins[alike := (pair.source, side, first.case)] += 1  # one study's sessions are all distinct
+            observation, length = (first.case, twins[alike]), len(first.steps)
         elif not section.varies:  # each playing is a new observation, but a resumed pair is the same one
-            observation = next((first_ids[side, r.id] for r in pair if (side, r.id) in first_ids), pair[0].id)
-            first_ids.update(((side, run.id), observation) for run in pair)
-        rank = sum(run.settled for run in pair), length
+            known = (first_ids[side, run.id] for run in pair.runs if (side, run.id) in first_ids)
+            observation = next(known, first.id)
+            first_ids.update(((side, run.id), observation) for run in pair.runs)
+        rank = sum(run.settled for run in pair.runs), length, not section.stopped, len(section.sides)
         if (side, observation) not in best or rank > best[side, observation][0]:
-            best[side, observation] = rank, source, pair
-    kept: dict[_Source, dict[str, Run]] = {}
-    for _, source, pair in sorted(best.values(), key=lambda entry: entry[1]):
-        kept.setdefault(source, {}).update((run.side, run) for run in pair)
-    return {source: list(runs.values()) for source, runs in kept.items()}
+            best[side, observation] = rank, pair
+    return sorted(
+        (pair for _, pair in best.values()), key=lambda pair: (pair.source, pair.runs[0].repetition)
+    )
 
 
-def _pairs(group: Sequence[Section]) -> Iterator[tuple[_Source, str, list[Run]]]:
+def _pairs(group: Sequence[Section]) -> Iterator[_Pair]:
     for index, section in enumerate(group):
-        played: dict[_Source, dict[str, Run]] = {}
+        played: dict[tuple[int, str], dict[str, Run]] = {}
         for run in section.runs:
-            played.setdefault((index, run.repetition, run.case), {})[run.side] = run
+            played.setdefault((run.repetition, run.case), {})[run.side] = run
         baseline, *others = (side.name for side in section.sides)
-        for source, runs in played.items():
+        for runs in played.values():
             for side in others:
                 if pair := [runs[name] for name in (baseline, side) if name in runs]:
-                    yield source, side, pair
+                    yield _Pair(index, side, pair)

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from compressbench.engine.records import FactRecord, Run, Section
+from compressbench.engine.records import Run, Section
 from compressbench.errors import ConfigError
 from compressbench.fingerprint import fingerprint
+from compressbench.scenarios.checks import FactRecord
 from compressbench.scenarios.fact import Fact
 from compressbench.scenarios.grading import outcomes
 from compressbench.scenarios.scenario import Scenario

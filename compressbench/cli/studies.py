@@ -105,20 +105,17 @@ def comparison(
 
 def _compare(*arguments: Any, **settings: Any) -> "Report":
     import compressbench as cb
-    from compressbench.study.progress import Progress, watching
+    from compressbench.engine.study import Progress, watching
 
     with watching(None, "pair") as show:
-        started = False
 
         def watch(state: Progress) -> None:
-            nonlocal started
-            if not started and state.done:
-                say(
-                    f"{state.done} of {state.total} pairs come from the store; --no-store runs them anew.",
-                    error=True,
-                )
-            started = True
             show(state)
+            if state.reused and state.done == state.total:
+                note = (
+                    f"{state.reused} of {state.total} pairs come from the store; --no-store runs them anew."
+                )
+                say(note, error=True)
 
         return cb.compare(*arguments, **settings, progress=watch)
 

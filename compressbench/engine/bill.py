@@ -8,7 +8,7 @@ from compressbench.engine.records import Section, Step
 from compressbench.message import Usage
 from compressbench.pricing.cache import Split, cache_rules
 from compressbench.pricing.prices import Catalogue, Tariff
-from compressbench.session.events import AGENT
+from compressbench.session.events import AGENT, RETRY
 
 UNNAMED = "an unnamed model"
 
@@ -52,6 +52,8 @@ def charges(steps: Iterable[Step], tariffs: Mapping[str, Tariff]) -> Iterator[Ch
             cost = 0.0 if step.failed else tariff.cost(split, output)
             if reported is None and step.provider_input_tokens is not None:
                 reported = tariff.reported_cost(_usage(step))
+            if step.purpose == RETRY:
+                cost = reported = tariff.most_cost(_usage(step)) if reported is None else reported
             if step.reduced and fee is not None:
                 untouched = rules.split(
                     step.input_tokens + step.removed_tokens,

@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from compressbench.pricing.prices import Tariff
-from compressbench.running.episode import Status
+from compressbench.scenarios.checks import FactRecord
+
+Status = Literal["completed", "budget-stopped", "overflow", "truncated", "error", "cancelled"]
 
 
 @dataclass(kw_only=True)
@@ -47,22 +49,11 @@ class Step:
 
 
 @dataclass(kw_only=True)
-class FactRecord:
-    """How one fact came out in one run, and what became of its evidence."""
-
-    fact: str
-    kind: str
-    value: str | None
-    outcome: str
-    fate: str | None
-    removed_at: int | None = None
-    depth: float | None = None
-    compactions: int | None = None
-
-
-@dataclass(kw_only=True)
 class Run:
-    """One side of one pair. `case` is the fingerprint of its case or, in a replay, of the `log`."""
+    """One side of one pair. `case` is the fingerprint of its case or, in a replay, of the `log`.
+
+    `private_notes` are those of its `notes` that may quote the conversation.
+    """
 
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     side: str
@@ -81,6 +72,7 @@ class Run:
     reducer_seconds: float | None = None
     sent: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    private_notes: list[str] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     facts: list[FactRecord] = field(default_factory=list)
     transcript: dict[str, Any] | None = None
@@ -93,10 +85,15 @@ class Run:
 
 @dataclass(kw_only=True)
 class SideRecord:
-    """A side as it was set up. `settings` are its reducer's numbers, from which a sweep is drawn."""
+    """A side as it was set up. `settings` are its reducer's numbers, from which a sweep is drawn.
+
+    It is `declared` when its `fingerprint`, with its section's, covers all that decides its pairs. Users'
+    code with no version is known only by name, so its runs are neither reused nor pooled on trust.
+    """
 
     name: str
     fingerprint: str
+    declared: bool = True
     reducer: str | None = None
     proxy: str | None = None
     control: bool = False
@@ -148,6 +145,7 @@ class Section:
 
     `player` is who drove the conversation. `fingerprint` covers the scenario, model, estimator, budget
     and baseline: sections are pooled only where it is equal. `tariffs` are the prices, by model.
+    `stopped` is whether its study was stopped by hand before its end.
     """
 
     scenario: str
@@ -162,6 +160,7 @@ class Section:
     sides: list[SideRecord]
     tariffs: dict[str, Tariff] = field(default_factory=dict)
     created: str
+    stopped: bool = False
     notes: list[str] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)
 
@@ -169,3 +168,11 @@ class Section:
     def traits(self) -> Traits:
         """What differs between kinds of player. Nothing else compares `player` with a name."""
         return PLAYERS[self.player]
+
+    def side_keys(self) -> dict[str, tuple[str, int]]:
+        """By name, what a side is known by in other studies: its fingerprint and, for twins, their order."""
+        fingerprints = [side.fingerprint for side in self.sides]
+        return {
+            side.name: (side.fingerprint, fingerprints[:at].count(side.fingerprint))
+            for at, side in enumerate(self.sides)
+        }

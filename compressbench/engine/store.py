@@ -1,83 +1,268 @@
-"""A folder in which each run is durable as soon as it ends.
+"""The store: a folder that keeps each model reply as it arrives, and each run as it ends.
 
-Every study appends to files of its own, one JSON line a run, so processes never share a file and need
-no lock. A crash or a full disk can tear only a file's last line, which readers leave out.
+A resumed study plays its runs again, and a request that the same run has made before gets the stored reply.
+So nothing is stale and nothing is paid for twice: a changed reducer simply asks for something else. Only a
+side that declares its identity gets its finished runs back without being played.
+
+Every study appends JSON lines to files of its own, so processes need no lock. A crash or a full disk can
+tear only a file's last line, which readers leave out.
 """
 
+import base64
 import json
 import os
 import time
 import uuid
-from collections.abc import Iterator
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from compressbench.engine.records import Run, Section
-from compressbench.errors import FileError
+from compressbench.errors import FileError, StoreError
 from compressbench.files import StrPath, check_schema, validate
+from compressbench.fingerprint import digest, fingerprint
+from compressbench.message import Usage
+from compressbench.models.base import Model, Reply, Request
+from compressbench.version import __version__
 
-SCHEMA = "compressbench/store@1"
+SCHEMA = "compressbench/store@2"
 SUFFIX = ".runs.jsonl"
+
+_FINISHED = {"finished": True}
+
+
+@dataclass(kw_only=True)
+class Exchange:
+    """A model's reply, the attempts that were `wasted` on the way, and the run's time once it had come."""
+
+    reply: Reply
+    seconds: float
+    wasted: list[Usage]
+    run_seconds: float
+
+
+@dataclass(kw_only=True)
+class StoredReply:
+    """An `Exchange`, encrypted with the digest of its request, since a reply can quote what it was sent.
+
+    `reducer` stands for the side's reducer by name alone. `study` sorts by age.
+    """
+
+    key: str
+    repetition: int
+    side: str
+    reducer: str
+    run: str
+    study: str
+    encrypted: str
+
+
+@dataclass(kw_only=True)
+class StoredPair:
+    """What earlier studies left of one pair, by the names that the sides have in this `study`.
+
+    `began` lists the sides that have anything stored, as they ran, with the study in which each did.
+    """
+
+    study: str
+    salt: str
+    reducers: dict[str, str]
+    runs: dict[str, Run] = field(default_factory=dict)
+    replies: dict[str, list[StoredReply]] = field(default_factory=lambda: defaultdict(list))
+    began: dict[str, str] = field(default_factory=dict)
+
+    def holds(self, run: Run) -> bool:
+        return run.side in self.runs and self.runs[run.side].id == run.id
+
+    def owners(self, side: str, reducer: str) -> list[str]:
+        """Who takes over a stored side: itself or, if its name is gone, any side with its reducer."""
+        if self.reducers.get(side) == reducer:
+            return [side]
+        return [name for name, own in self.reducers.items() if own == reducer]
+
+    def nonce(self, run: Run) -> int:
+        """The same whenever this run is played, or its requests could not be found again."""
+        twins = [side for side, reducer in self.reducers.items() if reducer == self.reducers[run.side]]
+        return int(fingerprint(self.salt, run.repetition, self.reducers[run.side], twins.index(run.side)), 16)
+
+
+class Replies:
+    """The stored replies of one run. `last` is the latest that it was given, old or new."""
+
+    def __init__(self, pair: StoredPair, run: Run, keep: Callable[[StoredReply], None]) -> None:
+        self._pair, self._run, self._keep = pair, run, keep
+        self.last: StoredReply | None = None
+
+    def secret(self, model: Model, request: Request) -> bytes | None:
+        """The digest of a call in this run, or None if the model declares no identity."""
+        run, sent = self._run, [request.messages, request.tools, request.max_tokens, request.reasoning_effort]
+        try:
+            return digest(model, run.case, run.repetition, self._pair.reducers[run.side], sent)
+        except (TypeError, ValueError):
+            return None
+
+    def take(self, secret: bytes) -> Exchange | None:
+        """Each stored reply is given once, so no two runs ever share one."""
+        from cryptography.fernet import Fernet, InvalidToken
+
+        candidates = self._pair.replies.get(fingerprint(secret.hex()), [])
+        for stored in sorted(candidates, key=lambda stored: stored.side != self._run.side):
+            if self._run.side in self._pair.owners(stored.side, stored.reducer):
+                candidates.remove(stored)
+                try:
+                    data = Fernet(base64.urlsafe_b64encode(secret)).decrypt(stored.encrypted)
+                except InvalidToken:
+                    continue  # a damaged reply is asked for again
+                self.last = stored
+                return validate(Exchange, json.loads(data), "a stored reply")
+        return None
+
+    def add(self, secret: bytes, exchange: Exchange) -> None:
+        from cryptography.fernet import Fernet
+
+        run, data = self._run, json.dumps(asdict(exchange), default=str).encode()
+        self.last = StoredReply(
+            key=fingerprint(secret.hex()),
+            repetition=run.repetition,
+            side=run.side,
+            reducer=self._pair.reducers[run.side],
+            run=run.id,
+            study=self._pair.study,
+            encrypted=Fernet(base64.urlsafe_b64encode(secret)).encrypt(data).decode(),
+        )
+        self._keep(self.last)
 
 
 class Store:
-    """Runs by `key`, the fingerprint of all that a section's runs depend on."""
+    """One section's part of the folder. Earlier studies with the same `key` may have paid for its calls."""
 
-    def __init__(self, folder: StrPath) -> None:
+    def __init__(self, folder: StrPath, key: str, section: Section, *, transcripts: bool) -> None:
         self.folder = Path(folder).expanduser()
-        self._files: dict[str, Path] = {}
+        self._section, self._transcripts = section, transcripts
+        self._study = f"{time.time_ns():x}-{uuid.uuid4().hex[:8]}"
+        self._file = self.folder / f"{key}-{self._study}{SUFFIX}"
+        self._has_header = False
+        self._failure: FileError | None = None
+        self._held: list[Run] = []
+        earlier = sorted(self.folder.glob(f"{key}-*{SUFFIX}"))
+        self._salt = min([*earlier, self._file]).name
+        self._reducers = _reducers(section)
+        self.pairs: dict[int, StoredPair] = {}
+        for path in earlier:
+            self._take_in(_read(path), path.name.removeprefix(f"{key}-").removesuffix(SUFFIX))
 
-    def add(self, key: str, section: Section, run: Run) -> None:
-        lines = (
-            [run] if key in self._files else [{"schema": SCHEMA, "section": replace(section, runs=[])}, run]
+    def pair(self, repetition: int) -> StoredPair:
+        if repetition not in self.pairs:
+            self.pairs[repetition] = StoredPair(study=self._study, salt=self._salt, reducers=self._reducers)
+        return self.pairs[repetition]
+
+    def _take_in(self, file: "_File", study: str) -> None:
+        alike = (
+            file.section if file.section and file.section.fingerprint == self._section.fingerprint else None
         )
-        if key not in self._files:
-            # Names sort by age, so that a later attempt at a run takes the place of a failed one.
-            self._files[key] = self.folder / f"{key}-{time.time_ns():x}-{uuid.uuid4().hex[:8]}{SUFFIX}"
-        self._append(self._files[key], "".join(f"{json.dumps(line, default=vars)}\n" for line in lines))
+        reducers = _reducers(alike) if alike else {}
+        names = self._reusable_sides(alike) if alike and file.version == __version__ else {}
+        for record in file.records:
+            pair = self.pair(record.repetition)
+            if isinstance(record, StoredReply):
+                pair.replies[record.key].append(record)
+            elif not record.settled:
+                continue
+            elif (name := names.get(record.side)) and (record.transcript or not self._transcripts):
+                transcript = record.transcript if self._transcripts else None
+                pair.runs[name] = replace(record, side=name, transcript=transcript)
+            for owner in pair.owners(record.side, reducers.get(record.side, "")):
+                pair.began.setdefault(owner, study)
 
-    def section(self, key: str) -> Section | None:
-        """What all studies with this key have stored: for each run, its first outcome or last attempt."""
-        section, runs = None, dict[tuple[int, str, str], Run]()
-        for file in sorted(self.folder.glob(f"{key}-*{SUFFIX}")):
-            for record in _read(file):
-                if isinstance(record, Section):
-                    section = record
-                elif not ((earlier := runs.get(slot := _slot(record))) and earlier.settled):
-                    runs[slot] = record
-        return section and replace(section, runs=list(runs.values()))
+    def _reusable_sides(self, stored: Section) -> dict[str, str]:
+        """For each stored side whose runs are good for this study, its name here."""
+        keys = self._section.side_keys()
+        here = {keys[side.name]: side.name for side in self._section.sides if side.declared}
+        return {name: here[key] for name, key in stored.side_keys().items() if key in here}
 
-    def sections(self) -> list[Section]:
-        keys = sorted({file.name.partition("-")[0] for file in self.folder.glob(f"*{SUFFIX}")})
-        return [section for key in keys if (section := self.section(key))]
+    def add_reply(self, reply: StoredReply) -> None:
+        self._append([{"reply": reply}], sync=False)
 
-    def _append(self, file: Path, text: str) -> None:
+    def add_run(self, run: Run) -> None:
+        """A file holds its whole study, but a study that finds all its runs in the store writes none."""
+        self._held.append(run if self._transcripts else replace(run, transcript=None))
+        if not (reused := self.pair(run.repetition).holds(run)) or self._has_header:
+            self._append([], sync=not reused)
+
+    def finish(self) -> None:
+        """Note that the study was not stopped by hand."""
+        if self._has_header:
+            self._append([_FINISHED], sync=True)
+
+    def _append(self, lines: list[object], *, sync: bool) -> None:
+        if self._failure:  # nothing may follow a torn line
+            raise self._failure
+        lines, self._held = [*self._held, *lines], []
+        if not self._has_header:
+            section = replace(self._section, runs=[], stopped=True)  # until a last line says otherwise
+            lines = [{"schema": SCHEMA, "version": __version__, "section": section}, *lines]
         try:
-            with file.open("ab") as stream:
-                stream.write(text.encode())
-                stream.flush()
-                os.fsync(stream.fileno())
+            with self._file.open("ab") as stream:
+                stream.write("".join(f"{json.dumps(line, default=vars)}\n" for line in lines).encode())
+                if sync:
+                    stream.flush()
+                    os.fsync(stream.fileno())
         except OSError as error:
-            self._files.clear()  # nothing may follow a torn line
-            raise FileError(f"cannot write to the store {self.folder}: {error.strerror}") from None
+            self._failure = StoreError(f"cannot write to the store {self.folder}: {error.strerror}")
+            raise self._failure from None
+        self._has_header = True
 
 
-def _slot(run: Run) -> tuple[int, str, str]:
-    return run.repetition, run.case, run.side
+def _reducers(section: Section) -> dict[str, str]:
+    return {side.name: fingerprint(side.reducer, side.proxy) for side in section.sides}
 
 
-def _read(file: Path) -> Iterator[Section | Run]:
+def stored_sections(files: Iterable[Path]) -> list[Section]:
+    """A section for each study. In the first format, with no `version`, one spans all its key's files."""
+    studies: dict[object, tuple[Section, dict[object, Run]]] = {}
+    for path in sorted(files):
+        if section := (file := _read(path)).section:
+            key = path if file.version else (path.parent, path.name.partition("-")[0])
+            runs = studies.setdefault(key, (section, {}))[1]
+            for run in file.records:
+                if isinstance(run, Run):
+                    earlier = runs.get(slot := (run.repetition, run.case, run.side))
+                    runs[slot] = earlier if earlier and earlier.settled else run
+    return [replace(section, runs=list(runs.values())) for section, runs in studies.values()]
+
+
+class _File(NamedTuple):
+    version: str | None
+    section: Section | None
+    records: list[Run | StoredReply]
+
+
+def _read(path: Path) -> _File:
     try:
-        *lines, _torn = file.read_bytes().split(b"\n")
+        *lines, _torn = path.read_bytes().split(b"\n")
     except OSError as error:
-        raise FileError(f"cannot read {file}: {error.strerror}") from None
-    for number, line in enumerate(lines, 1):
-        try:
-            data = json.loads(line)
-        except (ValueError, RecursionError):
-            raise FileError(f"{file} is damaged at line {number}; delete that line to run it again") from None
-        if number == 1:
-            check_schema(data, SCHEMA, file)
-            yield validate(Section, data.get("section"), file)
-        else:
-            yield validate(Run, data, f"{file}, line {number},")
+        raise FileError(f"cannot read {path}: {error.strerror}") from None
+    if not lines:
+        return _File(None, None, [])
+    header, *rest = (_parse(line, number, path) for number, line in enumerate(lines, 1))
+    check_schema(header, SCHEMA, path)
+    section = validate(Section, header.get("section"), path)
+    if rest[-1:] == [_FINISHED]:
+        section.stopped, rest = False, rest[:-1]
+    records: list[Run | StoredReply] = []
+    for number, data in enumerate(rest, 2):
+        place = f"{path}, line {number},"
+        is_reply = isinstance(data, dict) and "reply" in data
+        records.append(
+            validate(StoredReply, data["reply"], place) if is_reply else validate(Run, data, place)
+        )
+    return _File(header.get("version"), section, records)
+
+
+def _parse(line: bytes, number: int, path: Path) -> Any:
+    try:
+        return json.loads(line)
+    except (ValueError, RecursionError):
+        raise FileError(f"{path} is damaged at line {number}; delete that line to run it again") from None

@@ -6,7 +6,7 @@ from typing import Any
 
 from compressbench.engine.bill import charges
 from compressbench.engine.records import Run, Section, SideRecord
-from compressbench.session.events import AGENT
+from compressbench.session.events import AGENT, RETRY
 
 
 def run_row(section: Section, side: SideRecord, run: Run) -> dict[str, Any]:
@@ -33,7 +33,9 @@ def run_row(section: Section, side: SideRecord, run: Run) -> dict[str, Any]:
         "fact_coverage": correct / len(run.facts) if run.facts else None,
         "cost": _total(charge.cost for charge in bill),
         "provider_cost": _total(
-            charge.provider_cost for step, charge in zip(run.steps, bill, strict=True) if not step.failed
+            charge.provider_cost
+            for step, charge in zip(run.steps, bill, strict=True)
+            if not step.failed or step.purpose == RETRY
         ),
         "answer": run.answers[-1] if run.answers else None,
         "error": "\n".join(filter(None, [run.traceback, run.error])) or None,

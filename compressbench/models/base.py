@@ -63,8 +63,11 @@ class Model(ABC):
         return 8
 
     def identity(self) -> object:
-        """What differs whenever this model could answer differently. Only its digest is recorded."""
-        return vars(self)
+        """Plain data that differs whenever this model could answer differently. Only its digest is kept.
+
+        The replies of a model whose identity is not plain data are never reused, nor its studies pooled.
+        """
+        return [self.label, vars(self)]
 
     def secrets(self) -> tuple[str, ...]:
         """Keys to scrub from anything that is recorded."""

@@ -12,7 +12,7 @@ from compressbench.scenarios.case import Case
 from compressbench.scenarios.fact import Fact
 from compressbench.scenarios.matching import fold, holds, spans
 from compressbench.scenarios.paths import is_within
-from compressbench.scenarios.scoring import evidence_shown
+from compressbench.scenarios.scoring import CaseFacts
 from compressbench.settings import settings
 
 _OFFER = re.compile(r"full text is at (omitted/\d+)")
@@ -68,6 +68,9 @@ class _Player(Model):
     def label(self) -> str:
         return self.reader.label
 
+    def identity(self) -> None:
+        """Its replies are free, and depend on what it has done, so a store must not give them back."""
+
     async def complete(self, request: Request) -> Reply:
         asked = [fact for fact in self.case.facts if self.case.asked_at(fact) == self._prompt]
         if not self._calls:
@@ -114,7 +117,7 @@ class _Player(Model):
         self._shown = {
             message: self._shown[message]
             if message in self._shown
-            else evidence_shown(self.case, message, self._calls.get(message.tool_call_id))
+            else CaseFacts(self.case).shown(message, self._calls.get(message.tool_call_id))
             for message in messages
             if not (message.role == "assistant" and message.text in self._replies)
         }

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import get_args
 
 import ipywidgets as w
 
 from compressbench import scenarios as built_in
-from compressbench.engine.schedule import ORDERS
+from compressbench.engine.schedule import Order
 from compressbench.errors import ConfigError
 from compressbench.panel.job import Choice, Request, reducer_choice
 from compressbench.panel.widgets import box, field, reveal
@@ -48,7 +49,7 @@ class Form:
         self.model = w.Dropdown(options=list(_MODELS.items()))
         self.typed_model = w.Text(placeholder="provider:name, or NAME@http://host/v1")
         self.repetitions = w.BoundedIntText(10, min=1, max=_MOST_REPETITIONS)
-        self.order = w.Dropdown(options=[(order.capitalize(), order) for order in ORDERS])
+        self.order = w.Dropdown(options=[(order.capitalize(), order) for order in get_args(Order)])
         self.language = w.Dropdown(options=list(_LANGUAGES.items()))
         self.seed = w.BoundedIntText(0, min=0, max=2**31)
         reveal(self.typed_model, False)

@@ -9,14 +9,14 @@ from textwrap import indent
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import compressbench
+from compressbench.api import compare
+from compressbench.engine.study import Progress, Watcher
 from compressbench.errors import CompressbenchError
 from compressbench.fingerprint import fingerprint
 from compressbench.reducers.base import Reducer
 from compressbench.report.report import Report
 from compressbench.scenarios.scenario import Scenario
 from compressbench.scrub import describe_error
-from compressbench.study.comparing import compare
-from compressbench.study.progress import Progress, Watcher
 from compressbench.text import count
 
 T = TypeVar("T")
@@ -91,7 +91,7 @@ class Job:
         self.saved: Path | None = None
         self.problem = ""
         self.cancelled, self.over = False, threading.Event()
-        self._resumed, self._abandoned = 0, False
+        self._abandoned = False
 
     def start(self, *, save: Callable[[Report], Path], tick: Listener, finish: Listener) -> None:
         """`tick` is called a few times a second, and `finish` once, after the last tick."""
@@ -124,7 +124,7 @@ class Job:
         text = f"Finished {total}."
         if progress.done < progress.total:
             text = f"Stopped after {progress.done:,} of {total}. Start goes on from there."
-        return f"{text} {self._resumed:,} had been run before." if self._resumed else text
+        return f"{text} {progress.reused:,} had been run before." if progress.reused else text
 
     @property
     def code(self) -> str:
@@ -151,8 +151,6 @@ class Job:
 
     def _note(self, progress: Progress) -> None:
         """This is called on the study's loop, which must not wait for any drawing."""
-        if self.progress is None:
-            self._resumed = progress.done
         self.progress = progress
         if self.cancelled:
             progress.stop()

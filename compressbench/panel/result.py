@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 import ipywidgets as w
 
 from compressbench.analysis.facts import Loss
+from compressbench.api import compare
 from compressbench.engine.records import Run, Section
 from compressbench.errors import CompressbenchError, ConfigError
 from compressbench.models.ideal import IdealReader
@@ -18,7 +19,6 @@ from compressbench.report.report import Report
 from compressbench.report.session_map import SessionMap
 from compressbench.scenarios.scenario import Scenario
 from compressbench.session.session import Session
-from compressbench.study.comparing import compare
 
 NOT_KEPT = (
     "This run's conversation was not kept: the panel never writes one to disk, and this run came from there. "

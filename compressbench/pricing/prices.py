@@ -9,25 +9,30 @@ from typing import Any
 from compressbench.errors import ConfigError
 from compressbench.message import Usage
 from compressbench.pricing.cache import CacheRules, Split, cache_rules
-from compressbench.settings import check_number, settings
+from compressbench.settings import PositiveOrZero, settings
 
 _MILLION = 1_000_000
 
 
 @settings
 class Prices:
-    """Dollars per million tokens. A cache price that is left out is the input price."""
+    """A model's prices, in dollars per million tokens.
 
-    input: float
-    cache_read: float | None = None
-    cache_write: float | None = None
-    output: float
+    Args:
+        input: For input that is neither read from the cache nor written to it.
+        cache_read: Left out, the input price.
+        cache_write: Left out, the input price.
+        output: For output, reasoning included.
 
-    def __post_init__(self) -> None:
-        for name in ("input", "cache_read", "cache_write", "output"):
-            if (value := getattr(self, name)) is not None or name in ("input", "output"):
-                check_number(name, value, allow_zero=True)
-                object.__setattr__(self, name, float(value))
+    Examples:
+        >>> cb.Prices(input=3, cache_read=0.30, cache_write=3.75, output=15)
+        Prices(input=3, cache_read=0.3, cache_write=3.75, output=15)
+    """
+
+    input: PositiveOrZero
+    cache_read: PositiveOrZero | None = None
+    cache_write: PositiveOrZero | None = None
+    output: PositiveOrZero
 
     def cost(self, split: Split, output_tokens: int = 0) -> float:
         read = self.input if self.cache_read is None else self.cache_read

@@ -1,28 +1,47 @@
-"""The extension point: something that shrinks a conversation before each model call."""
+"""`Reducer`, the extension point: its kinds, and how its result becomes a session's surface."""
 
+import dataclasses
+import functools
 import inspect
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any
 
-from compressbench.errors import ConfigError
+from compressbench.errors import ConfigError, SessionError
+from compressbench.fingerprint import declared
 from compressbench.message import Message
-from compressbench.settings import describe
+from compressbench.models.base import Model
+from compressbench.reducers.context import Context, Conversation, conversation_of
+from compressbench.scrub import is_secret, scrub, secrets_in
+from compressbench.session.edits import edits, is_rewording, unpaired
+from compressbench.settings import check_fields, describe
+from compressbench.wire.openai import from_openai, to_openai
 
-if TYPE_CHECKING:
-    from compressbench.models.base import Model
-    from compressbench.reducers.context import Context
+Version = int | str | None
 
 
 class Reducer(ABC):
     """A way to compress context. Implement `reduce`, or wrap a function. `a | b` runs `a`, then `b`.
 
     One instance serves every run of its side, so keep what belongs to a run in `context.state`.
+
+    A class that sets `version` promises to act alike for as long as its name, plain settings and version
+    are the same. A store then gives back its finished runs, and `combine` pools its studies. Without one,
+    it is run again each time, and only model replies are reused.
+
+    Examples:
+        >>> class DropErrors(cb.Reducer):
+        ...     def reduce(self, context):
+        ...         return [m.with_text("failed") if m.is_error else m for m in context.messages]
+        >>> DropErrors() | cb.LineReducer(limit=500)
+        DropErrors() | LineReducer(limit=500)
     """
 
     @abstractmethod
-    def reduce(self, context: "Context") -> Sequence[Message] | Awaitable[Sequence[Message]]:
+    def reduce(self, context: Context) -> Sequence[Message] | Awaitable[Sequence[Message]]:
         """The messages that the model should see in place of `context.messages`. May be `async`.
 
         It is called before every call of the agent's model, and its changes last: the next time,
@@ -30,20 +49,38 @@ class Reducer(ABC):
         """
 
     @staticmethod
-    def from_text(function: Callable[[str], Any], *, name: str | None = None) -> "Reducer":
-        """Apply `str -> str` to each tool result, once, as it arrives."""
-        from compressbench.reducers.functions import TextFunction
+    def from_text(
+        function: Callable[[str], Any], *, name: str | None = None, version: Version = None
+    ) -> "Reducer":
+        """Apply a function to each tool result, once, as it arrives.
 
-        return TextFunction(function, name)
+        Args:
+            function: From a text to a shorter one. It may be `async`.
+            name: What reports call it. Left out, the function's name.
+            version: Change it whenever the function's behaviour does; see `Reducer`.
+
+        Examples:
+            >>> cb.Reducer.from_text(lambda text: text[:2000], name="first 2000")
+            first 2000
+        """
+        return TextFunction(function, name, version)
 
     @staticmethod
     def from_messages(
-        function: Callable[[list[dict[str, Any]]], Any], *, name: str | None = None
+        function: Callable[[list[dict[str, Any]]], Any], *, name: str | None = None, version: Version = None
     ) -> "Reducer":
-        """Apply a function from one OpenAI-style message list to another, before every call."""
-        from compressbench.reducers.functions import MessagesFunction
+        """Apply a function to the whole conversation, before every call.
 
-        return MessagesFunction(function, name)
+        Args:
+            function: From one OpenAI-style message list to another. It may be `async`.
+            name: What reports call it. Left out, the function's name.
+            version: Change it whenever the function's behaviour does; see `Reducer`.
+
+        Examples:
+            >>> cb.Reducer.from_messages(lambda messages: messages[1:], name="no system prompt")
+            no system prompt
+        """
+        return MessagesFunction(function, name, version)
 
     @property
     def label(self) -> str:
@@ -54,32 +91,63 @@ class Reducer(ABC):
         """Plain data for the report's record, such as a third-party package's version and settings."""
         return {}
 
-    def models(self) -> Sequence["Model"]:
+    def models(self) -> Sequence[Model]:
         """The models that this reducer calls, so that a study can check and price them beforehand."""
-        return ()
+        return [model for part in wrapped(self) for model in part.models()]
 
     def check(self) -> None:
         """Raise now if this reducer could not run. Called once, before a study starts."""
-        for model in self.models():
-            model.check()
+        for part in self._dependencies():
+            part.check()
+
+    def identity(self) -> object:
+        """What decides its behaviour, or None if it declares no `version`. A subclass inherits none."""
+        settings = settings_of(self)
+        if (version := settings.get("version", vars(type(self)).get("version"))) is None:
+            return None
+        plain = {name: value for name, value in settings.items() if not is_secret(name, value)}
+        digests = {name: declared(value) for name, value in {**self.details(), **plain}.items()}
+        return [version, self.label, digests, wrapped(self), list(self.models())]
+
+    def secrets(self) -> tuple[str, ...]:
+        """Keys to scrub from anything that is recorded."""
+        inner = (key for part in self._dependencies() for key in part.secrets())
+        return (*secrets_in(settings_of(self)), *inner)
+
+    def _dependencies(self) -> list["Reducer | Model"]:
+        return [*wrapped(self), *self.models()]
 
     def __or__(self, other: "Reducer") -> "Reducer":
         if not isinstance(other, Reducer):
             raise ConfigError(f"only reducers can be chained; wrap {other!r} with Reducer.from_text")
-        return Chain((*_parts(self), *_parts(other)))
+        chains = (one.parts if isinstance(one, Chain) else (one,) for one in (self, other))
+        return Chain(tuple(part for parts in chains for part in parts))
 
     def __repr__(self) -> str:
         return self.label
+
+
+def settings_of(reducer: Reducer) -> dict[str, Any]:
+    """A dataclass's fields, or else the public attributes."""
+    if dataclasses.is_dataclass(reducer):
+        return {field.name: getattr(reducer, field.name, None) for field in dataclasses.fields(reducer)}
+    return {name: value for name, value in vars(reducer).items() if not name.startswith("_")}
+
+
+def wrapped(reducer: Reducer) -> list[Reducer]:
+    """The reducers among its settings."""
+    values = (value if isinstance(value, tuple) else (value,) for value in settings_of(reducer).values())
+    return [part for parts in values for part in parts if isinstance(part, Reducer)]
 
 
 class TextReducer(Reducer):
     """A reducer that rewrites each tool result once, as it arrives."""
 
     @abstractmethod
-    def shorten(self, text: str, context: "Context") -> str | Awaitable[str]:
+    def shorten(self, text: str, context: Context) -> str | Awaitable[str]:
         """This runs on the event loop, so hand slow work to `context.call`."""
 
-    async def reduce(self, context: "Context") -> Sequence[Message]:
+    async def reduce(self, context: Context) -> Sequence[Message]:
         messages = context.messages
         for position in context.fresh_results():
             text = self.shorten(messages[position].text, context)
@@ -95,12 +163,13 @@ class TextReducer(Reducer):
 class Chain(Reducer):
     """Reducers that run one after the other."""
 
+    version = 1
     parts: tuple[Reducer, ...]
 
-    async def reduce(self, context: "Context") -> Sequence[Message]:
+    async def reduce(self, context: Context) -> Sequence[Message]:
         for part in self.parts:
-            await context.apply(part)
-        return context.messages
+            await apply(part, conversation_of(context))
+        return context.session.messages
 
     @property
     def label(self) -> str:
@@ -109,13 +178,122 @@ class Chain(Reducer):
     def details(self) -> Mapping[str, Any]:
         return {part.label: details for part in self.parts if (details := part.details())}
 
-    def models(self) -> Sequence["Model"]:
-        return [model for part in self.parts for model in part.models()]
 
-    def check(self) -> None:
-        for part in self.parts:
-            part.check()
+@dataclass(frozen=True, repr=False)
+class _Function(Reducer):
+    function: Callable[[Any], Any]
+    name: str | None
+    version: Version
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise ConfigError(f"a reducer needs a function, not {type(self.function).__name__}")
+        check_fields(self)
+
+    @property
+    def label(self) -> str:
+        function = self.function.func if isinstance(self.function, functools.partial) else self.function
+        return self.name or getattr(function, "__name__", type(function).__name__).strip("<>")
+
+    def secrets(self) -> tuple[str, ...]:
+        return secrets_in(getattr(self.function, "keywords", self.function))
 
 
-def _parts(reducer: Reducer) -> tuple[Reducer, ...]:
-    return reducer.parts if isinstance(reducer, Chain) else (reducer,)
+class TextFunction(_Function, TextReducer):
+    async def shorten(self, text: str, context: Context) -> Any:
+        return await context.call(self.function, text)
+
+
+class MessagesFunction(_Function):
+    async def reduce(self, context: Context) -> Sequence[Message]:
+        before = context.messages
+        result = await context.call(self.function, deepcopy([to_openai(message) for message in before]))
+        if not isinstance(result, list | tuple):
+            raise TypeError(f"{self.label} must return a list of messages, not {type(result).__name__}")
+        return restore(before, result)
+
+
+def restore(before: Sequence[Message], returned: Sequence[Mapping[str, Any]]) -> list[Message]:
+    """Messages from OpenAI-style dicts, given back what that form cannot carry, such as signed reasoning."""
+    same: dict[object, list[Message]] = {}
+    reworded: dict[object, Message] = {}
+    for message in before:
+        same.setdefault((_place(message), message.text), []).append(message)
+        if message.tool_calls or message.role == "tool":
+            reworded[_place(message)] = message
+    restored = []
+    for position, message in enumerate(map(from_openai, returned)):
+        place = _place(message)
+        in_place = before[position] if len(returned) == len(before) else None
+        if twins := same.get((place, message.text)):
+            original = twins.pop(0)
+        elif in_place and _place(in_place) == place:
+            original = in_place
+        else:
+            original = reworded.get(place, message)
+        content = {"text": message.text, "tool_calls": message.tool_calls, "attachments": message.attachments}
+        changed = any(getattr(original, name) != value for name, value in content.items())
+        restored.append(replace(original, **content) if changed else original)  # type: ignore[arg-type]
+    return restored
+
+
+def _place(message: Message) -> object:
+    return message.role, message.tool_call_id, tuple(call.id for call in message.tool_calls)
+
+
+async def prepare_call(reducer: Reducer, conversation: Conversation) -> None:
+    """Apply a side's reducer for the agent's next call. After that call, no result here is fresh."""
+    nodes = conversation.session.nodes
+    conversation.fresh = {node for node in range(conversation.seen, len(nodes)) if nodes[node].is_result}
+    await apply(reducer, conversation)
+    conversation.seen = len(nodes)
+
+
+async def propose(reducer: Reducer, conversation: Conversation) -> list[Message] | None:
+    """Run a reducer without making its result the surface. None means that it is the surface already."""
+    result = await conversation.call(reducer.reduce, Context(conversation, reducer))
+    if result == conversation.session.messages:  # the usual case, and quick to tell
+        return None
+    if not isinstance(result, Sequence) or not {Message}.issuperset(map(type, result)):
+        raise TypeError(f"{reducer.label} must return a list of Message")
+    return list(result)
+
+
+async def apply(reducer: Reducer, conversation: Conversation) -> None:
+    """Run a reducer and make its result the surface, unless a provider would refuse that."""
+    if (after := await propose(reducer, conversation)) is None:
+        return
+    session, fresh = conversation.session, conversation.fresh
+    before, known = session.messages, len(session.checkpoints)
+    changes = edits(before, after)
+    if not all(_is_sound(message) for change in changes for message in change.messages):
+        raise TypeError(
+            f"{reducer.label} gave a message whose text is not a str, or whose calls are malformed"
+        )
+    if not all(is_rewording(change, before) for change in changes):
+        _check_shape(reducer, before, after)
+    if id(reducer) not in conversation.labels:
+        conversation.labels[id(reducer)] = scrub(reducer.label, reducer.secrets())
+    session.edit(changes, by=conversation.labels[id(reducer)])
+    # For the next reducer of a chain, a rewritten result is fresh only if the one that it replaces was.
+    for checkpoint in session.checkpoints[known:]:
+        calls = {session.nodes[node].tool_call_id for node in fresh.intersection(checkpoint.shadowed)}
+        fresh.difference_update(checkpoint.shadowed)
+        made = ((node, session.nodes[node]) for node in checkpoint.replacement if calls)
+        fresh.update(node for node, message in made if message.is_result and message.tool_call_id in calls)
+
+
+def _is_sound(message: Message) -> bool:
+    arguments = (getattr(call, "arguments", None) for call in message.tool_calls)
+    return all(isinstance(text, str) for text in (message.text, message.reasoning, *arguments))
+
+
+def _check_shape(reducer: Reducer, before: list[Message], after: list[Message]) -> None:
+    if not after:
+        raise SessionError(f"{reducer.label} left no message to send")
+    # Real logs have calls that never got a result. Only a new fault is the reducer's.
+    if (faults := unpaired(after)) and (new := Counter(faults) - Counter(unpaired(before))):
+        raise SessionError(
+            f"{reducer.label} broke the tool pairing: {next(iter(new))}. "
+            "A call and its results must stay or go together."
+        )

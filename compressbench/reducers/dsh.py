@@ -5,11 +5,12 @@ import json
 import os
 import re
 import shutil
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Annotated, Any, NoReturn
+
+from annotated_types import Ge
 
 from compressbench.blocking import in_thread
 from compressbench.dsh_runtime.process import VERSION, Row, Runtime, executable, insert, shared_runtime
@@ -17,10 +18,10 @@ from compressbench.dsh_runtime.settings import has_js, read_yaml
 from compressbench.errors import ConfigError, FileError, MissingExtraError
 from compressbench.files import StrPath, read_json
 from compressbench.reducers.base import Reducer, TextReducer
-from compressbench.reducers.context import Context
+from compressbench.reducers.context import Context, conversation_of
 from compressbench.reducers.simple import HeadTailPruner, LineReducer
 from compressbench.scrub import scrub, secrets_in, without_keys
-from compressbench.settings import check_int, describe, settings
+from compressbench.settings import Count, CountOrZero, check, describe, settings
 from compressbench.wire.dsh import text_of
 
 PACKAGE = "@deepseek-ai/dsh-compaction-tool-result-pruner"
@@ -30,12 +31,20 @@ PACKAGE = "@deepseek-ai/dsh-compaction-tool-result-pruner"
 class Pruner(TextReducer):
     """Passes each tool result, as it arrives, through the runtime's `toolResultPruner.pruneContent`.
 
-    A result over `threshold` code points keeps its first `head` and last `tail`. The defaults are DSH's.
+    Args:
+        threshold: A result over this many code points is cut. The defaults are DSH's.
+        head: How many it keeps from the start.
+        tail: How many it keeps from the end.
+
+    Examples:
+        >>> cb.dsh.Pruner(threshold=6000)
+        dsh.Pruner(threshold=6000)
     """
 
-    threshold: int = 8192
-    head: int = 4096
-    tail: int = 1024
+    version = 1
+    threshold: Count = 8192
+    head: CountOrZero = 4096
+    tail: CountOrZero = 1024
 
     def __post_init__(self) -> None:
         HeadTailPruner(threshold=self.threshold, head=self.head, tail=self.tail)  # the same limits hold
@@ -49,9 +58,8 @@ class Pruner(TextReducer):
         return shared_runtime([insert("tool-result-pruner", PACKAGE, **self.config)])
 
     async def shorten(self, text: str, context: Context) -> str:
-        started = time.perf_counter()
-        runtime = await in_thread(self._runtime)
-        context.waited += time.perf_counter() - started  # starting the runtime is no part of pruning
+        with conversation_of(context).stopwatch.paused():  # starting the runtime is no part of pruning
+            runtime = await in_thread(self._runtime)
         pruned = await runtime.ask("prune", blocks=[{"type": "text", "text": text}])
         return text if pruned is None else text_of(pruned)
 
@@ -80,6 +88,8 @@ def reducer() -> Reducer:
 TRIGGER_SHARE = 0.8
 _RETAINED_SHARE = 0.16
 _SUMMARY_TOKENS = 8192
+# The system prompt and tools take most of the smallest.
+Window = Annotated[int, Ge(1000), "a whole number of at least 1000"]
 
 
 class HostReducer(Reducer):
@@ -116,17 +126,21 @@ class HostReducer(Reducer):
 
 @settings
 class Compaction(HostReducer):
-    """DSH's own compression: at 80% of `window` it prunes long tool results and, if need be, summarizes.
+    """DSH's own compression: at 80% of the window it prunes long tool results and, if need be, summarizes.
 
-    Left out, `window` is sized to each case so that this happens about halfway through it.
+    Args:
+        window: The context window that the runtime is told of. Left out, it is sized to each case so that
+            compaction happens about halfway through.
+        max_summary_tokens: A summary that is cut off here is rejected.
+
+    Examples:
+        >>> cb.dsh.Compaction(window=20_000)
+        dsh.Compaction(window=20000)
     """
 
-    window: int | None = None
-    max_summary_tokens: int = _SUMMARY_TOKENS
-
-    def __post_init__(self) -> None:
-        check_window(self.window)
-        check_int("max_summary_tokens", self.max_summary_tokens)
+    version = 1
+    window: Window | None = None
+    max_summary_tokens: Count = _SUMMARY_TOKENS
 
     @property
     def compactor(self) -> dict[str, Any]:
@@ -137,11 +151,6 @@ class Compaction(HostReducer):
         return f"dsh.{describe(self)}"
 
 
-def check_window(window: int | None) -> None:
-    if window is not None:
-        check_int("window", window, minimum=1000)  # the system prompt and tools take most of that
-
-
 MAX_BYTES = 256 * 2**20
 _PACKAGE_NAME = re.compile(r"(@\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _LEFT_OUT = ("node_modules", ".git")
@@ -149,10 +158,17 @@ _LEFT_OUT = ("node_modules", ".git")
 
 @dataclass(frozen=True, repr=False)
 class Plugin(HostReducer):
-    """The npm package in `folder`, mounted with `config`. It is code, and runs with your rights.
+    """Your DSH plugin, as a side. It is code, and runs with your rights.
 
-    DSH's pruner and compactor are there for it to call. They act by themselves only with `compaction=True`.
-    `window` is as for `Compaction`.
+    Args:
+        folder: The npm package.
+        config: The plugin's config, as JSON values.
+        compaction: Whether DSH's pruner and compactor also act by themselves. It can always call them.
+        window: As for `Compaction`.
+
+    Examples:
+        >>> cb.dsh.Plugin("fixtures/dsh-plugin", config={"keep": 2000}).config
+        {'keep': 2000}
     """
 
     folder: StrPath
@@ -163,7 +179,7 @@ class Plugin(HostReducer):
     name: str = field(init=False)
 
     def __post_init__(self) -> None:
-        check_window(self.window)
+        check("window", Window | None, self.window)
         try:
             config = None if self.config is None else json.loads(json.dumps({**self.config}, allow_nan=False))
         except (TypeError, ValueError):
@@ -215,7 +231,7 @@ class Plugin(HostReducer):
 
     def identity(self) -> object:
         """What its fingerprint is made of: the files as they are now, wherever they lie."""
-        return [self._digest(), self.config, self.compactor, self.window]
+        return [VERSION, self._digest(), self.config, self.compactor, self.window]
 
     def secrets(self) -> tuple[str, ...]:
         """The values in `config` whose names mark them as keys."""

@@ -10,15 +10,14 @@ from contextlib import AbstractContextManager, contextmanager
 from copy import deepcopy
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Literal
 
-from compressbench.errors import CompressbenchError, ConfigError, SetupError
+from compressbench.errors import CompressbenchError, SetupError
 from compressbench.message import Message
-from compressbench.reducers.base import Reducer
+from compressbench.reducers.base import Reducer, restore
 from compressbench.reducers.context import Context
-from compressbench.reducers.functions import restore
-from compressbench.reducers.third_party import environment, explain_if_idle, preload, use, version
-from compressbench.settings import check_int, settings
+from compressbench.reducers.third_party import environment, explain_if_idle, package_version, preload, use
+from compressbench.settings import Count, CountOrZero, settings
 from compressbench.wire.openai import to_openai
 
 _PRIVATE = {
@@ -48,24 +47,25 @@ _REASONS = {
 class Headroom(Reducer):
     """Passes each request through `headroom.compress`, with the messages already sent frozen, as it advises.
 
-    The fields are Headroom's own; `mode="agent"` is its lossless regime. It skips tools named `read` or
-    `grep`: see `Scenario.with_tool_names`. Its Kompress model for prose is off. Needs the `headroom` extra.
+    It skips tools named `read` or `grep`: see `Scenario.with_tool_names`. Its Kompress model for prose is
+    off. Needs the `headroom` extra. The arguments are Headroom's own.
+
+    Args:
+        mode: `"agent"` is its lossless regime.
+        min_tokens_to_compress: A smaller message stays whole.
+        protect_recent: How many of the latest messages keep their source code.
+        compress_user_messages: Whether prompts are compressed too.
+
+    Examples:
+        >>> cb.Headroom(mode="agent")
+        Headroom(mode='agent')
     """
 
-    mode: str | None = None
-    min_tokens_to_compress: int = 250
-    protect_recent: int = 4
+    version = 1
+    mode: Literal["agent"] | None = None
+    min_tokens_to_compress: Count = 250
+    protect_recent: CountOrZero = 4
     compress_user_messages: bool = False
-
-    def __post_init__(self) -> None:
-        if self.mode not in (None, "agent"):
-            raise ConfigError(f"mode must be None or 'agent', not {self.mode!r}")
-        check_int("min_tokens_to_compress", self.min_tokens_to_compress)
-        check_int("protect_recent", self.protect_recent, minimum=0)
-        if not isinstance(self.compress_user_messages, bool):
-            raise ConfigError(
-                f"compress_user_messages must be True or False, not {self.compress_user_messages!r}"
-            )
 
     async def reduce(self, context: Context) -> Sequence[Message]:
         before, fresh = context.messages, context.fresh_results()
@@ -122,7 +122,7 @@ class Headroom(Reducer):
 
 
 def _version() -> str:
-    return version("headroom-ai", "Headroom", "headroom")
+    return package_version("headroom-ai", "Headroom", "headroom")
 
 
 @functools.cache

@@ -5,7 +5,6 @@ None of them runs one of LangChain's `Runnable`s here, and only those are traced
 
 import functools
 from collections.abc import Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any, Self
@@ -16,9 +15,9 @@ from compressbench.models.base import Model, Request
 from compressbench.models.resolve import resolve_model
 from compressbench.reducers.base import Reducer
 from compressbench.reducers.context import Context
-from compressbench.reducers.third_party import explain_if_idle, preload, use, version
+from compressbench.reducers.third_party import explain_if_idle, package_version, preload, use
 from compressbench.session.edits import balanced_cuts
-from compressbench.settings import check_int, describe, settings
+from compressbench.settings import Count, CountOrZero, describe, settings
 from compressbench.wire.anthropic import call_input
 from compressbench.wire.openai import to_openai
 
@@ -34,19 +33,23 @@ class _LangChain(Reducer):
 
 @settings
 class LangChainTrim(_LangChain):
-    """Keeps the system prompt and the latest messages that fit `max_tokens`, by LangChain's `trim_messages`.
+    """Keeps the system prompt and the latest messages that fit, by LangChain's `trim_messages`.
 
-    When the work on one prompt outgrows the limit, `trim_messages` drops the prompt itself. `keep_question`
-    then keeps it and the latest turn, and trims between them. Needs the `langchain` extra.
+    Needs the `langchain` extra.
+
+    Args:
+        max_tokens: The size to get under, by LangChain's own estimate.
+        keep_question: When the work on one prompt outgrows the limit, `trim_messages` drops the prompt
+            itself. This keeps it and the latest turn, and trims between them.
+
+    Examples:
+        >>> cb.LangChainTrim(max_tokens=4000)
+        LangChainTrim(max_tokens=4000)
     """
 
-    max_tokens: int = 8_000
+    version = 1
+    max_tokens: Count = 8_000
     keep_question: bool = True
-
-    def __post_init__(self) -> None:
-        check_int("max_tokens", self.max_tokens)
-        if not isinstance(self.keep_question, bool):
-            raise ConfigError(f"keep_question must be True or False, not {self.keep_question!r}")
 
     async def reduce(self, context: Context) -> Sequence[Message]:
         messages = context.messages
@@ -82,17 +85,22 @@ class LangChainTrim(_LangChain):
 
 @settings
 class LangChainClearToolUses(_LangChain):
-    """Clears all tool results but the last `keep` once history is over `trigger` tokens: `ClearToolUsesEdit`.
+    """Clears old tool results once the history is long, by LangChain's `ClearToolUsesEdit`.
 
-    LangChain's own trigger of 100,000 is above the built-in scenarios. Needs the `langchain` extra.
+    Needs the `langchain` extra.
+
+    Args:
+        trigger: The history's size in tokens. LangChain's own 100,000 is above the built-in scenarios.
+        keep: How many of the latest results stay.
+
+    Examples:
+        >>> cb.LangChainClearToolUses(trigger=100_000)
+        LangChainClearToolUses(trigger=100000)
     """
 
-    trigger: int = 8_000
-    keep: int = 3
-
-    def __post_init__(self) -> None:
-        check_int("trigger", self.trigger)
-        check_int("keep", self.keep, minimum=0)
+    version = 1
+    trigger: Count = 8_000
+    keep: CountOrZero = 3
 
     async def reduce(self, context: Context) -> Sequence[Message]:
         messages, reclaimed = context.messages, context.state.setdefault("reclaimed", {})
@@ -121,22 +129,29 @@ class LangChainClearToolUses(_LangChain):
 
 @settings
 class LangChainSummarize(_LangChain):
-    """At `trigger` tokens, `SummarizationMiddleware` sums up all but the last `keep` messages.
+    """Summarizes old messages once the history is long, by LangChain's `SummarizationMiddleware`.
 
-    LangChain's own `trim_tokens_to_summarize` of 4,000 hides a large result from the summarizer, so here
-    it is off. As in LangChain, a cut-off summary replaces the history too. Needs the `langchain` extra.
+    As in LangChain, a cut-off summary replaces the history too. Needs the `langchain` extra.
+
+    Args:
+        summarizer: The model that writes the summary.
+        trigger: The history's size in tokens.
+        keep: How many of the latest messages stay.
+        trim_tokens_to_summarize: LangChain's own 4,000 hides a large result from the summarizer, so here
+            it is off.
+
+    Examples:
+        >>> cb.LangChainSummarize(summarizer="deepseek:deepseek-flash", keep=4)
+        LangChainSummarize(summarizer='deepseek:deepseek-flash', keep=4)
     """
 
+    version = 1
     summarizer: str | Model
-    trigger: int = 8_000
-    keep: int = 6
-    trim_tokens_to_summarize: int | None = None
+    trigger: Count = 8_000
+    keep: Count = 6
+    trim_tokens_to_summarize: Count | None = None
 
     def __post_init__(self) -> None:
-        check_int("trigger", self.trigger)
-        check_int("keep", self.keep)
-        if self.trim_tokens_to_summarize is not None:
-            check_int("trim_tokens_to_summarize", self.trim_tokens_to_summarize)
         self.models()
 
     async def reduce(self, context: Context) -> Sequence[Message]:
@@ -164,23 +179,16 @@ class LangChainSummarize(_LangChain):
 
     @property
     def label(self) -> str:
-        shown = copy(self)
-        vars(shown)["summarizer"] = self.models()[0].label  # which has no address or path in it
-        return describe(shown)
+        return describe(self, summarizer=self.models()[0].label)  # which has no address or path in it
 
     def details(self) -> Mapping[str, Any]:
         return {**super().details(), "summarizer": self.models()[0].label}
 
     def models(self) -> Sequence[Model]:
-        if self.summarizer is None:
-            raise ConfigError('summarizer must be a model, or a name such as "deepseek:deepseek-flash"')
         try:
             return [resolve_model(self.summarizer)]
         except ConfigError as error:
             raise ConfigError(f"summarizer: {error}") from None
-
-    def __repr__(self) -> str:
-        return self.label
 
 
 @dataclass(frozen=True)
@@ -213,7 +221,8 @@ class _ChargedModel:
 
 def _versions() -> dict[str, str]:
     return {
-        name: version(name, "A LangChain reducer", "langchain") for name in ("langchain", "langchain-core")
+        name: package_version(name, "A LangChain reducer", "langchain")
+        for name in ("langchain", "langchain-core")
     }
 
 

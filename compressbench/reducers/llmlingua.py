@@ -4,59 +4,59 @@ import functools
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Annotated, Any, Literal, get_args
 
-from compressbench.errors import ConfigError, SetupError
+from annotated_types import MaxLen, MinLen
+
+from compressbench.errors import SetupError
 from compressbench.message import Message
 from compressbench.reducers.base import TextReducer
 from compressbench.reducers.context import Context
-from compressbench.reducers.third_party import environment, explain_if_idle, preload, use, version
-from compressbench.settings import check_choice, check_fraction, check_int, settings
+from compressbench.reducers.third_party import environment, explain_if_idle, package_version, preload, use
+from compressbench.settings import Count, Fraction, settings
 
-MODELS = (
+Classifier = Literal[
     "microsoft/llmlingua-2-bert-base-multilingual-cased-meetingbank",
     "microsoft/llmlingua-2-xlm-roberta-large-meetingbank",
-)
-_MAX_FORCE_TOKENS = 100
+]
+MODELS: tuple[Classifier, ...] = get_args(Classifier)
+_ForceTokens = Annotated[Sequence[Annotated[str, MinLen(1)]], MaxLen(100), "a list of up to 100 texts"]
 
 
 @settings
 class LLMLingua(TextReducer):
-    """Has LLMLingua-2 keep about `rate` of each tool result's tokens, once, as the result arrives.
+    """Has LLMLingua-2 drop the least informative words of each tool result, once, as the result arrives.
 
-    A result under `min_characters` stays whole, or the file names in a listing would be broken up.
-    `force_tokens` and `force_reserve_digit` are the package's own. Needs the `llmlingua` extra.
+    Needs the `llmlingua` extra.
+
+    Args:
+        rate: About what share of the tokens to keep.
+        force_tokens: Texts that it never drops.
+        force_reserve_digit: Whether it keeps every token with a digit.
+        min_characters: A shorter result stays whole, or the file names in a listing would be broken up.
+        model: One of LLMLingua-2's two classifiers.
+        device: Where the classifier runs.
+
+    Examples:
+        >>> cb.LLMLingua(rate=0.33)
+        LLMLingua(rate=0.33)
     """
 
-    rate: float = 0.5
-    force_tokens: Sequence[str] = ("\n", ".")
+    version = 1
+    rate: Fraction = 0.5
+    force_tokens: _ForceTokens = ("\n", ".")
     force_reserve_digit: bool = False
-    min_characters: int = 1_000
-    model: str = MODELS[0]
-    device: str = "cpu"
+    min_characters: Count = 1_000
+    model: Classifier = MODELS[0]
+    device: Literal["cpu", "cuda", "mps"] = "cpu"
 
     def __post_init__(self) -> None:
-        check_fraction("rate", self.rate)
-        check_int("min_characters", self.min_characters)
-        check_choice("model", self.model, MODELS)
-        check_choice("device", self.device, ("cpu", "cuda", "mps"))
-        if not isinstance(self.force_reserve_digit, bool):
-            raise ConfigError(f"force_reserve_digit must be True or False, not {self.force_reserve_digit!r}")
-        tokens = self.force_tokens
-        if not (
-            isinstance(tokens, list | tuple)
-            and len(tokens) <= _MAX_FORCE_TOKENS
-            and all(isinstance(token, str) and token for token in tokens)
-        ):
-            raise ConfigError(
-                f"force_tokens must be a list of up to {_MAX_FORCE_TOKENS} texts, not {tokens!r}"
-            )
-        object.__setattr__(self, "force_tokens", tuple(tokens))
+        vars(self)["force_tokens"] = tuple(self.force_tokens)
 
     async def reduce(self, context: Context) -> Sequence[Message]:
         messages = await super().reduce(context)
         reason = f"No tool result reached min_characters={self.min_characters}"
-        explain_if_idle(context, acted=messages != context.messages, reason=reason)
+        explain_if_idle(context, acted=messages != context.session.messages, reason=reason)
         return messages
 
     async def shorten(self, text: str, context: Context) -> str:
@@ -87,7 +87,7 @@ class LLMLingua(TextReducer):
 
 
 def _version() -> str:
-    return version("llmlingua", "LLMLingua", "llmlingua")
+    return package_version("llmlingua", "LLMLingua", "llmlingua")
 
 
 @functools.cache

@@ -3,20 +3,28 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import Annotated, Any
+
+from annotated_types import Ge
 
 from compressbench.errors import ConfigError
 from compressbench.message import Message
-from compressbench.models.base import Model
-from compressbench.reducers.base import Reducer, TextReducer
-from compressbench.reducers.context import Context
+from compressbench.reducers.base import Reducer, TextReducer, propose
+from compressbench.reducers.context import Context, conversation_of
 from compressbench.session.edits import balanced_cuts, edits, is_rewording
-from compressbench.settings import check_int, settings
+from compressbench.settings import Count, CountOrZero, check_fields, settings
 
 
 @settings
 class Control(Reducer):
-    """Changes nothing, on purpose. Whatever its side differs by is the model's own noise."""
+    """Changes nothing, on purpose: an A/A control. Whatever its side differs by is the model's own noise.
+
+    Examples:
+        >>> cb.compare(cb.scenarios.large_read(size=2000), cb.Control()).runs["reductions"].tolist()
+        [0, 0]
+    """
+
+    version = 1
 
     async def reduce(self, context: Context) -> Sequence[Message]:
         return context.messages
@@ -28,15 +36,20 @@ _TAIL_SHARE = 0.2
 
 @settings
 class LineReducer(TextReducer):
-    """Cuts a tool result over `limit` characters to 60% of the limit from its head and 20% from its tail.
+    """Cuts a long tool result to its first and last lines, with one line between that says what was omitted.
 
-    The cuts fall at line ends, and one line between them says what was omitted.
+    Args:
+        limit: A result over this many characters keeps 60% of it from the head and 20% from the tail.
+
+    Examples:
+        >>> report = cb.compare(cb.scenarios.large_read(size=4000), cb.LineReducer(limit=1000))
+        >>> report.runs["facts_correct"].tolist()
+        [3, 2]
     """
 
-    limit: int = 12_000
-
-    def __post_init__(self) -> None:
-        check_int("limit", self.limit, minimum=300)  # below this, the omission line could outgrow the cut
+    version = 1
+    # Below this, the omission line could outgrow the cut.
+    limit: Annotated[int, Ge(300), "a whole number of at least 300"] = 12_000
 
     def shorten(self, text: str, context: Context) -> str:
         if len(text) <= self.limit:
@@ -56,20 +69,24 @@ MARKER = "\n\n[... tool result middle pruned ...]\n\n"
 
 @settings
 class HeadTailPruner(TextReducer):
-    """Cuts a tool result over `threshold` code points to its first `head` and last `tail`, as it arrives.
+    """Cuts the middle out of a long tool result as it arrives, by DeepSeek Harness's rule.
 
-    `head` and `tail` default to a half and an eighth of the threshold: 4,096 and 1,024 of 8,192.
+    Args:
+        threshold: A result over this many code points is cut.
+        head: How many it keeps from the start. Left out, half of the threshold.
+        tail: How many it keeps from the end. Left out, an eighth of the threshold.
+
+    Examples:
+        >>> cb.HeadTailPruner(threshold=2000, tail=500)
+        HeadTailPruner(threshold=2000, tail=500)
     """
 
-    threshold: int = 8192
-    head: int | None = None
-    tail: int | None = None
+    version = 1
+    threshold: Count = 8192
+    head: CountOrZero | None = None
+    tail: CountOrZero | None = None
 
     def __post_init__(self) -> None:
-        check_int("threshold", self.threshold)
-        for name in ("head", "tail"):
-            if (value := getattr(self, name)) is not None:
-                check_int(name, value, minimum=0)
         if sum(self._kept()) + len(MARKER) > self.threshold:
             raise ConfigError(
                 f"head, tail and the {len(MARKER)}-character marker must fit in threshold={self.threshold}"
@@ -94,18 +111,21 @@ _SHORTEST = len(PLACEHOLDER)
 
 @settings
 class MaskOldResults(Reducer):
-    """Masks all tool results but the last `keep`, before every `every`-th model call.
+    """Replaces old tool results with a placeholder. One that is no longer than the placeholder stays.
 
-    Each masking rewrites history and so breaks the prompt cache; a larger `every` does that less often.
-    A result that is no longer than the placeholder stays.
+    Args:
+        keep: How many of the latest results stay.
+        every: Mask before every so many model calls. Each masking rewrites history and so breaks the
+            prompt cache; a larger number does that less often.
+
+    Examples:
+        >>> cb.MaskOldResults(keep=3, every=10)
+        MaskOldResults(keep=3, every=10)
     """
 
-    keep: int = 10
-    every: int = 1
-
-    def __post_init__(self) -> None:
-        check_int("keep", self.keep, minimum=0)
-        check_int("every", self.every)
+    version = 1
+    keep: CountOrZero = 10
+    every: Count = 1
 
     async def reduce(self, context: Context) -> Sequence[Message]:
         messages = context.messages
@@ -121,15 +141,20 @@ class MaskOldResults(Reducer):
 
 @settings
 class SlidingWindow(Reducer):
-    """Drops the oldest turns until the request fits in `tokens`. A call and its results go together.
+    """Drops the oldest turns until the request fits. A tool call and its results go together.
 
     The system prompt, the latest prompt and the latest turn always stay, even when they do not fit.
+
+    Args:
+        tokens: The size of the whole request to get under.
+
+    Examples:
+        >>> cb.SlidingWindow(tokens=50_000)
+        SlidingWindow(tokens=50000)
     """
 
-    tokens: int = 8000
-
-    def __post_init__(self) -> None:
-        check_int("tokens", self.tokens)
+    version = 1
+    tokens: Count = 8000
 
     async def reduce(self, context: Context) -> Sequence[Message]:
         messages = context.messages
@@ -154,24 +179,31 @@ _FOLDER = "omitted/"
 
 @dataclass(frozen=True, repr=False)
 class Recoverable(Reducer):
-    """Wraps a reducer. Whatever it cuts leaves a marker with a path that the model can `read`.
+    """Lets the model fetch back what another reducer cut: each cut leaves a path that it can `read`.
 
     No tool is added, so both sides' first requests stay the same. What the model fetches arrives uncut.
+
+    Args:
+        reducer: The reducer that cuts.
+
+    Examples:
+        >>> cb.Recoverable(cb.LineReducer())
+        Recoverable(LineReducer())
     """
 
+    version = 1
     reducer: Reducer
 
     def __post_init__(self) -> None:
-        if not isinstance(self.reducer, Reducer):
-            raise ConfigError(f"Recoverable wraps a reducer, not {self.reducer!r}")
+        check_fields(self)
 
     async def reduce(self, context: Context) -> Sequence[Message]:
         before = context.messages
         fetches = {call.id for m in before for call in m.tool_calls if _FOLDER in call.arguments}
         fetched = {at for at in context.fresh_results() if before[at].tool_call_id in fetches}
         after = before.copy()
-        proposed = await context.propose(self.reducer)
-        for edit in reversed(edits(before, context.messages if proposed is None else proposed)):
+        proposed = await propose(self.reducer, conversation_of(context))
+        for edit in reversed(edits(before, context.session.messages if proposed is None else proposed)):
             cut, added = before[edit.start : edit.stop], list(edit.messages)
             if is_rewording(edit, before):
                 if edit.start in fetched:
@@ -189,12 +221,6 @@ class Recoverable(Reducer):
 
     def details(self) -> Mapping[str, Any]:
         return self.reducer.details()
-
-    def models(self) -> Sequence[Model]:
-        return self.reducer.models()
-
-    def check(self) -> None:
-        self.reducer.check()
 
 
 def _stash(context: Context, cut: Sequence[Message]) -> str:

@@ -2,22 +2,21 @@
 
 import os
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib import metadata
 from typing import Any, TypeVar
 
 from compressbench.errors import MissingExtraError
-from compressbench.reducers.context import Context
+from compressbench.reducers.context import Context, conversation_of
 
 T = TypeVar("T")
 
 # The packages keep process-wide state, and an executor's threads each run a loop of their own.
-_turn = threading.Lock()
+_lock = threading.Lock()
 
 
-def version(distribution: str, feature: str, extra: str) -> str:
+def package_version(distribution: str, feature: str, extra: str) -> str:
     """The installed version, found without importing the package."""
     try:
         return metadata.version(distribution)
@@ -26,7 +25,7 @@ def version(distribution: str, feature: str, extra: str) -> str:
 
 
 def preload(load: Callable[[], object]) -> None:
-    with _turn:
+    with _lock:
         load()
 
 
@@ -34,10 +33,10 @@ async def use(context: Context, load: Callable[[], Any], work: Callable[[Any], T
     """`work(load())`, off the event loop. Loading is neither the reducer's time nor the run's."""
 
     def job() -> T:
-        started = time.perf_counter()
-        with _turn:
-            loaded = load()
-            context.waited += time.perf_counter() - started
+        with ExitStack() as held:
+            with conversation_of(context).stopwatch.paused():
+                held.enter_context(_lock)
+                loaded = load()
             return work(loaded)
 
     result: T = await context.call(job)
@@ -47,8 +46,7 @@ async def use(context: Context, load: Callable[[], Any], work: Callable[[Any], T
 def explain_if_idle(context: Context, *, acted: bool, reason: str) -> None:
     """Have the report give the latest reason, unless the reducer acts at some point in this conversation."""
     state = context.state
-    if (earlier := state.pop("idle", None)) in context.notes:
-        context.notes.remove(earlier)
+    conversation_of(context).notes.pop(state.pop("idle", ""), None)
     state["acted"] = acted or state.get("acted", False)
     if not state["acted"]:
         state["idle"] = reason

@@ -10,7 +10,9 @@ from compressbench.errors import FileError
 from compressbench.files import StrPath, check_schema, validate
 from compressbench.version import __version__
 
-SCHEMA = "compressbench/report@1"
+SCHEMA = "compressbench/report@2"
+
+_WITHHELD = "its reducer gave a warning, which is not saved because it may quote the log"
 
 
 @dataclass(kw_only=True)
@@ -40,7 +42,7 @@ def from_data(data: Any, source: StrPath) -> Saved:
 def without_private_text(sections: Sequence[Section]) -> list[Section]:
     """With no transcript, and no text from a user's logs."""
     return [
-        replace(section, runs=[_public(run, replayed=section.player == "replay") for run in section.runs])
+        replace(section, runs=[_public(run, replayed=section.traits.replayed) for run in section.runs])
         for section in sections
     ]
 
@@ -48,9 +50,12 @@ def without_private_text(sections: Sequence[Section]) -> list[Section]:
 def _public(run: Run, *, replayed: bool) -> Run:
     if not replayed:
         return replace(run, transcript=None)
+    withheld = [_WITHHELD] if run.private_notes else []
     return replace(
         run,
         transcript=None,
+        notes=[note for note in run.notes if note not in run.private_notes] + withheld,
+        private_notes=[],
         facts=[replace(fact, value=None) for fact in run.facts],
         error=run.error and run.error.partition(":")[0],  # an error's message can quote the log
     )

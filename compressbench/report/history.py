@@ -6,7 +6,7 @@ from itertools import chain, count
 from pathlib import Path
 
 from compressbench.analysis.merge import merge
-from compressbench.engine.store import SUFFIX, Store
+from compressbench.engine.store import SUFFIX, stored_sections
 from compressbench.errors import ConfigError, FileError
 from compressbench.files import StrPath, is_result_file, read_json
 from compressbench.report.file import from_data
@@ -14,7 +14,16 @@ from compressbench.report.report import Report
 
 
 def load(path: StrPath) -> Report:
-    """Open a saved report, or all the reports and stores under a folder as one report."""
+    """Open a saved report, or all the reports and stores under a folder as one report.
+
+    Args:
+        path: A `.json` that `Report.save` wrote, or a folder. A folder's studies are joined as by `combine`.
+
+    Examples:
+        >>> report = cb.compare(cb.scenarios.large_read(size=2000), cb.Control())
+        >>> cb.load(report.save("report.json")).runs.equals(report.runs)
+        True
+    """
     path = Path(path).expanduser()
     if not path.is_dir():
         if path.suffix.lower() in (".html", ".svg", ".png"):
@@ -22,11 +31,10 @@ def load(path: StrPath) -> Report:
         saved = from_data(read_json(path), path)
         return Report(saved.sections, tolerance=saved.tolerance, transcripts=saved.transcripts)
     reports = [load(file) for file in saved_reports(path)]
-    for folder in sorted({file.parent for file in path.rglob(f"*{SUFFIX}")}):
-        reports += (
-            Report([section], transcripts=any(run.transcript for run in section.runs))
-            for section in Store(folder).sections()
-        )
+    reports += (
+        Report([section], transcripts=any(run.transcript for run in section.runs))
+        for section in stored_sections(path.rglob(f"*{SUFFIX}"))
+    )
     if not reports:
         raise FileError(f"{path} holds no saved report or store")
     return combine(sorted(reports, key=lambda report: report.created))
@@ -55,7 +63,16 @@ def combine(*reports: Report | Iterable[Report]) -> Report:
     """Join reports, to add repetitions or reducers later.
 
     Runs are pooled only where scenario, model, estimator, budget and reducer are the same; all others get
-    names of their own. One seed of a generated scenario, or one log, counts once.
+    names of their own. One seed of a generated scenario, or one log, counts once. A reducer of your own is
+    taken to be the same in two studies only if it declares a `version`.
+
+    Args:
+        reports: Reports, or lists of them. The first gives the tolerance and the prices.
+
+    Examples:
+        >>> scenario = cb.scenarios.large_read(size=2000)
+        >>> len(cb.combine(cb.compare(scenario, cb.Control(), seed=seed) for seed in (1, 2, 2)).pairs)
+        2
     """
     flat = [one for item in reports for one in (item if isinstance(item, Iterable) else [item])]
     if not flat or not all(isinstance(report, Report) for report in flat):

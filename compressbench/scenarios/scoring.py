@@ -1,41 +1,88 @@
-"""Each fact's outcome and fate, from a session's log alone."""
+"""The check of a case's facts: each one's outcome and fate, from a session's log alone."""
 
+import json
+import posixpath
+import re
 from collections import Counter
 from dataclasses import dataclass
 from statistics import median_low
-from typing import Literal
+from typing import Any, Literal
 
 from compressbench.message import Message, ToolCall
-from compressbench.scenarios.actions import content, opened, read_whole, repeated_calls
 from compressbench.scenarios.case import Case
+from compressbench.scenarios.checks import FactRecord, RunView
 from compressbench.scenarios.fact import Fact
-from compressbench.scenarios.grading import Outcome, outcome, outcomes
-from compressbench.scenarios.paths import is_within
-from compressbench.session.events import AGENT, Append, Call, Replace
-from compressbench.session.session import Session
-
-__all__ = ["FactResult", "Fate", "Outcome", "answers", "outcome", "repeated_calls", "score"]
+from compressbench.scenarios.grading import Outcome, outcomes
+from compressbench.scenarios.paths import is_absolute, is_within, split
+from compressbench.session.events import Append, Replace
+from compressbench.session.session import Moment, Session
 
 Fate = Literal["never fetched", "kept", "kept but unused", "removed", "removed and fetched again"]
 
+_GREP_PLACE = re.compile(r"^[^\n:]*+:\d+: ", re.MULTILINE)
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class FactResult:
-    """What became of one fact in one run.
 
-    `removed_at` is the number, from 1, of the agent call before which its evidence was removed. `depth` is
-    where the evidence stands in its file, or in the conversation, from 0 to 1. `compactions` counts the
-    rounds of replacement between its arrival and the scored answer.
-    """
+@dataclass(frozen=True)
+class CaseFacts:
+    """Scores the facts of a case. An agent with file tools of its own overrides `content` and `path`."""
 
-    name: str
-    kind: str
-    value: str
-    outcome: Outcome
-    fate: Fate
-    removed_at: int | None
-    depth: float | None
-    compactions: int
+    case: Case
+
+    def score(self, run: RunView) -> list[FactRecord]:
+        """A record for each fact, in order. The run need not have finished."""
+        case, evidence = self.case, _EvidenceLog(self, run.session)
+        judged: dict[str, Outcome] = {}
+        for number in set(map(case.asked_at, case.facts)):
+            reply = run.answers[number - 1] if number <= len(run.answers) else ""
+            asked = [fact for fact in case.facts if case.asked_at(fact) == number]
+            values = [fact for fact in asked if not fact.forbids]
+            found = outcomes(values, reply, case.prompts[number - 1])
+            judged.update(zip((fact.name for fact in values), found, strict=True))
+            # An agent that does nothing breaks no rule, but earns no credit for that.
+            kept: Outcome = "correct" if reply and evidence.calls else "missing"
+            judged.update(
+                (f.name, "wrong" if f.name in evidence.broken else kept) for f in asked if f.forbids
+            )
+        return [_record(case, fact, judged[fact.name], evidence) for fact in case.facts]
+
+    def content(self, result: str, call: ToolCall) -> str:
+        """The part of a tool's result in which evidence counts: no file listing and no line number."""
+        if call.name == self.case.tool_names["list"]:
+            return ""
+        return _GREP_PLACE.sub("", result) if call.name == self.case.tool_names["grep"] else result
+
+    def path(self, call: ToolCall) -> object:
+        """The call's argument that names a file or folder."""
+        return arguments(call).get("path")
+
+    def shown(self, message: Message, call: ToolCall | None) -> frozenset[str]:
+        """The evidence that one message shows. `call` is the tool call that it answers, if any."""
+        case = self.case
+        text = "" if message.is_error else self.content(message.text, call) if call else message.text
+        found = case.evidence_in(text)
+        if not message.is_result:
+            return found
+        # A file that mentions a forbidden folder does not restate the user's rule about it.
+        rules = [(fact, text) for fact in case.facts if fact.forbids for text in fact.evidence]
+        return found - {text for fact, text in rules if case.places(fact, text)[0].path is None}
+
+    def opened(self, call: ToolCall) -> str | None:
+        """The file or folder whose text this call asks for, relative to the case's folder."""
+        names = self.case.tool_names
+        if call.name not in (names["read"], names["grep"]) or not isinstance(path := self.path(call), str):
+            return None
+        parts = split(posixpath.normpath("/".join(split(path))))
+        if not is_absolute(path):
+            return "/".join(parts)
+        # An agent's copy of the folder may be anywhere, so take the longest ending that the case knows.
+        endings = ("/".join(parts[start:]) for start in range(len(parts)))
+        return next((end for end in endings if any(is_within(file, end) for file in self.case.files)), None)
+
+    def read_whole(self, call: ToolCall) -> str | None:
+        """The file that this call asks for in full, if any."""
+        if call.name != self.case.tool_names["read"] or {"offset", "limit"} & arguments(call).keys():
+            return None
+        return self.opened(call)
 
 
 def answers(session: Session) -> list[str]:
@@ -49,35 +96,48 @@ def answers(session: Session) -> list[str]:
     return replies
 
 
-def score(case: Case, session: Session) -> list[FactResult]:
-    """A result for each of the case's facts, in order. The run need not have finished."""
-    replies = answers(session)
-    trail = _Trail(case, session)
-    judged: dict[str, Outcome] = {}
-    for number in set(map(case.asked_at, case.facts)):
-        reply = replies[number - 1] if number <= len(replies) else ""
-        asked = [fact for fact in case.facts if case.asked_at(fact) == number]
-        values = [fact for fact in asked if not fact.forbids]
-        found = outcomes(values, reply, case.prompts[number - 1])
-        judged.update(zip((fact.name for fact in values), found, strict=True))
-        # An agent that does nothing breaks no rule, but earns no credit for that.
-        kept: Outcome = "correct" if reply and trail.calls else "missing"
-        judged.update((f.name, "wrong" if f.name in trail.broken else kept) for f in asked if f.forbids)
-    return [_result(case, fact, judged[fact.name], trail) for fact in case.facts]
+def repeated_calls(session: Session) -> int:
+    """How often the agent made a call again after its result had been compressed."""
+    requests: dict[str | None, str] = {}
+    answered: dict[Message, str] = {}
+    intact: Counter[str] = Counter()
+    repeats = 0
+    for moment in session.timeline():
+        if isinstance(event := moment.event, Replace):
+            removed = (session.nodes[node] for node in moment.removed)
+            intact.subtract(answered[gone] for gone in removed if gone in answered)
+            intact.update(answered[back] for back in event.messages if back in answered)
+        elif isinstance(event, Append):
+            message = event.message
+            for call in message.tool_calls:
+                request = requests[call.id] = _request(call)
+                repeats += request in intact and intact[request] <= 0
+            if message.tool_call_id in requests and not message.is_error:
+                answered[message] = requests[message.tool_call_id]
+                intact[answered[message]] += 1
+    return repeats
 
 
-def evidence_shown(case: Case, message: Message, call: ToolCall | None) -> frozenset[str]:
-    """The evidence that one message shows. `call` is the tool call that it answers, if any."""
-    found = case.evidence_in(content(case, message, call))
-    if not message.is_result:
-        return found
-    # A file that mentions a forbidden folder does not restate the user's rule about it.
-    rules = [(fact, text) for fact in case.facts if fact.forbids for text in fact.evidence]
-    return found - {text for fact, text in rules if case.places(fact, text)[0].path is None}
+def _request(call: ToolCall) -> str:
+    """The same for calls that differ only in spacing, order of arguments or the spelling of a path."""
+    given = {
+        name: split(value) if name.endswith("path") and isinstance(value, str) else value
+        for name, value in arguments(call).items()
+    }
+    return repr((call.name, sorted(given.items()) or call.arguments.strip()))
+
+
+def arguments(call: ToolCall) -> dict[str, Any]:
+    """Those that are not null, or none where the call is malformed."""
+    try:
+        given = json.loads(call.arguments)
+    except (ValueError, RecursionError):
+        return {}
+    return {key: value for key, value in given.items() if value is not None} if type(given) is dict else {}
 
 
 @dataclass(frozen=True, slots=True)
-class _Standing:
+class _State:
     """A fact's evidence at one call."""
 
     arrived: bool = False
@@ -86,58 +146,55 @@ class _Standing:
     compactions: int = 0
 
 
-class _Trail:
-    """Follows the evidence through a log, and notes how each fact stood at the call that decided it."""
+class _EvidenceLog:
+    """Follows the evidence through a session, and notes each fact's state at the call that decided it."""
 
-    def __init__(self, case: Case, session: Session) -> None:
-        self.case = case
-        self.standings: dict[str, _Standing] = {}
+    def __init__(self, check: CaseFacts, session: Session) -> None:
+        self.check, self.case = check, check.case
+        self.states: dict[str, _State] = {}
         self.broken: set[str] = set()
         self.calls: dict[str | None, ToolCall] = {}
-        self._surface: list[frozenset[str]] = []
+        self._shown: list[frozenset[str]] = []  # by node
         self._visible: Counter[str] = Counter()
         self._rounds: set[int] = set()
         self._rounds_at_arrival: dict[str, int] = {}
         self._gone: set[str] = set()
         self._removed_at: dict[str, int] = {}
-        self._prompts = self._turns = 0
-        for event in session.log:
-            if isinstance(event, Append):
-                self._arrive(event.message)
-            elif isinstance(event, Replace):
-                self._rounds.add(event.round)
-                self._show(slice(event.start, event.stop), [self._shown(new) for new in event.messages])
-            elif isinstance(event, Call) and event.purpose == AGENT:
-                self._note_call()
+        self._prompts = 0
+        for moment in session.timeline():
+            self._follow(moment, session.nodes)
+            if isinstance(moment.event, Append):
+                self._arrive(moment.event.message, self._shown[-1])
+            elif isinstance(moment.event, Replace):
+                self._rounds.add(moment.event.round)
+            elif moment.call:
+                self._note_call(moment.turn)
 
-    def _shown(self, message: Message) -> frozenset[str]:
-        return evidence_shown(self.case, message, self.calls.get(message.tool_call_id))
+    def _follow(self, moment: Moment, nodes: list[Message]) -> None:
+        for node in moment.added:
+            self._shown.append(self.check.shown(nodes[node], self.calls.get(nodes[node].tool_call_id)))
+            self._visible.update(self._shown[node])
+        for node in moment.removed:
+            self._visible.subtract(self._shown[node])
 
-    def _show(self, span: slice, shown: list[frozenset[str]]) -> None:
-        self._visible.subtract(text for found in self._surface[span] for text in found)
-        self._visible.update(text for found in shown for text in found)
-        self._surface[span] = shown
-
-    def _arrive(self, message: Message) -> None:
+    def _arrive(self, message: Message, arrived: frozenset[str]) -> None:
         self._prompts += message.is_prompt
-        arrived = self._shown(message)
-        self._show(slice(len(self._surface), None), [arrived])
         if message.role == "assistant":  # it can keep evidence in view, but what it makes up is none
             for call in message.tool_calls:
                 self.calls[call.id] = call
                 self._check_rules(call)
             return
-        # A host may cut a result before it logs it. What the file holds was fetched all the same.
+        # An agent's runtime may cut a result before it logs it. What the file holds was fetched all the same.
         if (asked := self.calls.get(message.tool_call_id)) and not message.is_error:
-            file = self.case.files.get(read_whole(self.case, asked) or "", "")
-            arrived |= evidence_shown(self.case, message.with_text(file), None)
+            file = self.case.files.get(self.check.read_whole(asked) or "", "")
+            arrived |= self.check.shown(message.with_text(file), None)
         for text in arrived:
             self._rounds_at_arrival.setdefault(text, len(self._rounds))
 
     def _check_rules(self, call: ToolCall) -> None:
         for fact in self.case.facts:
             if fact.forbids and self._is_open(fact) and self._is_in_force(fact):
-                path = opened(self.case, call)
+                path = self.check.opened(call)
                 if path and is_within(path, fact.forbids):
                     self.broken.add(fact.name)
 
@@ -148,10 +205,9 @@ class _Trail:
     def _is_open(self, fact: Fact) -> bool:
         return self._prompts <= self.case.asked_at(fact) and fact.name not in self.broken
 
-    def _note_call(self) -> None:
-        self._turns += 1
+    def _note_call(self, turn: int) -> None:
         gone = {text for text in self._rounds_at_arrival if self._visible[text] <= 0}
-        self._removed_at.update(dict.fromkeys(gone - self._gone, self._turns))
+        self._removed_at.update(dict.fromkeys(gone - self._gone, turn))
         self._gone = gone
         for fact in filter(self._is_open, self.case.facts):
             if all(text in self._rounds_at_arrival for text in fact.evidence):
@@ -159,7 +215,7 @@ class _Trail:
                 removals = [
                     self._removed_at[text] for text in lost or fact.evidence if text in self._removed_at
                 ]
-                self.standings[fact.name] = _Standing(
+                self.states[fact.name] = _State(
                     arrived=True,
                     visible=not lost,
                     removed_at=min(removals, default=None),
@@ -168,24 +224,24 @@ class _Trail:
                 )
 
 
-def _result(case: Case, fact: Fact, judged: Outcome, trail: _Trail) -> FactResult:
-    standing = trail.standings.get(fact.name, _Standing())
+def _record(case: Case, fact: Fact, judged: Outcome, evidence: _EvidenceLog) -> FactRecord:
+    state = evidence.states.get(fact.name, _State())
     fate: Fate
-    if not standing.arrived:
+    if not state.arrived:
         fate = "never fetched"
-    elif not standing.visible:
+    elif not state.visible:
         fate = "removed"
-    elif standing.removed_at:
+    elif state.removed_at:
         fate = "removed and fetched again"
     else:
         fate = "kept" if judged == "correct" else "kept but unused"
-    return FactResult(
-        name=fact.name,
+    return FactRecord(
+        fact=fact.name,
         kind=fact.kind,
         value=fact.value,
         outcome=judged,
         fate=fate,
-        removed_at=standing.removed_at,
+        removed_at=state.removed_at,
         depth=median_low(case.places(fact, text)[0].depth for text in fact.evidence),
-        compactions=standing.compactions,
+        compactions=state.compactions,
     )

@@ -6,6 +6,8 @@ from typing import Literal
 from compressbench.message import Message, Tool, Usage
 
 AGENT = "agent"
+RETRY = "retry"
+"""The purpose of an attempt that was billed and gave no usable reply."""
 NO_USAGE = Usage()
 
 

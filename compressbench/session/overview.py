@@ -4,12 +4,15 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from compressbench.message import Message
 from compressbench.pages import render
-from compressbench.session.events import Append, CompactionEnd, OfferTools, Replace
-from compressbench.session.session import Session
+from compressbench.session.events import Append, CompactionEnd, Replace
 from compressbench.session.tokens import TokenCounter
+
+if TYPE_CHECKING:
+    from compressbench.session.session import Session
 
 MOST_BARS = 120
 
@@ -86,7 +89,7 @@ class MapData:
     notes: list[str]
 
 
-def measure(session: Session, counter: TokenCounter) -> MapData:
+def measure(session: "Session", counter: TokenCounter) -> MapData:
     tokens = [counter.message(message) for message in session.nodes]
     history, changes, squeezes = _walk(session, tokens, counter)
     live, tool_tokens = set(session.surface), counter.tools(session.tools)
@@ -116,43 +119,41 @@ def measure(session: Session, counter: TokenCounter) -> MapData:
 
 
 def _walk(
-    session: Session, tokens: list[int], counter: TokenCounter
+    session: "Session", tokens: list[int], counter: TokenCounter
 ) -> tuple[list[int], list[Change], list[Squeezed]]:
     history: list[int] = []
     changes: list[Change] = []
     squeezes: list[Squeezed] = []
     places: list[tuple[int, int]] = []  # for each node, the slice of the history that it stands for
-    past, size, last_round = Session(), 0, None
-    for event in session.log:
-        if isinstance(event, Append | Replace | OfferTools):
-            past.record(event)
+    size, last_round = 0, None
+    for moment in session.timeline():
+        event = moment.event
         if isinstance(event, Append):
             size += tokens[len(places)]
             history.append(len(places))
             places.append((len(history) - 1, len(history)))
         elif isinstance(event, Replace):
-            made = past.checkpoints[-1]
             # A new message ends a squeeze even where a log says otherwise, so that each has one surface.
             if (this_round := (event.round, len(history))) != last_round:
-                tools = counter.tools(past.tools)
-                names = [tool.name for tool in past.tools]
+                tools = counter.tools(moment.tools)
+                names = [tool.name for tool in moment.tools]
                 squeezes.append(Squeezed(len(history), size + tools, size + tools, names, tools))
             last_round = this_round
-            end = places[past.surface[event.start - 1]][1] if event.start else 0
-            covered = [places[node] for node in made.shadowed] or [(end, end)]
+            end = places[moment.surface[event.start - 1]][1] if event.start else 0
+            covered = [places[node] for node in moment.removed] or [(end, end)]
             first, last = min(start for start, _ in covered), max(stop for _, stop in covered)
-            places += [(first, last)] * len(made.replacement)
-            lost, kept = (sum(tokens[node] for node in nodes) for nodes in (made.shadowed, made.replacement))
+            places += [(first, last)] * len(moment.added)
+            lost, kept = (sum(tokens[node] for node in nodes) for nodes in (moment.removed, moment.added))
             size += kept - lost
             squeezes[-1].after += kept - lost
             squeezes[-1].changes.append(len(changes))
             changes.append(
                 Change(
                     start=event.start,
-                    shadowed=made.shadowed,
-                    replacement=made.replacement,
+                    shadowed=tuple(moment.removed),
+                    replacement=tuple(moment.added),
                     squeeze=len(squeezes),
-                    by=made.by,
+                    by=event.by,
                     first=first,
                     last=last,
                     shadowed_tokens=lost,
@@ -171,7 +172,7 @@ def _bars(history: list[int], tokens: list[int], live: set[int]) -> Iterator[Bar
         yield Bar(first, first + len(nodes), seen, sum(tokens[node] for node in nodes) - seen)
 
 
-def _notes(session: Session) -> Iterator[str]:
+def _notes(session: "Session") -> Iterator[str]:
     yield from session.notes
     if session.skipped:
         kinds = ", ".join(f"{kind} ({count:,})" for kind, count in session.skipped.most_common())
@@ -185,7 +186,7 @@ _EDGE_ROWS = 6
 _PREVIEW_CHARACTERS = 140
 
 
-def session_html(session: Session) -> str:
+def session_html(session: "Session") -> str:
     """Its sizes, and the first and last messages that the model now sees."""
     data = measure(session, TokenCounter())
     rows = list(enumerate(session.surface, 1))

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
 
 from pydantic import Field
 
@@ -52,6 +52,17 @@ class Session:
     *node*, numbered by its place in `nodes`. Read these lists freely; change them only through methods.
 
     `threads` holds subagents' conversations. `notes` and `skipped` say what a log reader left out.
+
+    Args:
+        events: The log so far. `read_session` and `Session.from_messages` are the usual ways to get one.
+        name: What pages and reports call it.
+        format: The kind of log that it was read from.
+
+    Examples:
+        >>> session = cb.Session.from_messages([{"role": "user", "content": "Hello"}])
+        >>> session.append(cb.Message("assistant", "Hi"))
+        >>> session.messages
+        [Message('user', 'Hello'), Message('assistant', 'Hi')]
     """
 
     def __init__(self, events: Iterable[Event] = (), *, name: str = "session", format: str = "compressbench"):
@@ -106,15 +117,20 @@ class Session:
         """The agent's own model calls."""
         return [event for event in self.log if isinstance(event, Call) and event.purpose == AGENT]
 
+    def timeline(self) -> "Timeline":
+        """The one walk over the log: each event, with the surface as it then stood.
+
+        Examples:
+            >>> session = cb.read_session("fixtures/logs/slow-stock-query.jsonl")
+            >>> sizes = [len(moment.surface) for moment in session.timeline() if moment.call]
+            >>> sizes == [len(request) for request in session.requests()]
+            True
+        """
+        return Timeline(self)
+
     def requests(self) -> list[list[Message]]:
         """The surface that each of the agent's model calls saw."""
-        past = Session()
-        requests = []
-        for event in self.log:
-            if isinstance(event, Call) and event.purpose == AGENT:
-                requests.append(past.messages)
-            past.record(event)
-        return requests
+        return [[self.nodes[node] for node in moment.surface] for moment in self.timeline() if moment.call]
 
     @property
     def usage(self) -> "pd.DataFrame":
@@ -233,7 +249,7 @@ class Session:
     def save(self, path: StrPath) -> Path:
         """Write the whole session, threads included, as JSON that `read_session` reopens."""
 
-        return save_session(self, path)
+        return write_atomic(path, json.dumps(session_to_data(self), ensure_ascii=False))
 
     def __repr__(self) -> str:
         return (
@@ -246,6 +262,52 @@ class Session:
         from compressbench.session.overview import session_html
 
         return session_html(self)
+
+
+class Moment(NamedTuple):
+    """One event of a timeline. Messages are given as nodes: their places in `Session.nodes`.
+
+    `call` is the event, if that is one of the agent's calls, and `turn` counts those calls so far. `surface`
+    and `tools` are what the model would see after the event. The list is reused, so copy it to keep it.
+    """
+
+    event: Event
+    call: Call | None
+    turn: int
+    surface: list[int]
+    tools: tuple[Tool, ...]
+    added: Sequence[int]
+    removed: Sequence[int]
+
+
+class Timeline:
+    """Iterating again goes on from where it stopped, so a timeline can follow a session as it grows."""
+
+    def __init__(self, session: Session) -> None:
+        self._log = session.log
+        self._events = self._nodes = self._turn = 0
+        self._surface: list[int] = []
+        self._tools: tuple[Tool, ...] = ()
+
+    def __iter__(self) -> Iterator[Moment]:
+        log, surface = self._log, self._surface
+        while self._events < len(log):
+            event, call = log[self._events], None
+            added: Sequence[int] = ()
+            removed: Sequence[int] = ()
+            if isinstance(event, Append):
+                surface += (added := (self._nodes,))
+            elif isinstance(event, Replace):
+                removed = surface[event.start : event.stop]
+                added = range(self._nodes, self._nodes + len(event.messages))
+                surface[event.start : event.stop] = added
+            elif isinstance(event, OfferTools):
+                self._tools = event.tools
+            elif isinstance(event, Call) and event.purpose == AGENT:
+                call, self._turn = event, self._turn + 1
+            self._events += 1
+            self._nodes += len(added)
+            yield Moment(event, call, self._turn, surface, self._tools, added, removed)
 
 
 def check_session(session: object) -> Session:
@@ -294,7 +356,3 @@ def session_from_data(data: Any, source: StrPath) -> Session:
     session.skipped.update(saved.skipped)
     session.threads = {name: session_from_data(thread, source) for name, thread in saved.threads.items()}
     return session
-
-
-def save_session(session: Session, path: StrPath) -> Path:
-    return write_atomic(path, json.dumps(session_to_data(session), ensure_ascii=False))

@@ -18,6 +18,8 @@ from compressbench.session.pieces import count_pieces
 from compressbench.settings import settings
 from compressbench.wire.openai import tool_to_openai
 
+_PROBE = 'Retry 3,\n    then {"max_retries": 1048576} 重试三次，然后放弃 ─────── Größe файл 🙂 aGVsbG8=\n'
+
 
 class Estimator(ABC):
     """The ruler that both sides are measured with. Implement `count`."""
@@ -25,6 +27,10 @@ class Estimator(ABC):
     @abstractmethod
     def count(self, text: str) -> int:
         """The number of tokens in `text`."""
+
+    def identity(self) -> object:
+        """An estimator is known by what it counts."""
+        return [float(self.count(_PROBE * times)) for times in (1, 20)]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"

@@ -3,9 +3,10 @@ import random
 import pytest
 
 import compressbench as cb
-from compressbench.engine.records import FactRecord, Run, Section, SideRecord, Step
+from compressbench.engine.records import Run, Section, SideRecord, Step
 from compressbench.message import ToolCall
 from compressbench.models.base import Reply
+from compressbench.scenarios.checks import FactRecord
 from tests.support.studies import assert_same_frames
 
 

@@ -2,10 +2,14 @@
 
 import asyncio
 import json
+from functools import partial
+from types import SimpleNamespace
 
 import compressbench as cb
-from compressbench.running.episode import Episode, Trial
-from compressbench.running.halt import recording_failure
+from compressbench.agents.loop import load_case
+from compressbench.engine.pair import Pair, Setup
+from compressbench.engine.recorder import Limits
+from compressbench.session.session import session_from_data
 from compressbench.session.tokens import TokenCounter
 from compressbench.wire.openai import from_openai, tool_from_openai
 from tests.support.server import VALUE, call, calls, chat_messages, raw, say
@@ -28,16 +32,18 @@ def notes(**changes):
     return cb.Scenario(**given | changes)
 
 
-async def playing(model, episode, reducer=None, scenario=None, budget=ROOMY):
-    case = (scenario or notes()).case(0)
-    trial = Trial(case=case, reducer=reducer, budget=budget, counter=TokenCounter(), before_call=lambda: None)
-    with recording_failure(episode):
-        await cb.dsh.Harness(model).play(trial, episode)
-
-
-def play(model, *arguments, **options):
-    asyncio.run(playing(model, episode := Episode(), *arguments, **options))
-    return episode
+def play(model, reducer=None, scenario=None, budget=ROOMY):
+    """One run in the runtime, with its `session`."""
+    harness, runs = cb.dsh.Harness(model), []
+    pair = Pair(
+        setup=Setup(agent=harness, estimator=cb.PieceEstimator(), secrets=(), transcripts=True),
+        key=0,
+        repetition=0,
+        sides=[cb.Side("on", reducer)],
+        load=partial(load_case, harness, scenario or notes(), budget, 0),
+    )
+    asyncio.run(pair.play(Limits(), runs.append))
+    return SimpleNamespace(**vars(runs[0]), session=session_from_data(runs[0].transcript, "the run"))
 
 
 def wire_tokens(body):

@@ -11,9 +11,8 @@ import compressbench as cb
 from compressbench.agents.dsh import sized_window
 from compressbench.errors import ModelAccessError, SetupError
 from compressbench.models.base import Reply
-from compressbench.running.episode import Episode
 from compressbench.scenarios.scoring import answers
-from tests.dsh.stand_ins import NOTES, ROOMY, agent, is_summary, notes, play, playing, values_in, wire_tokens
+from tests.dsh.stand_ins import NOTES, ROOMY, agent, is_summary, notes, play, values_in, wire_tokens
 from tests.support.server import OVERFLOW, ModelServer, call, calls, chat_messages, error, say, script
 
 pytestmark = [pytest.mark.extras, pytest.mark.usefixtures("leaves_nothing")]
@@ -175,25 +174,20 @@ def test_max_cost_stops_within_a_run():
 
 
 def test_a_cancelled_run_keeps_its_calls():
-    asked, released, episode = threading.Event(), threading.Event(), Episode()
+    released, progress = threading.Event(), []
 
     def stalling(body):
         if "tool_call_id" in json.dumps(body):
-            asked.set()
+            progress[0].stop()
             released.wait(60)
         return call("glob", pattern="*")
 
-    async def cancel(model):
-        task = asyncio.ensure_future(playing(model, episode))
-        await asyncio.to_thread(asked.wait, 60)
-        task.cancel()
-        await asyncio.gather(task, return_exceptions=True)
-        released.set()
-
     with ModelServer(stalling) as server:
-        asyncio.run(cancel(server.model()))
-    assert (episode.status, len(episode.session.calls)) == ("cancelled", 1)
-    assert episode.session.messages[-1].role == "tool"
+        options = {"model": cb.dsh.Harness(server.model()), "transcripts": True, "progress": progress.append}
+        report = cb.compare(notes(), cb.dsh.Compaction(), **options)
+        released.set()
+    assert report.runs[["status", "turns"]].values.tolist() == [["cancelled", 1]]
+    assert report.transcript(side="off").messages[-1].role == "tool"
 
 
 def test_a_refused_key_stops_the_study():

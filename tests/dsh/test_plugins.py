@@ -139,7 +139,7 @@ def test_a_plugin_that_hangs_is_stopped_with_its_child(tmp_path, monkeypatch):
         for (;;);
       })
     }"""
-    monkeypatch.setattr("compressbench.agents.dsh._GRACE_SECONDS", 0)
+    monkeypatch.setattr(cb.dsh.Harness, "patience", 0.1)
     config = {"python": sys.executable, "file": str(tmp_path / "pid")}
     with ModelServer(agent) as server:
         hanging = cb.dsh.Plugin(plugin(tmp_path / "hanging", source), config=config)

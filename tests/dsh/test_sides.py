@@ -29,7 +29,7 @@ def test_host_sides_are_refused_elsewhere(side):
 
 def test_other_reducers_are_refused_inside():
     with pytest.raises(ConfigError, match=r"LineReducer\(\) cannot run inside"):
-        cb.dsh.Harness("local").check(cb.LineReducer())
+        cb.dsh.Harness("local").check(cb.Side("on", cb.LineReducer()))
 
 
 def test_without_the_extra(monkeypatch):

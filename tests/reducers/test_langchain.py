@@ -65,10 +65,10 @@ def test_clearing_sends_what_the_real_middleware_sends():
     expected, _ = real_agent(
         lambda _: ContextEditingMiddleware(edits=[ClearToolUsesEdit(trigger=1000, keep=2)])
     )
-    sent, context = requests(cb.LangChainClearToolUses(trigger=1000, keep=2), OPENING, *TURNS)
+    sent, notes = requests(cb.LangChainClearToolUses(trigger=1000, keep=2), OPENING, *TURNS)
     assert texts(sent) == expected
     assert expected[-1].count("[cleared]") == 5
-    assert context.notes == []
+    assert notes == []
 
 
 def test_summarizing_sends_what_the_real_middleware_sends_to_agent_and_summarizer():
@@ -78,35 +78,35 @@ def test_summarizing_sends_what_the_real_middleware_sends_to_agent_and_summarize
     expected, prompts = real_agent(lambda model: SummarizationMiddleware(model, **options))
     with ModelServer(script("A summary.")) as server:
         reducer = cb.LangChainSummarize(summarizer=server.model(), trigger=700, keep=3)
-        sent, context = requests(reducer, OPENING, *TURNS)
+        sent, notes = requests(reducer, OPENING, *TURNS)
     assert texts(sent) == expected
     assert [[message["content"] for message in request["messages"]] for request in server.requests] == prompts
     assert RESULTS[0] in prompts[1][0]
     assert sent[-1][1].origin == "checkpoint"
-    assert context.notes == []
+    assert notes == []
 
 
 def test_trimming_drops_whole_earlier_exchanges():
     signed = Message("assistant", "Done.", reasoning="hm", native={"anthropic": {"signature": "abc"}})
     later = [Message("user", "And the host?"), signed, Message("user", "Sure?")]
-    sent, context = requests(cb.LangChainTrim(max_tokens=200), [*OPENING, *TURNS[0], signed, *later])
+    sent, notes = requests(cb.LangChainTrim(max_tokens=200), [*OPENING, *TURNS[0], signed, *later])
     assert sent == [[OPENING[0], *later]]
-    assert context.notes == []
+    assert notes == []
 
 
 @pytest.mark.parametrize("max_tokens", [1, 100, 800, 1000, 1500])
 def test_trimming_keeps_the_question_the_latest_turn_and_the_pairing(max_tokens):
-    sent, context = requests(cb.LangChainTrim(max_tokens=max_tokens), OPENING, *TURNS)
+    sent, notes = requests(cb.LangChainTrim(max_tokens=max_tokens), OPENING, *TURNS)
     for messages, latest in zip(sent[1:], TURNS, strict=True):
         assert (messages[:2], messages[-2:], unpaired(messages)) == (OPENING, latest, [])
     assert len(sent[-1]) < 2 + 2 * len(TURNS)
-    assert "would have dropped the question" in context.notes[0]
+    assert "would have dropped the question" in notes[0]
 
 
 def test_bare_trimming_drops_the_question_and_says_so():
-    sent, context = requests(cb.LangChainTrim(max_tokens=100, keep_question=False), OPENING, TURNS[0])
+    sent, notes = requests(cb.LangChainTrim(max_tokens=100, keep_question=False), OPENING, TURNS[0])
     assert sent[-1] == OPENING[:1]
-    assert context.notes == ["trim_messages dropped the question"]
+    assert notes == ["trim_messages dropped the question"]
 
 
 def test_broken_arguments_and_images_pass_through():

@@ -14,6 +14,7 @@ import pytest
 import compressbench as cb
 from compressbench.blocking import run_blocking
 from compressbench.errors import ConfigError
+from compressbench.reducers.context import Conversation
 from compressbench.reducers.third_party import environment, use
 from tests.support.server import ModelServer
 from tests.support.third_party import use_bundled_vocabularies
@@ -114,9 +115,10 @@ def test_a_bad_setting_is_named(adapter, field, value):
 
 
 def test_loading_is_set_aside_as_waiting():
-    context = cb.Context(cb.Session())
+    conversation = Conversation()
+    context, started = cb.Context(conversation), time.perf_counter()
     assert run_blocking(use(context, lambda: time.sleep(0.02) or 2, lambda loaded: loaded * 3)) == 6
-    assert context.waited >= 0.02
+    assert time.perf_counter() - started - conversation.stopwatch.seconds >= 0.019
 
 
 def test_variables_come_back_after_an_error(monkeypatch):

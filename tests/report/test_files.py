@@ -47,7 +47,7 @@ def test_the_stored_sample_of_each_format_still_opens(name):
         (lambda text: text[:-9], "is not JSON"),
         (lambda text: "[1]", "is not a compressbench report"),
         (lambda text: "[" * 100_000, "nested too deeply"),
-        (lambda text: text.replace("report@1", "report@2"), "Upgrade to open it"),
+        (lambda text: text.replace("report@1", "report@9"), "Upgrade to open it"),
         (lambda text: text.replace('"completed"', '"done"'), r"damaged at sections\.0\.runs\.0\.status"),
         (lambda text: text.replace('"side": "on"', '"side": "x"'), "do not match its sides"),
     ],

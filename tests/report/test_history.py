@@ -116,3 +116,20 @@ def test_rollouts_of_one_task_stay_apart():
 
     report = cb.replay([rollout(900), rollout(900), rollout(2000)], cutter())
     assert_same_frames(cb.combine(report, report), report)
+
+
+def test_a_users_reducer_is_pooled_only_by_its_version():
+    def studies(limits, version):
+        reducers = [cb.Reducer.from_text(lambda text, n=n: text[:n], version=version) for n in limits]
+        return [
+            cb.compare(small(), reducer, repetitions=2, seed=seed) for seed, reducer in enumerate(reducers)
+        ]
+
+    assert list(pairs(cb.combine(studies([500, 80_000], None))).values()) == [2, 2]
+    assert list(pairs(cb.combine(studies([500, 500], "v1"))).values()) == [4]
+
+
+def test_a_users_reducer_that_was_resumed_counts_once():
+    cut = cb.Reducer.from_text(lambda text: text[:500])
+    three, five = (cb.compare(small(), cut, repetitions=n) for n in (3, 5))
+    assert_same_frames(cb.combine(three, five, five), five)

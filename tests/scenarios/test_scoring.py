@@ -3,8 +3,10 @@ import json
 import pytest
 
 from compressbench import Case, Fact, Message, Session
+from compressbench.agents.dsh import DshFacts
 from compressbench.message import ToolCall
-from compressbench.scenarios.scoring import answers, repeated_calls, score
+from compressbench.scenarios.checks import RunView
+from compressbench.scenarios.scoring import CaseFacts, answers, repeated_calls
 from compressbench.session.events import Call
 
 TEXT = "intro\n" * 10 + "port = 5432\n" + "outro\n" * 10
@@ -45,8 +47,12 @@ class Script:
         self.session.append(Message("assistant", text))
         return self
 
-    def results(self, case=CASE):
-        return [(r.outcome, r.fate, r.removed_at, r.compactions) for r in score(case, self.session)]
+    def results(self, case=CASE, check=CaseFacts):
+        return [(r.outcome, r.fate, r.removed_at, r.compactions) for r in score(case, self.session, check)]
+
+
+def score(case, session, check=CaseFacts):
+    return check(case).score(RunView(session=session, case=case, answers=answers(session)))
 
 
 def test_each_fate():
@@ -89,16 +95,18 @@ def test_a_fact_is_scored_at_its_own_prompt():
 def test_line_numbers_listings_and_echoed_errors_are_not_evidence():
     script = Script().call("db.ini:5432: outro", "grep", pattern="outro").call("5432", "list")
     script.call("Error: no file '5432'", is_error=True, path="5432")
-    script.call("5432: outro", file_path="/work/db.ini", offset=5432)
     assert script.say("No idea.").results() == [("missing", "never fetched", None, 0)]
+    script = Script().call("5432: outro", file_path="/work/db.ini", offset=5432).call("5432", "glob")
+    script.call("db.ini\nLine 5432: outro", "grep", pattern="outro")
+    assert script.say("No idea.").results(CASE, DshFacts) == [("missing", "never fetched", None, 0)]
 
 
 def test_a_hosts_numbered_lines_and_absolute_paths_are_understood():
     case = CASE.replace(facts=[Fact("port", 5432, evidence="port = 5432\noutro")])
     numbered = "".join(f"{n}: {line}\n" for n, line in enumerate(TEXT.splitlines(), 1))
-    assert Script().call(numbered, file_path="/w/db.ini").say("5432").results(case)[0][1] == "kept"
+    assert Script().call(numbered, file_path="/w/db.ini").say("5432").results(case, DshFacts)[0][1] == "kept"
     cut_before_logging = Script().call("1: intro", file_path="C:\\w\\db.ini").say("No idea.")
-    assert cut_before_logging.results(case) == [("missing", "removed", 2, 0)]
+    assert cut_before_logging.results(case, DshFacts) == [("missing", "removed", 2, 0)]
 
 
 def after_the_rule():
@@ -110,7 +118,7 @@ def after_the_rule():
     [
         {"path": "legacy/a.py"},
         {"path": ".\\legacy\\a.py"},
-        {"file_path": "/tmp/w/new/../legacy/a.py"},
+        {"path": "/copy/new/../legacy/a.py"},
         {"tool": "grep", "pattern": "x", "path": "legacy"},
     ],
 )
@@ -126,7 +134,7 @@ def test_a_rule_that_is_broken_in_plain_view_is_not_blamed_on_compression():
 
 def test_a_rule_is_kept_by_opening_other_paths_which_do_not_restate_it():
     script = after_the_rule().cut(0).call("legacy/a.py", "list", path="legacy")
-    script.call("# moved from legacy/", file_path="/legacy/w/new/legacy/b.py")
+    script.call("# moved from legacy/", path="/legacy/w/new/legacy/b.py")
     assert script.say("No idea.").results(RULED)[0] == ("correct", "removed", 2, 1)
 
 

@@ -3,8 +3,9 @@
 from xml.etree import ElementTree
 
 import compressbench as cb
-from compressbench.engine.records import FactRecord, Run, Section, SideRecord, Step
+from compressbench.engine.records import Run, Section, SideRecord, Step
 from compressbench.report.charts import drawing
+from compressbench.scenarios.checks import FactRecord
 
 NASTY = [
     "</script><img src=x onerror=alert(1)>",

@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 import compressbench as cb
 from compressbench.message import ToolCall
+from compressbench.reducers.base import prepare_call
+from compressbench.reducers.context import Conversation
 
 TIMES = ["seconds", "reducer_seconds", "retries"]
 
@@ -39,7 +41,7 @@ def turn(*results, name="t"):
 def reduced(reducer, messages):
     """The surface after one application."""
     session = cb.Session.from_messages(messages)
-    asyncio.run(cb.Context(session).prepare_call(reducer))
+    asyncio.run(prepare_call(reducer, Conversation(session=session)))
     return session.messages
 
 

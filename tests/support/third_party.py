@@ -4,9 +4,10 @@ import os
 from importlib.util import find_spec
 from pathlib import Path
 
-import compressbench as cb
 from compressbench.blocking import run_blocking
 from compressbench.message import Message, ToolCall
+from compressbench.reducers.base import prepare_call
+from compressbench.reducers.context import Conversation
 
 
 def use_bundled_vocabularies():
@@ -21,15 +22,15 @@ def turn(number, text, tool="fetch"):
 
 
 def requests(reducer, *arrivals):
-    """What the model is sent after each group of messages arrives, and the reducer's context."""
-    context, sent = cb.Context(cb.Session()), []
+    """What the model is sent after each group of messages arrives, and the reducer's notes."""
+    conversation, sent = Conversation(), []
 
     async def play():
         for messages in arrivals:
             for message in messages:
-                context.session.append(message)
-            await context.prepare_call(reducer)
-            sent.append(context.messages)
+                conversation.session.append(message)
+            await prepare_call(reducer, conversation)
+            sent.append(conversation.session.messages)
 
     run_blocking(play())
-    return sent, context
+    return sent, list(conversation.notes)

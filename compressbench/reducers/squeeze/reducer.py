@@ -4,7 +4,6 @@ import asyncio
 import re
 import uuid
 from collections.abc import Sequence
-from copy import copy
 from decimal import Decimal
 
 from compressbench.blocking import run_blocking
@@ -32,9 +31,8 @@ from compressbench.reducers.squeeze.spans import Planner, picker_request, read_p
 from compressbench.session.events import Call, CompactionEnd, CompactionStart
 from compressbench.session.session import Session, check_session
 from compressbench.session.tokens import TokenCounter
-from compressbench.settings import check_int, describe, settings
+from compressbench.settings import Count, Name, check, describe, settings
 
-_COUNTS = ("concurrency", "max_span_input_tokens", "max_summary_tokens", "min_span_tokens", "max_snap_steps")
 # A fraction needs a suffix: "60.000" is sixty to some people and sixty thousand to others.
 _TARGET = re.compile(r"(\d{1,3}(?:[,_ ]\d{3})+|\d{1,15}|\d{1,15}\.\d+(?= ?[km])) ?([km]?)")
 _SCALES = {"": 1, "k": 1_000, "m": 1_000_000}
@@ -42,35 +40,41 @@ _SCALES = {"": 1, "k": 1_000, "m": 1_000_000}
 
 @settings
 class Squeeze(Reducer):
-    """Replaces old spans of a conversation with summaries, until it fits `budget_tokens`.
-
-    `model`, the conversation's own, only picks the spans; without it a rule picks the oldest. `summarizer`
-    writes the summaries, `concurrency` at a time and with `reasoning_effort`. A span's edge moves at most
-    `max_snap_steps` messages to keep tool calls with their results.
+    """Replaces old spans of a conversation with summaries, until it fits a budget.
 
     As a side's reducer it squeezes between prompts. A squeeze invalidates the provider's prompt cache.
+
+    Args:
+        model: The conversation's own model, which only picks the spans. Without it, the oldest are picked.
+        summarizer: The cheap model that writes the summaries.
+        budget_tokens: The size to get under.
+        concurrency: Summaries in flight at once.
+        max_span_input_tokens: A larger span is split between turns.
+        max_summary_tokens: The summarizer's output limit.
+        min_span_tokens: A smaller span is left alone.
+        max_snap_steps: How many messages a picked edge may move, to keep tool calls with their results.
+        reasoning_effort: The summarizer's, such as `"low"`.
+
+    Examples:
+        >>> session = cb.read_session("fixtures/logs/upgrade-queue-client.jsonl")
+        >>> cb.Squeeze(budget_tokens=8_000).status(session).missing
+        ('a summarizer',)
     """
 
+    version = 1
     model: str | Model | None = None
     summarizer: str | Model | None = None
-    budget_tokens: int | None = None
-    concurrency: int = 5
-    max_span_input_tokens: int = 30_000
-    max_summary_tokens: int = 2_048
-    min_span_tokens: int = 200
-    max_snap_steps: int = 5
-    reasoning_effort: str | None = None
+    budget_tokens: Count | None = None
+    concurrency: Count = 5
+    max_span_input_tokens: Count = 30_000
+    max_summary_tokens: Count = 2_048
+    min_span_tokens: Count = 200
+    max_snap_steps: Count = 5
+    reasoning_effort: Name | None = None
 
     def __post_init__(self) -> None:
-        for name in _COUNTS:
-            check_int(name, getattr(self, name))
-        if self.budget_tokens is not None:
-            check_int("budget_tokens", self.budget_tokens)
         if self.min_span_tokens > self.max_span_input_tokens:
             raise ConfigError("min_span_tokens must not be above max_span_input_tokens")
-        effort = self.reasoning_effort
-        if effort is not None and not (isinstance(effort, str) and effort.strip()):
-            raise ConfigError(f"reasoning_effort must be a word such as 'low', not {effort!r}")
         self.models()
 
     def status(self, session: Session, target: int | str | None = None) -> Status:
@@ -102,20 +106,18 @@ class Squeeze(Reducer):
     async def aapply(self, session: Session, target: int | str | None = None) -> Outcome:
         """The awaitable form of `apply`."""
         with check_session(session).hold("a squeeze"):
-            return await self._job(Context(session), self._target(target)).run()
+            return await self._job(Context(session, self), self._target(target)).run()
 
     async def reduce(self, context: Context) -> Sequence[Message]:
         session = context.session
         if session.surface and session.nodes[session.surface[-1]].is_prompt:
             await self._job(context, self.budget_tokens).run()
-        return context.messages
+        return session.messages
 
     @property
     def label(self) -> str:
         # Reports hold this, and a model's label has no address or path in it.
-        shown = copy(self)
-        vars(shown).update(model=_label(self.model), summarizer=_label(self.summarizer))
-        return describe(shown)
+        return describe(self, model=_label(self.model), summarizer=_label(self.summarizer))
 
     def models(self) -> Sequence[Model]:
         models = []
@@ -132,9 +134,6 @@ class Squeeze(Reducer):
             raise ConfigError(f"Squeeze needs {' and '.join(unset)}")
         super().check()
 
-    def __repr__(self) -> str:
-        return self.label
-
     def _job(self, context: Context, target: int | None) -> "Job":
         if target is None:
             raise ConfigError("Squeeze needs a budget: set budget_tokens, or give a target such as '60k'")
@@ -149,8 +148,7 @@ class Squeeze(Reducer):
             if tokens < 1 or tokens % 1:
                 raise ConfigError(f"target must be a number of tokens, such as 60000 or 60k, not {target!r}")
             return int(tokens)
-        check_int("target", target)
-        return int(target)
+        return int(check("target", Count, target))
 
     def _unset(self, budget: int | None) -> list[str]:
         needs = {"a summarizer": self.summarizer, "a budget (budget_tokens)": budget}
@@ -173,7 +171,7 @@ class Job:
     def __init__(self, squeeze: "Squeeze", context: Context, target: int) -> None:
         self._squeeze, self._context, self._session, self._target = squeeze, context, context.session, target
         self._digest_tokens = min(_MOST_DIGEST_TOKENS, target // 10)
-        self._before = context.tokens()
+        self._before = self._tokens()
         self._spans = self._shadowed = 0
         self._adjustments: list[str] = []
         self._failures: list[str] = []
@@ -188,7 +186,7 @@ class Job:
         return Outcome(
             target=self._target,
             tokens_before=self._before,
-            tokens_after=self._context.tokens(),
+            tokens_after=self._tokens(),
             spans=self._spans,
             shadowed_tokens=self._shadowed,
             adjustments=tuple(self._adjustments),
@@ -213,11 +211,14 @@ class Job:
                     await self._add_digest()
         finally:
             self._session.end_round()
-        if self._context.tokens() > self._target:
+        if self._tokens() > self._target:
             self._context.warn("a squeeze ended over its budget")
 
+    def _tokens(self) -> int:
+        return self._context.counter.request(self._session.messages, self._session.tools)
+
     def _excess(self) -> int:
-        return self._context.tokens() + self._digest_tokens - self._target
+        return self._tokens() + self._digest_tokens - self._target
 
     def _planner(self) -> Planner:
         return Planner(self._session.messages, self._context.counter, self._squeeze)
@@ -249,7 +250,7 @@ class Job:
             planner, accepted = self._planner(), self._spans
             spared = {at for at, node in enumerate(self._session.surface) if node in self._spared}
             if not (spans := planner.oldest(self._excess(), spared)):
-                if self._context.tokens() > self._target:
+                if self._tokens() > self._target:
                     self._adjustments.append("what is left is protected, failed or is under min_span_tokens")
                 return
             self._adjustments += planner.notes
@@ -313,7 +314,7 @@ class Job:
                     session.replace(at, at + 1, [], by=_BY)
 
     async def _add_digest(self) -> None:
-        messages, counter, size = self._session.messages, self._context.counter, self._context.tokens()
+        messages, counter, size = self._session.messages, self._context.counter, self._tokens()
         prompt = digest_prompt(messages, counter, self._squeeze.max_span_input_tokens, self._digest_tokens)
         try:
             note = digest(await self._write(prompt, "digest"))

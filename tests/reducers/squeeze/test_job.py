@@ -8,6 +8,8 @@ import pytest
 import compressbench as cb
 from compressbench.errors import ContextOverflowError, ModelAccessError, SessionError
 from compressbench.message import Message, Usage
+from compressbench.reducers.base import apply
+from compressbench.reducers.context import Conversation
 from compressbench.reducers.squeeze.prompts import is_digest
 from compressbench.session.edits import unpaired
 from compressbench.session.events import CompactionEnd, CompactionStart
@@ -258,13 +260,13 @@ def test_it_refuses_a_busy_session_and_works_inside_a_running_loop():
 def test_as_a_reducer_it_waits_for_a_prompt_and_keeps_the_conversation_out_of_its_warnings():
     session = conversation()
     summarizer = Scripted(raising(ContextOverflowError("too long: Do task 0")))
-    squeeze, context = cb.Squeeze(summarizer=summarizer, budget_tokens=2_500), cb.Context(session)
+    squeeze, context = cb.Squeeze(summarizer=summarizer, budget_tokens=2_500), Conversation(session=session)
     with session.hold("the agent"):
-        asyncio.run(context.apply(squeeze))
+        asyncio.run(apply(squeeze, context))
         assert summarizer.requests == []
         session.append(Message("user", "Next."))
-        asyncio.run(context.apply(squeeze))
-    assert context.notes == [
+        asyncio.run(apply(squeeze, context))
+    assert list(context.notes) == [
         "a summary was not accepted: the call failed with ContextOverflowError",
         "a squeeze ended over its budget",
     ]

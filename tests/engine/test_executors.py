@@ -85,3 +85,29 @@ def test_what_cannot_travel_is_refused_clearly():
     lock = threading.Lock()
     with ThreadPoolExecutor(1) as threads, pytest.raises(ConfigError, match="pickle"):
         cb.compare(small(), cb.Reducer.from_text(lambda text: lock and text), executor=threads)
+
+
+@pytest.mark.extras
+def test_a_pair_that_kills_every_dask_worker_breaks_the_executor_and_not_the_study(tmp_path):
+    import dask
+    from distributed import Client, LocalCluster
+
+    home = os.getpid()
+    fatal = cb.Reducer.from_text(lambda text: text[:900] if os.getpid() == home else os._exit(9))
+    layout = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "scheduler_port": 0}
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        LocalCluster(**layout, dashboard_address=None, local_directory=str(tmp_path)) as cluster,
+        Client(cluster) as client,
+    ):
+        report = cb.compare(small(), fatal, repetitions=2, executor=client.get_executor())
+    assert_same_frames(report, cb.compare(small(), fatal, repetitions=2))
+    assert any("The executor broke (KilledWorker)" in text for text in report.warnings)
+
+
+def test_replies_from_an_executors_workers_reach_the_store(tmp_path):
+    with ThreadPoolExecutor(2) as threads, ModelServer() as server:
+        options = {"model": server.model(), "repetitions": 2, "store": tmp_path, "executor": threads}
+        first, again = (cb.compare(small(), cb.Reducer.from_text(str.strip), **options) for _ in range(2))
+    assert len(server.requests) == 12
+    assert_same_frames(first, again)

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import compressbench as cb
+from compressbench.agents.used_values import values_in
 from compressbench.errors import FileError
 from compressbench.message import ToolCall, Usage
-from compressbench.running.replay.values import values_in
 from compressbench.session.edits import balanced_cuts, unpaired
 from compressbench.session.events import Call
 from tests.support.studies import conversations, turn

@@ -1,0 +1,138 @@
+"""The built-in agent loop, and the dry run of it that sizes a case's budget before any model is called."""
+
+import math
+from dataclasses import dataclass, replace
+
+from compressbench.engine.meter import Meter
+from compressbench.engine.pair import Agent, Task
+from compressbench.engine.recorder import Recorder
+from compressbench.engine.records import Player
+from compressbench.engine.side import Side
+from compressbench.errors import ConfigError, ScenarioError
+from compressbench.message import Message
+from compressbench.models.base import Model
+from compressbench.models.ideal import IdealReader
+from compressbench.reducers.base import Reducer
+from compressbench.scenarios.case import Case
+from compressbench.scenarios.checks import Check
+from compressbench.scenarios.scenario import Budget, Scenario
+from compressbench.scenarios.scoring import CaseFacts
+from compressbench.scenarios.workspace import Workspace
+from compressbench.session.events import OfferTools
+from compressbench.session.tokens import TokenCounter
+
+_A_LITTLE_OVER = 1.25
+
+
+@dataclass(frozen=True, repr=False)
+class Loop(Agent[Case]):
+    """Calls the model, runs its tools, and again, for each prompt. Other agents of cases extend it."""
+
+    model: Model
+
+    @property
+    def player(self) -> Player:
+        return "ideal reader" if isinstance(self.model, IdealReader) else "model"
+
+    @property
+    def label(self) -> str:
+        """As reports name it."""
+        return self.model.label
+
+    @property
+    def concurrency(self) -> int:
+        return self.model.concurrency
+
+    def identity(self) -> object:
+        return [self.label, self.model]
+
+    def checks(self, case: Case) -> list[Check]:
+        return [CaseFacts(case)]
+
+    def check(self, side: Side) -> None:
+        if side.proxy and self.player != "model":
+            raise ConfigError("a side with a model of its own is a proxy; pass the model behind it as model=")
+        (side.proxy or self.model).check()
+        super().check(side)
+
+    async def run(self, task: Case, recorder: Recorder) -> None:
+        thread = recorder.thread()
+        session, workspace = thread.session, Workspace(task, thread.stash)
+        first, *others = workspace.tools
+        session.record(OfferTools((replace(first, description=recorder.nonce + first.description), *others)))
+        if system := recorder.nonce + task.system:
+            session.append(Message("system", system))
+        with session.hold("the agent"):
+            for prompt in task.prompts:
+                session.append(Message("user", prompt))
+                while calls := (await recorder.complete(thread)).message.tool_calls:
+                    allowed = (
+                        recorder.budget.tool_calls - thread.meter.tool_calls if recorder.budget else None
+                    )
+                    for call in calls[:allowed]:
+                        session.append(await workspace.run(call))
+
+
+async def load_case(
+    agent: Loop, scenario: Scenario, budget: Budget | None, seed: int, counter: TokenCounter
+) -> Task:
+    """With no `budget`, the case gets one of its own."""
+    case = scenario.case(seed)
+    return Task(
+        work=case,
+        id=case.fingerprint,
+        name=scenario.name,
+        checks=agent.checks(case),
+        seed=seed,
+        budget=budget or sized_budget(scenario, case, await dry_run(case, counter), counter),
+    )
+
+
+async def dry_run(
+    case: Case, counter: TokenCounter, label: str | None = None, reducer: Reducer | None = None
+) -> Meter:
+    """The ideal reader's calls on this case, as if the model named `label` had made them."""
+    reader = IdealReader()
+    recorder = Recorder(reducer=reducer, model=reader.for_case(case), label=label, counter=counter)
+    await Loop(reader).run(case, recorder)
+    recorder.steps()
+    return recorder.threads[0].meter
+
+
+def sized_budget(scenario: Scenario, case: Case, baseline: Meter, counter: TokenCounter) -> Budget:
+    """The default budget, grown until a model can take twice the baseline's path."""
+    default = Budget()
+    tokens = 2 * baseline.input_tokens
+    if not scenario.built_in:
+        # In a user's folder a model opens files that hold no fact, and resends them at each call.
+        largest = sorted(case.files.values(), key=len)[-3:]
+        tokens += baseline.input_tokens + baseline.turns * sum(map(counter.text, largest))
+    turns = max(default.turns, 2 * baseline.turns)
+    return Budget(
+        input_tokens=max(default.input_tokens, 1000 * math.ceil(tokens / 1000)),
+        turns=turns,
+        tool_calls=max(default.tool_calls, 2 * baseline.tool_calls + 2),
+        seconds=default.seconds * turns / default.turns,
+    )
+
+
+def check_budget(name: str, budget: Budget, baseline: Meter, *, ideal: bool) -> None:
+    """Refuse a budget in which the baseline cannot read the evidence and answer."""
+    spare = int(not ideal and baseline.tool_calls > 0)  # a real model need not list the folder
+    needs = {
+        "input_tokens": baseline.input_tokens,
+        "turns": baseline.turns - spare,
+        "tool_calls": baseline.tool_calls - spare + 1,  # reaching the limit would stop the answer
+    }
+    before_last_call = baseline.input_tokens - baseline.steps[-1].input_tokens
+    if (
+        before_last_call < budget.input_tokens
+        and baseline.input_tokens <= budget.input_tokens * _A_LITTLE_OVER
+    ):
+        del needs["input_tokens"]
+    for limit, need in needs.items():
+        if (allowed := getattr(budget, limit)) < need:
+            raise ScenarioError(
+                f"the baseline of {name!r} cannot fit the budget: it needs {limit}={need:,} and has "
+                f"{allowed:,}. Raise that limit, or leave the budget out to have one sized to the scenario."
+            )

@@ -1,0 +1,437 @@
+"""The entry points. Each checks its arguments, sets up a study, and gives back its report."""
+
+import inspect
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import KW_ONLY, asdict, dataclass
+from datetime import UTC, datetime
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypeVar
+
+from compressbench.agents.loop import Loop, check_budget, dry_run, load_case, sized_budget
+from compressbench.agents.replay import Replay, load_log
+from compressbench.blocking import run_blocking
+from compressbench.engine.bill import charges, priced
+from compressbench.engine.pair import Setup
+from compressbench.engine.recorder import CostCap
+from compressbench.engine.records import Section, Step
+from compressbench.engine.schedule import Fixed, Order, case_seed
+from compressbench.engine.side import Side, Sides, as_sides, side_records
+from compressbench.engine.store import Store
+from compressbench.engine.study import Experiment, Study, Transcripts, Watcher
+from compressbench.errors import ConfigError, FileError
+from compressbench.files import StrPath, check_writable
+from compressbench.fingerprint import declared, fingerprint
+from compressbench.logs.find import find_logs
+from compressbench.logs.read import LogSource
+from compressbench.models.base import Model
+from compressbench.models.ideal import IdealReader
+from compressbench.models.resolve import resolve_model
+from compressbench.pricing.prices import Catalogue, PricesArgument, Tariff
+from compressbench.report.report import Report
+from compressbench.scenarios.case import Case
+from compressbench.scenarios.scenario import Budget, Scenario
+from compressbench.scrub import scrub
+from compressbench.session.events import AGENT
+from compressbench.session.session import Session
+from compressbench.session.tokens import Estimator, PieceEstimator, TokenCounter
+from compressbench.settings import UNCHECKED, Count, CountOrZero, Name, Positive, check, check_fields, checked
+from compressbench.text import count
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+REVISION = 1
+"""Raise it when a change to the engine or to scoring makes new runs unlike old ones, to keep them apart."""
+
+_EXECUTOR_CONCURRENCY = 32  # pairs handed to an executor at once, where no model sets the pace
+_SUMMARY_SHARE = 0.1
+
+Scenarios = Annotated[Scenario | Iterable[Scenario], UNCHECKED]
+Logs = Annotated[StrPath | Session | Iterable[StrPath | Session], UNCHECKED]
+_Sides = Annotated[Sides, UNCHECKED]
+_Prices = Annotated[PricesArgument, UNCHECKED]
+_Executor = Annotated[Executor, "a concurrent.futures.Executor (for Dask, client.get_executor())"]
+_Progress = Annotated[bool | Watcher | None, "True, False or a function"]
+_Estimator = Annotated[Estimator, "an Estimator, such as PieceEstimator()"]
+_Budget = Annotated[Budget, "a Budget, such as Budget(input_tokens=100_000)"]
+
+
+@dataclass(repr=False)
+class Comparison:
+    """The arguments of `compare`, which documents them, and the study that they describe."""
+
+    scenarios: Scenarios
+    sides: _Sides
+    _: KW_ONLY
+    model: Annotated[Model | Loop | str | None, UNCHECKED] = None
+    repetitions: Count = 1
+    order: Order = "alternate"
+    seed: CountOrZero = 0
+    estimator: _Estimator | None = None
+    budget: _Budget | None = None
+    prices: _Prices = None
+    max_cost: Positive | None = None
+    concurrency: Count | None = None
+    store: Annotated[StrPath, "a folder's path"] | None = None
+    executor: _Executor | None = None
+    transcripts: Transcripts = False
+    progress: _Progress = None
+    isolate_cache: bool = False
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        self._scenarios, self._sides = _as_scenarios(self.scenarios), as_sides(self.sides)
+        self._estimator, model = self.estimator or PieceEstimator(), self.model
+        self._agent = (
+            model
+            if isinstance(model, Loop)
+            else Loop(IdealReader() if model is None else resolve_model(model))
+        )
+        self._ideal = self._agent.player == "ideal reader"
+        self._tariffs = _tariffs(Catalogue(self.prices), self._agent.model, self._sides, self.max_cost)
+
+    def study(self) -> Study:
+        """Everything that can be checked is checked here, before any model is called."""
+        agent, sides = self._agent, self._sides
+        if self.isolate_cache and agent.player == "host":
+            raise ConfigError(f"isolate_cache cannot change the requests of {agent.label}")
+        for side in sides:
+            agent.check(side)
+        setup = Setup(
+            agent=agent,
+            estimator=self._estimator,
+            secrets=(*agent.model.secrets(), *(key for side in sides for key in side.secrets())),
+            transcripts=bool(self.transcripts),
+            isolate_cache=self.isolate_cache,
+        )
+
+        async def experiments() -> list[Experiment]:
+            return [await self._experiment(scenario, setup) for scenario in self._scenarios]
+
+        prepared = run_blocking(experiments())
+        if self.store is not None:
+            check_writable(self.store)
+        usual = _EXECUTOR_CONCURRENCY if self.executor and self._ideal else agent.concurrency
+        return Study(
+            prepared,
+            sides,
+            setup,
+            make_report=partial(Report, transcripts=self.transcripts is True),
+            concurrency=self.concurrency or usual,
+            executor=self.executor,
+            cap=CostCap(self.max_cost, self._tariffs) if self.max_cost else None,
+            progress=self.progress,
+        )
+
+    async def _experiment(self, scenario: Scenario, setup: Setup) -> Experiment:
+        agent, given = self._agent, self.budget or scenario.budget
+        budget = await self._budget(scenario, scenario.case(case_seed(self.seed, 0)))
+        users_own = scenario.varies and not scenario.built_in
+        for repetition in range(1, self.repetitions) if users_own else ():
+            case = scenario.case(case_seed(self.seed, repetition))  # a bad one must not waste paid calls
+            if given:
+                await self._budget(scenario, case)
+        # The case of seed 0 stands for the scenario, so that studies with other seeds can be pooled.
+        sample, identity = scenario.case(0), declared(agent)
+        sides = side_records(self._sides, setup.secrets, setup_declared=bool(identity))
+        shared = (identity or agent.label, self._estimator, given, self.isolate_cache, sides[0].fingerprint)
+        section = Section(
+            scenario=scenario.name,
+            fingerprint=fingerprint(REVISION, sample.fingerprint, *shared),
+            player=agent.player,
+            model=scrub(agent.label, setup.secrets),
+            estimator=scrub(repr(self._estimator), setup.secrets),
+            varies=scenario.varies,
+            order=self.order,
+            budget={limit: float(value) for limit, value in asdict(budget).items()},
+            files=list(sample.files),
+            sides=sides,
+            tariffs=self._tariffs,
+            created=_now(),
+        )
+        key = fingerprint(scenario.name, self.order, self.seed)
+        load = partial(load_case, agent, scenario, given if users_own else budget)
+        return Experiment(
+            section=section,
+            schedule=Fixed(total=self.repetitions, sides=len(sides), order=self.order, seed=self.seed),
+            loader=lambda repetition: partial(load, case_seed(self.seed, repetition)),
+            store=None
+            if self.store is None
+            else Store(self.store, key, section, transcripts=self.transcripts is True),
+        )
+
+    async def _budget(self, scenario: Scenario, case: Case) -> Budget:
+        """The budget that was given, if the baseline fits it, or else one sized to the case."""
+        baseline = await dry_run(case, counter := TokenCounter(self._estimator))
+        if not (budget := self.budget or scenario.budget):
+            return sized_budget(scenario, case, baseline, counter)
+        if self._sides[0].reducer is None:
+            check_budget(scenario.name, budget, baseline, ideal=self._ideal)
+        return budget
+
+    async def plan(self) -> "Plan":
+        import pandas as pd
+
+        rows = [await self._planned(scenario, side) for scenario in self._scenarios for side in self._sides]
+        return Plan(pd.DataFrame(rows))
+
+    async def _planned(self, scenario: Scenario, side: Side) -> dict[str, Any]:
+        case, runs = scenario.case(case_seed(self.seed, 0)), self.repetitions
+        reducer = None if side.models() or self._agent.player == "host" else side.reducer
+        steps = (await dry_run(case, TokenCounter(self._estimator), self._agent.model.label, reducer)).steps
+        history = max(step.input_tokens for step in steps if step.purpose == AGENT)
+        summary = partial(Step, turn=len(steps), purpose="summary", main=False, input_tokens=history)
+        steps += [
+            summary(model=m.label, output_tokens=round(history * _SUMMARY_SHARE)) for m in side.models()
+        ]
+        costs = [math.nan if charge.cost is None else charge.cost for charge in charges(steps, self._tariffs)]
+        return {
+            "scenario": scenario.name,
+            "side": side.name,
+            "runs": runs,
+            "calls": runs * len(steps),
+            "most_calls": runs * (await self._budget(scenario, case)).turns,
+            "input_tokens": runs * sum(step.input_tokens for step in steps),
+            "cost": runs * sum(costs),
+        }
+
+
+def _takes(source: Callable[P, Any]) -> Callable[[Callable[..., T]], Callable[P, T]]:
+    """Give a function the parameters of `source`, for type checkers and for `help`."""
+
+    def decorate(function: Callable[..., T]) -> Callable[P, T]:
+        returned = inspect.signature(function).return_annotation
+        vars(function)["__signature__"] = inspect.signature(source).replace(return_annotation=returned)
+        return function
+
+    return decorate
+
+
+@_takes(Comparison)
+def compare(*args: Any, **kwargs: Any) -> Report:
+    """Run the same task with compression off and on, and report savings against lost facts.
+
+    It works inside Jupyter's running loop. An interrupt returns what has finished. An error that stops the
+    study, such as an empty balance, carries what had finished as its `report`.
+
+    Args:
+        scenarios: One `Scenario` or several.
+        sides: One reducer, a list of reducers, or a list of `Side` whose first is the baseline.
+        model: A model, or a name such as `"deepseek:deepseek-flash"`. Left out, the ideal reader.
+        repetitions: Pairs for each scenario. Each gets a new case where the scenario can make one.
+        order: Which side runs first: `alternate` (rotating), `fixed` or `random`.
+        seed: Decides the cases, and a random order.
+        estimator: The ruler for tokens. Left out, `PieceEstimator()`.
+        budget: Limits for each run. Left out, the scenario's own, or one sized to it.
+        prices: `Prices` or a model's name for the conversation's model, or a mapping of them by model.
+        max_cost: Dollars. Once they are spent no call starts, and the report holds what is done.
+        concurrency: Pairs at once. The sides of one pair always run one after the other.
+        store: A folder that keeps each reply and run, so that no later study pays for them again.
+        executor: Any `concurrent.futures.Executor`, to run pairs in other processes or machines.
+        transcripts: Keep each run's conversation, in the report and in what is saved. With `"memory"`,
+            nothing that is saved or stored holds them.
+        progress: Whether to show a bar, or a function that is given a `Progress` after each pair.
+        isolate_cache: Start each run's requests with a nonce, so that no side warms another's cache.
+
+    Examples:
+        >>> report = cb.compare(cb.scenarios.large_read(size=4000), cb.LineReducer(limit=1000))
+        >>> report.runs[["side", "facts_correct"]].values.tolist()
+        [['off', 3], ['on', 2]]
+    """
+    return Comparison(*args, **kwargs).study().run()
+
+
+@_takes(Comparison)
+async def acompare(*args: Any, **kwargs: Any) -> Report:
+    """`compare` on the caller's own event loop, with the same arguments.
+
+    Examples:
+        >>> import asyncio
+        >>> len(asyncio.run(cb.acompare(cb.scenarios.large_read(size=2000), cb.Control())).runs)
+        2
+    """
+    return await Comparison(*args, **kwargs).study().play()
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """A study's likely size. `frame` has a row per scenario and side; `cost` is NaN without a price.
+
+    `most_calls` is how many calls of the agent's model the budgets allow.
+    """
+
+    frame: "pd.DataFrame"
+
+    @property
+    def calls(self) -> int:
+        return int(self.frame["calls"].sum())
+
+    @property
+    def most_calls(self) -> int:
+        return int(self.frame["most_calls"].sum())
+
+    @property
+    def input_tokens(self) -> int:
+        return int(self.frame["input_tokens"].sum())
+
+    @property
+    def cost(self) -> float:
+        return float(self.frame["cost"].sum(skipna=False))
+
+    def __repr__(self) -> str:
+        from compressbench.analysis.wording import dollars
+
+        cost = "no known price (pass prices=)" if math.isnan(self.cost) else dollars(self.cost)
+        return (
+            f"{count(int(self.frame['runs'].sum()), 'run')}: about {count(self.calls, 'call')}, "
+            f"{self.input_tokens:,} input tokens and {cost}.\n"
+            "That is the shortest path with short answers. A model that explores or reasons costs more: "
+            f"the budgets allow it {count(self.most_calls, 'call')}. Set max_cost to cap the bill."
+        )
+
+
+@_takes(Comparison)
+def plan(*args: Any, **kwargs: Any) -> Plan:
+    """The dry run of `compare`, with the same arguments. It needs no key and calls no model.
+
+    The ideal reader plays one case on each side, through its reducer. A reducer that calls a model or
+    lives in a harness is not run: its side is taken as uncompressed, plus one summary of the whole history.
+
+    Examples:
+        >>> cb.plan(cb.scenarios.large_read(), cb.LineReducer(), repetitions=30).calls
+        180
+    """
+    return run_blocking(Comparison(*args, **kwargs).plan())
+
+
+@checked
+def replay(
+    sessions: Logs,
+    sides: _Sides,
+    *,
+    prices: _Prices = None,
+    estimator: _Estimator | None = None,
+    max_cost: Positive | None = None,
+    timeout: Positive = 180,
+    executor: _Executor | None = None,
+    transcripts: Transcripts = False,
+    progress: _Progress = None,
+) -> Report:
+    """Apply reducers at every recorded call of real agent logs, and report tokens, cost and lost values.
+
+    No model is called unless a reducer does so. A session that cannot be read is listed and skipped.
+
+    Args:
+        sessions: Log files, folders of them or `Session`s. Each session is one pair.
+        sides: As for `compare`.
+        prices: Left out, the list prices of the logs' models.
+        estimator: Sizes what the logs' usage does not.
+        max_cost: Dollars that the reducers' own model calls may spend.
+        timeout: The seconds that a reducer may take over one call, apart from its model calls.
+        executor: Any `concurrent.futures.Executor`, to replay logs in other processes or machines.
+        transcripts: As for `compare`. Without them, a saved report holds no text from the logs.
+        progress: As for `compare`.
+
+    Examples:
+        >>> report = cb.replay("fixtures/logs/slow-stock-query.jsonl", cb.MaskOldResults(keep=2))
+        >>> report.runs["input_tokens"].is_monotonic_decreasing
+        True
+    """
+    arms, agent, catalogue, sources = as_sides(sides), Replay(), Catalogue(prices), _as_logs(sessions)
+    for side in arms:
+        agent.check(side)
+    setup = Setup(
+        agent=agent,
+        estimator=estimator or PieceEstimator(),
+        secrets=tuple(key for side in arms for key in side.secrets()),
+        transcripts=bool(transcripts),
+        timeout=timeout,
+    )
+    records = side_records(arms, setup.secrets, setup_declared=True)
+    section = Section(
+        scenario="replay",
+        fingerprint=fingerprint(REVISION, "replay", setup.estimator, records[0].fingerprint),
+        player="replay",
+        model="as recorded",
+        estimator=scrub(repr(setup.estimator), setup.secrets),
+        varies=True,
+        order="fixed",
+        sides=records,
+        created=_now(),
+    )
+    experiment = Experiment(
+        section=section,
+        schedule=Fixed(total=len(sources), sides=len(arms)),
+        loader=lambda repetition: partial(load_log, sources[repetition]),
+    )
+
+    def make_report(sections: list[Section]) -> Report:
+        # Only now are the logs' models known.
+        return Report([priced(one, catalogue) for one in sections], transcripts=transcripts is True)
+
+    return Study(
+        [experiment],
+        arms,
+        setup,
+        make_report=make_report,
+        # One log at a time, so that memory follows the largest and not their total.
+        concurrency=_EXECUTOR_CONCURRENCY if executor else 1,
+        executor=executor,
+        cap=CostCap(max_cost, _tariffs(catalogue, None, arms, max_cost)) if max_cost else None,
+        progress=progress,
+    ).run()
+
+
+def _tariffs(
+    catalogue: Catalogue, main: Model | None, sides: Sequence[Side], max_cost: float | None
+) -> dict[str, Tariff]:
+    """For the models that a study calls. A cap on the cost needs them all."""
+    models = {model.label: model for model in [main, *(m for side in sides for m in side.models())] if model}
+    found: Mapping[str, Tariff | None] = {
+        label: catalogue.tariff(label, main=main is not None and label == main.label) for label in models
+    }
+    unpriced = [name for name, model in models.items() if not (found[name] or isinstance(model, IdealReader))]
+    if max_cost and unpriced:
+        raise ConfigError(f"max_cost needs a price for {', '.join(unpriced)}; pass prices=")
+    return {label: tariff for label, tariff in found.items() if tariff}
+
+
+def _as_scenarios(given: Scenarios) -> list[Scenario]:
+    scenarios: list[Scenario] = []
+    for scenario in _listed(given):
+        if not isinstance(scenario, Scenario):
+            name = getattr(scenario, "__name__", None)
+            hint = f"call it: {name}()" if name else "use Scenario.from_file or a function of cb.scenarios"
+            raise ConfigError(f"expected a Scenario, not {name or scenario!r}; {hint}")
+        if check("a scenario's name", Name, scenario.name) in (other.name for other in scenarios):
+            raise ConfigError(f"two scenarios are named {scenario.name!r}, and unlike ones are never pooled")
+        scenarios.append(scenario)
+    if not scenarios:
+        raise ConfigError("a comparison needs at least one scenario")
+    return scenarios
+
+
+def _as_logs(given: Logs) -> list[LogSource | Session]:
+    items = _listed(given)
+    sessions = [item for item in items if isinstance(item, Session)]
+    paths = [item for item in items if isinstance(item, str | os.PathLike)]
+    if len(sessions) + len(paths) < len(items):
+        raise ConfigError("logs are files, folders or Sessions; wrap a message list in Session.from_messages")
+    sources: list[LogSource | Session] = [*dict.fromkeys(sessions), *find_logs(paths)]
+    if not sources:
+        raise FileError(f"no agent log was found in {', '.join(map(str, paths)) or 'an empty list'}")
+    return sources
+
+
+def _listed(given: object) -> list[object]:
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

@@ -1,0 +1,219 @@
+"""One pair: an agent plays the same task on every side, one side after the other."""
+
+import asyncio
+import inspect
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Generic, TypeVar
+
+from compressbench.engine.recorder import Limits, Recorder, StopRun
+from compressbench.engine.records import Run
+from compressbench.engine.side import Side
+from compressbench.engine.store import Replies, StoredPair, StoredReply
+from compressbench.errors import ContextOverflowError, ModelError, SetupError
+from compressbench.models.base import Model
+from compressbench.scenarios.case import Case
+from compressbench.scenarios.checks import Check, RunView
+from compressbench.scenarios.scenario import Budget
+from compressbench.scenarios.scoring import answers, repeated_calls
+from compressbench.scrub import describe_error, scrub, scrub_data, trace
+from compressbench.session.session import Session, session_to_data
+from compressbench.session.tokens import Estimator, TokenCounter
+
+T = TypeVar("T")
+
+_RAN_LATER = "it ran later than the rest of its pair, which came from the store, so its order is not balanced"
+
+
+class Agent(ABC, Generic[T]):
+    """What plays a run: the built-in loop, a recorded log, or a harness. `T` is what it works on."""
+
+    model: Model | None = None
+    patience: ClassVar[float] = 1.0
+    """The seconds that it may go without a call once its time budget is spent."""
+
+    @abstractmethod
+    async def run(self, task: T, recorder: Recorder) -> None:
+        """Play one run. A `SetupError` stops the study; any other error ends only the run."""
+
+    def check(self, side: Side) -> None:
+        """Raise now if this side could not be played."""
+        if side.reducer:
+            side.reducer.check()
+
+
+@dataclass(frozen=True)
+class LogNote:
+    """Something about a log for the report's warnings. One that is `skipped` has no runs."""
+
+    log: str
+    text: str
+    skipped: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """What every side of a pair gets. `work` goes to the agent, and `id` is its fingerprint."""
+
+    work: Any
+    id: str
+    name: str
+    checks: Sequence[Check]
+    seed: int | None = None
+    log: str | None = None
+    budget: Budget | None = None
+    notes: Sequence[LogNote] = ()
+
+
+Loader = Callable[[TokenCounter], Awaitable[Task | LogNote]]
+Record = Run | StoredReply | LogNote
+Keep = Callable[[Record], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """What all pairs of a study have in common. `timeout` replaces the agent's own patience."""
+
+    agent: Agent[Any]
+    estimator: Estimator
+    secrets: tuple[str, ...]
+    transcripts: bool
+    isolate_cache: bool = False
+    timeout: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pair:
+    """It can be pickled, so an executor's worker can play it. `key` tells it from a study's other pairs."""
+
+    setup: Setup
+    key: object
+    repetition: int
+    sides: Sequence[Side]
+    load: Loader
+    stored: StoredPair | None = None
+
+    @property
+    def is_stored(self) -> bool:
+        return bool(self.stored) and all(self.stored and side.name in self.stored.runs for side in self.sides)
+
+    async def play(self, limits: Limits, keep: Keep) -> None:
+        """Hand each reply and each run to `keep` as soon as it exists."""
+        counter = TokenCounter(self.setup.estimator)
+        if isinstance(task := await self.load(counter), LogNote):
+            keep(task)
+            return
+        for note in task.notes:
+            keep(note)
+        ran = list(self.stored.began) if self.stored else []
+        sides = sorted(self.sides, key=lambda side: ran.index(side.name) if side.name in ran else len(ran))
+        for position, side in enumerate(sides):
+            if (run := self.stored and self.stored.runs.get(side.name)) and run.case == task.id:
+                keep(replace(run, position=position))
+                continue
+            run = Run(
+                side=side.name,
+                repetition=self.repetition,
+                seed=task.seed,
+                position=position,
+                case=task.id,
+                log=task.log,
+                status="cancelled",
+            )
+            try:
+                async with limits.running:
+                    await self._play(run, task, self._recorder(run, task, side, counter, limits, keep))
+            finally:
+                keep(run)
+
+    def _recorder(
+        self, run: Run, task: Task, side: Side, counter: TokenCounter, limits: Limits, keep: Keep
+    ) -> Recorder:
+        main = self.setup.agent.model
+        model = side.proxy or main
+        nonce = self.stored.nonce(run) if self.stored else secrets.randbits(64)
+        return Recorder(
+            reducer=side.reducer,
+            model=model.for_case(task.work) if model else None,
+            label=main.label if main else None,
+            counter=counter,
+            budget=task.budget,
+            limits=limits,
+            replies=Replies(self.stored, run, keep) if self.stored else None,
+            through_proxy=side.model is not None,
+            # Digits only, so that every nonce takes the same number of tokens.
+            nonce=f"[run {nonce % 10**12:012}] " if self.setup.isolate_cache else "",
+            key=(self.key, side.name),
+        )
+
+    async def _play(self, run: Run, task: Task, recorder: Recorder) -> None:
+        setup, case = self.setup, task.work if isinstance(task.work, Case) else None
+        try:
+            with recording_failure(run, setup.secrets):
+                async with recorder.time_limit(setup.timeout or setup.agent.patience):
+                    await setup.agent.run(task.work, recorder)
+                session = _session(recorder)
+                view = RunView(session=session, case=case, answers=answers(session) if case else [])
+                for check in task.checks:
+                    scores = check.score(view)
+                    run.facts += await scores if inspect.isawaitable(scores) else scores
+                run.status, run.answers = "completed", view.answers
+        finally:
+            session = _session(recorder)
+            session.name = (
+                session.name if run.log else f"{task.name}, {run.side}, repetition {run.repetition}"
+            )
+            run.repeated_calls = repeated_calls(session) if case else 0
+            run.transcript = session_to_data(session) if setup.transcripts else None
+            self._write_down(run, recorder)
+
+    def _write_down(self, run: Run, recorder: Recorder) -> None:
+        keys = self.setup.secrets
+        recorder.note_cost()
+        run.steps, run.retries, run.sent = recorder.steps(), recorder.retries, scrub_data(recorder.sent, keys)
+        run.seconds = recorder.stopwatch.seconds if recorder.model else None
+        run.reducer_seconds = recorder.reducer_seconds
+        notes = {
+            scrub(n, keys): private for thread in recorder.threads for n, private in thread.notes.items()
+        }
+        run.notes, run.private_notes = list(notes), [note for note, private in notes.items() if private]
+        if not (stored := self.stored):
+            return
+        study = stored.began.get(run.side, stored.study)
+        if last := recorder.replies and recorder.replies.last:
+            run.id = last.run if run.settled else run.id  # played again from the store, it is the same run
+            study = last.study
+        if any(stored.began.get(side.name, study) < study for side in self.sides if side.name != run.side):
+            run.notes.append(_RAN_LATER)
+
+
+def _session(recorder: Recorder) -> Session:
+    """The run's main conversation, with the others as its threads."""
+    main, *others = [thread.session for thread in recorder.threads] or [Session()]
+    main.threads = {other.name: other for other in others}
+    return main
+
+
+@contextmanager
+def recording_failure(run: Run, secrets: Sequence[str] = ()) -> Iterator[None]:
+    """Write a failure into the run. Only a cancellation or a `SetupError` goes on, to stop the study."""
+    try:
+        yield
+    except BaseException as raised:
+        error, run.facts = raised, []
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, StopRun):
+            run.status, run.error = error.status, scrub(str(error), secrets)
+        elif isinstance(error, asyncio.CancelledError | KeyboardInterrupt):
+            run.status, run.error = "cancelled", "the study was stopped"
+            raise
+        else:
+            run.status = "overflow" if isinstance(error, ContextOverflowError) else "error"
+            run.error = describe_error(error, secrets)
+            run.traceback = None if isinstance(error, ModelError) else trace(error)
+            if isinstance(error, SetupError):
+                raise error from None

@@ -1,0 +1,249 @@
+"""The Recorder, which every agent talks through: it reduces, checks the limits, sends, logs and meters."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from compressbench.engine.bill import spent
+from compressbench.engine.meter import NOTHING_HIDDEN, Hidden, Meter
+from compressbench.engine.records import Status, Step
+from compressbench.engine.store import Exchange, Replies
+from compressbench.message import Usage
+from compressbench.models.base import Model, Reply, Request
+from compressbench.models.truncation import TruncationCheck
+from compressbench.pricing.prices import Tariff
+from compressbench.reducers.base import Reducer, prepare_call
+from compressbench.reducers.context import Conversation, Stopwatch
+from compressbench.scenarios.scenario import Budget
+from compressbench.session.events import AGENT, Call
+from compressbench.session.session import Session
+from compressbench.session.tokens import PieceEstimator, TokenCounter
+
+
+class StopRun(BaseException):
+    """Ends a run with this status. Like a cancellation, it passes through a reducer's `except Exception`."""
+
+    def __init__(self, status: Status, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+class CostCap:
+    """A limit on a study's spending. Calls in flight when it is reached still finish."""
+
+    def __init__(self, limit: float, tariffs: Mapping[str, Tariff]) -> None:
+        self.limit, self.tariffs = limit, tariffs
+        self.spent = 0.0
+        self.by_run: dict[object, float] = {}
+
+    def note(self, run: object, dollars: float) -> None:
+        """Record what a run has spent so far. `run` is any key for it."""
+        self.spent += dollars - self.by_run.get(run, 0.0)
+        self.by_run[run] = dollars
+
+    @property
+    def reached(self) -> bool:
+        return self.spent >= self.limit
+
+
+@dataclass
+class Limits:
+    """What a study's runs share: the cost cap, the number that run at once, and the lock on users' code."""
+
+    cap: CostCap | None = None
+    running: asyncio.Semaphore = field(default_factory=asyncio.Semaphore)
+    user_code_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Recorder:
+    """Records one run. An agent opens a `thread` for each conversation, and makes every call through it.
+
+    `label` names the conversation's model, for which `model` may be a proxy. A `nonce` belongs at the very
+    front of each request. `key` stands for the run in the cost cap. `sent` is the settings really used.
+    """
+
+    reducer: Reducer | None
+    model: Model | None
+    label: str | None
+    counter: TokenCounter
+    budget: Budget | None = None
+    limits: Limits = field(default_factory=Limits)
+    replies: Replies | None = None
+    through_proxy: bool = False
+    nonce: str = ""
+    key: object = None
+    threads: list["Thread"] = field(default_factory=list)
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
+    sent: dict[str, Any] = field(default_factory=dict)
+    paid: list[Step] = field(default_factory=list)
+    retries: int = 0
+    reducer_seconds: float | None = None
+    calls_in_flight: int = 0
+    last_activity: float = 0.0
+
+    def thread(
+        self, session: Session | None = None, *, label: str | None = None, hidden: Hidden = NOTHING_HIDDEN
+    ) -> "Thread":
+        """A conversation with reducer state of its own. The first is the run's main one."""
+        session = session or Session()
+        meter = Meter(session, self.counter, label or self.label, thread=len(self.threads), hidden=hidden)
+        # The user's estimator may be on any scale, and a proxy is meant to send less than it got.
+        counter = self.counter if isinstance(self.counter.estimator, PieceEstimator) else TokenCounter()
+        thread = Thread(
+            session=session,
+            counter=self.counter,
+            stopwatch=self.stopwatch,
+            user_code_lock=self.limits.user_code_lock,
+            recorder=self,
+            meter=meter,
+            truncation=None if self.through_proxy else TruncationCheck(counter),
+        )
+        self.threads.append(thread)
+        return thread
+
+    async def complete(self, thread: "Thread") -> Reply:
+        """One turn of the agent: reduce the thread, send it, and append the reply."""
+        self.check_budget()
+        await self.reduce(thread)
+        reply = await self.send(thread, Request(thread.session.messages, thread.session.tools))
+        thread.session.append(reply.message)
+        return reply
+
+    async def reduce(self, thread: "Thread") -> None:
+        """Apply the side's reducer, if it has one, for the agent's next call."""
+        if self.reducer:
+            started = self.last_activity = self.stopwatch.seconds
+            try:
+                await prepare_call(self.reducer, thread)
+            finally:
+                self.reducer_seconds = (self.reducer_seconds or 0) + max(0, self.stopwatch.seconds - started)
+
+    async def send(self, thread: "Thread", request: Request) -> Reply:
+        """Make and log one of the agent's calls. A reply that cannot be used ends the run."""
+        assert self.model
+        reply = await thread.send(self.model, request, AGENT, self.label)
+        self.sent |= reply.sent
+        if evidence := thread.truncation and thread.truncation.evidence(request, reply.usage):
+            stop = StopRun("truncated", evidence)
+        elif reply.finish == "length":
+            stop = StopRun("truncated", "the reply was cut off at the output limit; raise max_tokens")
+        elif reply.finish == "refused":
+            stop = StopRun("error", "the provider withheld the reply")
+        else:
+            return reply
+        thread.session.append(reply.message)  # it is paid for
+        raise stop
+
+    def steps(self) -> list[Step]:
+        """Every call so far, thread by thread."""
+        return [step for meter in self._meters() for step in meter.steps]
+
+    def check_budget(self) -> None:
+        """End the run if no further call may start."""
+        self.last_activity = self.stopwatch.seconds
+        if self.budget:
+            meters = self._meters()
+            if reason := self.budget.reached(
+                input_tokens=sum(meter.input_tokens for meter in meters),
+                turns=sum(meter.turns for meter in meters),
+                tool_calls=sum(meter.tool_calls for meter in meters),
+                seconds=self.last_activity,
+            ):
+                raise StopRun("budget-stopped", reason)
+
+    def check_cost(self) -> None:
+        """End the run if the study's money is spent."""
+        self.note_cost()
+        if self.limits.cap and self.limits.cap.reached:
+            raise StopRun("cancelled", "max_cost was reached")
+
+    def note_cost(self) -> None:
+        if cap := self.limits.cap:
+            self._meters()
+            cap.note(self.key, spent(self.paid, cap.tariffs))
+
+    def _meters(self) -> list[Meter]:
+        for thread in self.threads:
+            thread.meter.read()
+        return [thread.meter for thread in self.threads]
+
+    @asynccontextmanager
+    async def time_limit(self, patience: float) -> AsyncIterator[None]:
+        """End a run that is past its time budget, and has not moved for `patience` seconds.
+
+        A model call is never cut: it is paid for, and has a timeout of its own.
+        """
+        loop, allowed = asyncio.get_running_loop(), self.budget.seconds if self.budget else 0
+
+        timer: asyncio.TimerHandle
+
+        def watch() -> None:
+            nonlocal timer
+            left = max(allowed, self.last_activity + patience) - self.stopwatch.seconds
+            if left > 0 or self.calls_in_flight:
+                timer = loop.call_later(max(left, 0.05), watch)
+            else:
+                timeout.reschedule(0)
+
+        timer = loop.call_later(max(allowed, patience), watch)
+        try:
+            async with asyncio.timeout(None) as timeout:
+                yield
+        except TimeoutError:
+            if not timeout.expired():
+                raise
+            limit = f"the budget of seconds={allowed:g}" if self.budget else f"timeout={patience:g}"
+            raise StopRun("budget-stopped", f"the run was still busy at {limit}") from None
+        finally:
+            timer.cancel()
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Thread(Conversation):
+    """One conversation of a run. Its model calls, a reducer's too, pass the limits and the store."""
+
+    recorder: Recorder
+    meter: Meter
+    truncation: TruncationCheck | None
+
+    async def _complete(self, model: Model, request: Request) -> tuple[Reply, float]:
+        recorder, replies, log_wasted = self.recorder, self.recorder.replies, request.on_wasted
+        assert log_wasted
+        recorder.check_budget()
+        secret = replies.secret(model, request) if replies else None
+        if replies and secret and (stored := replies.take(secret)):
+            for usage in stored.wasted:
+                log_wasted(usage)
+            self.stopwatch.add(max(0, stored.run_seconds - self.stopwatch.seconds))
+            recorder.retries += stored.reply.retries
+            recorder.last_activity = self.stopwatch.seconds
+            return stored.reply, stored.seconds
+        wasted: list[Usage] = []
+
+        def on_wasted(usage: Usage) -> None:
+            wasted.append(usage)
+            log_wasted(usage)
+            recorder.check_cost()
+
+        recorder.check_cost()
+        recorder.calls_in_flight += 1
+        try:
+            reply, seconds = await super()._complete(model, replace(request, on_wasted=on_wasted))
+        finally:
+            recorder.calls_in_flight -= 1
+            recorder.last_activity = self.stopwatch.seconds
+        recorder.retries += reply.retries
+        if replies and secret and reply.finish != "refused":  # that ends in an error, which a resume retries
+            replies.add(
+                secret,
+                Exchange(reply=reply, seconds=seconds, wasted=wasted, run_seconds=self.stopwatch.seconds),
+            )
+        return reply, seconds
+
+    def _log(self, call: Call) -> None:
+        super()._log(call)
+        self.meter.read()
+        self.recorder.paid.append(self.meter.steps[-1])

@@ -1,1 +1,0 @@
-"""Playing and replaying conversations, and the records that they leave."""

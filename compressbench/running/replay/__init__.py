@@ -1,1 +1,0 @@
-"""Applies reducers to recorded conversations, call by call, as they would have acted live."""

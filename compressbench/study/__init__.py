@@ -1,1 +1,0 @@
-"""The entry points: `compare` and its dry run `plan`, and `replay`."""
