@@ -6,6 +6,7 @@ prices were fitted to cl100k's counts on prose, code, JSON and logs.
 """
 
 import math
+import re
 import string
 from enum import IntEnum, auto
 from itertools import product
@@ -33,6 +34,11 @@ _LETTERS = (_Kind.VOWEL, _Kind.CONSONANT, _Kind.CAPITAL)
 _BEYOND_ASCII = {_Kind.ALPHABET: 0.45, _Kind.CJK: 0.75, _Kind.SYMBOL: 1, _Kind.EMOJI: 2, _Kind.FOLLOWER: 0}
 # No vocabulary has a word this long, so each such stretch of letters is several more tokens.
 _LONG_WORD, _LONG_WORD_TOKENS = b"a" * 24, 4
+# Vocabularies hold runs of the symbols that rules, bars and padding are drawn with: about this many to a
+# token. Any other symbol costs as much in a run as alone.
+_PER_TOKEN = dict.fromkeys("─—…\ufffd", 8) | dict.fromkeys("━═█■★\u2013・。\uff1d·¯\xa0\u3000", 4)
+_RUN = re.compile(f"([{''.join(_PER_TOKEN)}])\\1+")
+_ASCII = bytes(range(128))
 
 
 def _kind(byte: int) -> _Kind:
@@ -50,7 +56,7 @@ def _kind(byte: int) -> _Kind:
     return next((kind for group, kind in groups.items() if chr(byte) in group), _Kind.MARK)
 
 
-def _price(repeated: bool, earlier: _Kind, last: _Kind, this: _Kind) -> float:
+def _price(earlier: _Kind, last: _Kind, repeated: bool, this: _Kind) -> float:
     """`repeated` is whether all three bytes are the same."""
     if this in _LETTERS:
         return 0 if repeated else _letter_price(earlier, last, this)
@@ -82,17 +88,30 @@ def _letter_price(earlier: _Kind, last: _Kind, this: _Kind) -> float:
 _KINDS = bytes(map(_kind, range(256)))
 _IS_LETTER = bytes(ord("a") if kind in _LETTERS else 0 for kind in _KINDS)
 _HUNDREDTHS = np.array(
-    [round(100 * _price(*context)) for context in product((False, True), _Kind, _Kind, _Kind)], dtype=np.uint8
+    [round(100 * _price(*context)) for context in product(_Kind, _Kind, (False, True), _Kind)], dtype=np.uint8
 )
-_BASE = len(_Kind)
+_BASE, _WIDE_BASE = np.array(len(_Kind), np.uint8), np.array(2 * len(_Kind), np.uint16)
 _CHUNK = 2**16  # keeps the working arrays in the processor's cache
 
 
 def count_pieces(text: str) -> int:
     data = b"\0\n" + text.encode("utf-8", "surrogatepass")
-    hundredths = sum(_priced(data[start : start + _CHUNK + 2]) for start in range(0, len(data) - 2, _CHUNK))
-    long_words = data.translate(_IS_LETTER).count(_LONG_WORD)
+    if not text.isascii():
+        # Most texts have few characters beyond ASCII, and searching only those is far quicker.
+        for symbol in set(_RUN.findall(data.translate(None, _ASCII).decode("utf-8", "surrogatepass"))):
+            data = _shorten_runs(data, symbol.encode(), _PER_TOKEN[symbol])
+    hundredths = 0
+    for start in range(0, len(data) - 2, _CHUNK):
+        hundredths += _priced(data[start : start + _CHUNK + 2])
+    letters = data.translate(_IS_LETTER)
+    long_words = letters.count(_LONG_WORD) if _LONG_WORD in letters else 0
     return max(math.ceil(hundredths / 100) + long_words * _LONG_WORD_TOKENS, bool(text))
+
+
+def _shorten_runs(data: bytes, symbol: bytes, per_token: int) -> bytes:
+    """Leave as many symbols in each run as it has tokens. The first two are one."""
+    run = re.compile(b"%b%b((?:%b)*)" % (symbol, symbol, symbol))
+    return run.sub(lambda found: symbol * (1 + math.ceil(len(found[1]) / len(symbol) / per_token)), data)
 
 
 def _priced(data: bytes) -> int:
@@ -100,8 +119,8 @@ def _priced(data: bytes) -> int:
     raw = np.frombuffer(data, np.uint8)
     kinds = np.frombuffer(data.translate(_KINDS), np.uint8)
     same = raw[1:] == raw[:-1]
-    entry = (same[1:] & same[:-1]).astype(np.uint16)
-    for column in (kinds[:-2], kinds[1:-1], kinds[2:]):
-        entry *= _BASE
-        entry += column
-    return int(_HUNDREDTHS.take(entry).sum(dtype=np.uint32))
+    # The index is built in single bytes as far as it fits, since arithmetic across widths is slow.
+    entry = (kinds[:-2] * _BASE + kinds[1:-1]).astype(np.uint16)
+    entry *= _WIDE_BASE
+    entry += ((same[1:] & same[:-1]).view(np.uint8) * _BASE + kinds[2:]).astype(np.uint16)
+    return int(np.add.reduce(_HUNDREDTHS.take(entry), None, np.uint32))

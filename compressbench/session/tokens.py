@@ -83,15 +83,18 @@ def _tokenizer(name_or_path: str) -> Any:
     path = Path(name_or_path).expanduser()
     try:
         if path.exists():
-            tokenizer = Tokenizer.from_file(str(path / "tokenizer.json" if path.is_dir() else path))
+            loaded: Any = Tokenizer.from_file(str(path / "tokenizer.json" if path.is_dir() else path))
         else:
-            tokenizer = Tokenizer.from_pretrained(name_or_path)
+            loaded = Tokenizer.from_pretrained(name_or_path)
+        # A tokenizer's file can ask for truncation or padding, and both would falsify a count.
+        if hasattr(loaded, "compile"):  # from release 1.0; transformers still needs an earlier one
+            loaded.truncation = loaded.padding = None
+            return loaded.compile()
+        loaded.no_truncation()
+        loaded.no_padding()
+        return loaded
     except Exception as error:  # the library raises the bare base class
         raise ConfigError(f"cannot load the tokenizer {name_or_path!r}: {error}") from None
-    # A tokenizer's file can ask for either, and both would falsify a count.
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    return tokenizer
 
 
 # Role markers and separators, as chat templates add them around each message and tool call.
