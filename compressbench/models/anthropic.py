@@ -1,12 +1,13 @@
 """Anthropic's Messages API."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 from compressbench.message import Usage
 from compressbench.models.base import Reply, Request
 from compressbench.models.failures import Failure, Kind
-from compressbench.models.providers import binds_thinking
+from compressbench.models.providers import ANTHROPIC_TOKEN, binds_thinking, thinking_off
 from compressbench.models.served import ServedModel
 from compressbench.models.tool_calls import usable_calls
 from compressbench.wire.anthropic import (
@@ -43,28 +44,32 @@ class AnthropicMessages(ServedModel):
     _PATH = "/messages"
 
     def _body(self, request: Request, amendments: set[str]) -> dict[str, Any]:
-        system, turns = to_anthropic(request.messages)
-        effort = request.reasoning_effort
-        thinking = (self.extra_body or {}).get("thinking") or (
-            {"type": "disabled"} if effort == "none" else {}
-        )
-        binds = _BOUND in amendments or (binds_thinking(self.name) and self._maker != "deepseek")
-        if binds and thinking.get("type") != "disabled":
-            # On every request and both sides; without it, the first edit of history is a 400.
+        effort, deepseek = request.reasoning_effort, self._maker == "deepseek"
+        off = {"type": "disabled" if deepseek else thinking_off(self.name)}
+        thinking = (self.extra_body or {}).get("thinking") or (off if effort == "none" else {})
+        binds = _BOUND in amendments or (binds_thinking(self.name) and not deepseek)
+        messages = request.messages
+        # On every request and both sides; otherwise the first edit of history is a 400.
+        if thinking.get("type") == "between_tools":  # its notes are bound too, and it has no setting for that
+            messages = [replace(message, reasoning="", native=None) for message in messages]
+        elif binds and thinking.get("type") != "disabled":
             thinking = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+        system, turns = to_anthropic(messages)
         return {
             "max_tokens": request.max_tokens or _MAX_TOKENS,
-            "system": system or None,
+            "system": self._with_breakpoint(system) or None,
             "messages": turns,
             "tools": [tool_to_anthropic(tool) for tool in request.tools] or None,
-            "cache_control": {"type": "ephemeral"},
+            "cache_control": self._cache_control(),
             "thinking": thinking or None,
             "output_config": None if effort in (None, "none") else {"effort": effort},
         }
 
-    def _protocol_headers(self, key: str, body: Mapping[str, Any]) -> dict[str, str]:
+    def _protocol_headers(self, key: str, source: str, body: Mapping[str, Any]) -> dict[str, str]:
         headers = {"anthropic-version": _VERSION}
-        if key:
+        if source == ANTHROPIC_TOKEN:
+            headers |= super()._protocol_headers(key, source, body)
+        elif key:
             headers["x-api-key"] = key
         if "block_binding" in body.get("thinking", ()):
             headers["anthropic-beta"] = "thinking-binding-controls-2026-08-01"

@@ -65,6 +65,7 @@ _UNKNOWN_MODEL = _any_of(
     "supported (api )?model names",
 )
 _NO_TOOLS = _any_of("does not support tools", "enable-auto-tool-choice", "--jinja", "use /v1/responses")
+_ALWAYS_THINKS = _any_of(r"thinking\.type\.\w+\W{0,3} is not supported", "reasoning is mandatory")
 _ONLY_STREAMS = _any_of(
     r"stream\W{0,3} must be (set to )?true", "only supports? stream", "non-stream.{0,30} not supported"
 )
@@ -128,6 +129,8 @@ def classify(status: int, headers: Mapping[str, str], body: Any) -> Failure:
         return Failure(Kind.NO_ACCESS, f"no such model, or a wrong base_url; most end in /v1 ({said})")
     if _NO_TOOLS.search(whole):
         return Failure(Kind.NO_ACCESS, f"the model cannot call tools here ({said})")
+    if status < 500 and _ALWAYS_THINKS.search(whole):
+        return Failure(Kind.NO_ACCESS, f"the model does not take this reasoning_effort or thinking ({said})")
     if status < 500 and _ONLY_STREAMS.search(whole):
         return Failure(Kind.NO_ACCESS, f"{_NO_STREAMS} ({said})")
     if status < 300 and re.search(r'"(code|type)": "(invalid_|\w*policy)', whole):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import Any, Literal
 
 from compressbench.message import Message, Usage
@@ -67,8 +68,12 @@ class OpenAIChat(ServedModel):
                 "plugins": [{"id": "context-compression", "enabled": False}],
                 "provider": {"require_parameters": True},
                 "session_id": "compressbench",  # keeps both sides on one upstream
-                "cache_control": {"type": "ephemeral"} if "claude" in self.name else None,
             }
+            if "claude" in self.name:
+                body["cache_control"] = self._cache_control()
+                for system in [*takewhile(lambda sent: sent["role"] == "system", body["messages"])][-1:]:
+                    if isinstance(system["content"], str):
+                        system["content"] = self._with_breakpoint(system["content"])
         return body
 
     def _message(self, message: Message) -> dict[str, Any]:

@@ -13,23 +13,29 @@ from compressbench.errors import ConfigError
 
 CUSTOM = "custom"
 CUSTOM_KEY = "COMPRESSBENCH_API_KEY"  # for an address that is no maker's
+OPTIONAL_KEYS = (CUSTOM_KEY, "OLLAMA_API_KEY")
+ANTHROPIC_TOKEN = "ANTHROPIC_AUTH_TOKEN"
 
 _REASONING_GPT = re.compile(r"(?:^|/)(?:o\d|gpt-(?:[5-9]|[1-2]\d))(?!.*-chat)")
+_OLDER_GEMINI = re.compile(r"gemini-[12](?!\d)")
 _CLAUDE = re.compile(r"claude-([a-z]+)-(\d+)(?:[-.](\d{1,2})(?!\d))?")
 
 
 @dataclass(frozen=True)
 class Provider:
-    """One maker. It needs a key if it has `key_variables`."""
+    """One maker. The first of its `key_variables` that is set holds its key."""
 
     name: str
     home: str
-    key_variables: tuple[str, ...] = ()
+    key_variables: tuple[str, ...]
 
     def address(self) -> httpx.URL:
-        """Its own address, unless its `*_BASE_URL` variable moves it."""
+        """Its own address, unless its `*_BASE_URL` variable or `OLLAMA_HOST` moves it."""
         variable = f"{self.name.upper()}_BASE_URL"
-        return parse_address(os.environ.get(variable, "").strip() or self.home, variable)
+        moved = os.environ.get(variable, "").strip()
+        if not moved and self.name == "ollama" and (host := os.environ.get("OLLAMA_HOST", "").strip(" \"'")):
+            return _ollama_address(host)
+        return parse_address(moved or self.home, variable)
 
     def is_home(self, address: httpx.URL) -> bool:
         home = httpx.URL(self.home)
@@ -40,14 +46,14 @@ class Provider:
 PROVIDERS = {
     provider.name: provider
     for provider in (
-        Provider("anthropic", "https://api.anthropic.com/v1", ("ANTHROPIC_API_KEY",)),
+        Provider("anthropic", "https://api.anthropic.com/v1", ("ANTHROPIC_API_KEY", ANTHROPIC_TOKEN)),
         Provider("deepseek", "https://api.deepseek.com", ("DEEPSEEK_API_KEY",)),
         Provider(
             "gemini",
             "https://generativelanguage.googleapis.com/v1beta/openai",
             ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
         ),
-        Provider("ollama", "http://127.0.0.1:11434/v1"),
+        Provider("ollama", "http://127.0.0.1:11434/v1", ("OLLAMA_API_KEY",)),
         Provider("openai", "https://api.openai.com/v1", ("OPENAI_API_KEY",)),
         Provider("openrouter", "https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",)),
     )
@@ -67,6 +73,15 @@ def parse_address(text: str, field: str) -> httpx.URL:
     if address.scheme not in ("http", "https") or not address.host or not 0 <= (address.port or 0) < 2**16:
         raise ConfigError(f"{field} must be an address such as http://127.0.0.1:8080/v1")
     return address
+
+
+def _ollama_address(host: str) -> httpx.URL:
+    """As Ollama's clients read it: with no scheme, the host and the port may be left out too."""
+    if "://" not in host:
+        place, slash, path = host.partition("/")
+        name, port = place.rsplit(":", 1) if re.search(r":\d+$", place) else (place, "11434")
+        host = f"http://{name or '127.0.0.1'}:{port}{slash}{path}"
+    return parse_address(host, "OLLAMA_HOST")
 
 
 def public_name(name: str) -> str:
@@ -91,6 +106,16 @@ def binds_thinking(name: str) -> bool:
     return version >= ((5, 1) if family in ("fable", "mythos") else (5, 5))
 
 
+def thinking_off(name: str) -> str | None:
+    """The `thinking` type that turns this model's thinking off, or None for a Claude that always thinks."""
+    family, version = _claude(name)
+    if family in ("fable", "mythos"):
+        return None
+    if version < (5, 5) or family == "haiku":
+        return "disabled"
+    return "between_tools" if (family, version) == ("sonnet", (5, 5)) else None
+
+
 def accepts_temperature(provider: str, name: str, body: Mapping[str, Any]) -> bool:
     """Whether a temperature in this request would be both accepted and used."""
     thinking = (body.get("thinking") or {}).get("type")
@@ -99,6 +124,8 @@ def accepts_temperature(provider: str, name: str, body: Mapping[str, Any]) -> bo
         return bool(thinking == "disabled")
     if is_reasoning_gpt(name):
         return bool(effort == "none")
+    if "gemini" in name:
+        return bool(_OLDER_GEMINI.search(name))  # later ones ignore it, or loop when it is under 1
     if "claude" in name:
         return _claude(name)[1] < (4, 7) and thinking in (None, "disabled") and effort in (None, "none")
     return True

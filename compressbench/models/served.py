@@ -16,19 +16,21 @@ from typing import Annotated, Any, ClassVar
 import httpx
 from annotated_types import Ge, Lt, Predicate
 
-from compressbench.errors import ModelAccessError
+from compressbench.errors import ConfigError, ModelAccessError
 from compressbench.message import Usage
 from compressbench.models.base import Model, Reply, Request
 from compressbench.models.failures import Failure, Kind, check_reply
 from compressbench.models.providers import (
     CUSTOM,
     CUSTOM_KEY,
+    OPTIONAL_KEYS,
     PROVIDERS,
     Provider,
     accepts_temperature,
     parse_address,
     provider_at,
     public_name,
+    thinking_off,
 )
 from compressbench.models.transport import RETRIES, Endpoint, RetriedCall
 from compressbench.scrub import is_secret_name, real_keys, without_keys
@@ -116,6 +118,14 @@ class ServedModel(Model):
         object.__setattr__(self, "_maker", name)
         object.__setattr__(self, "_url", str(address.copy_with(path=path + self._PATH)))
         object.__setattr__(self, "_key_variables", owner.key_variables if owner else (CUSTOM_KEY,))
+        self._check_effort(self.reasoning_effort, ConfigError)
+
+    def _check_effort(self, effort: str | None, error: type[Exception]) -> None:
+        # DeepSeek answers to Claude's names too.
+        if effort == "none" and self._maker != "deepseek" and not thinking_off(self.name):
+            raise error(
+                f"{self.label} always thinks, so reasoning_effort cannot be 'none'; 'low' is the least"
+            )
 
     @abstractmethod
     def _body(self, request: Request, amendments: set[str]) -> dict[str, Any]:
@@ -129,8 +139,22 @@ class ServedModel(Model):
     def _usage(self, usage: Mapping[str, Any]) -> Usage:
         """Read the `usage` field of a reply."""
 
-    def _protocol_headers(self, key: str, body: Mapping[str, Any]) -> dict[str, str]:
+    def _protocol_headers(self, key: str, source: str, body: Mapping[str, Any]) -> dict[str, str]:
         return {"authorization": f"Bearer {key}"} if key else {}
+
+    def _cache_control(self) -> Any:
+        """Claude's cache marker. The user's applies to both, since a longer life must come first."""
+        given = (self.extra_body or {}).get("cache_control", {})
+        return None if given is None else {"type": "ephemeral", **given}
+
+    def _with_breakpoint(self, system: str) -> str | list[dict[str, Any]]:
+        """The system prompt, marked so that it is still read from the cache once the history is edited."""
+        marker = self._cache_control()
+        return (
+            [{"type": "text", "text": system, "cache_control": marker}]
+            if marker and system.strip()
+            else system
+        )
 
     def _amendment_for(self, refusal: str) -> str | None:
         """The change to requests that this refusal calls for, if any."""
@@ -139,6 +163,7 @@ class ServedModel(Model):
 
     async def complete(self, request: Request) -> Reply:
         self.check()
+        self._check_effort(request.reasoning_effort, ModelAccessError)
         request = replace(
             request,
             max_tokens=request.max_tokens or self.max_tokens,
@@ -200,7 +225,7 @@ class ServedModel(Model):
         return {name: value for name, value in body.items() if value is not None}
 
     def _headers(self, body: Mapping[str, Any]) -> dict[str, str]:
-        headers = _HEADERS | self._protocol_headers(self._key(), body)
+        headers = _HEADERS | self._protocol_headers(*self._key_and_source(), body)
         if login := self._login():
             headers["authorization"] = f"Basic {login}"
         for name, value in (self.headers or {}).items():
@@ -220,20 +245,20 @@ class ServedModel(Model):
             else ""
         )
 
-    def _key(self) -> str:
+    def _key_and_source(self) -> tuple[str, str]:
         """Read at each call, so that it can be set after the model is made and travels in no pickle."""
-        given = map(os.environ.get, self._key_variables) if self.api_key is None else [self.api_key]
-        return next(filter(None, ((key or "").strip(" \t\r\n\ufeff\"'") for key in given)), "")
+        variables = [(os.environ.get(name, ""), name) for name in self._key_variables]
+        given = variables if self.api_key is None else [(self.api_key, "api_key")]
+        keys = ((key.strip(" \t\r\n\ufeff\"'"), source) for key, source in given)
+        return next((found for found in keys if found[0]), ("", ""))
 
     def check(self) -> None:
-        key = self._key()
-        needs_key = self._key_variables not in ((), (CUSTOM_KEY,))
-        if needs_key and not (key or self.headers):
+        key, source = self._key_and_source()
+        if not (key or self.headers or self._key_variables[0] in OPTIONAL_KEYS):
             raise ModelAccessError(
                 f"{self.label} needs a key: set {self._key_variables[0]}, or pass api_key="
             )
         if not _is_plain(key):
-            source = "api_key" if self.api_key else self._key_variables[0]
             raise ModelAccessError(
                 f"{source} holds a line break or a character outside ASCII; paste it again"
             )
@@ -246,7 +271,12 @@ class ServedModel(Model):
     def secrets(self) -> tuple[str, ...]:
         values = (value.strip().rpartition(" ")[2] for _, value in self._options(secret=True))
         return real_keys(
-            [self._key(), self._login(), self._address.password or self._address.username, *values]
+            [
+                self._key_and_source()[0],
+                self._login(),
+                self._address.password or self._address.username,
+                *values,
+            ]
         )
 
     @property

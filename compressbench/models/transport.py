@@ -80,11 +80,13 @@ class ConnectionPool:
         raise failure
 
     def _open(self, url: httpx.URL) -> httpx.AsyncHTTPTransport:
-        tls = _tls(url.scheme == "https")
         try:
+            tls = _tls(url.scheme == "https")
             self._all.append(
                 httpx.AsyncHTTPTransport(verify=tls, proxy=proxy_for(url), socket_options=_KEEPALIVE)
             )
+        except OSError:
+            text = "SSL_CERT_FILE does not name a file of certificates"
         except (ImportError, ValueError, httpx.InvalidURL):
             text = "the proxy in the environment cannot be used; a SOCKS proxy needs the socksio package"
         else:
@@ -111,7 +113,11 @@ async def _read(response: httpx.Response) -> bytes:
 @cache
 def _tls(needed: bool) -> ssl.SSLContext:
     """Loading certificates takes as long as many calls. Plain HTTP gets a context that trusts nobody."""
-    return httpx.create_ssl_context() if needed else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if not needed:
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    import httpx2
+
+    return httpx2.create_ssl_context()  # the system's certificates, as in the makers' SDKs
 
 
 def proxy_for(url: httpx.URL) -> str | None:

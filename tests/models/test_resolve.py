@@ -6,6 +6,7 @@ import pytest
 from compressbench.errors import ConfigError, ModelAccessError
 from compressbench.models.ideal import IdealReader
 from compressbench.models.openai_chat import OpenAIChat
+from compressbench.models.providers import PROVIDERS
 from compressbench.models.resolve import resolve_model
 from tests.models.calling import ask
 from tests.support.server import ModelServer, script
@@ -60,6 +61,31 @@ def test_a_missing_key_is_named_by_check_and_can_be_set_later(monkeypatch, maker
     monkeypatch.setenv(variable, "key-123456")
     model.check()
     assert model.secrets() == ("key-123456",)
+
+
+@pytest.mark.parametrize(
+    ("host", "address"),
+    [
+        ("box.invalid", "http://box.invalid:11434"),
+        (":5000", "http://127.0.0.1:5000"),
+        ("[::1]", "http://[::1]:11434"),
+        ("[::1]:5000/path", "http://[::1]:5000/path"),
+        ("https://box.invalid", "https://box.invalid"),
+    ],
+)
+def test_ollama_host_is_read_as_ollama_reads_it(monkeypatch, host, address):
+    monkeypatch.setenv("OLLAMA_HOST", host)
+    assert str(PROVIDERS["ollama"].address()) == address  # never called
+
+
+def test_ollama_is_called_at_its_host_with_its_key_if_there_is_one(monkeypatch):
+    with ModelServer(script("ok")) as server:
+        monkeypatch.setenv("OLLAMA_HOST", f"127.0.0.1:{server.port}")
+        ask(resolve_model("ollama:m"))
+        monkeypatch.setenv("OLLAMA_API_KEY", "key-123456")
+        ask(resolve_model("ollama:m"))
+    assert server.paths == ["/v1/chat/completions"] * 2
+    assert [sent.get("authorization") for sent in server.headers] == [None, "Bearer key-123456"]
 
 
 @pytest.mark.parametrize("tail", ["", "/", "/chat/completions", " \n"])

@@ -1,9 +1,12 @@
 import asyncio
 import socket
+import ssl
+import sys
 import threading
 
 import httpx
 import pytest
+import trustme
 
 import compressbench as cb
 from compressbench.blocking import in_thread
@@ -89,6 +92,34 @@ def test_https_to_a_plain_server_says_that_tls_failed():
         threading.Thread(target=refuse, args=(listener,), daemon=True).start()
         with pytest.raises(ModelAccessError, match="TLS failed"):
             ask(OpenAIChat("m", base_url=f"https://127.0.0.1:{listener.getsockname()[1]}/v1"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the system's store is no file")
+def test_the_systems_certificates_are_trusted_and_no_others(monkeypatch, tmp_path, request):
+    def ask_anew():
+        transport._tls.cache_clear()
+        return ask(OpenAIChat("m", base_url=server.url.replace("http:", "https:"))).message.text
+
+    request.addfinalizer(transport._tls.cache_clear)
+    for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    authority, file = trustme.CA(), str(tmp_path / "authority.pem")
+    authority.cert_pem.write_to_path(file)
+    authority.issue_cert("127.0.0.1").configure_cert(tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+    server = ModelServer(script("ok"))
+    server._http.socket = tls.wrap_socket(server._http.socket, server_side=True)
+    with server:
+        with pytest.raises(ModelAccessError, match="CERTIFICATE_VERIFY_FAILED"):
+            ask_anew()
+        with monkeypatch.context() as system:
+            paths = ssl.get_default_verify_paths()._replace(cafile=file, openssl_cafile=file)
+            system.setattr(ssl, "get_default_verify_paths", lambda: paths)
+            assert ask_anew() == "ok"
+        monkeypatch.setenv("SSL_CERT_FILE", file)
+        assert ask_anew() == "ok"
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "absent.pem"))
+        with pytest.raises(ModelAccessError, match="SSL_CERT_FILE"):
+            ask_anew()
 
 
 def test_a_server_that_restarts_is_waited_for(monkeypatch):
