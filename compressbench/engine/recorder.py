@@ -101,6 +101,8 @@ class Recorder:
             meter=meter,
             truncation=None if self.through_proxy else TruncationCheck(counter),
         )
+        if self.threads:
+            thread.notes, thread.idle = self.threads[0].notes, self.threads[0].idle
         self.threads.append(thread)
         return thread
 

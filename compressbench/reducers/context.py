@@ -48,7 +48,8 @@ class Conversation:
     """A session, with what its reducers keep from one call to the next.
 
     `fresh` is the nodes of the tool results that the model has not seen, and `seen` how many nodes there
-    were at its last call. `notes` maps each warning to whether it may quote the conversation.
+    were at its last call. `notes` maps each warning to whether it may quote the conversation. `idle` maps
+    a reducer to why it has not acted, or to None once it has. A run's conversations share those two.
     """
 
     session: Session = field(default_factory=Session)
@@ -57,6 +58,7 @@ class Conversation:
     user_code_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     stash: dict[str, str] = field(default_factory=dict)
     notes: dict[str, bool] = field(default_factory=dict)
+    idle: dict[int, str | None] = field(default_factory=dict)
     states: dict[int, dict[str, Any]] = field(default_factory=dict)
     labels: dict[int, str] = field(default_factory=dict)
     fresh: set[int] = field(default_factory=set)

@@ -115,6 +115,7 @@ class Headroom(Reducer):
                 )
                 context.state["explained"] = True
         explain_if_idle(
+            self,
             context,
             acted=after != before or "explained" in context.state,
             reason=f"No tool result reached min_tokens_to_compress={self.min_tokens_to_compress}",

@@ -12,6 +12,7 @@ from typing import Any, Self
 from compressbench.errors import ConfigError, ContextOverflowError
 from compressbench.message import Message
 from compressbench.models.base import Model, Request
+from compressbench.models.providers import PROVIDERS
 from compressbench.models.resolve import resolve_model
 from compressbench.reducers.base import Reducer
 from compressbench.reducers.context import Context
@@ -55,7 +56,7 @@ class LangChainTrim(_LangChain):
         messages = context.messages
         kept = await use(context, _load, lambda _: self._trim(context, messages))
         reason = f"Nothing could be dropped at max_tokens={self.max_tokens}"
-        explain_if_idle(context, acted=len(kept) < len(messages), reason=reason)
+        explain_if_idle(self, context, acted=len(kept) < len(messages), reason=reason)
         return [messages[at] for at in sorted(kept)]
 
     def _trim(self, context: Context, messages: list[Message]) -> set[int]:
@@ -106,7 +107,7 @@ class LangChainClearToolUses(_LangChain):
         messages, reclaimed = context.messages, context.state.setdefault("reclaimed", {})
         after = await use(context, _load, lambda package: self._clear(package, messages, reclaimed))
         reason = f"History never passed both trigger={self.trigger} tokens and keep={self.keep} tool results"
-        explain_if_idle(context, acted=after != messages, reason=reason)
+        explain_if_idle(self, context, acted=after != messages, reason=reason)
         return after
 
     def _clear(
@@ -135,7 +136,7 @@ class LangChainSummarize(_LangChain):
 
     Args:
         summarizer: The model that writes the summary.
-        trigger: The history's size in tokens.
+        trigger: The history's size in tokens, or the last call's if the summarizer's provider reported it.
         keep: How many of the latest messages stay.
         trim_tokens_to_summarize: LangChain's own 4,000 hides a large result from the summarizer, so here
             it is off.
@@ -145,7 +146,7 @@ class LangChainSummarize(_LangChain):
         LangChainSummarize(summarizer='deepseek:deepseek-flash', keep=4)
     """
 
-    version = 1
+    version = 2
     summarizer: str | Model
     trigger: Count = 8_000
     keep: Count = 6
@@ -164,18 +165,20 @@ class LangChainSummarize(_LangChain):
             keep=("messages", self.keep),
             trim_tokens_to_summarize=self.trim_tokens_to_summarize,
         )
-        start = _system_length(messages)
+        start, history = _system_length(messages), _to_langchain(messages)
+        _add_usage(history, context)
         try:
-            update = await middleware.abefore_model({"messages": _to_langchain(messages)[start:]}, None)
+            update = await middleware.abefore_model({"messages": history[start:]}, None)
         except exceptions.ContextOverflowError as error:
             raise ContextOverflowError(f"the summarizer's window is too small: {error}") from None
         reason = f"History never passed both trigger={self.trigger} tokens and keep={self.keep} messages"
-        explain_if_idle(context, acted=update is not None, reason=reason)
-        if update is None:
-            return messages
-        _remove_all, summary, *kept = update["messages"]
-        checkpoint = Message("user", summary.content, origin="checkpoint")
-        return [*messages[:start], checkpoint, *(messages[int(message.id)] for message in kept)]
+        explain_if_idle(self, context, acted=update is not None, reason=reason)
+        if update is not None:
+            _remove_all, summary, *kept = update["messages"]
+            checkpoint = Message("user", summary.content, origin="checkpoint")
+            context.messages = [*messages[:start], checkpoint, *(messages[int(one.id)] for one in kept)]
+        context.state["sent"] = context.tokens()
+        return context.messages
 
     @property
     def label(self) -> str:
@@ -197,8 +200,14 @@ class _ChargedModel:
 
     context: Context
     model: Model
-    _llm_type = "compressbench"
     profile = None
+
+    @property
+    def _llm_type(self) -> str:
+        return f"{_provider(self.model.label)}-chat"  # "anthropic-chat" gets fewer characters to a token
+
+    def _get_ls_params(self) -> dict[str, str]:
+        return {"ls_provider": _provider(self.model.label)}
 
     def with_retry(self, **_: object) -> Self:
         return self
@@ -230,6 +239,37 @@ def _versions() -> dict[str, str]:
 def _load() -> Any:
     _versions()
     return import_module("langchain.agents.middleware")
+
+
+def _provider(label: str) -> str:
+    """Whose LangChain client would call this model. Logs name a model without its provider."""
+    prefix, _, name = label.partition(":")
+    if name and prefix in PROVIDERS:
+        return prefix
+    makers = {"claude": "anthropic", "deepseek": "deepseek", "gemini": "gemini"}
+    return next((maker for start, maker in makers.items() if label.startswith(start)), "openai")
+
+
+def _add_usage(history: list[Any], context: Context) -> None:
+    """Give each reply its call's total tokens: the middleware triggers on them, and scales its estimate."""
+    replies = [
+        (ours, theirs)
+        for ours, theirs in zip(context.messages, history, strict=True)
+        if ours.role == "assistant"
+    ]
+    call = next((call for call in reversed(context.session.calls) if not call.failed), None)
+    if not (replies and call):
+        return
+    totals = context.state.setdefault("totals", {})
+    # In a replay no provider has counted the reduced request, so its size stands in.
+    sent = call.usage.input_tokens or context.state.get("sent")
+    if sent and call.usage.output_tokens is not None:
+        totals.setdefault(id(replies[-1][0]), sent + call.usage.output_tokens)
+    provider = _provider(call.model or "")
+    for ours, theirs in replies:
+        theirs.response_metadata["model_provider"] = provider
+        if id(ours) in totals:
+            theirs.usage_metadata = {"total_tokens": totals[id(ours)]}
 
 
 def _system_length(messages: Sequence[Message]) -> int:

@@ -56,7 +56,7 @@ class LLMLingua(TextReducer):
     async def reduce(self, context: Context) -> Sequence[Message]:
         messages = await super().reduce(context)
         reason = f"No tool result reached min_characters={self.min_characters}"
-        explain_if_idle(context, acted=messages != context.session.messages, reason=reason)
+        explain_if_idle(self, context, acted=messages != context.session.messages, reason=reason)
         return messages
 
     async def shorten(self, text: str, context: Context) -> str:

@@ -43,13 +43,14 @@ async def use(context: Context, load: Callable[[], Any], work: Callable[[Any], T
     return result
 
 
-def explain_if_idle(context: Context, *, acted: bool, reason: str) -> None:
-    """Have the report give the latest reason, unless the reducer acts at some point in this conversation."""
-    state = context.state
-    conversation_of(context).notes.pop(state.pop("idle", ""), None)
-    state["acted"] = acted or state.get("acted", False)
-    if not state["acted"]:
-        state["idle"] = reason
+def explain_if_idle(reducer: object, context: Context, *, acted: bool, reason: str) -> None:
+    """Have the report give the latest reason, unless the reducer acts in any thread of the run."""
+    conversation = conversation_of(context)
+    if (earlier := conversation.idle.get(id(reducer), "")) is None:
+        return
+    conversation.notes.pop(earlier, None)
+    conversation.idle[id(reducer)] = None if acted else reason
+    if not acted:
         context.warn(reason)
 
 

@@ -22,7 +22,15 @@ _PROBE = 'Retry 3,\n    then {"max_retries": 1048576} 重试三次，然后放�
 
 
 class Estimator(ABC):
-    """The ruler that both sides are measured with. Implement `count`."""
+    """The ruler that both sides are measured with. Implement `count`.
+
+    Examples:
+        >>> class Words(cb.Estimator):
+        ...     def count(self, text):
+        ...         return len(text.split())
+        >>> Words().count("The port is 5432.")
+        4
+    """
 
     @abstractmethod
     def count(self, text: str) -> int:
@@ -38,7 +46,12 @@ class Estimator(ABC):
 
 @settings
 class PieceEstimator(Estimator):
-    """The default: counts the pieces that BPE tokenizers split text into. Needs no vocabulary."""
+    """The default: counts the pieces that BPE tokenizers split text into. Needs no vocabulary.
+
+    Examples:
+        >>> cb.PieceEstimator().count("The port is 5432.")
+        7
+    """
 
     def count(self, text: str) -> int:
         return count_pieces(text)
@@ -49,7 +62,12 @@ _CJK = re.compile("[\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\uff00-\uffef\U000200
 
 @settings
 class CharEstimator(Estimator):
-    """The rule of thumb: a CJK character is one token, and four other characters are one."""
+    """The rule of thumb: a CJK character is one token, and four other characters are one.
+
+    Examples:
+        >>> cb.CharEstimator().count("The port is 5432.")
+        5
+    """
 
     def count(self, text: str) -> int:
         others = len(text if text.isascii() else _CJK.sub("", text))
@@ -58,7 +76,14 @@ class CharEstimator(Estimator):
 
 @dataclass(frozen=True, repr=False)
 class TokenizerEstimator(Estimator):
-    """Exact counts from a Hugging Face tokenizer: a model's name, its folder, or a `tokenizer.json`."""
+    """Exact counts from a Hugging Face tokenizer. Needs the `tokenizers` extra.
+
+    Args:
+        name_or_path: A model's name, its folder, or a `tokenizer.json`.
+
+    Examples:
+        >>> estimator = cb.TokenizerEstimator("ibm-granite/granite-4.0-350m")  # doctest: +SKIP
+    """
 
     name_or_path: StrPath
 

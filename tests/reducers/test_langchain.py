@@ -3,8 +3,10 @@ import json
 import pytest
 
 import compressbench as cb
-from compressbench.message import Message, ToolCall
+from compressbench.message import Message, ToolCall, Usage
 from compressbench.session.edits import unpaired
+from compressbench.session.events import Call
+from compressbench.session.tokens import TokenCounter
 from tests.conftest import ROOT
 from tests.support.server import OVERFLOW, ModelServer, error, say, script
 from tests.support.third_party import requests, turn
@@ -17,8 +19,11 @@ TURNS = [turn(number, text) for number, text in enumerate(RESULTS)]
 TALK = cb.scenarios.standing_rule(size=4_000)
 
 
-def real_agent(make_middleware):
-    """The texts that a real LangChain agent's model, and its summarizer, are sent over the same turns."""
+def real_agent(make_middleware, totals=(), providers=("openai", "openai")):
+    """The texts that a real LangChain agent's model, and its summarizer, are sent over the same turns.
+
+    `totals` are the tokens that the replies report, and `providers` the agent's and the summarizer's.
+    """
     from langchain.agents import create_agent
     from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
     from langchain_core.messages import AIMessage
@@ -26,6 +31,13 @@ def real_agent(make_middleware):
 
     class Recording(GenericFakeChatModel):
         sent: list
+
+        @property
+        def _llm_type(self):
+            return f"{providers[1]}-chat"
+
+        def _get_ls_params(self, *_, **__):
+            return {"ls_provider": providers[1]}
 
         def bind_tools(self, *_, **__):
             return self
@@ -43,6 +55,9 @@ def real_agent(make_middleware):
         AIMessage("", tool_calls=[{"id": call.id, "name": call.name, "args": json.loads(call.arguments)}])
         for call in calls
     ]
+    for reply, total in zip(replies, totals, strict=False):
+        reply.usage_metadata = {"input_tokens": total - 10, "output_tokens": 10, "total_tokens": total}
+        reply.response_metadata = {"model_provider": providers[0]}
     model = Recording(messages=iter([*replies, "Done."]), sent=[])
     summarizer = Recording(messages=iter(["A summary."] * 9), sent=[])
     agent = create_agent(model, [fetch], system_prompt="Be brief.", middleware=[make_middleware(summarizer)])
@@ -84,6 +99,57 @@ def test_summarizing_sends_what_the_real_middleware_sends_to_agent_and_summarize
     assert RESULTS[0] in prompts[1][0]
     assert sent[-1][1].origin == "checkpoint"
     assert notes == []
+
+
+@pytest.mark.parametrize("trigger", [1500, 1700, 2000, 2400, 5000])
+@pytest.mark.parametrize(
+    "providers", [("openai", "openai"), ("anthropic", "anthropic"), ("openai", "deepseek")], ids="-".join
+)
+def test_summarizing_follows_reported_usage_as_the_real_middleware_does(providers, trigger):
+    from langchain.agents.middleware import SummarizationMiddleware
+
+    totals = [300, 1200, 1450, 1480, 5200, 900, 1600]
+    options = {"trigger": ("tokens", trigger), "keep": ("messages", 3), "trim_tokens_to_summarize": None}
+    expected, _ = real_agent(lambda model: SummarizationMiddleware(model, **options), totals, providers)
+    calls = [
+        Call(model=f"{providers[0]}:m", usage=Usage(input_tokens=total - 10, output_tokens=10))
+        for total in totals
+    ]
+    with ModelServer(script("A summary.")) as server:
+        summarizer = server.model(provider=providers[1])
+        reducer = cb.LangChainSummarize(summarizer=summarizer, trigger=trigger, keep=3)
+        sent, _ = requests(
+            reducer, OPENING, *([call, *turn] for call, turn in zip(calls, TURNS, strict=True))
+        )
+    assert texts(sent) == expected
+
+
+def recorded(turns, system="Be brief."):
+    session = cb.Session.from_messages([Message("system", system), OPENING[1]])
+    for asking, result in turns:
+        size = TokenCounter().messages(session.messages)
+        session.record(Call(model="gpt-4.1", usage=Usage(input_tokens=size, output_tokens=10)))
+        session.append(asking)
+        session.append(result)
+    return session
+
+
+def test_in_a_replay_the_whole_requests_size_stands_in_for_reported_usage():
+    with ModelServer(script("A summary.")) as server:
+        reducer = cb.LangChainSummarize(summarizer=server.model(), trigger=5000, keep=2)
+        cb.replay(recorded(TURNS), reducer, progress=False)
+        assert server.requests == []
+        cb.replay(recorded(TURNS, system="rule " * 5000), reducer, progress=False)
+    assert server.requests
+
+
+@pytest.mark.parametrize(("main", "other"), [(TURNS, TURNS[2:4]), (TURNS[2:4], TURNS)])
+def test_a_reducer_that_acts_in_one_thread_is_not_said_to_be_idle(main, other):
+    session = recorded(main)
+    session.threads = {"subagent": recorded(other)}
+    acts, idle = (cb.LangChainClearToolUses(trigger=trigger, keep=1) for trigger in (1000, 90_000))
+    assert "never passed" not in notes(cb.replay(session, acts, progress=False))
+    assert "never passed" in notes(cb.replay(session, idle, progress=False))
 
 
 def test_trimming_drops_whole_earlier_exchanges():

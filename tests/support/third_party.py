@@ -8,6 +8,7 @@ from compressbench.blocking import run_blocking
 from compressbench.message import Message, ToolCall
 from compressbench.reducers.base import prepare_call
 from compressbench.reducers.context import Conversation
+from compressbench.session.events import Append
 
 
 def use_bundled_vocabularies():
@@ -22,13 +23,13 @@ def turn(number, text, tool="fetch"):
 
 
 def requests(reducer, *arrivals):
-    """What the model is sent after each group of messages arrives, and the reducer's notes."""
+    """What the model is sent after each group of messages and calls arrives, and the reducer's notes."""
     conversation, sent = Conversation(), []
 
     async def play():
         for messages in arrivals:
             for message in messages:
-                conversation.session.append(message)
+                conversation.session.record(Append(message) if isinstance(message, Message) else message)
             await prepare_call(reducer, conversation)
             sent.append(conversation.session.messages)
 
