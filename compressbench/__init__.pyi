@@ -8,6 +8,7 @@ from .api import plan as plan
 from .api import replay as replay
 from .engine.side import Side as Side
 from .errors import CompressbenchError as CompressbenchError
+from .logs.find import read_sessions as read_sessions
 from .logs.read import read_session as read_session
 from .message import Message as Message
 from .models.anthropic import AnthropicMessages as AnthropicMessages

@@ -343,7 +343,8 @@ def replay(
         >>> report.runs["input_tokens"].is_monotonic_decreasing
         True
     """
-    arms, agent, catalogue, sources = as_sides(sides), Replay(), Catalogue(prices), _as_logs(sessions)
+    arms, agent, catalogue = as_sides(sides), Replay(), Catalogue(prices)
+    sources, unread = _as_logs(sessions)
     for side in arms:
         agent.check(side)
     setup = Setup(
@@ -363,6 +364,7 @@ def replay(
         varies=True,
         order="fixed",
         sides=records,
+        notes=unread,
         created=_now(),
     )
     experiment = Experiment(
@@ -417,16 +419,17 @@ def _as_scenarios(given: Scenarios) -> list[Scenario]:
     return scenarios
 
 
-def _as_logs(given: Logs) -> list[LogSource | Session]:
+def _as_logs(given: Logs) -> tuple[list[LogSource | Session], list[str]]:
+    """The sessions, and warnings about the files that were left out."""
     items = _listed(given)
     sessions = [item for item in items if isinstance(item, Session)]
     paths = [item for item in items if isinstance(item, str | os.PathLike)]
     if len(sessions) + len(paths) < len(items):
         raise ConfigError("logs are files, folders or Sessions; wrap a message list in Session.from_messages")
-    sources: list[LogSource | Session] = [*dict.fromkeys(sessions), *find_logs(paths)]
-    if not sources:
-        raise FileError(f"no agent log was found in {', '.join(map(str, paths)) or 'an empty list'}")
-    return sources
+    if not (found := find_logs(paths)) and not sessions:
+        where = ", ".join(map(str, paths)) or "an empty list"
+        raise FileError(". ".join([f"no agent log was found in {where}", *found.warnings]))
+    return [*dict.fromkeys(sessions), *found], found.warnings
 
 
 def _listed(given: object) -> list[object]:

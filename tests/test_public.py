@@ -11,7 +11,7 @@ AnthropicMessages Budget Case CharEstimator CompressbenchError Context Control E
 Headroom IdealReader LLMLingua LangChainClearToolUses LangChainSummarize LangChainTrim LineReducer LocalModel
 MaskOldResults Message Model OpenAIChat OpenAIResponses Panel PieceEstimator Prices Recoverable Reducer Reply
 Report Request Scenario Session SessionMap Side SlidingWindow Squeeze TokenizerEstimator
-acompare combine compare dsh errors load plan read_session replay scenarios summarize
+acompare combine compare dsh errors load plan read_session read_sessions replay scenarios summarize
 """
 
 

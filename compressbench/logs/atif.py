@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from itertools import takewhile
 from typing import Any
 
 from compressbench.logs.base import (
@@ -11,11 +10,11 @@ from compressbench.logs.base import (
     Head,
     add_thread,
     checked,
-    compact,
     model_call,
     note,
     offer_tools,
     paired,
+    start_from_summary,
     text,
 )
 from compressbench.logs.records import Cursor, Damage, Records
@@ -36,22 +35,33 @@ def sniff(record: Any) -> Head | None:
 
 
 def read(records: Records) -> Iterator[Session]:
-    yield _trajectory(records.first(), records.cursor)
+    for data in records:
+        yield _trajectory(data, records.cursor)
 
 
 def _trajectory(data: Data, cursor: Cursor) -> Session:
     session, agent = Session(format="atif"), data.get("agent") or {}
     offer_tools(session, agent.get("tool_definitions") or ())
-    for step in cursor.over(data["steps"], "step"):
+    steps, summary_step = data["steps"], None
+    for number, step in enumerate(cursor.over(steps, "step"), 1):
+        if step is summary_step:
+            continue
         management = (step.get("extra") or {}).get("context_management") or {}
         if management.get("boundary") == "replace":
-            _compact(session, step)
+            # Its message only describes the compaction. The summary is its observation or the next step.
+            summary = "\n".join(
+                filter(None, (split_blocks(result.get("content"))[0] for result in _results(step)))
+            )
+            checkpoint = Message("user", summary)
+            if not summary and steps[number:] and steps[number]["source"] == "user":
+                checkpoint = checked(_messages(summary_step := steps[number])[0])
+            start_from_summary(session, checkpoint, by="atif compact")
             continue
         if management.get("boundary") == "truncate":
             note(session, "The agent truncated its context, and the log does not say what it dropped.")
         if step["source"] == "agent":
             _record_call(session, step, agent.get("model_name"))
-        for message in paired(session, _messages(step), followed=step is not data["steps"][-1]):
+        for message in paired(session, _messages(step), followed=step is not steps[-1]):
             session.append(checked(message))
     for number, child in enumerate(data.get("subagent_trajectories") or (), 1):
         name = text(child.get("trajectory_id") or child.get("session_id") or f"subagent-{number}")
@@ -112,12 +122,3 @@ def _messages(step: Data) -> list[Message]:
 
 def _results(step: Data) -> Any:
     return (step.get("observation") or {}).get("results") or ()
-
-
-def _compact(session: Session, step: Data) -> None:
-    """The step's message describes the compaction. Its observation is what the model goes on with."""
-    summary = "\n".join(filter(None, (split_blocks(result.get("content"))[0] for result in _results(step))))
-    system = takewhile(lambda message: message.role == "system", session.messages)
-    compact(
-        session, [*system, Message("user", summary, origin="checkpoint")], summary=summary, by="atif compact"
-    )

@@ -4,9 +4,10 @@ Values are checked as they are read, so that damage cannot surface later and far
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from itertools import takewhile
 from typing import Any, Protocol
 
 from compressbench.logs.records import MAX_DEPTH, Damage, Records
@@ -20,12 +21,17 @@ from compressbench.session.events import (
     OfferTools,
 )
 from compressbench.session.session import Session
+from compressbench.wire.anthropic import usage_from_anthropic
+from compressbench.wire.foreign import with_blocks_as_text
 from compressbench.wire.openai import tool_from_openai
 
 COPIED = "Replies that are copies of earlier ones, as in a fork, are in the history but are not calls."
 NO_SUMMARY = "A compaction's summary cannot be read from this log, so its checkpoint is empty."
 _MAX_TOKENS = 10**12
 _MAX_SECONDS = 10**11
+_MAX_WAIT_SECONDS = 600
+_CONTEXT_ITERATIONS = ("message", "fallback_message")
+_PURPOSES = {"compaction": "summary", "advisor_message": "advisor"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,12 +41,14 @@ class Head:
     Attributes:
         id: The session's id.
         parent: For a subagent's log, the id of the session that started it.
-        opening: The id of its first message, which a resumed session shares with the one that it copied.
+        origin: The id of a session whose lines this one starts with, as unmarked copies.
+        opening: An id that all such copies of one conversation share.
         is_document: Whether this one record is a whole conversation.
     """
 
     id: str | None = None
     parent: str | None = None
+    origin: str | None = None
     opening: str | None = None
     is_document: bool = False
 
@@ -69,14 +77,51 @@ def text(value: Any) -> str:
 
 
 def checked(message: Message) -> Message:
-    text(message.text), text(message.reasoning)
-    if message.tool_call_id is not None:
-        text(message.tool_call_id)
+    """The message with its fields checked, and with any block that is not media as text."""
+    if not (type(message.text) is type(message.reasoning) is type(message.tool_call_id or "") is str):
+        raise Damage("a message's text, reasoning and id must be text")
     for call in message.tool_calls:
-        text(call.id), text(call.name), text(call.arguments)
+        if not (type(call.id) is type(call.name) is type(call.arguments) is str):
+            raise Damage("a tool call's id, name and arguments must be text")
     if message.attachments or message.native:
         _check_depth([*message.attachments, message.native])
-    return message
+    return with_blocks_as_text(message) if message.attachments else message
+
+
+def anthropic_calls(model: Any, usage: Mapping[str, Any], time: Any) -> list[Call]:
+    """All that one request was billed for, with the agent's call last.
+
+    The server can sample several times. The last pass that answers has the size of the context, and the
+    request's own counts are a sum that leaves out compactions and advisors.
+    """
+    if not (passes := usage.get("iterations")):
+        return [model_call(model, usage_from_anthropic(usage), time)]
+    answers = [entry for entry in passes if entry.get("type") in _CONTEXT_ITERATIONS]
+    calls = [
+        model_call(
+            entry.get("model") or model,
+            usage_from_anthropic(
+                {**entry, "speed": entry.get("type") != "advisor_message" and usage.get("speed")}
+            ),
+            time,
+            purpose=_PURPOSES.get(entry.get("type"), "iteration"),
+        )
+        for entry in passes
+        if not answers or entry is not answers[-1]
+    ]
+    if len(answers) == 1:
+        usage = {**usage, **answers[0]}
+    elif answers:
+        usage = {**answers[-1], "speed": usage.get("speed")}
+    return [*calls, model_call(usage.get("model") or model, usage_from_anthropic(usage), time)]
+
+
+def request_time(last_input: Any, reply: Any) -> float | None:
+    """When a request was sent: as its last input was logged, unless the reply came far too late for that."""
+    sent, answered = seconds(last_input), seconds(reply)
+    if sent is None or answered is None:
+        return sent or answered
+    return sent if 0 <= answered - sent <= _MAX_WAIT_SECONDS else answered
 
 
 def model_call(model: Any, usage: Usage = NO_USAGE, time: Any = None, **more: Any) -> Call:
@@ -130,6 +175,8 @@ def paired(session: Session, turn: Sequence[Message], *, followed: bool) -> list
     unanswered only if nothing has `followed` it.
     """
     waiting = [call.id for call in turn[0].tool_calls] if turn else []
+    if waiting and waiting == [message.tool_call_id for message in turn[1:]]:
+        return list(turn)
     head = list(turn[:1]) if waiting else []
     rest = []
     for message in turn[len(head) :]:
@@ -145,6 +192,48 @@ def paired(session: Session, turn: Sequence[Message], *, followed: bool) -> list
         note(session, "A tool call whose result is not in the log was given an empty one.")
         head += (Message("tool", tool_call_id=call, is_error=True, origin="injected") for call in waiting)
     return head + rest
+
+
+def mended(session: Session, messages: Iterable[Message]) -> list[Message]:
+    """A whole context, with every call paired."""
+    turns: list[list[Message]] = [[]]
+    for message in messages:
+        if message.role == "assistant":
+            turns.append([])
+        turns[-1].append(message)
+    return [message for turn in turns for message in paired(session, turn, followed=True)]
+
+
+class Turns:
+    """Appends messages a turn at a time, so that each reply's results can be put behind it."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._turn: list[Message] = []
+
+    def add(self, message: Message) -> None:
+        if message.role == "assistant":
+            self.flush(followed=True)
+        self._turn.append(message)
+
+    def flush(self, *, followed: bool) -> None:
+        for message in paired(self._session, self._turn, followed=followed):
+            self._session.append(message)
+        self._turn = []
+
+
+def set_system(session: Session, prompt: str, *, had_one: bool, by: str) -> None:
+    """Put a system prompt first, in place of the last such one."""
+    if session.nodes:
+        session.replace(0, int(had_one), [Message("system", prompt)], by=by)
+    else:
+        session.append(Message("system", prompt))
+
+
+def start_from_summary(session: Session, summary: Message, *, by: str) -> None:
+    """A compaction that keeps only the system prompt."""
+    system = takewhile(lambda message: message.role == "system", session.messages)
+    compact(session, [*system, replace(summary, origin="checkpoint")], summary=summary.text, by=by)
 
 
 def compact(

@@ -1,30 +1,44 @@
 """Codex CLI's rollout logs."""
 
-import json
+import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
-from itertools import groupby, takewhile
+from itertools import chain, groupby, takewhile
+from pathlib import Path
 from typing import Any
 
+from compressbench.errors import FileError
 from compressbench.logs.base import (
     COPIED,
     Head,
     checked,
     compact,
+    mended,
     model_call,
     note,
     paired,
+    request_time,
     seconds,
     text,
     text_or_none,
 )
-from compressbench.logs.records import Damage, Records
-from compressbench.message import Message, Origin, ToolCall, Usage
+from compressbench.logs.records import Records
+from compressbench.message import Message, Usage
 from compressbench.session.events import NO_USAGE, Call
 from compressbench.session.session import Session
-from compressbench.wire.content import split_blocks, whole
+from compressbench.wire.content import merged, part, split_blocks, whole
+from compressbench.wire.responses import message_from_item
 
+Line = Mapping[str, Any]
+
+# Codex sends at most 1.2 times its policy's limit of a tool's output, and takes four bytes as a token.
+_TOKEN_BYTES = 4
+_ALLOWANCE = 1.2
+_DEFAULT_POLICY = {"mode": "tokens", "limit": 10_000}
+_MARKER_BYTES = 64
+_HOME_FOLDERS = ("sessions", "archived_sessions")
 _TIME_ORDERED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7")  # UUID version 7
 _COPYING_PAUSE = 1.0
 _INJECTED = (
@@ -41,6 +55,8 @@ _NOT_MESSAGES = (
     "inter_agent_communication",
     "inter_agent_communication_metadata",
     "realtime_item",
+    "retained_context",
+    "security_risk_score",
     "session_meta",
     "world_state",
 )
@@ -50,10 +66,12 @@ def sniff(record: Any) -> Head | None:
     match record:
         case {"type": "session_meta", "payload": dict(meta)}:
             return Head(text_or_none(meta.get("id")), _parent(meta))
+        case {"type": "response_item" | "turn_context", "payload": dict()}:  # the header is lost
+            return Head()
     return None
 
 
-def _parent(meta: Mapping[str, Any]) -> str | None:
+def _parent(meta: Line) -> str | None:
     match meta.get("source"):
         case {"subagent": {"thread_spawn": {"parent_thread_id": str(parent)}}}:
             return parent
@@ -64,77 +82,151 @@ def _parent(meta: Mapping[str, Any]) -> str | None:
 
 def read(records: Records) -> Iterator[Session]:
     lines = iter(records)
-    reader = _Reader(next(filter(sniff, lines)))
-    for line in lines:
+    first = next(filter(sniff, lines))
+    reader = _Reader(first if first["type"] == "session_meta" else {"payload": {}})
+    if first["type"] == "session_meta":
+        reader.inherit(first, records.path, {records.path.resolve()})
+    for line in chain([first], lines):
         reader.take(line)
     reader.flush(followed=False)
     reader.spend_spare()
     yield reader.session
 
 
+def _find_rollout(rollout_id: str, near: Path, seen: set[Path]) -> Path | None:
+    """The log that another continues. Its name ends with the id, and it is in the same Codex home."""
+    folder = near.absolute().parent
+    home = next((up.parent for up in (folder, *folder.parents[:3]) if up.name in _HOME_FOLDERS), None)
+    if home:
+        files = [file for name in _HOME_FOLDERS for file in (home / name).rglob("*.jsonl*")]
+    else:
+        is_dated = "".join(folder.parts[-3:]).isdecimal()
+        files = [*folder.parents[2].glob("*/*/*/*.jsonl*")] if is_dated else [*folder.glob("*.jsonl*")]
+    named = (file for file in sorted(files) if file.name.partition(".jsonl")[0].endswith(rollout_id))
+    renamed = (
+        file for file in sorted(files) if not file.name.startswith("rollout-") and _starts(file, rollout_id)
+    )
+    return next((file for file in chain(named, renamed) if file.resolve() not in seen), None)
+
+
+def _starts(file: Path, thread_id: str) -> bool:
+    with suppress(FileError):
+        meta = part(next(iter(Records(file)), None), "payload")
+        return bool(part(meta, "id") == thread_id != part(meta, "history_base", "thread_id"))
+    return False
+
+
 class _Reader:
     """Holds each turn back until the next begins, since its usage and results come after its reply."""
 
-    def __init__(self, header: Mapping[str, Any]) -> None:
-        meta = header["payload"]
+    def __init__(self, header: Line) -> None:
         self.session = Session(format="codex")
-        self.fork, self.meter = Fork(header), Meter()
+        self.fork, self.meter = _Fork(header), _Meter()
+        self.is_inheriting = False
         self.model: str | None = None
+        self.output_bytes = _output_bytes(_DEFAULT_POLICY)
+        self.sent: Any = None  # the time of the last line before the next request
         self.call: Call | None = None
         self.reply: list[Message] = []
         self.after: list[Message] = []
         self.reply_is_open = False
         self.usage_comes_last = False  # early builds write it before the reply
         self.spare: Call | None = None  # usage that came before its reply, or that belongs to a compaction
-        instructions = meta.get("base_instructions") or {}
+        self.unbilled_compaction: str | None = None
+        instructions = header["payload"].get("base_instructions") or {}
         system = instructions if isinstance(instructions, str) else instructions.get("text")
         self.system = [Message("system", text(system))] if system else []
         self.after += self.system
-        if meta.get("history_base"):
-            note(self.session, "This log continues another, whose history is not in it.")
 
-    def take(self, line: Mapping[str, Any]) -> None:
+    @property
+    def is_copy(self) -> bool:
+        return self.is_inheriting or self.fork.copying
+
+    def inherit(self, header: Line, path: Path, seen: set[Path], end: float = math.inf) -> None:
+        """Read the start of the log that this one continues. Its calls count there, not here."""
+        if not (base := header["payload"].get("history_base")):
+            return
+        rollout_id = text_or_none(part(base, "thread_id"))
+        if not (file := rollout_id and _find_rollout(rollout_id, path, seen)):
+            note(self.session, "This log continues another, which was not found, so history is missing.")
+            return
+        records, end = Records(file), min(end, base.get("end_ordinal_exclusive", math.inf))
+        with records.cursor.locating_errors():
+            for at, line in enumerate(records):
+                if at == 0 and line["type"] == "session_meta":
+                    self.inherit(line, file, seen | {file.resolve()}, end)
+                if line.get("ordinal", at) >= end:
+                    break
+                self.is_inheriting = True
+                self.take(line)
+        self.is_inheriting = self.reply_is_open = False
+
+    def take(self, line: Line) -> None:
         if self.fork.copying:
             self.fork.see(line)
-        time = line.get("timestamp")
         match kind := text(line["type"]):
             case "response_item":
-                if message := self._message(line["payload"]):
-                    self._add(message, time)
+                metadata = line.get("metadata") or {}
+                message = self._message(line["payload"], metadata.get("fallback_token_limit_override"))
+                if message and not metadata.get("compaction_output"):  # the compaction gives its result
+                    self._add(message, line.get("timestamp"))
             case "event_msg":
                 payload = line["payload"]
-                if payload["type"] == "token_count":
-                    self._charge(self.meter.from_count(payload), time)
-                elif payload["type"] == "thread_rolled_back":
+                if (event := payload["type"]) == "token_count":
+                    self._charge(self.meter.from_count(payload), line.get("timestamp"))
+                elif event == "task_started":
+                    self.sent = line.get("timestamp")
+                elif event == "thread_rolled_back":
                     self._roll_back(payload["num_turns"])
             case "token_usage_record":
-                self._charge(self.meter.from_record(line["payload"]), time)
+                self._charge(self.meter.from_record(line["payload"]), line.get("timestamp"))
             case "turn_context":
                 self.model = text(line["payload"].get("model") or "") or self.model
+                self.output_bytes = _output_bytes(line["payload"].get("truncation_policy") or _DEFAULT_POLICY)
             case "compacted":
-                self._compact(line["payload"])
+                self._compact(line["payload"], line.get("timestamp"))
             case _ if kind not in _NOT_MESSAGES:
                 self.session.skipped[kind] += 1
 
-    def _message(self, item: Mapping[str, Any]) -> Message | None:
-        message = message_from_item(item)
-        if message is None and item["type"] not in _NOT_MESSAGES:
-            self.session.skipped[f"response_item/{item['type']}"] += 1
+    def _message(self, item: Line, token_limit: Any = None) -> Message | None:
+        if (kind := text(item["type"])) == "agent_message":
+            return Message("user", split_blocks(item.get("content"))[0], origin="injected")
+        if (message := message_from_item(item)) is None:
+            if kind not in _NOT_MESSAGES:
+                self.session.skipped[f"response_item/{kind}"] += 1
+            return None
+        message = checked(message)
+        if kind.endswith("_call_output"):
+            limit = self.output_bytes if token_limit is None else max(0, int(token_limit)) * _TOKEN_BYTES
+            return message.with_text(self._as_sent(message.text, limit))
+        if message.is_prompt and message.text.lstrip().startswith(_INJECTED):
+            return replace(message, origin="injected")
         return message
+
+    def _as_sent(self, output: str, limit: int) -> str:
+        """Codex logs a tool's output whole, and sends it without its middle."""
+        if 4 * len(output) <= limit or len(data := output.encode(errors="replace")) <= limit + _MARKER_BYTES:
+            return output
+        note(self.session, "A tool's output is cut to what Codex sends of it; the log has it whole.")
+        head, tail = (
+            end.decode(errors="ignore") for end in (data[: limit // 2], data[len(data) - limit // 2 :])
+        )
+        return f"{head}…{math.ceil((len(data) - limit) / _TOKEN_BYTES)} tokens truncated…{tail}"
 
     def _add(self, message: Message, time: Any) -> None:
         if message.role != "assistant":
             self.after.append(message)
-            self.reply_is_open = False
+            self.reply_is_open, self.sent = False, time
             return
         if not self.reply_is_open:
             if self.usage_comes_last:
                 self.spend_spare()
             self.flush(followed=True)
-            if self.fork.copying:
+            if self.is_copy:
                 note(self.session, COPIED)
             else:
-                self.call, self.spare = self.spare or model_call(self.model, time=time), None
+                self.call = self.spare or model_call(self.model, time=request_time(self.sent, time))
+                self.spare = None
         self.reply.append(message)
         self.reply_is_open = True
 
@@ -142,14 +234,18 @@ class _Reader:
         if usage is None:
             return
         self.reply_is_open = False
-        if self.fork.copying:
+        if self.is_copy:
             return
-        if self.call and self.call.usage is NO_USAGE:
+        if self.unbilled_compaction and self.unbilled_compaction == self.meter.response:
+            self.session.record(model_call(self.model, usage, time, purpose="summary"))
+            self.unbilled_compaction = None
+        elif self.call and self.call.usage is NO_USAGE:
             self.call = model_call(self.call.model, usage, self.call.time)
             self.usage_comes_last = True
         else:
             self.spend_spare()
-            self.spare = model_call(self.model, usage, time)
+            self.spare = model_call(self.model, usage, request_time(self.sent, time))
+        self.sent = time
 
     def spend_spare(self) -> None:
         """Record a call that was paid for, though the log has no reply to it."""
@@ -173,12 +269,35 @@ class _Reader:
         if prompts and turns > 0:
             self.session.replace(prompts[-turns:][0], len(surface), [], by="codex rollback")
 
-    def _compact(self, payload: Mapping[str, Any]) -> None:
-        summary = text(payload.get("message") or "")
-        call, self.spare = self.spare, None
+    def _summarizer(self, payload: Line, summary: str, time: Any) -> Call | None:
+        """Take the compaction's own call from among those held back."""
+        response, latest = (
+            payload.get("compaction_response_id"),
+            payload.get("latest_token_usage_record") or {},
+        )
         last = merged(self.reply)
-        if not call and last.text and summary.endswith(last.text) and not last.tool_calls and not self.after:
-            call, self.call, self.reply = self.call, None, []  # the summarizer's reply is logged as any other
+        is_summary = last.text and summary.endswith(last.text) and not last.tool_calls and not self.after
+        call = None
+        if is_summary and not self.spare:  # the summarizer's reply is logged as any other
+            call, self.call, self.reply = self.call, None, []
+        if response and self.meter.response not in (None, response):
+            self.spend_spare()
+        elif self.spare:
+            call, self.spare = self.spare, None
+        elif response and response == self.meter.response and self.call and not call:
+            # Its usage was taken for that of an earlier reply, which has none.
+            call = replace(self.call, time=request_time(self.sent, time))
+            self.call = replace(self.call, usage=NO_USAGE)
+        if response and not self.is_copy and (call is None or call.usage is NO_USAGE):
+            usage = self.meter.from_record(latest) if part(latest, "response_id") == response else None
+            call = model_call(self.model, usage, request_time(self.sent, time)) if usage else None
+            self.unbilled_compaction = None if call else response
+        return call and replace(call, purpose="summary")
+
+    def _compact(self, payload: Line, time: Any) -> None:
+        summary = text(payload.get("message") or "")
+        call = self._summarizer(payload, summary, time)
+        self.sent = time
         self.flush(followed=True)
         if (items := payload.get("replacement_history")) is not None:
             surface = [*self.system, *self._replacement(items, summary)]
@@ -187,54 +306,48 @@ class _Reader:
             opening = takewhile(lambda message: message.role == "system" or message.origin == "injected", old)
             prompts = [message for message in old if message.is_prompt]
             surface = [*opening, *prompts, Message("user", summary, origin="checkpoint")]
-        compact(
-            self.session,
-            surface,
-            summary=summary,
-            by="codex compact",
-            call=call and replace(call, purpose="summary"),
-        )
+        compact(self.session, surface, summary=summary, by="codex compact", call=call)
 
     def _replacement(self, items: Any, summary: str) -> list[Message]:
-        turns: list[list[Message]] = [[]]
-        messages = filter(None, map(self._message, items))
-        for is_reply, run in groupby(messages, lambda message: message.role == "assistant"):
-            if is_reply:
-                turns.append([merged(list(run))])
-            else:
-                turns[-1] += run
+        messages: list[Message] = []
+        for is_reply, run in groupby(
+            filter(None, map(self._message, items)), lambda m: m.role == "assistant"
+        ):
+            parts = list(run)
+            messages += [merged(parts)] if is_reply else parts
         return [
             replace(message, origin="checkpoint") if summary and message.text.endswith(summary) else message
-            for turn in turns
-            for message in paired(self.session, turn, followed=True)
+            for message in mended(self.session, messages)
         ]
 
 
-class Meter:
+class _Meter:
     """Gives each call's usage once. Codex repeats its counts, and newer builds write them in two forms."""
 
     def __init__(self) -> None:
         self._total: Any = None
         self._last: Usage | None = None
         self._responses: set[str | None] = set()
+        self.response: str | None = None  # the last that was named
 
-    def from_count(self, payload: Mapping[str, Any]) -> Usage | None:
+    def from_count(self, payload: Line) -> Usage | None:
         info = payload.get("info") or {}
         total = info.get("total_token_usage")
         if self._responses or not info.get("last_token_usage") or (total and total == self._total):
             return None
-        self._total, usage = total, usage_from_codex(info["last_token_usage"])
+        self._total, usage = total, _usage(info["last_token_usage"])
         if not usage.input_tokens:
             return None  # Codex's own estimate of the context, as after a compaction
         self._last = usage
         return usage
 
-    def from_record(self, payload: Mapping[str, Any]) -> Usage | None:
+    def from_record(self, payload: Line) -> Usage | None:
         response = payload.get("response_id")
         if not payload.get("usage") or (response and response in self._responses):
             return None
         self._responses.add(response)
-        usage, counted, self._last = usage_from_codex(payload["usage"]), self._last, None
+        self.response = response
+        usage, counted, self._last = _usage(payload["usage"]), self._last, None
         if counted and (counted.input_tokens, counted.output_tokens) == (
             usage.input_tokens,
             usage.output_tokens,
@@ -243,18 +356,22 @@ class Meter:
         return usage
 
 
-class Fork:
+class _Fork:
     """Finds where the lines that a fork copied from its parent end, by the best sign that the log has."""
 
-    def __init__(self, header: Mapping[str, Any]) -> None:
+    def __init__(self, header: Line) -> None:
         meta = header["payload"]
         self._id = meta.get("id") or ""
         self._first_ordinal = meta.get("subagent_history_start_ordinal")
         self._time = seconds(header.get("timestamp")) or 0.0
         self._has_turn_ids = False
-        self.copying = bool(meta.get("forked_from_id") or self._first_ordinal)
+        self.copying = bool(meta.get("forked_from_id") or self._first_ordinal) and not meta.get(
+            "history_base"
+        )
 
-    def see(self, line: Mapping[str, Any]) -> None:
+    def see(self, line: Line) -> None:
+        if line["type"] == "session_meta":
+            return
         turn = line.get("payload", {}).get("turn_id") or ""
         if self._first_ordinal is not None and "ordinal" in line:
             self.copying = line["ordinal"] < self._first_ordinal
@@ -266,71 +383,16 @@ class Fork:
             self._time = max(self._time, time or 0.0)
 
 
-def message_from_item(item: Mapping[str, Any]) -> Message | None:
-    """None for an item of another type. One reply is several items, which `merged` joins."""
-    match item["type"]:
-        case "message":
-            message = _message(item)
-        case "agent_message":
-            message = Message("user", split_blocks(item.get("content"))[0], origin="injected")
-        case "reasoning":
-            parts = item.get("content") or item.get("summary") or ()
-            message = Message("assistant", reasoning="\n".join(part["text"] for part in parts))
-        case "function_call" | "custom_tool_call" | "local_shell_call" | "tool_search_call" if item[
-            "call_id"
-        ]:
-            arguments = next((item[key] for key in ("arguments", "input", "action") if key in item), "")
-            call = ToolCall(item["call_id"], item.get("name") or item["type"], _as_text(arguments))
-            message = Message("assistant", tool_calls=(call,))
-        case "function_call_output" | "custom_tool_call_output":
-            output = item["output"]
-            body, attachments = split_blocks(output["content"] if isinstance(output, dict) else output)
-            message = Message("tool", body, tool_call_id=item["call_id"], attachments=attachments)
-        case "tool_search_output" if item["call_id"]:
-            message = Message("tool", _as_text(item["tools"]), tool_call_id=item["call_id"])
-        case "web_search_call" | "image_generation_call" | "tool_search_call" | "tool_search_output":
-            message = Message("assistant")  # the provider ran it within the reply
-        case "compaction" | "compaction_summary":
-            message = Message("user", origin="checkpoint")  # encrypted
-        case _:
-            return None
-    return checked(message)
+def _output_bytes(policy: Line) -> int:
+    return math.ceil(float(policy["limit"]) * _ALLOWANCE) * (1 if policy["mode"] == "bytes" else _TOKEN_BYTES)
 
 
-def _message(item: Mapping[str, Any]) -> Message:
-    body, attachments = split_blocks(item["content"])
-    match item["role"]:
-        case "user":
-            origin: Origin | None = "injected" if body.lstrip().startswith(_INJECTED) else None
-            return Message("user", body, origin=origin, attachments=attachments)
-        case "assistant":
-            return Message("assistant", body, attachments=attachments)
-        case "system" | "developer":
-            return Message("system", body, attachments=attachments)
-    raise Damage("a message has an unknown role")
-
-
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def merged(parts: Sequence[Message]) -> Message:
-    if len(parts) == 1:
-        return parts[0]
-    return Message(
-        "assistant",
-        "\n".join([part.text for part in parts if part.text]),
-        tool_calls=tuple([call for part in parts for call in part.tool_calls]),
-        reasoning="\n".join([part.reasoning for part in parts if part.reasoning]),
-        attachments=tuple([block for part in parts for block in part.attachments]),
-    )
-
-
-def usage_from_codex(data: Mapping[str, Any]) -> Usage:
+def _usage(data: Line) -> Usage:
     return Usage(
         input_tokens=whole(data.get("input_tokens")),
         cache_read_tokens=whole(data.get("cached_input_tokens")),
         cache_write_tokens=whole(data.get("cache_write_input_tokens")),
         output_tokens=whole(data.get("output_tokens")),
+        cache_write_1h_tokens=whole(part(data, "cache_write_tokens_details", "ttl_12h_tokens")),
         reasoning_tokens=whole(data.get("reasoning_output_tokens")),
     )

@@ -36,6 +36,8 @@ def sniff(record: Any) -> Head | None:
             is_subagent = record.get("origin") == "subagent" or record.get("delegationDepth")
             parent = text_or_none(record.get("parentSession")) if is_subagent else None
             return Head(text_or_none(record.get("id")), parent)
+        case {"type": str(kind), "seq": _, "data": _} if is_known(kind):  # the header is lost
+            return Head()
     return None
 
 
@@ -53,8 +55,10 @@ def session_from_events(events: Iterable[Mapping[str, Any]], *, name: str = "dsh
 
 def _without_gaps(records: Records) -> Iterator[Any]:
     """A lost line or frame can leave a file well formed. It shows only in the events' numbers."""
-    expected = None
+    expected, broken = None, 0
     for event in records:
+        if len(records.broken) > broken:
+            expected, broken = None, len(records.broken)  # that gap has its note
         if (seq := event.get("seq")) is None:
             expected = None  # the header, or a packed row of v0 that stands for several events
         elif expected is not None and seq > expected and is_known(event["type"]):

@@ -1,21 +1,31 @@
 """The sessions in some files and folders, each once."""
 
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import accumulate, islice
 from pathlib import Path
 
 from compressbench.errors import FileError
-from compressbench.files import StrPath
+from compressbench.files import StrPath, is_result_file
 from compressbench.logs import claude_code
 from compressbench.logs.base import Head, LogFormat
-from compressbench.logs.claude_code import SubagentFiles, is_session_id
+from compressbench.logs.claude_code import SubagentFiles, file_stem, is_session_id
 from compressbench.logs.dsh import file_version
-from compressbench.logs.read import LogSource, detect, short_name
+from compressbench.logs.read import LogSource, detect, pack, sessions_in, short_name
 from compressbench.logs.records import Records
+from compressbench.session.session import Session
+from compressbench.text import count
 
-_SUFFIXES = (".jsonl", ".jsonl.zstd", ".jsonl.zst", ".json", ".traj")
+_is_log_name = re.compile(r".*\.(jsonl|ndjson|json|traj)(\.zstd?)?", re.IGNORECASE | re.DOTALL).fullmatch
+# What Claude Code keeps beside its logs.
+_is_side_file = re.compile(
+    r"/(tool-results/[^/]*|memory/.*\.md|sessions-index\.json|agent-[^/]*\.meta\.json)$"
+).search
+_KINDS_SHOWN = 6
 _NOT_WALKED = (".git", ".ipynb_checkpoints", ".venv", "__MACOSX", "node_modules")
 
 
@@ -24,11 +34,55 @@ class _Found:
     path: Path
     format: LogFormat | None = None
     head: Head = field(default_factory=Head)
+    first_record: int | None = None  # its hash
+    packed: list[bytes] = field(default_factory=list)
     threads: list[tuple[str, Path]] = field(default_factory=list)
     earlier: list[Path] = field(default_factory=list)
 
 
-def find_logs(paths: StrPath | Iterable[StrPath]) -> list[LogSource]:
+class FoundLogs(list[LogSource]):
+    """The sessions that were found, and how many files were left out: `unread`, by kind, and `copies`."""
+
+    def __init__(self) -> None:
+        self.unread: Counter[str] = Counter()
+        self.copies = 0
+
+    @property
+    def warnings(self) -> list[str]:
+        """The same in words, which name no file."""
+        warnings = []
+        if self.unread:
+            kinds = [f"{number:,} {kind}" for kind, number in self.unread.most_common(_KINDS_SHOWN)]
+            more = ", and others" if len(self.unread) > _KINDS_SHOWN else ""
+            warnings.append(
+                f"{count(self.unread.total(), 'file')} could not be read as a log: {', '.join(kinds)}{more}."
+            )
+        if self.copies:
+            warnings.append(
+                f"Left out {count(self.copies, 'file')} that another log holds whole; a copy counts once."
+            )
+        return warnings
+
+
+def read_sessions(path: StrPath | Iterable[StrPath]) -> Iterator[Session]:
+    """Read the sessions of a folder, or of a file that holds many, one at a time.
+
+    Each session comes once, with its subagents as threads. A log that cannot be read raises FileError in
+    its turn; to go on past one, use `compressbench.logs.find.find_logs`.
+
+    Args:
+        path: A file or folder, or several.
+
+    Examples:
+        >>> sum(1 for session in cb.read_sessions("fixtures/logs"))
+        12
+    """
+    if not (sources := find_logs(path)):
+        raise FileError(" ".join([f"no agent log was found in {path}.", *sources.warnings]))
+    return (source.read() for source in sources)
+
+
+def find_logs(paths: StrPath | Iterable[StrPath]) -> FoundLogs:
     """The files as given, and the logs under the folders, in a stable order.
 
     A subagent's log becomes a thread of its parent if that is found too. A file that cannot be read is
@@ -42,19 +96,27 @@ def find_logs(paths: StrPath | Iterable[StrPath]) -> list[LogSource]:
         >>> source.name, source.read().format
         ('audit-with-subagent.jsonl', 'claude-code')
     """
-    found: dict[str, _Found] = {}
+    sources = FoundLogs()
+    found: dict[str, _Found | str] = {}
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
         root = Path(given).expanduser().absolute()
         is_folder = os.path.isdir(root)  # noqa: PTH112 (the method raises where access is denied)
         for path in _walk(root) if is_folder else [root]:
-            if (real := os.path.realpath(path)) not in found and (log := _look(path, wanted=not is_folder)):
-                found[real] = log
-    logs = _link_by_parent(_link_claude_files(_newest_versions(list(found.values()))))
+            if not isinstance(found.get(real := os.path.realpath(path)), _Found):
+                found[real] = _look(path, wanted=not is_folder)
+    sources.unread.update(kind for kind in found.values() if isinstance(kind, str) and kind)
+    logs = _link_claude_files(_newest_versions([log for log in found.values() if isinstance(log, _Found)]))
+    originals = _without_copies(logs)
+    sources.copies = len(logs) - len(originals)
+    logs = _link_by_parent(originals)
     _link_resumed(logs)
-    return [
-        LogSource(name, log.path, tuple(log.threads), tuple(log.earlier))
-        for name, log in zip(_names(logs), logs, strict=True)
-    ]
+    for name, log in zip(_names(logs), logs, strict=True):
+        sources += (
+            LogSource(f"{name} #{at}", log.path, packed=packed) for at, packed in enumerate(log.packed, 1)
+        )
+        if not log.packed:
+            sources.append(LogSource(name, log.path, tuple(log.threads), tuple(log.earlier)))
+    return sources
 
 
 def _walk(root: Path) -> Iterator[Path]:
@@ -67,19 +129,60 @@ def _walk(root: Path) -> Iterator[Path]:
         seen.add(real)
         folders[:] = sorted(name for name in folders if name not in _NOT_WALKED)
         for name in sorted(files):
-            if name.lower().endswith(_SUFFIXES) and not name.startswith("."):
+            if not name.startswith("."):
                 yield Path(folder, name)
     yield from (Path(error.filename) for error in refused)
 
 
-def _look(path: Path, *, wanted: bool) -> _Found | None:
+def _look(path: Path, *, wanted: bool) -> _Found | str:
+    """The log, or else what kind of file it is: nothing for one that nobody would take for a log."""
+    if not wanted and not os.path.isdir(path):  # noqa: PTH112 (a folder here is one that refused the walk)
+        with suppress(OSError):
+            if _is_side_file(path.as_posix()) or is_result_file(path):
+                return ""
+        if not _is_log_name(path.name):
+            return (
+                path.suffix.lower()
+                if re.fullmatch(r"\.[A-Za-z0-9]{1,8}", path.suffix)
+                else "of no known type"
+            )
+    records = Records(path)
     try:
-        found = detect(Records(path))
-    except FileError:
+        if (found := detect(records)) is None:
+            is_empty = not list(islice(records, 1))
+            return _Found(path) if wanted else "empty" if is_empty else "of JSON in no known log format"
+        opening = list(islice(records, 2 if found[1].is_document else 1))
+        packed = list(map(pack, sessions_in(records, found[0]))) if opening[1:] else []
+        return _Found(path, *found, hash(repr(opening[0])), packed if packed[1:] else [])
+    except (FileError, RecursionError):
         return _Found(path)
-    if found is None:
-        return _Found(path) if wanted else None
-    return _Found(path, *found)
+
+
+def _without_copies(logs: list[_Found]) -> list[_Found]:
+    """Leave out each log whose records are all of another's, or its start, however the two were saved."""
+    alike = defaultdict(list)
+    for log in logs:
+        if log.first_record is not None:
+            alike[log.first_record].append(log)
+    copies = set()
+    for group in (group for group in alike.values() if group[1:]):
+        records = {log: Records(log.path) for log in group}
+        starts = {log: _running_hashes(records[log]) for log in group}
+        holders: dict[int, _Found] = {}
+        for log in sorted(group, key=lambda log: (-len(starts[log]), len(records[log].broken))):
+            if starts[log] and (holder := holders.get(starts[log][-1])):
+                copies.add(log)
+                holder.threads += [thread for thread in log.threads if thread[0] not in dict(holder.threads)]
+            else:
+                holders.update(dict.fromkeys(starts[log], log))
+    return [log for log in logs if log not in copies]
+
+
+def _running_hashes(records: Records) -> list[int]:
+    try:
+        return list(accumulate((hash(repr(record)) for record in records), lambda *pair: hash(pair)))
+    except (FileError, RecursionError):
+        return []
 
 
 def _newest_versions(logs: list[_Found]) -> list[_Found]:
@@ -117,14 +220,16 @@ def _link_by_parent(logs: list[_Found]) -> list[_Found]:
 
 
 def _link_resumed(logs: list[_Found]) -> None:
-    """Claude Code can resume a session into a new file that starts with unmarked copies of the old lines."""
-    named = {log.path.stem: log for log in logs if log.head.opening and is_session_id(log.path.stem)}
+    """Claude Code and pi can go on in a new file that starts with unmarked copies of the old lines."""
+    named = {file_stem(log.path)[-36:]: log for log in logs}
     families = defaultdict(list)
-    for stem, log in named.items():
-        origin = named.get(log.head.id or stem, log)
-        if origin is not log:
-            log.earlier.append(origin.path)
-        families[log.head.opening].append(((origin is not log, log.path.stat().st_size), log))
+    for at, log in enumerate(logs):
+        stem = file_stem(log.path)[-36:]
+        if log.head.opening and (is_session_id(stem) or is_session_id(log.head.opening)):
+            origin = named.get(log.head.origin or "", log) if is_session_id(stem) else log
+            if origin is not log:
+                log.earlier.append(origin.path)
+            families[log.head.opening].append(((origin is not log, log.path.stat().st_size, at), log))
     for family in families.values():
         for age, log in family:
             log.earlier += [

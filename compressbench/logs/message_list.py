@@ -1,89 +1,213 @@
-"""Lists of messages in OpenAI's or Anthropic's form: bare, as a request body, or as a harness logs them."""
+"""Lists of messages or of Responses items: bare, as a request body, or as a harness logs them.
 
-from collections.abc import Iterable, Iterator, Mapping
+A file may hold many, as a JSON array or one a line.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby, takewhile
 from typing import Any
 
-from compressbench.logs.base import DOCUMENT, Head, checked, model_call, offer_tools
+from compressbench.logs.base import (
+    DOCUMENT,
+    Head,
+    anthropic_calls,
+    checked,
+    model_call,
+    offer_tools,
+    start_from_summary,
+)
 from compressbench.logs.records import Cursor, Records
 from compressbench.message import Message
 from compressbench.session.events import Call
 from compressbench.session.session import Session
-from compressbench.wire.anthropic import from_anthropic, usage_from_anthropic
-from compressbench.wire.content import split_blocks
-from compressbench.wire.openai import from_openai, usage_from_openai
+from compressbench.wire.content import part, split_blocks
+from compressbench.wire.foreign import ANTHROPIC_BLOCKS, from_any
+from compressbench.wire.openai import usage_from_openai
+from compressbench.wire.responses import from_responses, reply_from_responses, usage_from_responses
 
 Data = Mapping[str, Any]
+IsEntry = Callable[[Any], bool]
 
-_ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking")
+_LIST_FIELDS = ("messages", "traj", "input", "contents")
 _MINI_OBSERVATION = "<returncode>"
 
 
 def sniff(record: Any) -> Head | None:
-    match record:
-        case {"messages": [{"role": _}, *_]} | [{"role": _, "content": _}, *_]:
-            return DOCUMENT
-        case {"role": _, "content": _}:
-            return Head()
-    return None
+    return sniff_list(record, _is_entry)
 
 
 def read(records: Records) -> Iterator[Session]:
     first = next(filter(sniff, records))
-    if isinstance(first, list):
-        yield _list(records.cursor.over(first, "message"))
+    if _is_entry(first):
+        session = Session(format="openai")
+        _extend(session, records, None)
+        yield session
+        return
+    # A log of requests repeats its conversation in each, a little longer every time.
+    conversations: list[_Conversation] = []
+    by_opening: dict[str, _Conversation] = {}
+    for record in records:
+        entries, body = _entries(record, _is_entry), record if isinstance(record, dict) else {}
+        opening = repr(list(takewhile(lambda entry: part(entry, "role") in ("system", "user"), entries[:2])))
+        conversation = by_opening.get(opening)
+        if not (conversation and conversation.is_continued_by(entries)):
+            conversation = by_opening[opening] = _Conversation(body)
+            conversations.append(conversation)
+        conversation.take(body, entries, records.cursor)
+    yield from (conversation.session for conversation in conversations)
+
+
+def sniff_list(record: Any, is_entry: IsEntry) -> Head | None:
+    """For a format of messages: whether this is one of them, or a whole list."""
+    return DOCUMENT if _find_entries(record, is_entry) else Head() if is_entry(record) else None
+
+
+def lists(records: Records, is_entry: IsEntry) -> Iterator[Iterable[Any]]:
+    """For a format of messages: each conversation in the file."""
+    if is_entry(next(iter(records))):
+        yield records
     else:
-        yield _request(first, records.cursor) if sniff(first) is DOCUMENT else _list(records)
+        yield from (records.cursor.over(_entries(record, is_entry), "message") for record in records)
 
 
-def _request(data: Data, cursor: Cursor) -> Session:
-    """An object with `messages`, and perhaps the `response` to them."""
-    is_mini = str(data.get("trajectory_format")).startswith("mini-swe-agent")
-    session = Session(format="mini-swe-agent" if is_mini else "anthropic" if "system" in data else "openai")
-    offer_tools(session, data.get("tools") or ())
-    if system := split_blocks(data.get("system"))[0]:
-        session.append(Message("system", system))
-    _extend(session, cursor.over(data["messages"], "message"), data.get("model"))
-    if isinstance(response := data.get("response"), dict):
-        reply = response["choices"][0]["message"] if "choices" in response else response
-        _extend(session, [{**reply, "extra": {"response": response}}], data.get("model"))
-    return session
+def _find_entries(record: Any, is_entry: IsEntry) -> list[Any] | None:
+    if is_entry(record):
+        return None
+    values = map(record.get, _LIST_FIELDS) if isinstance(record, dict) else [record]
+    return next((value for value in values if isinstance(value, list) and value and is_entry(value[0])), None)
 
 
-def _list(entries: Iterable[Data]) -> Session:
-    session = Session(format="openai")
-    _extend(session, entries, None)
-    return session
+def _entries(record: Any, is_entry: IsEntry) -> list[Any]:
+    """Empty for an episode that failed before its first message."""
+    values = map(record.get, _LIST_FIELDS) if isinstance(record, dict) else [record]
+    return _find_entries(record, is_entry) or [value for value in values if isinstance(value, list)][0]  # noqa: RUF015
+
+
+def _is_entry(entry: Any) -> bool:
+    match entry:
+        case {"role": _, "content": _} | {"role": _, "parts": _} | {"role": _, "tool_calls": _}:
+            return True
+        case {"object": "response", "output": _} | {"type": "compaction", "encrypted_content": _}:
+            return True
+        case {"type": "function_call" | "function_call_output", "call_id": _} | {
+            "type": "reasoning",
+            "summary": _,
+        }:
+            return True
+    return False
+
+
+class _Conversation:
+    def __init__(self, body: Data) -> None:
+        is_mini = str(body.get("trajectory_format")).startswith("mini-swe-agent")
+        self.session = Session(
+            format="mini-swe-agent" if is_mini else "anthropic" if "system" in body else "openai"
+        )
+        self.entries: Sequence[Data] = ()
+        self.has_reply = False
+
+    def is_continued_by(self, entries: Sequence[Data]) -> bool:
+        """The last one was a request, since it ended before a reply, and these entries go on from it."""
+        known = len(self.entries)
+        is_request = bool(known) and not _is_reply(self.entries[-1])
+        return is_request and len(entries) > known and _unmarked(entries[:known]) == _unmarked(self.entries)
+
+    def take(self, body: Data, entries: Sequence[Data], cursor: Cursor) -> None:
+        session, known, model = self.session, len(self.entries), body.get("model")
+        offer_tools(session, body.get("tools") or ())
+        system = body.get("system") or body.get("instructions") or part(body, "systemInstruction", "parts")
+        if system and not known:
+            session.append(checked(from_any({"role": "system", "content": system})[0]))
+        if self.has_reply:
+            known += len(list(takewhile(_is_reply, entries[known:])))
+        numbered = enumerate(cursor.over(entries, "message"))
+        _extend(session, (entry for at, entry in numbered if at >= known), model)
+        self.entries, self.has_reply = entries, isinstance(response := body.get("response"), dict)
+        if isinstance(response, dict):
+            reply = response["choices"][0]["message"] if "choices" in response else response
+            _extend(session, [{**reply, "extra": {"response": response}}], model)
+
+
+def _unmarked(value: Any) -> Any:
+    """Without cache markers, which move from one request to the next."""
+    if isinstance(value, dict):
+        return {key: _unmarked(item) for key, item in value.items() if key != "cache_control"}
+    return [_unmarked(item) for item in value] if isinstance(value, list) else value
+
+
+def _is_reply(entry: Data) -> bool:
+    return (
+        from_responses([entry])[0].role == "assistant"
+        if _is_item(entry)
+        else entry.get("role") in ("assistant", "model")
+    )
+
+
+def _is_item(entry: Data) -> bool:
+    """Whether it is a Responses item. Anthropic's replies have the type `message` too, and a model."""
+    return "type" in entry and ("role" not in entry or (entry["type"] == "message" and "model" not in entry))
 
 
 def _extend(session: Session, entries: Iterable[Data], model: Any) -> None:
-    for entry in entries:
-        if entry["role"] == "exit":
-            continue  # mini-swe-agent's record of how the run ended
-        for message in _messages(session, entry):
-            if message.role == "assistant":
-                session.record(_call(entry, model))
-            elif message.role == "user" and _is_observation(session, message):
-                message = replace(message, origin="observation")
-            session.append(checked(message))
+    def is_part_of_reply(entry: Data) -> bool:
+        is_bare = entry == {"role": "assistant", "content": str(entry.get("content"))}
+        return (_is_item(entry) and _is_reply(entry)) or is_bare
+
+    for is_reply, run in groupby(entries, is_part_of_reply):
+        if is_reply and any(map(_is_item, parts := list(run))):
+            _add(session, {"output": parts}, model)
+            continue
+        for entry in parts if is_reply else run:
+            _add(session, entry, model)
+
+
+def _add(session: Session, entry: Data, model: Any) -> None:
+    if entry.get("role") not in (None, "assistant") and (
+        part(entry, "extra", "response") or part(entry, "extra", "interrupt_type") == "FormatError"
+    ):  # mini-swe-agent keeps a malformed reply only on its complaint
+        for call in _calls(entry, model):
+            session.record(replace(call, failed=True))
+    if entry.get("role") == "exit":
+        return  # mini-swe-agent's record of how the run ended
+    for message in _messages(session, entry):
+        if message.role == "assistant":
+            for call in _calls(entry, model):
+                session.record(call)
+        elif message.role == "user" and _is_observation(session, message):
+            message = replace(message, origin="observation")
+        session.append(checked(message))
 
 
 def _messages(session: Session, entry: Data) -> list[Message]:
-    message = from_openai(entry)
-    if not any(block.get("type") in _ANTHROPIC_BLOCKS for block in message.attachments):
-        return [message]
-    if session.format == "openai":
+    if "role" not in entry and ("type" in entry or "output" in entry):
+        if session.format == "openai":
+            session.format = "responses"
+        return from_responses([entry]) if "type" in entry else [reply_from_responses(entry["output"])]
+    content = entry.get("content")
+    kinds = [part(block, "type") for block in content] if isinstance(content, list) else []
+    if session.format == "openai" and any(kind in ANTHROPIC_BLOCKS for kind in kinds):
         session.format = "anthropic"
-    return from_anthropic(entry)
+    if "compaction" in kinds:  # Anthropic's server summarized all before this block, and then replied
+        blocks = entry["content"]
+        at = kinds.index("compaction")
+        if summary := split_blocks(blocks[at].get("content"))[0]:
+            start_from_summary(session, Message("user", summary), by="anthropic compact")
+        entry = {**entry, "content": blocks[:at] + blocks[at + 1 :]}
+    return from_any(entry)
 
 
-def _call(entry: Data, model: Any) -> Call:
+def _calls(entry: Data, model: Any) -> list[Call]:
     response = (entry.get("extra") or {}).get("response")
     if not isinstance(response, dict):
         response = entry  # a reply that was added to the list whole has its model and usage
-    usage = response.get("usage") or {}
-    read_usage = usage_from_openai if "prompt_tokens" in usage else usage_from_anthropic
-    return model_call(response.get("model") or model, read_usage(usage), response.get("created"))
+    model, usage = response.get("model") or model, response.get("usage") or {}
+    time = response.get("created") or response.get("created_at")
+    if "prompt_tokens" in usage:
+        return [model_call(model, usage_from_openai(usage), time)]
+    if "output" in response:
+        return [model_call(model, usage_from_responses(usage), time)]
+    return anthropic_calls(model, usage, time)
 
 
 def _is_observation(session: Session, message: Message) -> bool:

@@ -1,14 +1,30 @@
 """Which format a log is in, and the session that it holds."""
 
+import gc
+import pickle
 import re
-from contextlib import suppress
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
 from compressbench.errors import FileError
 from compressbench.files import StrPath
-from compressbench.logs import atif, claude_code, codex, dsh, message_list, saved, swe_agent
+from compressbench.logs import (
+    atif,
+    claude_code,
+    codex,
+    dsh,
+    gemini_cli,
+    langchain,
+    message_list,
+    pi,
+    pydantic_ai,
+    saved,
+    swe_agent,
+)
 from compressbench.logs.base import Head, LogFormat, add_thread
 from compressbench.logs.records import Records
 from compressbench.session.session import Session
@@ -19,8 +35,12 @@ FORMATS: dict[str, LogFormat] = {
     "DSH": dsh,
     "Codex": codex,
     "Claude Code": claude_code,
+    "pi": pi,
+    "Gemini CLI": gemini_cli,
     "ATIF": atif,
     "SWE-agent": swe_agent,
+    "LangChain": langchain,
+    "pydantic-ai": pydantic_ai,
     "message list": message_list,
 }
 
@@ -32,7 +52,7 @@ def read_session(path: StrPath) -> Session:
         path: The file, plain or compressed with zstd, or a DSH session's folder.
 
     Raises:
-        FileError: If it is no log or cannot be read. The message names the file, the place and the cause.
+        FileError: If it is no log, is damaged, or holds many sessions, which `read_sessions` reads.
 
     Examples:
         >>> session = cb.read_session("fixtures/logs/audit-with-subagent.jsonl")
@@ -57,39 +77,52 @@ class LogSource:
     """A session that has been found but not yet read. It is small, and can be sent to another process.
 
     `threads` are its subagents' files, by name. `earlier` are logs that it may have copied replies from.
+    One of the many sessions in a file is `packed` here, so that the file is parsed only once.
     """
 
     name: str
     path: Path = field(repr=False)
     threads: tuple[tuple[str, Path], ...] = field(default=(), repr=False)
     earlier: tuple[Path, ...] = field(default=(), repr=False)
+    packed: bytes = field(default=b"", repr=False)
 
     def read(self) -> Session:
-        counted: set[str] = set()
-        for path in self.earlier:
-            with suppress(FileError):  # that log reports its own damage, and then counts no calls
-                counted |= set(claude_code.reply_ids(Records(path)))
-        session = _read(self.path, counted)[0]
-        _add_threads(session, self.threads, counted)
+        """The session, with its subagents as threads. Raises FileError as `read_session` does."""
+        if self.packed:
+            session: Session = pickle.loads(zlib.decompress(self.packed))
+        else:
+            counted: set[str] = set()
+            for path in self.earlier:
+                with suppress(FileError):  # that log reports its own damage, and then counts no calls
+                    _read(path, replies := set[str]())
+                    counted |= replies
+            session = _read(self.path, counted)[0]
+            _add_threads(session, self.threads, counted)
         session.name = self.name
         return session
+
+
+def pack(session: Session) -> bytes:
+    return zlib.compress(pickle.dumps(session), 1)
 
 
 def detect(records: Records) -> tuple[LogFormat, Head] | None:
     """The file's format and head, or None if it is empty or holds other JSON."""
     with records.cursor.locating_errors():
-        for record in (values := iter(records)):
+        for record in records:
             for format in FORMATS.values():
                 if head := format.sniff(record):
-                    if head.is_document and list(islice(values, 1)):
-                        raise FileError(
-                            f"{records.path} goes on at {records.cursor}, after a whole conversation; "
-                            "put each in a file of its own"
-                        )
                     return format, head
-            if not (isinstance(record, dict) and "type" in record):
-                break  # only Claude Code starts with lines that do not give it away, and they have a type
+            if not (isinstance(record, dict) and ("type" in record or "$set" in record)):
+                break  # lines that do not give a log away are typed, as Claude Code's first ones are
     return None
+
+
+def sessions_in(records: Records, format: LogFormat) -> Iterator[Session]:
+    with records.cursor.locating_errors():
+        for session in format.read(records):
+            session.notes += records.notes
+            yield session
 
 
 def short_name(path: Path, format: LogFormat | None, head: Head) -> str:
@@ -103,6 +136,18 @@ def _add_threads(session: Session, threads: tuple[tuple[str, Path], ...], counte
         add_thread(session, name, _read(path, counted)[0])
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Reading a long log makes many objects that all stay, and each collection would walk them again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _read(path: Path, counted: set[str]) -> tuple[Session, LogFormat, Head]:
     records = Records(path, counted)
     if (found := detect(records)) is None:
@@ -111,9 +156,10 @@ def _read(path: Path, counted: set[str]) -> tuple[Session, LogFormat, Head]:
         known = ", ".join(FORMATS)
         raise FileError(f"{path} is no log: from line 1 on, it has no conversation in a known form ({known})")
     format, head = found
-    with records.cursor.locating_errors():
-        (session,) = format.read(records)
+    with _collector_paused():
+        session, *others = islice(sessions_in(records, format), 2)
+    if others:
+        raise FileError(f"{path} goes on after a whole conversation; read each with read_sessions")
     if format is not saved:
         session.name = short_name(path, format, head)
-    session.notes += records.notes
     return session, format, head

@@ -3,20 +3,25 @@
 Errors and notes from here reach saved reports, so they name a place and a kind of fault, never a value.
 """
 
+import io
 import json
+import re
 import traceback
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypedDict, TypeVar
 
+import msgspec
 import zstandard
 
 from compressbench.errors import ConfigError, FileError, SessionError
 from compressbench.files import MAX_SAVED_BYTES, StrPath
+from compressbench.text import count
 
 T = TypeVar("T")
 
@@ -28,10 +33,15 @@ _MAX_RATIO = 100  # real logs shrink about tenfold
 _MAX_EXCESS = 2**26  # how far any stretch of a file may expand beyond that ratio
 _VALUE_BYTES = 256  # what a line or a JSON value costs to parse, as bytes of plain text
 _MAX_BLANK_LINES = 100_000
+_MAX_BROKEN_LINES = 1_000  # more than there are whole ones
+_MAX_TEARS = 10  # on one line
 _MAX_TINY_FRAMES = 10_000
 _CHUNK = 2**16
 _FEED = 2**9  # zstd can grow 32,768-fold, so this keeps one step's output within 16 MiB
 _OPENINGS = (b"{", b"[", BOM_UTF8)
+_BLANK = (b"", BOM_UTF8)
+_SPACE = re.compile(r"[\s\ufeff]*")
+_DECODER = json.JSONDecoder()
 
 
 class Damage(Exception):
@@ -80,55 +90,93 @@ class Cursor:
 
 
 class Records:
-    """Streams a file's JSON values, one a line or one in all, plain or in zstd frames.
+    """Streams a file's records: one a line, the items of one JSON array, or one document. zstd is undone.
 
-    It can be iterated again. `notes` says what was left out. `counted` holds the ids of replies that
-    already count as calls in another file, and a reader adds this file's.
+    It can be iterated again. `counted` holds the ids of replies that already count as calls in another
+    file, and a reader adds this file's.
     """
 
     def __init__(self, path: StrPath, counted: set[str] | None = None) -> None:
         self.path = Path(path).expanduser()
         self.cursor = Cursor(str(self.path))
         self.counted = set() if counted is None else counted
-        self.notes: list[str] = []
-        self._document: list[Any] = []
+        self.broken: list[int] = []  # the lines so far of which something was lost
+        self._torn_frame = False
+        self._whole: list[Any] | None = None  # a file that had to be parsed at once is not parsed again
+        self._unit = "record"
         self._max_value = MAX_BYTES
 
     def __iter__(self) -> Iterator[Any]:
-        if self._document:
-            yield self._document[0]
-            return
-        cursor, values, lines = self.cursor, 0, self._lines()
+        return self.only()
+
+    def only(self, *fields: str) -> Iterator[Any]:
+        """The records, perhaps without their other fields, which are then faster to pass over."""
+        cursor = self.cursor
         with cursor.locating_errors():
-            for number, line in lines:
-                cursor.number = number
-                try:
-                    value = _parse(line)
-                except (UnicodeDecodeError, json.JSONDecodeError) as error:
-                    if values:
-                        self._allow_torn_end(line, error, is_last=next(lines, None) is None)
-                        return
-                    self._document = [self._parse_document(line)]
-                    yield self._document[0]
-                    return
-                values += 1
-                yield value
+            if self._whole is None:
+                yield from self._from_lines(_decoder(fields))
+            if self._whole is not None:
+                for number, record in enumerate(self._whole, 1):
+                    cursor.unit, cursor.number = self._unit, number
+                    yield record
 
-    def first(self) -> Any:
-        """The first value: the whole of a file that is one JSON document."""
-        return next(iter(self))
+    @property
+    def notes(self) -> list[str]:
+        """What was left out."""
+        notes = []
+        if self.broken:
+            others = f", and so are {count(len(self.broken) - 1, 'later line')}" if self.broken[1:] else ""
+            notes.append(
+                f"The log is torn: line {self.broken[0]} is not whole JSON{others}. The rest was read."
+            )
+        if self._torn_frame:
+            notes.insert(0, "The log is torn: its last zstd frame is cut off. Whole lines were kept.")
+        return notes
 
-    def _parse_document(self, first_line: bytes) -> Any:
-        if b"\0" in first_line:
+    def _from_lines(self, decode: Callable[[bytes], Any]) -> Iterator[Any]:
+        """Yields nothing, and sets `_whole`, if the file is one array or is not written line by line."""
+        cursor, lines, self.broken = self.cursor, self._lines(), []
+        if not (opening := list(islice(lines, 1))):
+            return
+        cursor.unit, (cursor.number, line) = "line", opening[0]
+        if not line.startswith(b"{") or not line.rstrip().endswith(b"}") or not _is_json(line):
+            opening += islice(lines, 1)
+            if (whole := self._parse_whole([line for _, line in opening])) is not None:
+                if len(whole) == 1 and isinstance(whole[0], list):
+                    whole = whole[0]
+                    self._unit = (
+                        "message" if whole and isinstance(whole[0], dict) and "role" in whole[0] else "record"
+                    )
+                self._whole = whole
+                return
+        for read, (cursor.number, line) in enumerate(chain(opening, lines)):
+            try:
+                record = decode(line)
+            except ValueError:
+                yield from self._salvage(line)
+                if 2 * len(self.broken) - read > _MAX_BROKEN_LINES:
+                    raise cursor.damaged("most of the lines up to here are not JSON") from None
+            else:
+                yield record
+
+    def _parse_whole(self, opening: list[bytes]) -> list[Any] | None:
+        """The file's values, or None if it is to be read line by line though its first line is unusual."""
+        first, *second = opening
+        if second and _is_json(first):
+            return None
+        goes_on_in_lines = bool(second) and second[0].startswith(b'{"') and _is_json(second[0])
+        if goes_on_in_lines and not first.rstrip().endswith(b"["):
+            return None
+        if b"\0" in first:
             raise self._not_text()
-        data = bytearray(first_line)
-        if first_line.lstrip().startswith(_OPENINGS):
+        data = bytearray(first)
+        if second and first.lstrip().startswith(_OPENINGS):
             data, self.cursor.number = bytearray(), 1
             for chunk in self._chunks():
                 data += chunk
                 self._check_size(len(data))
         try:
-            return _parse(data)
+            return list(_values(data.decode()))
         except UnicodeDecodeError as error:
             self.cursor.number += data.count(b"\n", 0, error.start)
             raise self._not_text() from None
@@ -138,13 +186,29 @@ class Records:
                 f"{self.path} is no log, or is damaged: {self.cursor} is not JSON ({error.msg})"
             ) from None
 
-    def _allow_torn_end(self, line: bytes, error: ValueError, *, is_last: bool) -> None:
-        if isinstance(error, json.JSONDecodeError):
-            if not is_last:
-                raise self.cursor.damaged(f"it is not JSON ({error.msg}, column {error.pos + 1})")
-        elif not (is_last and isinstance(error, UnicodeDecodeError) and error.end >= len(line.rstrip())):
+    def _salvage(self, line: bytes) -> list[Any]:
+        """The whole records on a line that the fast parser refused.
+
+        A crash can cut a record short, and the next is then written behind it. JSON that only Python's
+        parser takes, such as half a surrogate pair, is read here too.
+        """
+        text, records, is_broken = line.decode(errors="surrogateescape").lstrip("\0"), list[Any](), False
+        for _ in range(_MAX_TEARS):
+            try:
+                records += _values(text)
+                break
+            except json.JSONDecodeError as error:
+                is_broken = True
+                # The parser stumbles within a few characters of where the next record starts.
+                if (start := text.find('{"', max(error.pos - 2, 1), error.pos + 8)) < 0:
+                    break
+                text = text[start:]
+        if is_broken:
+            self.broken.append(self.cursor.number)
+            return list(filter(_is_record, records))
+        if line.decode(errors="ignore").encode() != line:
             raise self._not_text()
-        self.notes = [f"The log is torn: {self.cursor}, its last, is not whole JSON and was left out."]
+        return records
 
     def _not_text(self) -> FileError:
         return FileError(f"{self.path} is binary or not UTF-8 text ({self.cursor}); a log must be UTF-8")
@@ -158,12 +222,13 @@ class Records:
         number = filled = size = 0
         start: list[bytes] = []
         for chunk in self._chunks():
-            *lines, rest = chunk.split(b"\n")
+            lines = io.BytesIO(chunk).readlines()  # much faster than `split`
+            rest = b"" if chunk.endswith(b"\n") else lines.pop()
             if lines and start:
                 lines[0], start, size = b"".join([*start, lines[0]]), [], 0
             for line in lines:
                 number += 1
-                if line and not line.isspace() and line.rstrip() != BOM_UTF8:
+                if line[:1] == b"{" or line.strip() not in _BLANK:
                     filled += 1
                     yield number, line
                 elif number - 10 * filled > _MAX_BLANK_LINES:
@@ -171,7 +236,7 @@ class Records:
             if (rest := rest if start else rest.lstrip()) and (size < _CHUNK or start[0][:1] in b"{[\xef"):
                 start.append(rest)
                 self._check_size(size := size + len(rest))
-        if (last := b"".join(start)).rstrip() not in (b"", BOM_UTF8):
+        if (last := b"".join(start)).rstrip() not in _BLANK:
             yield number + 1, last
 
     def _chunks(self) -> Iterator[bytes]:
@@ -223,14 +288,39 @@ class Records:
             file.seek(frame_start + 1)
             if zstandard.FRAME_HEADER in file.read():
                 raise cursor.damaged("it runs into the next frame")
-            self.notes = [f"The log is torn: {cursor}, its last, is cut off. Whole lines were kept."]
+            self._torn_frame = True
 
     def __repr__(self) -> str:
         return f"Records({self.path.name!r})"
 
 
-def _parse(data: bytes | bytearray) -> Any:
-    return json.loads(data.removeprefix(BOM_UTF8).decode())
+@cache
+def _decoder(fields: tuple[str, ...]) -> Callable[[bytes], Any]:
+    kind = TypedDict("kind", dict.fromkeys(fields, Any), total=False) if fields else Any  # type: ignore[operator]
+    return msgspec.json.Decoder(kind).decode
+
+
+def _values(text: str) -> Iterator[Any]:
+    """JSON values that follow one another."""
+    at = 0
+    while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
+        value, at = _DECODER.raw_decode(text, at)
+        yield value
+
+
+def _is_json(line: bytes) -> bool:
+    try:
+        msgspec.json.decode(line.removeprefix(BOM_UTF8), type=msgspec.Raw)
+    except ValueError:
+        try:
+            return bool(list(_values(line.decode())))
+        except ValueError:
+            return False
+    return True
+
+
+def _is_record(value: Any) -> bool:
+    return isinstance(value, dict)
 
 
 def _limit(size: int) -> str:

@@ -18,11 +18,15 @@ def sniff(record: Any) -> Head | None:
 
 
 def read(records: Records) -> Iterator[Session]:
-    data = records.first()
+    for data in records:
+        yield _session(data, records)
+
+
+def _session(data: Any, records: Records) -> Session:
     if data["schema"] != SCHEMA:
         raise FileError(f"{records.path} is in a newer format than {SCHEMA}. Upgrade to open it.")
     try:
-        yield session_from_data(data, records.path)
+        return session_from_data(data, records.path)
     except FileError as error:  # pydantic's account can quote the file
         place = re.search(r" at log\.\d+", str(error))
         cause = "it is not as a session is saved"

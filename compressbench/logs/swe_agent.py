@@ -1,11 +1,11 @@
 """SWE-agent's trajectories."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from compressbench.logs.base import DOCUMENT, Head, add_thread, checked, text
-from compressbench.logs.records import Records
+from compressbench.logs.records import Cursor, Records
 from compressbench.session.events import Call
 from compressbench.session.session import Session
 from compressbench.wire.content import whole
@@ -17,7 +17,11 @@ def sniff(record: Any) -> Head | None:
 
 
 def read(records: Records) -> Iterator[Session]:
-    data, cursor = records.first(), records.cursor
+    for data in records:
+        yield _trajectory(data, records.cursor)
+
+
+def _trajectory(data: Mapping[str, Any], cursor: Cursor) -> Session:
     agents: dict[str, Session] = {}
     for entry in cursor.over(data["history"], "message"):
         session = agents.setdefault(text(entry.get("agent") or "main"), Session(format="swe-agent"))
@@ -39,4 +43,4 @@ def read(records: Records) -> Iterator[Session]:
         main.notes.append("The log has no usage for each call, only a total.")
     if "last_n_observations" in str(data.get("replay_config")):
         main.notes.append("SWE-agent hid old observations from the model; here they stay in its requests.")
-    yield main
+    return main

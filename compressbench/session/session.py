@@ -27,7 +27,8 @@ from compressbench.session.events import (
     OfferTools,
     Replace,
 )
-from compressbench.wire.openai import from_openai, to_openai
+from compressbench.wire.foreign import from_any
+from compressbench.wire.openai import to_openai
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -86,16 +87,17 @@ class Session:
 
     @classmethod
     def from_messages(cls, messages: Iterable[Mapping[str, Any] | Message], *, name: str = "session") -> Self:
-        """From an OpenAI-style list. Each assistant message counts as the reply to one call."""
+        """From a list in OpenAI's form or a like one. Each assistant message is the reply to one call."""
         session = cls(name=name)
         for number, item in enumerate(messages, 1):
             try:
-                message = item if isinstance(item, Message) else from_openai(item)
+                read = [item] if isinstance(item, Message) else from_any(item)
             except ConfigError as error:
                 raise ConfigError(f"message {number}: {error}") from None
-            if message.role == "assistant":
-                session.record(Call())
-            session.append(message)
+            for message in read:
+                if message.role == "assistant":
+                    session.record(Call())
+                session.append(message)
         return session
 
     def to_messages(self) -> list[dict[str, Any]]:

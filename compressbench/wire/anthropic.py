@@ -6,10 +6,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from compressbench.message import Message, Tool, ToolCall, Usage
-from compressbench.wire.content import part, split_blocks, whole
+from compressbench.wire.content import as_text, part, split_blocks, whole
 
 _THINKING = ("thinking", "redacted_thinking")
-_to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def from_anthropic(data: Mapping[str, Any]) -> list[Message]:
@@ -17,27 +16,36 @@ def from_anthropic(data: Mapping[str, Any]) -> list[Message]:
     if data["role"] == "assistant":
         return [_assistant(data.get("content"))]
     text, blocks = split_blocks(data.get("content"))
-    messages = [_result(block) for block in blocks if block.get("type") == "tool_result"]
-    attachments = tuple(block for block in blocks if block.get("type") != "tool_result")
+    messages, attachments = [], []
+    for block in blocks:
+        if block.get("type") == "tool_result":
+            messages.append(_result(block))
+        else:
+            attachments.append(block)
     if text or attachments or not messages:
         role = data["role"]
-        messages.append(Message("system" if role == "system" else "user", text, attachments=attachments))
+        messages.append(
+            Message("system" if role == "system" else "user", text, attachments=tuple(attachments))
+        )
     return messages
 
 
 def _assistant(content: Any) -> Message:
     text, blocks = split_blocks(content)
-    thinking = [block for block in blocks if block.get("type") in _THINKING]
+    calls, thinking, attachments = [], [], []
+    for block in blocks:
+        if (kind := block.get("type")) == "tool_use":
+            calls.append(ToolCall(block["id"], block["name"], as_text(block.get("input", {}))))
+        elif kind in _THINKING:
+            thinking.append(block.get("thinking"))
+        else:
+            attachments.append(block)
     return Message(
         "assistant",
         text,
-        tool_calls=tuple(
-            ToolCall(block["id"], block["name"], _to_json(block.get("input", {})))
-            for block in blocks
-            if block.get("type") == "tool_use"
-        ),
-        reasoning="\n".join(block["thinking"] for block in thinking if block.get("thinking")),
-        attachments=tuple(block for block in blocks if block.get("type") not in (*_THINKING, "tool_use")),
+        tool_calls=tuple(calls),
+        reasoning="\n".join(filter(None, thinking)),
+        attachments=tuple(attachments),
         # A signature covers the blocks before it, so their order is kept too.
         native={"anthropic": list(content)} if thinking else None,
     )

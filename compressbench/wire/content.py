@@ -1,12 +1,15 @@
 """What the wire forms share: content that is a string or a list of blocks, and optional counts."""
 
+import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from compressbench.errors import ConfigError
+from compressbench.message import Message
 
 _TEXT_TYPES = ("text", "input_text", "output_text")
+to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def split_blocks(content: Any) -> tuple[str, tuple[Mapping[str, Any], ...]]:
@@ -29,6 +32,24 @@ def split_blocks(content: Any) -> tuple[str, tuple[Mapping[str, Any], ...]]:
     return "\n".join(texts), tuple(others)
 
 
+def as_text(value: Any) -> str:
+    """Text as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else to_json(value)
+
+
+def merged(parts: Sequence[Message]) -> Message:
+    """The parts of one reply as one message."""
+    if len(parts) == 1:
+        return parts[0]
+    return Message(
+        "assistant",
+        "\n".join([part.text for part in parts if part.text]),
+        tool_calls=tuple([call for part in parts for call in part.tool_calls]),
+        reasoning="\n".join([part.reasoning for part in parts if part.reasoning]),
+        attachments=tuple([block for part in parts for block in part.attachments]),
+    )
+
+
 def part(data: Any, *keys: str) -> Any:
     """The value under these nested keys, or None."""
     for key in keys:
@@ -39,8 +60,8 @@ def part(data: Any, *keys: str) -> Any:
 def whole(*candidates: Any) -> int | None:
     """The first candidate that is a count, as a number or in digits."""
     for value in candidates:
-        if (type(value) in (int, float) and 0 <= value < math.inf) or (
-            type(value) is str and value.isdecimal()
-        ):
+        if type(value) is int and value >= 0:
+            return value
+        if (type(value) is float and 0 <= value < math.inf) or (type(value) is str and value.isdecimal()):
             return int(value)
     return None

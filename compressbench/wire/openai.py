@@ -24,8 +24,7 @@ _PASSED_BACK = (*_REASONING, *_REASONING_BLOCKS, "extra_content")
 def from_openai(data: Mapping[str, Any]) -> Message:
     if not isinstance(data, Mapping):
         raise ConfigError(f"a message must be a dict with a role and content, not {type(data).__name__}")
-    if (role := _ROLES.get(str(data.get("role")))) is None:
-        raise ConfigError(f"a message's role must be one of {', '.join(_ROLES)}")
+    role = role_from_openai(data.get("role"))
     text, attachments = split_blocks(data.get("content"))
     calls = data.get("tool_calls") or ()
     if not isinstance(calls, list | tuple):
@@ -45,6 +44,12 @@ def from_openai(data: Mapping[str, Any]) -> Message:
         attachments=attachments,
         native={"openai": native} if native else None,
     )
+
+
+def role_from_openai(name: Any) -> Role:
+    if (role := _ROLES.get(str(name))) is None:
+        raise ConfigError(f"a message's role must be one of {', '.join(_ROLES)}")
+    return role
 
 
 def _reasoning(data: Mapping[str, Any]) -> str:

@@ -146,11 +146,13 @@ def test_subagent_threads_belong_to_their_session():
 def test_an_unreadable_file_is_listed_and_skipped(tmp_path):
     good = sorted(LOGS.rglob("*.jsonl"))[0]
     shutil.copy(good, tmp_path / "good.jsonl")
-    lines = good.read_text("utf-8").split("\n")
-    (tmp_path / "bad.jsonl").write_text("\n".join([*lines[:5], "{torn", *lines[5:]]), "utf-8")
+    lines = sorted(LOGS.glob("*.jsonl"))[-1].read_text("utf-8").split("\n")
+    (tmp_path / "bad.jsonl").write_text("\n".join([*lines[:5], "7", *lines[5:]]), "utf-8")
+    (tmp_path / "other.eval").write_bytes(b"PK")
     report = cb.replay(tmp_path, IDENTITY)
     assert set(report.runs["log"]) == {"good.jsonl"}
     assert any(text.startswith("Skipped bad.jsonl") and "line 6" in text for text in report.warnings)
+    assert "1 file could not be read as a log: 1 .eval." in report.warnings
     assert str(tmp_path).encode() not in report.render(".json")
     with pytest.raises(FileError, match="no log could be replayed"):
         cb.replay(tmp_path / "bad.jsonl", IDENTITY)

@@ -112,3 +112,17 @@ def node(role, text, replaces=None, **data):
     operation = {"op": "replace", "startSeq": replaces[0], "endSeq": replaces[1]} if replaces else "append"
     data = message if role == "user" else {"message": message, **data}
     return event(f"{role}/message", **data) | {"surfaceOp": operation}
+
+
+# pi and Gemini CLI
+
+
+def pi(id, parent, role, content=None, **fields):
+    message = {"role": role, "content": id if content is None else content, **fields}
+    return {"type": "message", "id": id, "parentId": parent, "message": message}
+
+
+def gemini(id, result=None, **fields):
+    response = {"functionResponse": {"id": "c", "name": "f", "response": {"output": result}}}
+    calls = [{"id": "c", "name": "f", "args": {}, "result": [response], "resultDisplay": "screen"}]
+    return {"id": id, "type": "gemini", "content": id, "toolCalls": calls if result else [], **fields}

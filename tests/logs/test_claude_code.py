@@ -169,3 +169,94 @@ def test_a_chain_far_longer_than_the_recursion_limit(tmp_path):
     chain = [user(str(at), str(at - 1) if at else None) for at in range(5_000)]
     session = read(tmp_path, [*chain, user("new root", None), reply("a", "4999")])
     assert len(session.requests()[0]) == 5_000
+
+
+def test_results_written_before_their_calls(tmp_path):
+    log = [
+        user("u", None),
+        result("r2", "a2", "t2"),
+        result("r1", "a1", "t1"),
+        reply("a1", "u", id="a", calls="t1"),
+        reply("a2", "a1", id="a", calls="t2"),
+        reply("b", "r2"),
+    ]
+    session = read(tmp_path, log)
+    assert (seen(session)[-1], session.notes, session.checkpoints) == (["u", "", "r2", "r1"], [], [])
+
+
+def attached(uuid, parent, kind, rendered=None, **fields):
+    shown = {"rendered": [{"content": rendered}]} if rendered else {}
+    return line("attachment", uuid, parent, attachment={"type": kind, **fields}, **shown)
+
+
+def test_snapshots_give_the_system_prompt_and_tools_from_the_first_call(tmp_path):
+    tool = {
+        "name": "Read",
+        "description": "d",
+        "schema": {"name": "Read", "input_schema": {"type": "object"}},
+    }
+    log = [
+        user("u", None),
+        attached(
+            "p1", "u", "prompt_snapshot", systemPrompt=["one", "__SYSTEM_PROMPT_DYNAMIC_BOUNDARY__", "two"]
+        ),
+        reply("a", "p1"),
+        attached("p2", "a", "prompt_snapshot", systemPrompt=["one", "two"], tools=[tool]),
+        user("again", None),
+        reply("b", "again"),
+        boundary("c", "b"),
+        user("gist", "c", isCompactSummary=True),
+        reply("d", "gist"),
+        attached("p3", "d", "prompt_snapshot", systemPrompt=["new"]),
+        reply("e", "p3"),
+    ]
+    session = read(tmp_path, log)
+    system = "one\n\ntwo"
+    assert seen(session) == [[system, "u"], [system, "again"], [system, "gist"], ["new", "gist", "d"]]
+    assert [tool.parameters for tool in session.log[0].tools] == [{"type": "object"}]
+
+
+def test_attachments_are_what_the_model_was_sent(tmp_path):
+    log = [
+        reply("a", None, calls="t"),
+        attached("x", "a", "skill_listing", "as rendered", content="raw"),
+        result("r", "a", "t"),
+        attached("y", "r", "edited_text_file", snippet="snippet"),
+        attached("z", "y", "hook_success", stdout="for the screen"),
+        attached("q", "z", "queued_command", "<system-reminder>typed</system-reminder>", prompt="typed"),
+    ]
+    assert [(message.text, message.origin) for message in read(tmp_path, log).messages[1:]] == [
+        ("r", None),
+        ("as rendered", "injected"),
+        ("snippet", "injected"),
+        ("<system-reminder>typed</system-reminder>", None),
+    ]
+
+
+def test_each_billed_iteration_is_a_call(tmp_path):
+    passes = [("compaction", 900), ("message", 30), ("advisor_message", 70), ("message", 40)]
+    answer = reply("a", None)
+    answer["message"]["usage"] = {
+        "input_tokens": 70,
+        "speed": "fast",
+        "iterations": [
+            {"type": kind, "input_tokens": tokens, "model": "wise" if tokens == 70 else None}
+            for kind, tokens in passes
+        ],
+    }
+    *calls, _ = read(tmp_path, [answer]).log
+    assert [(call.purpose, call.model, call.usage.input_tokens, call.usage.fast) for call in calls] == [
+        ("summary", "claude-x", 900, True),
+        ("iteration", "claude-x", 30, True),
+        ("advisor", "wise", 70, False),
+        ("agent", "claude-x", 40, True),
+    ]
+
+
+def test_a_call_has_the_time_of_its_last_input_unless_that_is_long_past(tmp_path):
+    log = [user("u", None), reply("a", "u", calls="t"), result("r", "a", "t"), reply("b", "r")]
+    timed = [
+        line | {"timestamp": f"1970-01-01T00:{at:02}:00Z"}
+        for at, line in zip((1, 2, 3, 50), log, strict=True)
+    ]
+    assert [call.time for call in read(tmp_path, timed).calls] == [60, 3000]

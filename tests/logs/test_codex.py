@@ -1,8 +1,9 @@
 import pytest
 
+from compressbench import read_session, read_sessions
 from compressbench.session.edits import unpaired
 from compressbench.session.events import Call
-from tests.logs.lines import codex, count, inputs, item, meta, read, said, seen, texts
+from tests.logs.lines import codex, count, inputs, item, meta, read, said, seen, texts, write
 
 CALL = item("function_call", call_id="c", name="shell", arguments="{}")
 OUTPUT = item("function_call_output", call_id="c", output="out")
@@ -122,3 +123,73 @@ def test_unknown_types_are_counted(tmp_path):
         tmp_path, [*OPENING, codex("world_state"), item("ghost_snapshot"), codex("new"), item("newer")]
     )
     assert session.skipped == {"new": 1, "response_item/newer": 1}
+
+
+@pytest.mark.parametrize(
+    ("policy", "metadata", "sent_bytes"),
+    [
+        (None, None, 48_000),
+        ({"mode": "bytes", "limit": 1000}, None, 1200),
+        ({"mode": "tokens", "limit": 1000}, None, 4800),
+        ({"mode": "tokens", "limit": 1000}, {"fallback_token_limit_override": 30}, 120),
+    ],
+)
+def test_an_output_is_cut_as_codex_sends_it(tmp_path, policy, metadata, sent_bytes):
+    output = item("function_call_output", call_id="c", output="头" * 100_000 + "尾" * 100_000)
+    log = [*OPENING[:-1], codex("turn_context", truncation_policy=policy), output | {"metadata": metadata}]
+    head, _, tail = read(tmp_path, log).messages[-1].text.split("…")
+    assert (head, tail) == ("头" * (sent_bytes // 6), "尾" * (sent_bytes // 6))
+
+
+def test_an_output_with_no_call_is_input_from_the_harness(tmp_path):
+    session = read(tmp_path, [*OPENING, item("function_call_output", name="automation", output="wake up")])
+    last = session.messages[-1]
+    assert (last.role, last.origin, last.text, session.notes) == ("user", "injected", "wake up", [])
+
+
+def test_history_base_is_followed_through_a_chain_and_billed_once(tmp_path):
+    def rollout(day, name, lines, base=None, end=0):
+        header = meta("t", history_base=base and {"thread_id": base, "end_ordinal_exclusive": end})
+        numbered = [line | {"ordinal": at} for at, line in enumerate([header, *lines], end)]
+        return write(tmp_path / f"sessions/2026/10/{day}/rollout-time-{name}.jsonl", numbered)
+
+    def turn(name, tokens):
+        return [said("user", name), said("assistant", name.upper()), count(tokens, tokens)]
+
+    first = rollout("01", "t", turn("a", 1) + turn("undone", 2))
+    rollout("02", "t_r1", turn("b", 3) + turn("undone", 4), "t", 4)
+    last = rollout("03", "t_r2", turn("c", 5), "r1", 8)
+    session = read_session(last)
+    assert (seen(session), inputs(session)) == ([["system", "a", "A", "b", "B", "c"]], [5])
+    assert [inputs(session) for session in read_sessions(tmp_path)] == [[1, 2], [3, 4], [5]]
+    first.unlink()
+    assert "was not found" in read_session(last).notes[0]
+
+
+@pytest.mark.parametrize("place", ["before", "after", "within", "behind an unbilled reply", "with its items"])
+def test_a_compaction_finds_the_call_that_it_names(tmp_path, place):
+    own = record("own", 50)
+    compacted = codex("compacted", replacement_history=[], compaction_response_id="own")
+    within = codex("compacted", **compacted["payload"], latest_token_usage_record=own["payload"])
+    first, *turns = {
+        "before": [10, own, within],
+        "after": [10, compacted, own],
+        "within": [10, within],
+        "behind an unbilled reply": [None, own, compacted],
+        "with its items": [
+            10,
+            said("assistant", "s") | {"metadata": {"compaction_output": True}},
+            own,
+            compacted,
+        ],
+    }[place]
+    billed = [record("1", first)] if first else []
+    session = read(tmp_path, [meta(), CALL, *billed, OUTPUT, *turns, said("assistant", "a"), record("2", 5)])
+    assert (inputs(session), summaries(session)) == ([first, 5], [50])
+    assert "s" not in texts(session.history)
+
+
+def test_a_call_has_the_time_of_its_last_input(tmp_path):
+    log = [meta(), said("user", "u"), CALL, count(1, 1), OUTPUT, said("assistant", "a"), count(2, 3)]
+    timed = [line | {"timestamp": f"1970-01-01T00:0{at}:00Z"} for at, line in enumerate(log)]
+    assert [call.time for call in read(tmp_path, timed).calls] == [60, 240]

@@ -107,7 +107,7 @@ def test_openai_messages_as_a_list_or_one_a_line(tmp_path):
 
 
 def test_a_file_of_several_conversations_is_not_read_as_its_first(tmp_path):
-    with pytest.raises(FileError, match="goes on at line 2"):
+    with pytest.raises(FileError, match=r"goes on after.*read_sessions"):
         read(tmp_path, [{"messages": [say("user", "u")]}] * 2)
 
 
@@ -127,3 +127,69 @@ def test_the_first_saved_format_still_opens():
     assert (session.name, session.skipped, inputs(session)) == ("stored", {"new": 2}, [120, 90])
     assert texts(session.threads["search"].messages) == ["Find it."]
     assert session.history[2].tool_calls[0].arguments == '{"path": "db.toml"}'
+
+
+def test_an_atif_summary_in_the_next_user_step(tmp_path):
+    boundary = step("system", "Compacted.", extra={"context_management": {"boundary": "replace"}})
+    session = read(tmp_path, [atif(step("user", "u"), boundary, step("user", "gist"), step("agent", "a"))])
+    assert (seen(session), session.messages[0].origin, session.notes) == ([["gist"]], "checkpoint", [])
+
+
+def test_a_malformed_reply_was_paid_for(tmp_path):
+    def paid(tokens):
+        return {"response": {"usage": {"prompt_tokens": tokens}}}
+
+    messages = [
+        say("user", "u"),
+        say("user", "No command.", extra=paid(7)),
+        say("assistant", "a", extra=paid(9)),
+    ]
+    session = read(tmp_path, [[*messages, say("exit", "", extra=paid(11))]])
+    assert [(call.usage.input_tokens, call.failed) for call in session.calls] == [
+        (7, True),
+        (9, False),
+        (11, True),
+    ]
+    assert seen(session)[:2] == [["u"], ["u", "No command."]]
+
+
+def test_responses_items_as_a_request_or_with_whole_responses(tmp_path):
+    reply = [
+        {"type": "reasoning", "summary": [{"type": "summary_text", "text": "hm"}]},
+        {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "a"}]},
+        {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"},
+    ]
+    rest = [{"type": "function_call_output", "call_id": "c", "output": "out"}, say("assistant", "b")]
+    usage = {"input_tokens": 9, "input_tokens_details": {"cached_tokens": 8}}
+    request = read(tmp_path, [{"instructions": "s", "input": [say("user", "u"), *reply, *rest]}])
+    logged = read(
+        tmp_path,
+        [
+            say("system", "s"),
+            say("user", "u"),
+            {"object": "response", "output": reply, "usage": usage},
+            *rest,
+        ],
+    )
+    assert seen(request) == seen(logged) == [["s", "u"], ["s", "u", "a", "out"]]
+    assert (request.format, request.messages[2].reasoning, inputs(logged)) == ("responses", "hm", [9, None])
+    assert not unpaired(request.messages)
+
+
+def test_a_log_of_growing_requests_is_one_session(tmp_path):
+    chat = [say("user", "u"), say("assistant", "a"), say("user", "v"), say("assistant", "b")]
+    requests = [
+        {
+            "messages": chat[:at],
+            "response": {"choices": [{"message": chat[at]}], "usage": {"prompt_tokens": at}},
+        }
+        for at in (1, 3)
+    ]
+    session = read(tmp_path, requests)
+    assert (session.to_messages(), inputs(session)) == (chat, [1, 3])
+
+
+def test_a_compaction_by_anthropics_server(tmp_path):
+    blocks = [{"type": "compaction", "content": "gist"}, {"type": "text", "text": "a"}]
+    session = read(tmp_path, [{"system": "s", "messages": [say("user", "long"), say("assistant", blocks)]}])
+    assert (seen(session), texts(session.history)) == ([["s", "gist"]], ["s", "long", "a"])

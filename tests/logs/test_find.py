@@ -4,11 +4,13 @@ import runpy
 from pathlib import Path
 
 import pytest
+import zstandard
 
+from compressbench import read_sessions
 from compressbench.errors import FileError
 from compressbench.logs.find import find_logs
 from compressbench.session.edits import unpaired
-from tests.logs.lines import dsh, meta, node, reply, said, seen, texts, user, write
+from tests.logs.lines import dsh, jsonl, meta, node, reply, said, seen, texts, user, write
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 LOG = [user("u", None), reply("a", "u")]
@@ -32,7 +34,7 @@ def test_a_walk_lists_logs_once_and_nothing_else(tmp_path):
 
 def test_names_gain_folders_only_to_differ(tmp_path):
     for name in ("one/agent/log.jsonl", "two/agent/log.jsonl", "two/other.jsonl"):
-        write(tmp_path / name, LOG)
+        write(tmp_path / name, [user("u", None, name)])
     sources = pickle.loads(pickle.dumps(find_logs(str(tmp_path))))
     assert [source.read().name for source in sources] == [
         "one/agent/log.jsonl",
@@ -126,3 +128,51 @@ def test_the_example_logs_read_cleanly():
         assert not (unpaired(session.history))
         assert 15 <= len(session.calls) <= 60
         assert max(len(message.text) for message in session.history) > 12_000
+
+
+def test_a_copy_counts_once_however_it_was_saved(tmp_path):
+    grown = [*LOG, user("v", "a"), reply("b", "v")]
+    write(tmp_path / "a-earlier.jsonl", LOG)
+    write(tmp_path / "b.jsonl", grown)
+    write(tmp_path / "c.jsonl.zst", zstandard.compress(jsonl(grown).replace(b"\n", b"\r\n")))
+    write(tmp_path / "d.json", [grown])
+    write(tmp_path / "other.jsonl", [LOG[0], reply("z", "u")])
+    write(tmp_path / "a-earlier/subagents/agent-x.jsonl", [user("x", None, isSidechain=True)])
+    found = find_logs(tmp_path)
+    assert ([source.name for source in found], found.copies) == (["b.jsonl", "other.jsonl"], 3)
+    assert list(found[0].read().threads) == ["x"]
+
+
+def test_copies_that_went_on_differently_count_their_shared_calls_once(tmp_path):
+    first = "11111111-0000-0000-0000-000000000000"
+    for name in "xy":
+        write(tmp_path / name / "full.jsonl", [user(first, None), reply("a", first), reply(name, "a")])
+    assert [len(session.calls) for session in read_sessions(tmp_path)] == [2, 1]
+
+
+def test_a_walk_says_what_it_could_not_read(tmp_path):
+    write(tmp_path / "log.jsonl", LOG)
+    for name in ("a.eval", "b.eval", "PRIVATE", "empty.json", "log/tool-results/t.txt", ".hidden"):
+        write(tmp_path / name, b"")
+    write(tmp_path / "events.jsonl", [{"type": "session.start"}])
+    found = find_logs([tmp_path, tmp_path])
+    assert found.unread == {
+        ".eval": 2,
+        "of no known type": 1,
+        "empty": 1,
+        "of JSON in no known log format": 1,
+    }
+    assert found.warnings[0].startswith("5 files could not be read as a log: 2 .eval, 1 ")
+    with pytest.raises(FileError, match=r"no agent log.*1 \.txt"):
+        read_sessions(write(tmp_path / "notes" / "a.txt", b"a").parent)
+
+
+@pytest.mark.parametrize("layout", ["array", "lines", "lists"])
+def test_a_file_of_many_sessions_is_parsed_once(tmp_path, layout):
+    chats = [[{"role": "user", "content": "u"}, {"role": "assistant", "content": text}] for text in "aab"]
+    episodes = [{"trial": at, "traj": chat} for at, chat in enumerate(chats)]
+    file = write(tmp_path / "all.json", {"array": [episodes], "lines": episodes, "lists": chats}[layout])
+    assert [session.to_messages() for session in read_sessions(file)] == chats
+    sources = pickle.loads(pickle.dumps(find_logs(tmp_path)))
+    file.unlink()
+    assert [source.read().name for source in sources] == ["all.json #1", "all.json #2", "all.json #3"]

@@ -18,6 +18,7 @@ from tests.logs import lines
 from tests.logs.lines import dsh, frames, jsonl, node, read, reply, texts, user, write
 
 LOG = [user("u", None, "你好\u2028世界"), reply("a", "u"), user("v", "a", "再见")]
+TEXTS = ["你好\u2028世界", "a", "再见"]
 CLEAN = jsonl(LOG)
 PRETTY = json.dumps([entry["message"] | {"role": entry["type"]} for entry in LOG], indent=1).encode()
 
@@ -50,6 +51,51 @@ def test_a_last_line_torn_at_any_byte_is_left_out(tmp_path):
         assert len(session.messages) == 2
         assert "line 3" in session.notes[0]
         assert (tmp_path / "log.jsonl").read_bytes() == CLEAN[:end]
+
+
+@pytest.mark.parametrize("ending", [b"", b"\n"], ids=["glued", "alone"])
+@pytest.mark.parametrize("at", [0, 1])
+def test_a_line_torn_at_any_byte_costs_that_line(tmp_path, ending, at):
+    torn = jsonl([user("x", "u", 'lost 丢\n"', isMeta=False)])
+    for end in range(1, len(torn) - 1):
+        session = read(tmp_path, jsonl(LOG[:at]) + torn[:end] + ending + jsonl(LOG[at:]))
+        # Where a value was due, the record behind the tear cannot be told from that value.
+        swallowed = not ending and torn[:end].rstrip().endswith(b":")
+        kept = [text for number, text in enumerate(TEXTS) if not (swallowed and number == at)]
+        assert texts(session.messages) == kept
+        assert f"line {at + 1} is not whole" in session.notes[-1]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.replace(b"\n", b"", 1),
+        CLEAN.replace(b"\n", b""),
+        CLEAN.replace(b"\n", b"\n\0\0\0", 1),
+        json.dumps(LOG).encode(),
+        json.dumps(LOG, indent=2).encode(),
+        b"[\n" + CLEAN.rstrip().replace(b"\n", b",\n") + b"\n]",
+        "\n".join(json.dumps(line, indent=2) for line in LOG).encode(),
+    ],
+    ids=["two glued", "all glued", "padded", "array", "indented array", "array in lines", "indented"],
+)
+def test_whole_records_are_read_however_they_are_laid_out(tmp_path, content):
+    session = read(tmp_path, content)
+    assert (session.log, session.notes) == (read(tmp_path, CLEAN).log, [])
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        [lines.meta(), lines.said("user", "u"), lines.said("user", "v")],
+        dsh(node("user", "u"), node("user", "v")),
+    ],
+    ids=["codex", "dsh"],
+)
+def test_any_line_may_be_the_torn_one(tmp_path, log):
+    for at, kept in enumerate([["u", "v"], ["v"], ["u"]]):
+        session = read(tmp_path, jsonl(log[:at]) + jsonl([log[at]])[:25] + b"\n" + jsonl(log[at + 1 :]))
+        assert texts(message for message in session.messages if message.is_prompt) == kept
 
 
 def test_a_last_frame_torn_at_any_byte_keeps_whole_lines(tmp_path):
@@ -88,7 +134,7 @@ def test_no_damaged_byte_in_a_middle_frame_changes_the_session_silently(tmp_path
         (CLEAN.replace("再见".encode(), b"caf\xe9"), r"not UTF-8 text \(line 3\)"),
         (PRETTY.replace(b'"a"', b'"\xe9"'), r"not UTF-8 text \(line 7\)"),
         (PRETTY[:-20], "line 2. is not JSON"),
-        (jsonl(LOG[:1]) + b'{"type": "us\n' + jsonl(LOG[1:]), "damaged at line 2: it is not JSON"),
+        (CLEAN + b"junk\n" * 2000, "most of the lines up to here are not JSON"),
         (jsonl([LOG[0], 7, LOG[1]]), "damaged at line 2"),
         (jsonl([LOG[0], LOG[1] | {"message": {}}, LOG[2]]), "line 2: the field 'content' is missing"),
         (CLEAN + b"[" * 100_000 + b"]" * 100_000, "nested more than 200 levels deep at line 4"),
@@ -156,6 +202,63 @@ EVERY_FORMAT = [
             "messages": [{"role": "assistant", "content": "a", "tool_calls": [CALL]}],
         }
     ],
+    [
+        {"type": "session", "version": 3, "id": "s", "timestamp": "2026-01-01T00:00:00Z"},
+        lines.pi(
+            "a",
+            None,
+            "assistant",
+            [{"type": "toolCall", "id": "c", "name": "f", "arguments": {}}],
+            usage={"input": 1},
+        ),
+        lines.pi("r", "a", "toolResult", "out", toolCallId="c"),
+        {"type": "compaction", "id": "c", "parentId": "r", "summary": "s", "firstKeptEntryId": "a"},
+    ],
+    [{"sessionId": "s", "projectHash": "p"}, lines.gemini("a", result="out"), {"$rewindTo": "a"}],
+    [
+        [
+            {
+                "type": "ai",
+                "data": {"type": "ai", "content": "a", "tool_calls": [{"id": "c", "name": "f", "args": {}}]},
+            }
+        ]
+    ],
+    [
+        [
+            {"kind": "request", "instructions": "i", "parts": [{"part_kind": "user-prompt", "content": "u"}]},
+            {
+                "kind": "response",
+                "parts": [{"part_kind": "tool-call", "tool_name": "f", "tool_call_id": "c"}],
+            },
+        ]
+    ],
+    [
+        [
+            {
+                "role": "user",
+                "content": [{"toolResult": {"toolUseId": "c", "content": [{"json": {"a": 1}}]}}],
+            },
+            {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"},
+            {
+                "role": "assistant",
+                "content": "a",
+                "usage": {"iterations": [{"type": "compaction", "input_tokens": 1}]},
+            },
+        ]
+    ],
+    [
+        lines.line(
+            "attachment",
+            "p",
+            None,
+            attachment={
+                "type": "prompt_snapshot",
+                "systemPrompt": ["s"],
+                "tools": [{"name": "f", "schema": {}}],
+            },
+        ),
+        lines.line("attachment", "q", "p", attachment={"type": "x"}, rendered=[{"content": "r"}]),
+    ],
     [session_to_data(Session.from_messages([{"role": "assistant", "content": "a"}]))],
 ]
 WRONG = [None, 7, -1e400, True, "CANARY", 8675309, [], ["CANARY"], {}, {"type": 7}, {"type": "CANARY"}]
@@ -168,9 +271,7 @@ def places(value):
             yield from places(value[key])
 
 
-@pytest.mark.parametrize(
-    "log", EVERY_FORMAT, ids=["claude", "codex", "dsh", "atif", "swe", "request", "saved"]
-)
+@pytest.mark.parametrize("log", EVERY_FORMAT)
 def test_a_wrong_value_anywhere_gives_a_file_error_or_a_sound_session(tmp_path, log):
     log, refused = json.loads(json.dumps(log)), 0
     for holder, key in list(places(log)):

@@ -77,7 +77,7 @@ def test_terminus_has_one_compaction(samples):
 
 def test_every_sample_is_valid_known_and_reopens(samples, tmp_path):
     sources = find_logs([samples / "agents", samples / "dsh", samples / "llama-server"])
-    assert len(sources) == 26
+    assert len(sources) == 25  # one torn log is the start of another
     for source in sources:
         session = source.read()
         assert not session.skipped
@@ -160,3 +160,27 @@ def test_dsh_events_give_the_same_session_as_their_file(samples):
     session = session_from_events(list(Records(path))[1:])
     assert session.log == read_session(path).log
     assert sorted(checkpoint.by for checkpoint in session.checkpoints) == ["dsh prune", *["dsh summary"] * 4]
+
+
+def test_history_has_the_calls_and_tokens_that_its_source_lists(samples):
+    for folder, totals in {"claude-code": (6618, 1_081_249_516), "codex": (1798, 213_115_022)}.items():
+        calls, invented = [], 0
+        for source in find_logs(samples / "history" / folder):
+            session = source.read()
+            calls += session.calls
+            invented += sum(m.role == "tool" and m.origin == "injected" for m in session.history)
+        assert (len(calls), sum(call.usage.input_tokens or 0 for call in calls)) == totals
+        assert invented <= 2  # calls whose results are nowhere in their logs
+
+
+def test_other_formats(samples):
+    found = find_logs(samples / "formats")
+    sessions = [source.read() for source in found]
+    assert [(session.format, len(session.calls)) for session in sessions[:4]] == [
+        ("gemini-cli", 6),
+        ("mini-swe-agent", 138),
+        ("pi", 9),
+        ("pi", 484),
+    ]
+    assert (len(sessions[4:]), found.unread.total()) == (200, 1)
+    assert not any(session.skipped or unpaired(session.requests()[-1]) for session in sessions)
