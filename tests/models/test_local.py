@@ -93,7 +93,7 @@ def test_a_cancelled_call_stops_within_its_prompt():
 
     hooks = [layer.register_forward_pre_hook(hold) for layer in layers]
     asyncio.run(cancel_one())
-    with local._turn:
+    with local._lock:
         for hook in hooks:
             hook.remove()
     assert entered == [layers[0]]
