@@ -184,7 +184,7 @@ def _seconds(message: Data) -> float | None:
 def _usage(data: Data) -> Usage:
     """Here `input` leaves the cached tokens out. Counts and costs that are unknown are written as 0."""
     fresh, read, written = (whole(data.get(key)) or 0 for key in ("input", "cacheRead", "cacheWrite"))
-    if not fresh + read + written:
+    if whole(data.get("input")) is None or not fresh + read + written:
         return NO_USAGE
     return Usage(
         input_tokens=fresh + read + written,

@@ -157,7 +157,7 @@ def _read(path: Path, counted: set[str]) -> tuple[Session, LogFormat, Head]:
         raise FileError(f"{path} is no log: from line 1 on, it has no conversation in a known form ({known})")
     format, head = found
     with _collector_paused():
-        session, *others = islice(sessions_in(records, format), 2)
+        session, *others = sessions_in(records, format)
     if others:
         raise FileError(f"{path} goes on after a whole conversation; read each with read_sessions")
     if format is not saved:

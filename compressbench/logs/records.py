@@ -31,7 +31,7 @@ MAX_DECOMPRESSED_BYTES = 2**30
 _MAX_DECOMPRESSED_VALUE = 2**28
 _MAX_RATIO = 100  # real logs shrink about tenfold
 _MAX_EXCESS = 2**26  # how far any stretch of a file may expand beyond that ratio
-_VALUE_BYTES = 256  # what a line or a JSON value costs to parse, as bytes of plain text
+_VALUE_BYTES = 64  # what a line or a JSON value costs to parse, as bytes of plain text
 _MAX_BLANK_LINES = 100_000
 _MAX_BROKEN_LINES = 1_000  # more than there are whole ones
 _MAX_TEARS = 10  # on one line
@@ -306,6 +306,8 @@ def _values(text: str) -> Iterator[Any]:
     while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
         value, at = _DECODER.raw_decode(text, at)
         yield value
+        if not isinstance(value, dict | list) and text[at:].strip():
+            raise json.JSONDecodeError("Extra data", text, at)
 
 
 def _is_json(line: bytes) -> bool:

@@ -61,6 +61,15 @@ def test_endless_frames_are_refused(tmp_path, held):
         read(tmp_path, zstandard.compress(LOG) + zstandard.compress(held) * 100_000)
 
 
+def test_a_line_of_endless_values_is_one_broken_line(tmp_path):
+    assert "line 3" in read(tmp_path, zstandard.compress(LOG + b'""' * 2**22)).notes[0]
+
+
+def test_a_log_of_many_like_lines_is_read(tmp_path):
+    log = zstandard.compress(LOG + jsonl([{"type": "progress", "data": list(range(20))}]) * 20_000)
+    assert len(read(tmp_path, log).calls) == 1
+
+
 def test_a_log_with_a_long_repetitive_result_is_read(tmp_path):
     log = zstandard.compress(LOG + jsonl([user("v", "a", "row 1\n" * 3_000_000)]))
     assert len(read(tmp_path, log).messages[-1].text) == 18_000_000

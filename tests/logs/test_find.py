@@ -176,3 +176,9 @@ def test_a_file_of_many_sessions_is_parsed_once(tmp_path, layout):
     sources = pickle.loads(pickle.dumps(find_logs(tmp_path)))
     file.unlink()
     assert [source.read().name for source in sources] == ["all.json #1", "all.json #2", "all.json #3"]
+
+
+def test_damage_late_in_a_file_of_many_is_named(tmp_path):
+    good = {"schema_version": "ATIF-v1", "steps": []}
+    with pytest.raises(FileError, match="line 3: the field 'steps' is missing"):
+        list(read_sessions(write(tmp_path / "all.jsonl", [good, good, {"schema_version": "ATIF-v1"}])))
