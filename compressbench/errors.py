@@ -18,6 +18,10 @@ class ScenarioError(ConfigError):
     """A scenario cannot give a fair measurement."""
 
 
+class RequirementError(CompressbenchError, AssertionError):
+    """A report does not meet the limits given to `require`. The message has a line for each reason."""
+
+
 class FileError(CompressbenchError):
     """A file cannot be read or written. The message names the file and the cause."""
 

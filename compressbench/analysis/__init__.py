@@ -1,4 +1,1 @@
-"""Records in, DataFrames out: intervals, verdicts and warnings. No I/O."""
-
-CONFIDENCE = 0.95
-DEFAULT_TOLERANCE = 0.10
+"""Records in, DataFrames out: intervals, verdicts, the ranking and warnings. No I/O."""

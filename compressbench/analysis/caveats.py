@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from compressbench.analysis import CONFIDENCE, intervals
-from compressbench.analysis.contrast import Contrast, numbers
+from compressbench.analysis import intervals
+from compressbench.analysis.contrast import Contrast
 from compressbench.analysis.usage import tool_success
 from compressbench.analysis.verdict_text import failures_text
 from compressbench.analysis.verdicts import Evidence
@@ -101,10 +101,7 @@ def _left_out(evidence: Evidence) -> Iterator[str]:
 
 def _hidden_costs(evidence: Evidence, pairs: pd.DataFrame) -> Iterator[str]:
     contrast = evidence.contrast
-    if not contrast.pairs:
-        return
-    if evidence.section.traits.replayed:
-        yield from _uneven_sessions(evidence)
+    if not contrast.pairs or contrast.exact:
         return
 
     def means(column: str) -> tuple[float, float]:
@@ -131,21 +128,11 @@ def _hidden_costs(evidence: Evidence, pairs: pd.DataFrame) -> Iterator[str]:
         yield from _order_effects(pairs)
 
 
-def _uneven_sessions(evidence: Evidence) -> Iterator[str]:
-    """Fact loss weighs each session alike, so many short ones can hide what happens in the long ones."""
-    off, on = evidence.contrast.values("facts_correct")
-    if off.sum() and (pooled := 1 - on.sum() / off.sum()) >= evidence.tolerance > np.nanmean(
-        evidence.contrast.losses
-    ):
-        yield (
-            f"long sessions lose the most: {percent(pooled)} of all used values were lost, though the "
-            f"average session lost {percent(evidence.effects['fact_loss'].estimate)}."
-        )
-
-
 def _order_effects(pairs: pd.DataFrame) -> Iterator[str]:
     for column in ("token_savings", "fact_loss"):
-        after, before = (numbers(pairs[pairs["baseline_first"].eq(first)], column) for first in (True, False))
+        after, before = (
+            pairs.loc[pairs["baseline_first"].eq(first), column].to_numpy() for first in (True, False)
+        )
         gap = intervals.chance_of_gap(after, before) < _ORDER_SIGNIFICANCE
         if gap and abs(after.mean() - before.mean()) >= 0.01:
             yield (
@@ -158,10 +145,10 @@ def _usage_gaps(contrast: Contrast) -> Iterator[str]:
     if contrast.through_proxy:
         yield "this goes through a proxy, so its savings and cost come from the provider's total input."
         return
-    reported = contrast.savings("provider_input_tokens", CONFIDENCE)
+    reported = contrast.savings("provider_input_tokens")
     if reported.pairs < contrast.pairs or np.isnan(reported.estimate):
         return
-    estimated = contrast.savings("input_tokens", CONFIDENCE)
+    estimated = contrast.savings("input_tokens")
     ratio = contrast.values("provider_input_tokens")[0].sum() / contrast.values("input_tokens")[0].sum()
     if abs(reported.estimate - estimated.estimate) > _SAVINGS_GAP or abs(ratio - 1) > _SIZE_GAP:
         yield (

@@ -8,12 +8,12 @@ from typing import Literal, NamedTuple
 
 import pandas as pd
 
-from compressbench.analysis.intervals import Effect
 from compressbench.analysis.verdicts import Evidence
 from compressbench.engine.bill import charges
 from compressbench.engine.records import Run, Section, SideRecord
 from compressbench.errors import ConfigError
 from compressbench.session.events import AGENT
+from compressbench.stats.effects import Effect
 from compressbench.text import short_label
 
 Rank = Literal["best", "other", "unranked"]
@@ -44,7 +44,11 @@ def tradeoffs(evidence: Sequence[Evidence], metric: str) -> list[Tradeoff]:
 
 
 def _initial_rank(side: Evidence) -> Rank:
-    unranked = side.fails_unevenly or side.side.control or side.verdict == "not-applied"
+    unranked = (
+        side.side.control
+        or side.verdict == "not-applied"
+        or (side.fails_unevenly and side.verdict != "saves")
+    )
     return "unranked" if unranked else "other"
 
 
@@ -76,7 +80,8 @@ def swept_settings(evidence: Sequence[Evidence]) -> list[str]:
     values: dict[tuple[str, str], set[float]] = defaultdict(set)
     for side in evidence:
         for name, value in side.side.settings.items():
-            values[_kind(side.side), name].add(value)
+            if not isinstance(value, bool):
+                values[_kind(side.side), name].add(value)
     ranked = sorted(values, key=lambda key: -len(values[key]))
     return list(dict.fromkeys(name for kind, name in ranked if len(values[kind, name]) > 1))
 
@@ -104,11 +109,12 @@ def sweep(evidence: Sequence[Evidence], setting: str | None) -> Sweep:
 
 
 def _kind(side: SideRecord) -> str:
-    return (side.reducer or "").partition("(")[0]
+    """Its classes without their settings, such as `Recoverable MaskOldResults`."""
+    return " ".join(re.findall(r"([\w.]+)\(", side.reducer or "")) or side.reducer or ""
 
 
 def _without(side: SideRecord, setting: str) -> str:
-    label = re.sub(rf"\b{re.escape(setting)}=[^,)]*(, )?", "", side.reducer or "")
+    label = re.sub(rf"\b{re.escape(setting.rpartition('.')[2])}=[^,)]*(, )?", "", side.reducer or "")
     return short_label(label.replace(", )", ")"))
 
 

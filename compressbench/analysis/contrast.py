@@ -1,95 +1,55 @@
-"""One side set against the baseline: its pairs, and its effects with intervals."""
+"""One side compared with the baseline, from a frame of runs, and the frame of its pairs."""
 
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from compressbench.analysis import intervals
 from compressbench.analysis.frames import typed_frame
-from compressbench.analysis.intervals import Effect, Values
-from compressbench.errors import ConfigError
+from compressbench.analysis.intervals import FixedSize, Replayed
 from compressbench.scenarios.answers import line_diff, similarity
+from compressbench.stats.effects import Method
+from compressbench.stats.pairs import Columns, Pairs
+from compressbench.stats.sequential import Sequential
 
-# A proxy shrinks a request after it has left us, so only the provider can measure it.
-_THROUGH_PROXY = {"input_tokens": "provider_input_tokens", "cost": "provider_cost"}
+_METHODS: dict[str, Method] = {"until-settled": Sequential(), "replay": Replayed()}
 
 
-@dataclass(frozen=True)
-class Contrast:
-    """`off` and `on` are the baseline's and the side's runs, row for row, finished or not."""
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Contrast(Pairs):
+    """Pairs with their names."""
 
     scenario: str
     baseline: str
     side: str
-    off: pd.DataFrame
-    on: pd.DataFrame
-
-    @cached_property
-    def complete(self) -> "pd.Series[bool]":
-        return (self.off["status"].eq("completed") & self.on["status"].eq("completed")).fillna(False)
-
-    @cached_property
-    def counted(self) -> "pd.Series[bool]":
-        """The complete pairs, less those that only copy another: the ones that share a `unit`."""
-        if "unit" not in self.on:
-            return self.complete
-        units = self.on["unit"].where(self.complete)
-        return self.complete & (units.isna() | ~units.duplicated())
 
     @property
-    def pairs(self) -> int:
-        return int(self.counted.sum())
-
-    @cached_property
-    def through_proxy(self) -> bool:
-        return "proxy" in self.on and bool(self.on["proxy"].any() or self.off["proxy"].any())
-
-    def measured(self, column: str) -> tuple[Values, Values]:
-        """The baseline's and the side's values in every pair, by the provider's count behind a proxy."""
-        column = _THROUGH_PROXY.get(column, column) if self.through_proxy else column
-        return numbers(self.off, column), numbers(self.on, column)
-
-    def values(self, column: str) -> tuple[Values, Values]:
-        """The same, in the counted pairs."""
-        off, on = self.measured(column)
-        counted = self.counted.to_numpy(dtype=bool)
-        return off[counted], on[counted]
-
-    @cached_property
-    def losses(self) -> Values:
-        off, on = self.values("fact_coverage")
-        return off - on
-
-    def savings(self, column: str, confidence: float) -> Effect:
-        return intervals.savings(*self.values(column), confidence)
-
-
-def numbers(frame: pd.DataFrame, column: str) -> Values:
-    if column not in frame:
-        return np.full(len(frame), np.nan)
-    try:
-        return frame[column].to_numpy(dtype="float64", na_value=np.nan)
-    except (TypeError, ValueError):
-        raise ConfigError(f"the column {column} must hold numbers") from None
+    def repetitions(self) -> NDArray[Any]:
+        return self.on["repetition"]
 
 
 def contrast(scenario: str, runs: pd.DataFrame, baseline: str, side: str) -> Contrast:
-    """From one scenario's runs."""
-    off, on = (runs[runs["side"].astype("str").eq(name)].set_index("repetition") for name in (baseline, side))
-    return Contrast(scenario, baseline, side, off.reindex(on.index), on)
+    """From one scenario's runs. Their `sampling` decides which intervals hold."""
+    off, on = (runs[runs["side"].astype("str").eq(name)] for name in (baseline, side))
+    sampling = next((name for name in _METHODS if name in set(runs.get("sampling", ()))), "fixed")
+    return Contrast(
+        scenario=scenario,
+        baseline=baseline,
+        side=side,
+        off=columns_of(off.set_index("repetition").reindex(on["repetition"])),
+        on=columns_of(on),
+        method=_METHODS.get(sampling, FixedSize()),
+        exact=sampling == "replay",
+    )
 
 
-def effects(contrast: Contrast, confidence: float) -> dict[str, Effect]:
-    return {
-        "token_savings": contrast.savings("input_tokens", confidence),
-        "fact_loss": intervals.loss(contrast.losses, confidence),
-        "cost_savings": contrast.savings("cost", confidence),
-    }
+def columns_of(runs: pd.DataFrame) -> Columns:
+    values = runs.to_numpy(dtype=object, copy=True)
+    values[pd.isna(values)] = None
+    return dict(zip(map(str, runs.columns), values.T, strict=True))
 
 
 _PAIR_COLUMNS = {
@@ -112,14 +72,13 @@ def pairs_frame(contrasts: Iterable[Contrast]) -> pd.DataFrame:
 
 
 def _rows(contrast: Contrast) -> Iterator[tuple[Any, ...]]:
-    off, on = contrast.off, contrast.on
     tokens, coverage, cost, position = (
         zip(*contrast.measured(column), strict=True)
         for column in ("input_tokens", "fact_coverage", "cost", "position")
     )
-    answers = zip(off["answer"], on["answer"], strict=True)
+    answers = zip(contrast.off["answer"], contrast.on["answer"], strict=True)
     for repetition, complete, sent, found, paid, ran, said in zip(
-        on.index, contrast.complete, tokens, coverage, cost, position, answers, strict=True
+        contrast.repetitions, contrast.complete, tokens, coverage, cost, position, answers, strict=True
     ):
         effects = (_saved(*sent), found[0] - found[1], _saved(*paid), *_answer_difference(*said))
         known = effects if complete else [None] * len(effects)

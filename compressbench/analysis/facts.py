@@ -38,7 +38,7 @@ def counted_runs(evidence: Evidence) -> list[tuple[Run, Run]]:
     runs = {(run.side, run.repetition): run for run in evidence.section.runs}
     return [
         (runs[contrast.baseline, repetition], runs[contrast.side, repetition])
-        for repetition in contrast.on.index[contrast.counted.to_numpy(dtype=bool)]
+        for repetition in contrast.repetitions[contrast.counted]
     ]
 
 

@@ -46,6 +46,7 @@ RUN_COLUMNS = {
     "case": "str",
     "unit": "str",
     "proxy": "bool",
+    "sampling": "str",
 }
 _RECORDED_STEP = {
     "thread": "int64",
@@ -115,7 +116,7 @@ def facts_frame(sections: Sequence[Section]) -> pd.DataFrame:
 
 
 def typed_frame(rows: Sequence[Sequence[Any]], columns: dict[str, str]) -> pd.DataFrame:
-    """A frame whose types do not depend on which values happen to be missing."""
+    """A frame whose types do not depend on the values. Only another harness's counts can be missing."""
 
     # Arrow, which pandas uses for text where it is installed, refuses half of a surrogate pair.
     def series(values: Sequence[Any], kind: str) -> Any:
@@ -123,7 +124,7 @@ def typed_frame(rows: Sequence[Sequence[Any]], columns: dict[str, str]) -> pd.Da
             values = [
                 v if v is None or v.isascii() else v.encode("utf-8", "replace").decode() for v in values
             ]
-        return pd.Series(values, dtype=kind)
+        return pd.Series(values, dtype="Int64" if kind == "int64" and None in values else kind)
 
     values = zip(*rows, strict=True) if rows else [()] * len(columns)
     return pd.DataFrame(

@@ -1,64 +1,74 @@
-"""Estimates with confidence intervals that hold in small samples.
-
-`scale` projects an interval to that many times the pairs, as if more of them looked like these.
-"""
+"""Confidence intervals for a number of pairs that was chosen beforehand, and for replayed sessions."""
 
 import math
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.special import bdtrc, stdtr, stdtrit
+from scipy.special import bdtrc, betaincinv, ndtri, stdtr, stdtrit
 
-Values = NDArray[np.float64]
+from compressbench.stats.effects import Effect, Values, degrees_of_freedom, effective_size, ratio_savings
 
-
-class Effect(NamedTuple):
-    """An estimate and its interval. What cannot be known is NaN, which fails every comparison."""
-
-    estimate: float = math.nan
-    low: float = math.nan
-    high: float = math.nan
-    pairs: int = 0
+# One long session can be unlike all the others, and a dozen sessions will often miss it. So a replay's
+# intervals allow for one more session that differs by this much: in the log of its ratio, and in its loss.
+_UNSEEN_SAVINGS, _UNSEEN_LOSS = 1 / 3, 0.2
 
 
-def savings(baseline: Values, side: Values, confidence: float, scale: float = 1) -> Effect:
-    """`1 - sum(side) / sum(baseline)`, with a jackknife t interval on the log of the ratio.
+class FixedSize:
+    """For live pairs."""
 
-    Real sessions differ in size a hundredfold, and then a few of them decide the ratio. So the degrees of
-    freedom come from the effective number of pairs (Kish's), which is the plain number when sizes are equal.
-    """
-    known = ~np.isnan(baseline + side)
-    baseline, side, pairs = baseline[known], side[known], int(known.sum())
-    if not pairs or baseline.sum() <= 0:
-        return Effect(pairs=pairs)
-    ratio = float(side.sum() / baseline.sum())
-    if min(np.count_nonzero(baseline), np.count_nonzero(side)) < 2:
-        return Effect(1 - ratio, pairs=pairs)
-    without_each = np.log((side.sum() - side) / (baseline.sum() - baseline))
-    error = math.sqrt((pairs - 1) * without_each.var() / scale)
-    effective_pairs = float(baseline.sum() ** 2 / np.square(baseline).sum()) * scale
-    freedom = min(pairs * scale - 1, max(effective_pairs - 1, 2))
-    factor = math.exp(min(_t(confidence, freedom) * error, 700))
-    return Effect(1 - ratio, 1 - ratio * factor, 1 - ratio / factor, pairs)
+    def savings(self, baseline: Values, side: Values, confidence: float, scale: float = 1) -> Effect:
+        return ratio_savings(baseline, side, partial(_t, confidence), scale)
+
+    def loss(self, losses: Values, weights: Values, confidence: float, scale: float = 1) -> Effect:
+        """The mean of per-pair losses in [-1, 1], with a t interval that counts pseudo-pairs at -1 and +1.
+
+        Losses are rare and all-or-nothing, so a sample often shows no spread at all. The pseudo-pairs keep
+        the interval from collapsing to a point. It starts no lower than 0 where a sign test shows a loss.
+        """
+        if len(losses) < 2:
+            return Effect(float(losses[0]), pairs=1) if len(losses) else Effect()
+        size = len(losses) * scale + 2
+        centre = float(losses.sum()) * scale / size
+        variance = (float(np.square(losses).sum()) * scale + 2 - size * centre**2) / (size - 1)
+        margin = _t(confidence, size - 1) * math.sqrt(variance / size)
+        estimate = float(losses.mean())
+        low = max(centre - margin, 0.0 if signs_show_loss(losses, confidence, scale) else -1.0)
+        return Effect(estimate, min(low, estimate), min(max(centre + margin, estimate), 1.0), len(losses))
 
 
-def loss(losses: Values, confidence: float, scale: float = 1) -> Effect:
-    """The mean of per-pair losses in [-1, 1], with a t interval that counts pseudo-pairs at -1 and +1.
+class Replayed:
+    """For a replay, whose intervals speak of other sessions like these."""
 
-    Losses are rare and all-or-nothing, so a sample often shows no spread at all. The pseudo-pairs keep the
-    interval from collapsing to a point that the data cannot support.
-    """
-    losses = losses[~np.isnan(losses)]
-    if len(losses) < 2:
-        return Effect(float(losses[0]), pairs=1) if len(losses) else Effect()
-    size = len(losses) * scale + 2
-    centre = float(losses.sum()) * scale / size
-    variance = (float(np.square(losses).sum()) * scale + 2 - size * centre**2) / (size - 1)
-    margin = _t(confidence, size - 1) * math.sqrt(variance / size)
-    estimate = float(losses.mean())
-    low, high = min(centre - margin, estimate), max(centre + margin, estimate)
-    return Effect(estimate, max(low, -1.0), min(high, 1.0), len(losses))
+    def savings(self, baseline: Values, side: Values, confidence: float, scale: float = 1) -> Effect:
+        return ratio_savings(baseline, side, partial(_t, confidence), scale, _UNSEEN_SAVINGS)
+
+    def loss(self, losses: Values, weights: Values, confidence: float, scale: float = 1) -> Effect:
+        """Lost facts over all facts. Against another reducer, less the facts that only this side kept."""
+        lost = _pooled_share(np.maximum(losses, 0), weights, confidence)
+        if not (losses < 0).any():
+            return lost
+        gained = _pooled_share(np.maximum(-losses, 0), weights, confidence)
+        estimate = lost.estimate - gained.estimate
+        below = math.hypot(lost.estimate - lost.low, gained.high - gained.estimate)
+        above = math.hypot(lost.high - lost.estimate, gained.estimate - gained.low)
+        return Effect(estimate, estimate - below, estimate + above, lost.pairs)
+
+
+def _pooled_share(shares: Values, weights: Values, confidence: float) -> Effect:
+    """Korn and Graubard's interval: Clopper and Pearson's, at the sample size that the spread is worth."""
+    if (sessions := len(shares)) < 2:
+        return Effect(float(shares[0]), pairs=1) if sessions else Effect()
+    hits, tail = shares * weights, (1 - confidence) / 2
+    share = float(hits.sum() / weights.sum())
+    without_each = (hits.sum() - hits) / (weights.sum() - weights)
+    unseen = _UNSEEN_LOSS / effective_size(weights)
+    variance = (sessions - 1) * without_each.var() + unseen**2
+    inner = min(max(share, unseen), 1 - unseen)
+    size = inner * (1 - inner) / variance * (ndtri(tail) / _t(confidence, degrees_of_freedom(weights))) ** 2
+    size = min(size, weights.sum())
+    low = betaincinv(share * size, (1 - share) * size + 1, tail) if share > 0 else 0
+    high = betaincinv(share * size + 1, (1 - share) * size, 1 - tail) if share < 1 else 1
+    return Effect(share, float(low), float(high), sessions)
 
 
 def signs_show_loss(losses: Values, confidence: float, scale: float = 1) -> bool:

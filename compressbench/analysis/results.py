@@ -8,6 +8,7 @@ import pandas as pd
 from compressbench.analysis.caveats import caveats
 from compressbench.analysis.contrast import contrast, pairs_frame
 from compressbench.analysis.frames import facts_frame, runs_frame, steps_frame
+from compressbench.analysis.ranking import Overall, overall, ranking_frame
 from compressbench.analysis.verdict_text import verdicts_frame
 from compressbench.analysis.verdicts import Evidence
 from compressbench.engine.records import Section
@@ -51,6 +52,14 @@ class Results:
     @cached_property
     def verdicts(self) -> pd.DataFrame:
         return verdicts_frame(self.evidence)
+
+    @cached_property
+    def overall(self) -> list[Overall]:
+        return overall(self.evidence)
+
+    @cached_property
+    def ranking(self) -> pd.DataFrame:
+        return ranking_frame(self.overall, self.tolerance)
 
     @cached_property
     def warnings(self) -> list[str]:

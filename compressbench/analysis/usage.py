@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from compressbench.analysis.contrast import Contrast
-from compressbench.analysis.intervals import Values
 from compressbench.analysis.wording import UNKNOWN, dollars, percent
+from compressbench.stats.effects import Values
 
 Unit = Literal["count", "share", "dollars", "seconds"]
 
@@ -77,7 +77,10 @@ def usage(contrast: Contrast) -> dict[str, Line]:
     """Means over the pairs that the verdict counts, by the name of their column in `runs`."""
     lines = {}
     for column, (label, unit) in _ITEMS.items():
-        means = tool_success(contrast) if column == "tool_success" else _means(*contrast.values(column))
+        weights = contrast.weights if column == "fact_coverage" else np.ones(contrast.pairs)
+        means = (
+            tool_success(contrast) if column == "tool_success" else _means(*contrast.values(column), weights)
+        )
         lines[column] = Line(label, unit, *means)
     return lines
 
@@ -93,8 +96,10 @@ def tool_success(contrast: Contrast) -> tuple[float, float]:
     return float(off), float(on)
 
 
-def _means(off: Values, on: Values) -> tuple[float, float]:
+def _means(off: Values, on: Values, weights: Values) -> tuple[float, float]:
     """Over the pairs in which both are known, if there are any."""
     if (both := ~np.isnan(off + on)).any():
-        off, on = off[both], on[both]
-    return (float(off.mean()), float(on.mean())) if len(off) else (math.nan, math.nan)
+        off, on, weights = off[both], on[both], weights[both]
+    if not weights.sum() > 0:
+        return math.nan, math.nan
+    return float(np.average(off, weights=weights)), float(np.average(on, weights=weights))

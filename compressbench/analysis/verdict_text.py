@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from compressbench.analysis.frames import typed_frame
-from compressbench.analysis.verdicts import MOST_PAIRS, Evidence
+from compressbench.analysis.verdicts import Evidence
 from compressbench.analysis.wording import change, dollars, percent, span, with_interval
 from compressbench.engine.bill import charges
+from compressbench.stats.effects import Effect
+from compressbench.stats.pairs import LEAST_CHANGE, MOST_PAIRS
 from compressbench.text import count
 
 _FAILED = {
@@ -45,7 +47,7 @@ def _uneven_failures(evidence: Evidence) -> str:
         return ""
     contrast = evidence.contrast
     parts = [
-        f"{name} left {failures.total():,} of {count(len(contrast.on), 'run')} unfinished"
+        f"{name} left {failures.total():,} of {count(len(contrast.repetitions), 'run')} unfinished"
         + (f" ({failures_text(failures)})" if failures else "")
         for name, failures in zip((contrast.baseline, contrast.side), evidence.failures, strict=True)
     ]
@@ -70,10 +72,9 @@ def _figures(evidence: Evidence) -> str:
         parts[0] += " by the provider's count"
     if not math.isnan(cost.estimate):
         parts.append(change(cost.estimate, "lower cost", "higher cost", "the same cost"))
-        off, on = contrast.values("cost")
-        priced = ~np.isnan(off + on)
+        off, on = contrast.known("cost")
         if replayed:
-            parts[1] += f" ({dollars(off[priced].sum())} to {dollars(on[priced].sum())})"
+            parts[1] += f" ({dollars(off.sum())} to {dollars(on.sum())})"
         if cost.pairs < tokens.pairs:
             parts[1] += f" in the {count(cost.pairs, evidence.section.traits.unit)} with a price"
     lead = "Saves tokens but costs more: " if tokens.estimate > 0 > cost.estimate else ""
@@ -83,11 +84,10 @@ def _figures(evidence: Evidence) -> str:
 def _losses(evidence: Evidence) -> str:
     contrast = evidence.contrast
     if evidence.section.traits.replayed:
-        off, on = contrast.values("facts_correct")
-        used = int(contrast.values("facts")[0].sum())
+        used = int(np.nansum(contrast.weights))
         if not used:
             return "the agent used no value that could be tracked"
-        lost = int(off.sum() - on.sum())
+        lost = round(np.nansum(contrast.losses * contrast.weights))
         sessions = count(contrast.pairs, "session")
         return f"{lost:,} of {count(used, 'used value')} lost ({percent(lost / used)}) in {sessions}"
     if np.isnan(contrast.losses).all():
@@ -117,35 +117,78 @@ def _payback(evidence: Evidence) -> str:
 
 
 def _conclusion(evidence: Evidence) -> str:
-    tokens, loss = evidence.effects["token_savings"], evidence.effects["fact_loss"]
-    tolerance = f"the tolerance of {percent(evidence.tolerance)}"
-    scope = "Averaged over sessions like these, fact" if evidence.section.traits.replayed else "Fact"
+    tokens, loss, cost = (evidence.effects[name] for name in ("token_savings", "fact_loss", "cost_savings"))
+    tolerance, exact = f"the tolerance of {percent(evidence.tolerance)}", evidence.contrast.exact
     control = "This is an A/A control, so any difference is noise. " if evidence.side.control else ""
+    measures = "the tokens" if math.isnan(cost.estimate) else "the tokens or the bill"
     match evidence.verdict:
-        case "not-applied" if evidence.side.proxy or evidence.section.traits.external:
-            return "The model's input was no different from the baseline's, so nothing was measured."
         case "not-applied":
-            return "The reducer changed nothing, so nothing was measured."
+            return _why_not_applied(evidence)
         case "single-run":
-            return f"{control}This is one observation, so it has no interval."
+            text = "This is one observation, so it has no interval."
+        case "costs-more" if exact:
+            text = "It raises the bill for these logs."
+        case "costs-more":
+            rise = Effect(-cost.estimate, -cost.high, -cost.low)
+            text = f"It raises the bill by {with_interval(rise)}."
+        case "no-saving" if exact:
+            text = f"It does not lower {measures} by over {percent(LEAST_CHANGE)}."
         case "no-saving":
-            return f"{control}The savings interval, {span(tokens)}, shows no saving."
+            text = (
+                f"The savings interval, {span(tokens)}, shows no saving: it cannot lower {measures} by over "
+                f"{percent(LEAST_CHANGE)}."
+            )
+        case "saves" | "saves-with-loss" if exact:
+            text = f"The loss is {'under' if evidence.verdict == 'saves' else 'not under'} {tolerance}"
+            text += (
+                "." if math.isnan(loss.low) else f"; in other sessions like these it could be {span(loss)}."
+            )
         case "saves":
-            return f"{control}{scope} loss is at most {percent(loss.high)}, under {tolerance}."
+            text = f"Fact loss is at most {percent(loss.high)}, under {tolerance}."
         case "saves-with-loss":
-            by_signs = "" if loss.low > 0 else ", and a sign test shows that it is real"
-            return f"{control}{scope} loss is {with_interval(loss)}{by_signs}."
-    if tokens.pairs < 2:
+            text = f"Fact loss is {with_interval(loss)}, against {tolerance}."
+        case "inconclusive":
+            text = _doubt(evidence, tolerance)
+    return control + text
+
+
+def _doubt(evidence: Evidence, tolerance: str) -> str:
+    contrast = evidence.contrast
+    shown = contrast.shown()
+    if math.isnan(shown.token_savings.low):
         return ""
-    if not tokens.low > 0:
-        doubt = f"The savings interval, {span(tokens)}, includes 0"
-    elif math.isnan(loss.high):
+    if not shown.saving_shown:
+        doubt = f"The savings interval, {span(shown.token_savings)}, reaches {percent(LEAST_CHANGE)} or less"
+    elif math.isnan(shown.fact_loss.high):
         return "Too few facts were at stake to judge the loss."
-    elif loss.high < evidence.tolerance:
-        return "The finished pairs alone cannot show that it is safe; mend the failures and run it again."
+    elif shown.fact_loss.high < evidence.tolerance:
+        alone = count(int(contrast.failed_alone.sum()), evidence.section.traits.unit)
+        doubt = f"It is not shown to be safe if the {alone} in which only it failed lost everything"
     else:
-        doubt = f"{scope} loss could be up to {percent(loss.high)}, over {tolerance}"
-    unit = evidence.section.traits.unit
-    needed = evidence.pairs_to_settle()
-    outlook = f"about {count(needed, unit)} would" if needed else f"even {count(MOST_PAIRS, unit)} would not"
-    return f"{control}{doubt}; {outlook} settle it."
+        doubt = f"Fact loss could be up to {percent(shown.fact_loss.high)}, over {tolerance}"
+    if contrast.exact:
+        return f"{doubt}."
+    if not (needed := contrast.pairs_to_settle(evidence.tolerance)):
+        return f"{doubt}; even {count(MOST_PAIRS, 'pair')} would not settle it."
+    step = 1 if needed < 100 else 10 ** (len(str(needed)) - 2)
+    return f"{doubt}; about {count(math.ceil(needed / step) * step, 'pair')} would settle it."
+
+
+def _why_not_applied(evidence: Evidence) -> str:
+    """The reducer's own reason, or else the sizes that it met, to set against its limits."""
+    side, contrast = evidence.side, evidence.contrast
+    runs = [run for run in evidence.section.runs if run.side == side.name]
+    lead = "The reducer changed nothing"
+    if side.proxy or evidence.section.traits.external:
+        lead = "The model's input was no different from the baseline's"
+    lead += ", so nothing was measured"
+    if notes := Counter(note for run in runs for note in run.notes):
+        return f"{lead}: {notes.most_common(1)[0][0].rstrip('.')}."
+    if not (sizes := [step.input_tokens for run in runs for step in run.steps if step.main]):
+        return f"{lead}."
+    calls = int(contrast.measured("tool_calls")[1].max())
+    tools = f"a run had at most {count(calls, 'tool result')}" if calls else "no run had a tool result"
+    return (
+        f"{lead}. Its limits may lie above what it met: the largest request had "
+        f"{count(max(sizes), 'token')}, and {tools}."
+    )

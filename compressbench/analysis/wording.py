@@ -2,7 +2,7 @@
 
 import math
 
-from compressbench.analysis.intervals import Effect
+from compressbench.stats.effects import Effect
 
 UNKNOWN = "–"
 

@@ -1,7 +1,7 @@
 """The options that several commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -63,22 +63,15 @@ PricesOption = Annotated[
 TranscriptsOption = Annotated[
     bool, typer.Option("--transcripts", help="Keep the conversations in what is saved.")
 ]
-MaxFactLossOption = Annotated[
-    float | None,
-    typer.Option(
-        parser=_fraction,
-        metavar="SHARE",
-        help="Exit with 3 unless each fact-loss interval ends at or under this.",
-    ),
-]
-MinSavingsOption = Annotated[
-    float | None,
-    typer.Option(
-        parser=_fraction,
-        metavar="SHARE",
-        help="Exit with 3 unless each savings interval starts at or over this.",
-    ),
-]
+
+
+def _limit(wanted: str) -> Any:
+    return typer.Option(parser=_fraction, metavar="SHARE", help=f"Exit with 3 unless each side {wanted}.")
+
+
+MaxFactLossOption = Annotated[float | None, _limit("is shown to lose at most this share of the facts")]
+MinSavingsOption = Annotated[float | None, _limit("is shown to save at least this share of the tokens")]
+MinCostSavingsOption = Annotated[float | None, _limit("is shown to save at least this share of the bill")]
 
 
 def parse_prices(text: str | None) -> "PricesArgument":

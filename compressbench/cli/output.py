@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from compressbench.errors import CompressbenchError
+from compressbench.errors import CompressbenchError, RequirementError
 from compressbench.text import visible
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ def say(text: str = "", *, error: bool = False) -> None:
     print(visible(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
-LIMITS_NOT_MET = 3
+LIMITS_NOT_MET, INTERRUPTED = 3, 130
 
 
 def run_and_save(study: Callable[[], "Report"], out: Path) -> tuple["Report", Path]:
@@ -50,14 +50,16 @@ def _save(report: "Report", out: Path) -> Path:
     return folder
 
 
-def check_limits(report: "Report", max_fact_loss: float | None, min_savings: float | None) -> None:
-    from compressbench.analysis.gate import shortfalls
-
-    if unmet := list(
-        shortfalls(report._results.evidence, max_fact_loss=max_fact_loss, min_savings=min_savings)
-    ):
-        for reason in unmet:
-            say(f"not met: {reason}", error=True)
-        raise typer.Exit(LIMITS_NOT_MET)
-    if not any(side.contrast.pairs for side in report._results.evidence):
+def check_limits(report: "Report", *, just_ran: bool = True, **limits: float | None) -> None:
+    """Exit with the status that the report deserves. `limits` are those of `Report.require`."""
+    interrupted = just_ran and any(section.stopped for section in report.sections)
+    if any(limit is not None for limit in limits.values()):
+        try:
+            report.require(**limits)
+        except RequirementError as error:
+            say(str(error), error=True)
+            raise typer.Exit(INTERRUPTED if interrupted else LIMITS_NOT_MET) from None
+    if interrupted:
+        raise typer.Exit(INTERRUPTED)
+    if not report.pairs["complete"].any():
         raise CompressbenchError("no pair is complete, so nothing was measured")

@@ -45,6 +45,7 @@ def run(
     plan: Annotated[bool, typer.Option("--plan", help="Only estimate the calls and dollars.")] = False,
     max_fact_loss: options.MaxFactLossOption = None,
     min_savings: options.MinSavingsOption = None,
+    min_cost_savings: options.MinCostSavingsOption = None,
 ) -> None:
     """Run a task with compression off and on, print the verdict, and save JSON, SVG and HTML.
 
@@ -72,7 +73,12 @@ def run(
 
         say(repr(cb.plan(*study.args, **study.keywords)))
         return
-    check_limits(run_and_save(study, out)[0], max_fact_loss, min_savings)
+    check_limits(
+        run_and_save(study, out)[0],
+        max_loss=max_fact_loss,
+        min_savings=min_savings,
+        min_cost_savings=min_cost_savings,
+    )
 
 
 def comparison(
@@ -153,6 +159,7 @@ def replay(
     transcripts: options.TranscriptsOption = False,
     max_fact_loss: options.MaxFactLossOption = None,
     min_savings: options.MinSavingsOption = None,
+    min_cost_savings: options.MinCostSavingsOption = None,
 ) -> None:
     """Show what reducers would have done to real agent logs: tokens, the cached bill, and lost values.
 
@@ -164,7 +171,7 @@ def replay(
 
     sides, given = [parse_reducer(spec) for spec in reducer or _USUAL], options.parse_prices(prices)
     report, _ = run_and_save(lambda: cb.replay(paths, sides, prices=given, transcripts=transcripts), out)
-    check_limits(report, max_fact_loss, min_savings)
+    check_limits(report, max_loss=max_fact_loss, min_savings=min_savings, min_cost_savings=min_cost_savings)
 
 
 _REPETITIONS = 30
@@ -200,6 +207,7 @@ def report(
     prices: options.PricesOption = None,
     max_fact_loss: options.MaxFactLossOption = None,
     min_savings: options.MinSavingsOption = None,
+    min_cost_savings: options.MinCostSavingsOption = None,
 ) -> None:
     """Execute a notebook over a comparison, and write it as notebook.ipynb and one offline notebook.html.
 
@@ -230,7 +238,13 @@ def report(
         )
     write_notebook(notebook, {**variables, "report_path": "report.json"}, folder)
     say(f"Saved notebook.ipynb and notebook.html in {folder}")
-    check_limits(result, max_fact_loss, min_savings)
+    check_limits(
+        result,
+        just_ran=saved is None,
+        max_loss=max_fact_loss,
+        min_savings=min_savings,
+        min_cost_savings=min_cost_savings,
+    )
 
 
 def _variables(items: list[str]) -> dict[str, object]:

@@ -76,6 +76,8 @@ class Run:
     steps: list[Step] = field(default_factory=list)
     facts: list[FactRecord] = field(default_factory=list)
     transcript: dict[str, Any] | None = None
+    totals: dict[str, float | str | None] = field(default_factory=dict)
+    """Only for a run from another harness, which has no steps or facts: its columns of `report.runs`."""
 
     @property
     def settled(self) -> bool:
@@ -155,6 +157,8 @@ class Section:
     estimator: str
     varies: bool
     order: str
+    settling_tolerance: float | None = None
+    """Set where each side ran until its verdict was settled, against this tolerance."""
     budget: dict[str, float] = field(default_factory=dict)
     files: list[str] = field(default_factory=list)
     sides: list[SideRecord]

@@ -1,12 +1,18 @@
 """A run's totals: its row of `report.runs`. A schedule reads them too, so this needs no pandas."""
 
+import math
 from collections.abc import Iterable
 from operator import attrgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from compressbench.engine.bill import charges
 from compressbench.engine.records import Run, Section, SideRecord
 from compressbench.session.events import AGENT, RETRY
+
+if TYPE_CHECKING:
+    from compressbench.stats.pairs import Pairs
+
+_PROXY_NOISE = 0.005
 
 
 def run_row(section: Section, side: SideRecord, run: Run) -> dict[str, Any]:
@@ -17,6 +23,7 @@ def run_row(section: Section, side: SideRecord, run: Run) -> dict[str, Any]:
     correct = sum(fact.outcome == "correct" for fact in run.facts)
     summed = ("tool_calls", "tool_failures", "characters_before", "characters_after")
     reported = ("provider_input_tokens", "provider_output_tokens", "provider_cache_read_tokens")
+    live_sampling = "until-settled" if section.settling_tolerance else "fixed"
     return {
         **vars(run),
         **{name: sum(map(attrgetter(name), main)) for name in ("input_tokens", "output_tokens", *summed)},
@@ -42,6 +49,8 @@ def run_row(section: Section, side: SideRecord, run: Run) -> dict[str, Any]:
         # The ideal reader does the same with the same case, so repeating one adds no observation.
         "unit": run.case if section.traits.deterministic else None,
         "proxy": side.proxy is not None,
+        "sampling": "replay" if section.traits.replayed else live_sampling,
+        **run.totals,
     }
 
 
@@ -49,3 +58,27 @@ def _total(values: Iterable[float | None]) -> float | None:
     """A sum with an unknown part is unknown."""
     parts = list(values)
     return None if not parts or None in parts else sum(part for part in parts if part is not None)
+
+
+def changed_nothing(section: Section, side: SideRecord, pairs: "Pairs") -> bool:
+    """Whether a side that should compress left the model's input as it was."""
+    if side.control or not (side.reducer or side.proxy) or pairs.measured("reductions")[1].any():
+        return False
+    if side.proxy:
+        # The model's path varies, so compare what it read for each token that was sent.
+        read_off, read_on = (tokens.sum() for tokens in pairs.values("input_tokens"))
+        sent_off, sent_on = (runs["input_tokens"][pairs.counted].sum() for runs in (pairs.off, pairs.on))
+        return pairs.pairs > 0 and math.isclose(read_on / sent_on, read_off / sent_off, rel_tol=_PROXY_NOISE)
+    finished = "completed" in list(pairs.on["status"]) and not pairs.failed_alone.any()
+    return finished and not (section.traits.external and _plugin_acted(section, side))
+
+
+def _plugin_acted(section: Section, side: SideRecord) -> bool:
+    """Without cutting anything, a host's plugin can still add to the prompt or call a model."""
+    openings: dict[int, set[int]] = {}
+    for run in section.runs:
+        if run.side in (section.sides[0].name, side.name) and run.steps:
+            if run.side == side.name and any(step.purpose != AGENT for step in run.steps):
+                return True
+            openings.setdefault(run.repetition, set()).add(run.steps[0].input_tokens)
+    return any(len(sizes) > 1 for sizes in openings.values())

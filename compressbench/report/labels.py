@@ -13,6 +13,7 @@ from compressbench.text import count, visible
 VERDICTS = {
     "saves": "Saves",
     "saves-with-loss": "Saves, with loss",
+    "costs-more": "Costs more",
     "no-saving": "No saving",
     "inconclusive": "Inconclusive",
     "single-run": "Single run",

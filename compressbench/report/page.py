@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import altair as alt
 
-from compressbench.analysis import CONFIDENCE
 from compressbench.analysis.charting import swept_settings
 from compressbench.analysis.facts import (
     AnswerSimilarity,
@@ -38,6 +37,7 @@ from compressbench.report.charts.sweep import sweep_chart
 from compressbench.report.charts.tradeoff import tradeoff_chart
 from compressbench.report.labels import VERDICTS
 from compressbench.scenarios.answers import Change, line_diff
+from compressbench.stats import CONFIDENCE
 from compressbench.text import count, short_label, visible
 from compressbench.version import __version__
 
@@ -134,6 +134,8 @@ def _rows(section: Section) -> Iterator[tuple[str, str]]:
     yield "Token estimator", section.estimator
     if not section.traits.replayed:
         yield "Order", section.order
+        if section.settling_tolerance:
+            yield "Pairs", "until each side was settled, with intervals that allow for stopping early"
         yield "Cases", "a new one for each repetition" if section.varies else "the same in every repetition"
     if section.budget:
         limits = (f"{value:,.10g} {name.replace('_', ' ')}" for name, value in section.budget.items())
@@ -175,7 +177,7 @@ class Figure(NamedTuple):
 
 def is_one_pair(results: Results) -> bool:
     """Whether there is one side, run once against the baseline."""
-    return len(results.evidence) == 1 and len(results.evidence[0].contrast.on) == 1
+    return len(results.evidence) == 1 and len(results.evidence[0].contrast.repetitions) == 1
 
 
 def tradeoff_figure(results: Results) -> Figure:

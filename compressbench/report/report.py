@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, cast
 
-from compressbench.analysis import CONFIDENCE, DEFAULT_TOLERANCE
+from annotated_types import Ge, Le
+
 from compressbench.engine.bill import priced
 from compressbench.engine.records import Section
-from compressbench.errors import ConfigError
+from compressbench.errors import ConfigError, RequirementError
 from compressbench.files import StrPath, write_atomic
 from compressbench.pricing.prices import Catalogue, PricesArgument
 from compressbench.report.file import Saved, to_json, without_private_text
@@ -16,6 +17,7 @@ from compressbench.scenarios.fact import Fact
 from compressbench.scenarios.scenario import Scenario
 from compressbench.session.session import Session, session_from_data
 from compressbench.settings import Fraction, check, checked
+from compressbench.stats import CONFIDENCE, DEFAULT_TOLERANCE
 
 if TYPE_CHECKING:
     import altair as alt
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
     from compressbench.analysis.verdicts import Evidence
 
 Picture = Literal["tradeoff", "comparison"]
+MostLoss = Annotated[float, Ge(0), Le(1), "a fraction from 0 to 1, such as 0.05"]
+LeastSavings = Annotated[float, Le(1), "a fraction of at most 1, such as 0.2"]
 
 
 class Report:
@@ -35,7 +39,9 @@ class Report:
 
     Args:
         sections: The records: for each scenario its settings, prices and runs. All else follows from them.
-        tolerance: The fact loss under which a side that saves is called `saves`.
+            Or a frame of runs, as for `from_frame`.
+        tolerance: The fact loss under which a side that saves is called `saves`. Left out, the one that the
+            study settled against, or else 0.10.
         transcripts: Whether `save` writes conversations and text from replayed logs.
 
     Examples:
@@ -47,11 +53,51 @@ class Report:
     """
 
     def __init__(
-        self, sections: Iterable[Section], *, tolerance: float = DEFAULT_TOLERANCE, transcripts: bool = False
+        self,
+        sections: "Iterable[Section] | pd.DataFrame",
+        *,
+        tolerance: float | None = None,
+        transcripts: bool = False,
     ) -> None:
-        self.sections = tuple(sections)
+        if hasattr(sections, "columns"):
+            frame = cast("pd.DataFrame", sections)
+            sections = self.from_frame(
+                frame, tolerance=DEFAULT_TOLERANCE if tolerance is None else tolerance
+            ).sections
+        self.sections: tuple[Section, ...] = tuple(sections)
+        if not all(isinstance(section, Section) for section in self.sections):
+            raise ConfigError("a Report is made from a DataFrame of runs; open a saved one with load")
+        if tolerance is None:
+            tolerance = next(
+                filter(None, (one.settling_tolerance for one in self.sections)), DEFAULT_TOLERANCE
+            )
         self.tolerance: float = check("tolerance", Fraction, tolerance)
         self.transcripts: bool = check("transcripts", bool, transcripts)
+
+    @staticmethod
+    def from_frame(
+        runs: "pd.DataFrame", baseline: str = "off", *, tolerance: float = DEFAULT_TOLERANCE
+    ) -> "Report":
+        """A report of another harness's runs, with verdicts, ranking, charts and saving.
+
+        Args:
+            runs: A row per run, with the columns scenario, side, repetition, status, input_tokens and
+                fact_coverage, which may be any score from 0 to 1. Other columns of `report.runs`, such as
+                cost, are used where they are given.
+            baseline: The side that the others are compared with.
+            tolerance: As for `Report`.
+
+        Examples:
+            >>> import pandas as pd
+            >>> tokens = {"off": 1000, "on": 600}
+            >>> rows = [(side, n, sent) for side, sent in tokens.items() for n in range(30)]
+            >>> runs = pd.DataFrame(rows, columns=["side", "repetition", "input_tokens"])
+            >>> cb.Report.from_frame(runs.assign(scenario="qa", status="completed", fact_coverage=1.0)).best()
+            'on'
+        """
+        from compressbench.analysis.summary import sections_from_frame
+
+        return Report(sections_from_frame(runs, baseline, tolerance), tolerance=tolerance)
 
     @property
     def runs(self) -> "pd.DataFrame":
@@ -79,6 +125,11 @@ class Report:
         return self._results.verdicts.copy()
 
     @property
+    def ranking(self) -> "pd.DataFrame":
+        """A row per side over all scenarios, best first, with its reducer's settings as further columns."""
+        return self._results.ranking.copy()
+
+    @property
     def warnings(self) -> list[str]:
         """Limits of the study's design, failures, and costs that tokens do not show."""
         return list(self._results.warnings)
@@ -92,6 +143,64 @@ class Report:
     def created(self) -> str:
         """When the first of its studies began, in ISO 8601."""
         return min((section.created for section in self.sections), default="")
+
+    @checked
+    def best(
+        self, max_loss: MostLoss | None = None, by: Literal["cost", "tokens"] | None = None
+    ) -> str | None:
+        """The name of the side to use, or None if no side is shown to be both safe and a saving.
+
+        Args:
+            max_loss: The most fact loss to accept. It must be shown to hold in every scenario where the side
+                acts. Left out, the report's tolerance.
+            by: What to save the most of. Left out, `"cost"` where it is known, and else `"tokens"`.
+
+        Examples:
+            >>> sides = {"short": cb.LineReducer(limit=1000), "idle": cb.LineReducer(limit=9000)}
+            >>> report = cb.compare(cb.scenarios.large_read(size=4000), sides, repetitions=10)
+            >>> report.best(), report.best(max_loss=0.6)
+            (None, 'short')
+        """
+        from compressbench.analysis.ranking import best
+
+        return best(self._results.overall, self.tolerance if max_loss is None else max_loss, by)
+
+    @checked
+    def require(
+        self,
+        max_loss: MostLoss | None = None,
+        min_savings: LeastSavings | None = None,
+        min_cost_savings: LeastSavings | None = None,
+    ) -> None:
+        """Assert that every side is shown to meet these limits in every scenario, as in a test.
+
+        A side that raises the bill or changed nothing fails too, and so does a study that was stopped by
+        hand. With no limit given, the loss must be within the report's tolerance.
+
+        Args:
+            max_loss: The most fact loss.
+            min_savings: The least share of tokens saved.
+            min_cost_savings: The least share of the bill saved.
+
+        Raises:
+            RequirementError: An `AssertionError` with a line for each limit that is not met.
+
+        Examples:
+            >>> scenario = cb.scenarios.large_read(size=4000)
+            >>> report = cb.compare(scenario, cb.LineReducer(limit=1000), repetitions=10)
+            >>> report.require(min_savings=0.2)
+            >>> report.require(max_loss=0.05)
+            Traceback (most recent call last):
+            compressbench.errors.RequirementError: not met: large_read, on: fact loss could be 56%, over 5%
+        """
+        from compressbench.analysis.ranking import unmet_limits
+
+        __tracebackhide__ = True
+        if max_loss is None and min_savings is None and min_cost_savings is None:
+            max_loss = self.tolerance
+        limits = {"max_loss": max_loss, "min_savings": min_savings, "min_cost_savings": min_cost_savings}
+        if unmet := list(unmet_limits(self._results.overall, **limits)):
+            raise RequirementError("\n".join(f"not met: {reason}" for reason in unmet))
 
     def summary(self, baseline: str | None = None, confidence: float = CONFIDENCE) -> "pd.DataFrame":
         """Token savings, fact loss and cost savings with intervals: a row per scenario, side and metric.
@@ -216,6 +325,8 @@ class Report:
             >>> report.with_prices(cb.Prices(input=3, output=15)).runs["cost"].notna().tolist()
             [True, True]
         """
+        if any(run.totals for section in self.sections for run in section.runs):
+            raise ConfigError("runs from a frame have no calls to price; give the frame a cost column")
         catalogue = Catalogue(prices)
         return self._with([priced(section, catalogue) for section in self.sections])
 

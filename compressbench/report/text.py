@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 
-from compressbench.analysis import CONFIDENCE
 from compressbench.analysis.results import Results
 from compressbench.analysis.verdict_text import verdict_text
 from compressbench.analysis.verdicts import Evidence
 from compressbench.analysis.wording import percent, with_interval
 from compressbench.report.labels import one_line, source, unit, wrap
+from compressbench.stats import CONFIDENCE
 
 _GAP = "  "
 

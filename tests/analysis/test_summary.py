@@ -6,7 +6,7 @@ import pytest
 import compressbench as cb
 from compressbench.analysis.wording import dollars, percent
 from compressbench.errors import ConfigError
-from tests.support.studies import cutter, runs_frame, small
+from tests.support.studies import assert_same_frames, cutter, runs_frame, small
 
 
 def rows(runs, **options):
@@ -62,11 +62,42 @@ def test_any_side_can_be_the_baseline():
         (lambda runs: runs.assign(fact_coverage=100), "fraction"),
         (lambda runs: runs.assign(input_tokens="many"), "must hold numbers"),
         (lambda runs: runs.assign(reducer=["none", "none", "a", "b"]), "never pooled"),
+        (lambda runs: runs.assign(status="success"), "unknown status 'success'.*'completed'"),
+        (lambda runs: runs.assign(repetition=range(4)), "no two sides share a repetition"),
+        (lambda runs: runs.assign(cost=-1), "cost must be"),
     ],
 )
 def test_a_frame_that_would_give_a_wrong_number_is_refused(spoil, cause):
-    with pytest.raises(ConfigError, match=cause):
-        cb.summarize(spoil(runs_frame([100, 100], [50, 50])))
+    for read in (cb.summarize, cb.Report):
+        with pytest.raises(ConfigError, match=cause):
+            read(spoil(runs_frame([100, 100], [50, 50])))
+
+
+def test_a_summary_of_no_pairs_says_so():
+    with pytest.warns(UserWarning, match="no repetition has a completed run of both 'off' and 'on'"):
+        assert set(cb.summarize(runs_frame([100], [50]).assign(status="error"))["pairs"]) == {0}
+
+
+def test_another_harnesss_frame_becomes_a_whole_report(tmp_path):
+    runs = runs_frame(range(1000, 1030), range(500, 530), 0.63).replace({"side": {"off": "plain"}})
+    runs = runs.assign(repetition=runs["repetition"].map("task-{}".format), cost=runs["input_tokens"] / 1e3)
+    report = cb.Report.from_frame(runs, baseline="plain")
+    pd.testing.assert_frame_equal(report.summary(), cb.summarize(runs, baseline="plain"))
+    assert report.verdicts["verdict"].tolist() == ["saves-with-loss"]
+    assert report.runs[["turns", "output_tokens", "facts"]].isna().all(axis=None)
+    assert b"Saves, with loss" in report.render(".html")
+    assert b"unknown" in report.render(".svg", chart="comparison")
+    assert "37%" in repr(report)
+    assert_same_frames(cb.load(report.save(tmp_path / "report.json")), report)
+    assert len(cb.combine(report, cb.Report.from_frame(runs, baseline="plain")).runs) == 60
+
+
+def test_a_reports_own_runs_give_the_same_verdicts_again():
+    sides = [cutter(), cb.LineReducer(limit=9000), cb.Control()]
+    for report in (cb.compare(small(), sides, repetitions=6), cb.replay("fixtures/logs", sides)):
+        again = cb.Report(report.runs)
+        pd.testing.assert_frame_equal(again.summary(), report.summary())
+        assert again.verdicts["verdict"].equals(report.verdicts["verdict"])
 
 
 def test_rounding_never_turns_some_into_none_or_all():

@@ -1,5 +1,7 @@
 import random
+import re
 
+import pandas as pd
 import pytest
 
 import compressbench as cb
@@ -7,7 +9,7 @@ from compressbench.engine.records import Run, Section, SideRecord, Step
 from compressbench.message import ToolCall
 from compressbench.models.base import Reply
 from compressbench.scenarios.checks import FactRecord
-from tests.support.studies import assert_same_frames
+from tests.support.studies import assert_same_frames, runs_frame, small
 
 
 def report_of(*pairs, order="alternate"):
@@ -57,11 +59,16 @@ LOSING = ({}, {"tokens": 500, "found": 2})
         ([({}, {"reduced": False})], "not-applied", "changed nothing"),
         ([LOSING], "single-run", "50% fewer tokens; 1 of 1 pair lost a fact."),
         ([({}, {"tokens": 1100})] * 3, "no-saving", "10% more tokens"),
+        ([({}, {"tokens": 999})] * 30, "no-saving", "cannot lower the tokens by over 1%"),
         ([SAVING] * 30, "saves", "under the tolerance of 10%"),
-        ([LOSING] * 6, "saves-with-loss", "a sign test"),
+        ([LOSING] * 6, "saves-with-loss", "Fact loss is 33% (0% to 72%)"),
         ([LOSING] * 5, "inconclusive", "about 6 pairs would settle it"),
         ([SAVING] * 10, "inconclusive", "about 28 pairs would settle it"),
-        ([SAVING, ({}, {"tokens": 1500})] * 2, "inconclusive", "includes 0; even 10,000 pairs would not"),
+        (
+            [SAVING, ({}, {"tokens": 1500})] * 2,
+            "inconclusive",
+            "reaches 1% or less; even 10,000 pairs would not",
+        ),
         ([({"found": 2}, {"tokens": 500})] * 10, "saves", "0 of 10 pairs lost a fact and 10 gained one"),
     ],
 )
@@ -75,12 +82,111 @@ def test_the_forecast_of_pairs_comes_true():
     assert [report_of(*[SAVING] * n).verdicts["verdict"][0] for n in (27, 28)] == ["inconclusive", "saves"]
 
 
-def test_a_side_that_stops_more_often_never_saves():
-    report = report_of(*[SAVING] * 40, ({}, {"status": "budget-stopped"}))
-    assert report.verdicts["verdict"][0] == "inconclusive"
+def verdict_of(report):
+    return report.verdicts["verdict"].item()
+
+
+STOPPED = ({}, {"status": "budget-stopped"})
+
+
+def test_a_pair_in_which_only_the_side_failed_counts_as_a_total_loss():
+    report = report_of(*[SAVING] * 40, STOPPED)
+    assert verdict_of(report) == "inconclusive"
     assert report.verdicts["text"][0].startswith("The sides failed unevenly: on left 1 of 41 runs unfinished")
+    assert "the 1 pair in which only it failed lost everything" in report.verdicts["text"][0]
     assert "on: 1 of 41 pairs left out, for a run that did not finish." in report.warnings
-    assert report_of(*[SAVING] * 40, ({}, {"status": "cancelled"})).verdicts["verdict"][0] == "saves"
+    assert verdict_of(report_of(*[SAVING] * 80, STOPPED)) == "saves"
+    assert verdict_of(report_of(*[SAVING] * 40, ({}, {"status": "cancelled"}))) == "saves"
+
+
+def test_as_many_failures_of_the_baseline_do_not_excuse_those_of_the_side():
+    assert verdict_of(report_of(*[SAVING] * 40, *[STOPPED[::-1]] * 10)) == "saves"
+    report = report_of(*[SAVING] * 40, *[STOPPED, STOPPED[::-1]] * 10)
+    assert (verdict_of(report), report.best()) == ("inconclusive", None)
+    with pytest.raises(AssertionError, match="counted as total losses, fact loss could be"):
+        report.require(max_loss=0.1)
+
+
+def test_the_tokens_of_runs_that_only_the_side_failed_count_against_its_saving():
+    runaway = ({}, {"status": "budget-stopped", "tokens": 200_000})
+    assert verdict_of(report_of(*[SAVING] * 200, runaway)) == "inconclusive"
+
+
+def frame_of(pairs, tokens=500, coverage=1.0, cost=0.5, **columns):
+    runs = runs_frame([1000] * pairs, [tokens] * pairs, coverage)
+    return runs.assign(cost=runs["side"].map({"off": 1.0, "on": cost}), **columns)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "cost", "verdict"),
+    [
+        (500, 1.02, "costs-more"),
+        (1100, 1.1, "costs-more"),
+        (500, 1.005, "saves"),
+        (995, 0.995, "no-saving"),
+        (1000, 0.9, "saves"),
+    ],
+)
+def test_tokens_and_the_bill_both_count_and_only_beyond_one_percent(tokens, cost, verdict):
+    assert verdict_of(cb.Report(frame_of(30, tokens, cost=cost))) == verdict
+
+
+def test_a_small_sure_loss_is_never_called_a_loss_on_its_way_to_saves():
+    reports = (cb.Report(frame_of(pairs, coverage=0.97), tolerance=0.05) for pairs in (6, 20, 60, 200))
+    assert list(map(verdict_of, reports)) == ["inconclusive"] * 3 + ["saves"]
+
+
+def replay_of(*sessions, tokens=500, cost=0.5):
+    """Each session is its used values, and how many of them were lost."""
+    runs = frame_of(len(sessions), tokens, [1 - lost / used for used, lost in sessions], cost)
+    return cb.Report(runs.assign(sampling="replay", facts=[used for used, _ in sessions] * 2))
+
+
+def test_a_replays_loss_is_pooled_over_its_facts():
+    report = replay_of((200, 112), *[(2, 0)] * 3)
+    loss = report.summary().set_index("metric").loc["fact_loss"]
+    assert loss["estimate"] == report.ranking["fact_loss"].item() == pytest.approx(112 / 206)
+    assert 0 <= loss["low"] < loss["high"] <= 1
+    assert "112 of 206 used values lost (54%) in 4 sessions" in report.verdicts["text"].item()
+
+
+@pytest.mark.parametrize(
+    ("lost", "tokens", "cost", "verdict"),
+    [
+        (0, 500, 0.5, "saves"),
+        (1, 500, 0.5, "saves-with-loss"),
+        (0, 500, 1.63, "costs-more"),
+        (5, 995, 1, "no-saving"),
+    ],
+)
+def test_one_replayed_session_is_enough_for_a_verdict(lost, tokens, cost, verdict):
+    assert verdict_of(replay_of((10, lost), tokens=tokens, cost=cost)) == verdict
+
+
+def test_no_usual_reducer_is_inconclusive_on_a_dozen_short_logs(samples):
+    reducers = [cb.HeadTailPruner(), cb.HeadTailPruner(threshold=2000), cb.MaskOldResults(keep=1)]
+    report = cb.replay(samples / "agents", [*reducers, cb.MaskOldResults(), cb.MaskOldResults(every=10)])
+    assert "inconclusive" not in set(report.verdicts["verdict"])
+    pd.testing.assert_frame_equal(cb.summarize(report.runs), report.summary())
+
+
+def test_not_applied_says_why():
+    def shy(messages):
+        return messages
+
+    class Explains(cb.Reducer):
+        def reduce(self, context):
+            context.warn("the tide was out")
+            return context.messages
+
+    texts = cb.compare(small(), [cb.Reducer.from_messages(shy), Explains()]).verdicts["text"]
+    assert re.search(r"the largest request had [\d,]+ tokens, and a run had at most \d tool result", texts[0])
+    assert "nothing was measured: the tide was out." in texts[1]
+
+
+def test_the_ideal_reader_cannot_gain_a_fact():
+    summary = cb.compare(small(), cb.Control(), repetitions=3).summary().set_index("metric")
+    assert summary["low"]["fact_loss"] == 0 < summary["high"]["fact_loss"]
 
 
 @pytest.mark.parametrize(
@@ -147,10 +253,10 @@ def test_an_a_a_study_rarely_claims_a_saving(pairs):
 
 def test_editing_what_a_report_gives_changes_nothing_in_it():
     report, untouched = report_of(*[LOSING] * 30), report_of(*[LOSING] * 30)
-    for name in ("runs", "steps", "facts", "pairs", "verdicts"):
+    for name in ("runs", "steps", "facts", "pairs", "verdicts", "ranking"):
         frame = getattr(report, name)
         frame.loc[frame["side"].eq("on"), frame.select_dtypes("number").columns] = 0
-        del frame["scenario"]
+        del frame["side"]
     report.warnings.clear()
     (side,) = report.evidence
     side.contrast.on["input_tokens"] = 0

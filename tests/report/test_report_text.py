@@ -9,7 +9,7 @@ from tests.support.drawn import NASTY, report
 def test_each_effect_stands_beside_its_interval():
     lines = repr(report({"on": {"tokens": 250, "correct": 3}}, pairs=10)).splitlines()
     assert "on: saves-with-loss" in lines
-    assert "on    75% (75% to 75%)  25% (-7% to 49%)  10" in lines
+    assert "on    75% (75% to 75%)  25% (0% to 49%)  10" in lines
     assert "- on: lower fact coverage, 75% against 100%." in lines
 
 

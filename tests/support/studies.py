@@ -24,7 +24,7 @@ def cutter():
 
 def assert_same_frames(first, second):
     """Equal but for how long things took."""
-    for name in ("runs", "steps", "facts", "pairs", "verdicts"):
+    for name in ("runs", "steps", "facts", "pairs", "verdicts", "ranking"):
         frames = (getattr(report, name).drop(columns=TIMES, errors="ignore") for report in (first, second))
         pd.testing.assert_frame_equal(*frames, obj=name)
 

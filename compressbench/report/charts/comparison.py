@@ -78,7 +78,7 @@ def _bars(sides: Sequence[Evidence]) -> Iterator[_Bar]:
     pairs = None
     for side, colour in zip(sides, parts.colours(len(sides)), strict=True):
         contrast, lines = side.contrast, usage(side.contrast)
-        counted = list(contrast.counted[contrast.counted].index)
+        counted = list(contrast.repetitions[contrast.counted])
         if pairs is None or (counted and counted != pairs):
             pairs = counted
             yield _Bar(contrast.baseline, lines)

@@ -5,13 +5,13 @@ from typing import Literal
 
 import altair as alt
 
-from compressbench.analysis import CONFIDENCE
 from compressbench.analysis.charting import Sweep, sweep
 from compressbench.analysis.results import Results
 from compressbench.analysis.wording import percent
 from compressbench.report.charts import parts
 from compressbench.report.charts.drawing import PAPER
 from compressbench.report.labels import one_line, source, subject
+from compressbench.stats import CONFIDENCE
 
 _METRICS = {"token_savings": "Token savings", "fact_loss": "Fact loss"}
 _WIDE_RANGE = 8

@@ -6,14 +6,14 @@ from typing import Any
 
 import altair as alt
 
-from compressbench.analysis import CONFIDENCE
 from compressbench.analysis.charting import Tradeoff, tradeoffs
-from compressbench.analysis.intervals import Effect
 from compressbench.analysis.results import Results
 from compressbench.analysis.wording import percent, with_interval
 from compressbench.report.charts import parts
 from compressbench.report.charts.drawing import BASELINE, PAPER, QUIET, SAFE
 from compressbench.report.labels import one_line, source, subject
+from compressbench.stats import CONFIDENCE
+from compressbench.stats.effects import Effect
 
 _STAR = "M0-1.4L.41-.57 1.33-.43.67.22.82 1.13 0 .7-.82 1.13-.67.22-1.33-.43-.41-.57Z"
 _CROSS = "M-.9-.5L-.5-.9 0-.4.5-.9.9-.5.4 0 .9.5.5.9 0 .4-.5.9-.9.5-.4 0Z"

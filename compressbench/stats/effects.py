@@ -1,0 +1,62 @@
+"""An estimate with its interval, and what every way of working out intervals has in common."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Values = NDArray[np.float64]
+
+
+class Effect(NamedTuple):
+    """An estimate and its interval. What cannot be known is NaN, which fails every comparison."""
+
+    estimate: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+    pairs: int = 0
+
+
+class Method(Protocol):
+    """Intervals for one way of choosing pairs. The values hold no NaN.
+
+    `scale` projects an interval to that many times the pairs, as if more of them looked like these.
+    """
+
+    def savings(self, baseline: Values, side: Values, confidence: float, scale: float) -> Effect: ...
+
+    def loss(self, losses: Values, weights: Values, confidence: float, scale: float) -> Effect: ...
+
+
+def effective_size(sizes: Values) -> float:
+    """Kish's effective number of pairs: the plain number when sizes are equal, and else fewer."""
+    return float(sizes.sum() ** 2 / np.square(sizes).sum())
+
+
+def degrees_of_freedom(sizes: Values, scale: float = 1) -> float:
+    """Real sessions differ in size a hundredfold, and then a few of them decide a ratio of totals."""
+    return min(len(sizes) * scale - 1, max(effective_size(sizes) * scale - 1, 2))
+
+
+def ratio_savings(
+    baseline: Values, side: Values, critical: Callable[[float], float], scale: float, unseen: float = 0
+) -> Effect:
+    """`1 - sum(side) / sum(baseline)`, with a jackknife interval on the log of the ratio.
+
+    `critical` gives the number of standard errors for so many degrees of freedom. `unseen` adds the error
+    of one more pair, whose log ratio differs from the rest by that much.
+    """
+    pairs = len(baseline)
+    if not pairs or baseline.sum() <= 0:
+        return Effect(pairs=pairs)
+    ratio = float(side.sum() / baseline.sum())
+    if min(np.count_nonzero(baseline), np.count_nonzero(side)) < 2:
+        return Effect(1 - ratio, pairs=pairs)
+    without_each = np.log((side.sum() - side) / (baseline.sum() - baseline))
+    variance = (pairs - 1) * without_each.var() / scale + (unseen / effective_size(baseline) / scale) ** 2
+    errors = critical(degrees_of_freedom(baseline, scale))
+    margin = min(errors * math.sqrt(variance) if errors < math.inf else errors, 50)
+    # On the side of more savings the log scale is too narrow, so that end takes the plain scale.
+    return Effect(1 - ratio, 1 - ratio * math.exp(margin), 1 - ratio * max(1 - margin, 0), pairs)
