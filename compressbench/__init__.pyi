@@ -6,6 +6,7 @@ from .api import acompare as acompare
 from .api import compare as compare
 from .api import plan as plan
 from .api import replay as replay
+from .engine.schedule import UntilSettled as UntilSettled
 from .engine.side import Side as Side
 from .errors import CompressbenchError as CompressbenchError
 from .logs.find import read_sessions as read_sessions

@@ -17,7 +17,7 @@ from compressbench.engine.bill import charges, priced
 from compressbench.engine.pair import Setup
 from compressbench.engine.recorder import CostCap
 from compressbench.engine.records import Section, Step
-from compressbench.engine.schedule import Fixed, Order, case_seed
+from compressbench.engine.schedule import Fixed, Order, Settling, UntilSettled, case_seed
 from compressbench.engine.side import Side, Sides, as_sides, side_records
 from compressbench.engine.store import Store
 from compressbench.engine.study import Experiment, Study, Transcripts, Watcher
@@ -70,7 +70,7 @@ class Comparison:
     sides: _Sides
     _: KW_ONLY
     model: Annotated[Model | Loop | str | None, UNCHECKED] = None
-    repetitions: Count = 1
+    repetitions: Count | UntilSettled = 1
     order: Order = "alternate"
     seed: CountOrZero = 0
     estimator: _Estimator | None = None
@@ -93,6 +93,8 @@ class Comparison:
             if isinstance(model, Loop)
             else Loop(IdealReader() if model is None else resolve_model(model))
         )
+        self._until = self.repetitions if isinstance(self.repetitions, UntilSettled) else None
+        self._most = self.repetitions.max if isinstance(self.repetitions, UntilSettled) else self.repetitions
         self._ideal = self._agent.player == "ideal reader"
         self._tariffs = _tariffs(Catalogue(self.prices), self._agent.model, self._sides, self.max_cost)
 
@@ -133,7 +135,7 @@ class Comparison:
         agent, given = self._agent, self.budget or scenario.budget
         budget = await self._budget(scenario, scenario.case(case_seed(self.seed, 0)))
         users_own = scenario.varies and not scenario.built_in
-        for repetition in range(1, self.repetitions) if users_own else ():
+        for repetition in range(1, self._most) if users_own else ():
             case = scenario.case(case_seed(self.seed, repetition))  # a bad one must not waste paid calls
             if given:
                 await self._budget(scenario, case)
@@ -149,6 +151,7 @@ class Comparison:
             estimator=scrub(repr(self._estimator), setup.secrets),
             varies=scenario.varies,
             order=self.order,
+            settling_tolerance=self._until.tolerance if self._until else None,
             budget={limit: float(value) for limit, value in asdict(budget).items()},
             files=list(sample.files),
             sides=sides,
@@ -159,7 +162,9 @@ class Comparison:
         load = partial(load_case, agent, scenario, given if users_own else budget)
         return Experiment(
             section=section,
-            schedule=Fixed(total=self.repetitions, sides=len(sides), order=self.order, seed=self.seed),
+            schedule=Settling(section, self._until, self.order, self.seed)
+            if self._until
+            else Fixed(total=self._most, sides=len(sides), order=self.order, seed=self.seed),
             loader=lambda repetition: partial(load, case_seed(self.seed, repetition)),
             store=None
             if self.store is None
@@ -182,7 +187,7 @@ class Comparison:
         return Plan(pd.DataFrame(rows))
 
     async def _planned(self, scenario: Scenario, side: Side) -> dict[str, Any]:
-        case, runs = scenario.case(case_seed(self.seed, 0)), self.repetitions
+        case, runs = scenario.case(case_seed(self.seed, 0)), self._most
         reducer = None if side.models() or self._agent.player == "host" else side.reducer
         steps = (await dry_run(case, TokenCounter(self._estimator), self._agent.model.label, reducer)).steps
         history = max(step.input_tokens for step in steps if step.purpose == AGENT)
@@ -222,9 +227,11 @@ def compare(*args: Any, **kwargs: Any) -> Report:
 
     Args:
         scenarios: One `Scenario` or several.
-        sides: One reducer, a list of reducers, or a list of `Side` whose first is the baseline.
+        sides: A reducer or a `Side`, a list of them, or a dict of them by name. A baseline named `off` is
+            added, unless the first side has no reducer or the list holds only several `Side`.
         model: A model, or a name such as `"deepseek:deepseek-flash"`. Left out, the ideal reader.
-        repetitions: Pairs for each scenario. Each gets a new case where the scenario can make one.
+        repetitions: Pairs for each scenario, or `UntilSettled()`. Each gets a new case where the scenario
+            can make one.
         order: Which side runs first: `alternate` (rotating), `fixed` or `random`.
         seed: Decides the cases, and a random order.
         estimator: The ruler for tokens. Left out, `PieceEstimator()`.
@@ -302,6 +309,7 @@ def plan(*args: Any, **kwargs: Any) -> Plan:
 
     The ideal reader plays one case on each side, through its reducer. A reducer that calls a model or
     lives in a harness is not run: its side is taken as uncompressed, plus one summary of the whole history.
+    With `UntilSettled`, it plans for the `max`.
 
     Examples:
         >>> cb.plan(cb.scenarios.large_read(), cb.LineReducer(), repetitions=30).calls

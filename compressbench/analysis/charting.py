@@ -114,7 +114,7 @@ def _kind(side: SideRecord) -> str:
 
 
 def _without(side: SideRecord, setting: str) -> str:
-    label = re.sub(rf"\b{re.escape(setting.rpartition('.')[2])}=[^,)]*(, )?", "", side.reducer or "")
+    label = re.sub(rf"\b{re.escape(setting)}=[^,)]*(, )?", "", side.reducer or "")
     return short_label(label.replace(", )", ")"))
 
 

@@ -10,7 +10,7 @@ from compressbench.stats.effects import Effect, Values, degrees_of_freedom, effe
 
 # One long session can be unlike all the others, and a dozen sessions will often miss it. So a replay's
 # intervals allow for one more session that differs by this much: in the log of its ratio, and in its loss.
-_UNSEEN_SAVINGS, _UNSEEN_LOSS = 1 / 3, 0.2
+_UNSEEN_SAVINGS, _UNSEEN_LOSS = 0.4, 0.25
 
 
 class FixedSize:
@@ -40,7 +40,10 @@ class Replayed:
     """For a replay, whose intervals speak of other sessions like these."""
 
     def savings(self, baseline: Values, side: Values, confidence: float, scale: float = 1) -> Effect:
-        return ratio_savings(baseline, side, partial(_t, confidence), scale, _UNSEEN_SAVINGS)
+        # A reducer that barely changes any session is not expected to change the next by far more.
+        largest = np.abs(np.log(side[both := side * baseline > 0] / baseline[both])).max(initial=0)
+        unseen = min(_UNSEEN_SAVINGS, 2 * largest)
+        return ratio_savings(baseline, side, partial(_t, confidence), scale, unseen)
 
     def loss(self, losses: Values, weights: Values, confidence: float, scale: float = 1) -> Effect:
         """Lost facts over all facts. Against another reducer, less the facts that only this side kept."""
@@ -61,7 +64,7 @@ def _pooled_share(shares: Values, weights: Values, confidence: float) -> Effect:
     hits, tail = shares * weights, (1 - confidence) / 2
     share = float(hits.sum() / weights.sum())
     without_each = (hits.sum() - hits) / (weights.sum() - weights)
-    unseen = _UNSEEN_LOSS / effective_size(weights)
+    unseen = _UNSEEN_LOSS / (effective_size(weights) + 1)
     variance = (sessions - 1) * without_each.var() + unseen**2
     inner = min(max(share, unseen), 1 - unseen)
     size = inner * (1 - inner) / variance * (ndtri(tail) / _t(confidence, degrees_of_freedom(weights))) ** 2

@@ -7,7 +7,7 @@ from itertools import count
 from typing import NamedTuple
 
 from compressbench.engine.records import Run, Section, SideRecord
-from compressbench.text import distinct
+from compressbench.text import distinct, short_label
 
 _SideKeys = dict[str, Hashable]
 
@@ -58,7 +58,7 @@ def _pool(group: Sequence[Section]) -> Section:
             sides.setdefault(of_section[side.name], side)
     uses = Counter(side.name for side in sides.values())
     labels = distinct(
-        side.reducer.replace("()", "") if uses[side.name] > 1 and side.reducer else side.name
+        short_label(side.reducer) if uses[side.name] > 1 and side.reducer else side.name
         for side in sides.values()
     )
     names = dict(zip(sides, labels, strict=True))
@@ -83,6 +83,7 @@ def _pool(group: Sequence[Section]) -> Section:
         sides=[replace(side, name=names[key]) for key, side in sides.items()],
         tariffs={model: tariff for section in reversed(group) for model, tariff in section.tariffs.items()},
         stopped=stopped,
+        settling_tolerance=next(filter(None, (section.settling_tolerance for section in group)), None),
         notes=list(dict.fromkeys(note for one in group if stopped or not one.stopped for note in one.notes)),
         runs=runs,
     )

@@ -171,7 +171,7 @@ def unmet_limits(
 ) -> Iterator[str]:
     """Why each side fails. A limit must be shown to hold in every scenario, so too few pairs fail too."""
     if any(side.section.stopped for one in sides for side in one.scenarios):
-        yield "the study was stopped by hand, and a verdict that is watched until it pleases does not hold"
+        yield "the study was stopped by hand, so its intervals may not hold"
     if not (judged := [one for one in sides if not one.scenarios[0].side.control]):
         yield "no side has a reducer, so nothing was measured"
     floors = {"token_savings": min_savings, "cost_savings": min_cost_savings}

@@ -11,6 +11,7 @@ from compressbench.analysis.frames import typed_frame
 from compressbench.analysis.verdicts import Evidence
 from compressbench.analysis.wording import change, dollars, percent, span, with_interval
 from compressbench.engine.bill import charges
+from compressbench.engine.records import RAN_LATER
 from compressbench.stats.effects import Effect
 from compressbench.stats.pairs import LEAST_CHANGE, MOST_PAIRS
 from compressbench.text import count
@@ -139,7 +140,8 @@ def _conclusion(evidence: Evidence) -> str:
                 f"{percent(LEAST_CHANGE)}."
             )
         case "saves" | "saves-with-loss" if exact:
-            text = f"The loss is {'under' if evidence.verdict == 'saves' else 'not under'} {tolerance}"
+            place = "under" if evidence.verdict == "saves" else "over"
+            text = f"The loss is {'at' if math.isclose(loss.estimate, evidence.tolerance) else place} {tolerance}"
             text += (
                 "." if math.isnan(loss.low) else f"; in other sessions like these it could be {span(loss)}."
             )
@@ -182,13 +184,15 @@ def _why_not_applied(evidence: Evidence) -> str:
     if side.proxy or evidence.section.traits.external:
         lead = "The model's input was no different from the baseline's"
     lead += ", so nothing was measured"
-    if notes := Counter(note for run in runs for note in run.notes):
+    # What the baseline noted too comes from the model, not from the reducer.
+    others = {RAN_LATER}.union(*(run.notes for run in evidence.section.runs if run.side == contrast.baseline))
+    if notes := Counter(note for run in runs for note in run.notes if note not in others):
         return f"{lead}: {notes.most_common(1)[0][0].rstrip('.')}."
     if not (sizes := [step.input_tokens for run in runs for step in run.steps if step.main]):
         return f"{lead}."
     calls = int(contrast.measured("tool_calls")[1].max())
     tools = f"a run had at most {count(calls, 'tool result')}" if calls else "no run had a tool result"
     return (
-        f"{lead}. Its limits may lie above what it met: the largest request had "
-        f"{count(max(sizes), 'token')}, and {tools}."
+        f"{lead}. The limits of {side.reducer or side.name} may lie above what it met: the largest "
+        f"request had {count(max(sizes), 'token')}, and {tools}."
     )

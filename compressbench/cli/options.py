@@ -1,13 +1,17 @@
 """The options that several commands share."""
 
+import re
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from compressbench.errors import ConfigError
+from compressbench.settings import Fraction, check
 
 if TYPE_CHECKING:
+    from compressbench.engine.schedule import UntilSettled
     from compressbench.pricing.prices import PricesArgument
 
 
@@ -19,6 +23,12 @@ def _fraction(text: str) -> float:
     if not -1 <= value <= 1:
         raise typer.BadParameter(f"{text!r} is not a fraction such as 0.1, or a percentage such as 10%")
     return value
+
+
+def _repetitions(text: str) -> str:
+    if not re.fullmatch(r"auto|(auto:)?-?\d{1,9}", text):
+        raise typer.BadParameter(f"{text!r} is not a whole number, auto or auto:MAX")
+    return text
 
 
 ScenariosOption = Annotated[
@@ -47,7 +57,14 @@ ModelOption = Annotated[
         "--model", "-m", metavar="MODEL", help="ideal, ideal:refetch, local, PROVIDER:NAME or NAME@BASE_URL."
     ),
 ]
-RepetitionsOption = Annotated[int, typer.Option("--repetitions", "-n", help="Pairs for each scenario.")]
+
+
+def repetitions_option(default: str = "") -> Any:
+    about = "Pairs for each scenario. auto stops each side once it is settled, at 200 or at auto:MAX."
+    return typer.Option("--repetitions", "-n", parser=_repetitions, metavar="N", help=about + default)
+
+
+RepetitionsOption = Annotated[str, repetitions_option()]
 OutOption = Annotated[
     Path, typer.Option("--out", "-o", metavar="FOLDER", help="Each report gets a new folder in this one.")
 ]
@@ -72,6 +89,19 @@ def _limit(wanted: str) -> Any:
 MaxFactLossOption = Annotated[float | None, _limit("is shown to lose at most this share of the facts")]
 MinSavingsOption = Annotated[float | None, _limit("is shown to save at least this share of the tokens")]
 MinCostSavingsOption = Annotated[float | None, _limit("is shown to save at least this share of the bill")]
+
+
+def parse_repetitions(text: str, max_fact_loss: float | None) -> "int | UntilSettled":
+    """`auto` settles against the limit that the gate will apply."""
+    from compressbench.engine.schedule import UntilSettled
+
+    word, _, most = text.partition(":")
+    if word != "auto":
+        return int(word)
+    until = UntilSettled(max=int(most)) if most else UntilSettled()
+    if max_fact_loss is None:
+        return until
+    return replace(until, tolerance=check("with -n auto, --max-fact-loss", Fraction, max_fact_loss))
 
 
 def parse_prices(text: str | None) -> "PricesArgument":

@@ -26,7 +26,7 @@ def run(
     scenario: options.ScenariosOption = None,
     reducer: options.ReducersOption = None,
     model: options.ModelOption = "ideal",
-    repetitions: options.RepetitionsOption = 1,
+    repetitions: options.RepetitionsOption = "1",
     out: options.OutOption = RESULTS,
     size: Annotated[int | None, typer.Option(help="Bytes of text in a built-in scenario.")] = None,
     language: Annotated[str, typer.Option(help="A built-in scenario's: en or zh.")] = "en",
@@ -58,7 +58,7 @@ def run(
         model,
         size=size,
         language=language,
-        repetitions=repetitions,
+        repetitions=options.parse_repetitions(repetitions, max_fact_loss),
         order=order,
         seed=seed,
         prices=options.parse_prices(prices),
@@ -174,7 +174,7 @@ def replay(
     check_limits(report, max_loss=max_fact_loss, min_savings=min_savings, min_cost_savings=min_cost_savings)
 
 
-_REPETITIONS = 30
+_REPETITIONS = "30"
 
 
 def report(
@@ -196,12 +196,7 @@ def report(
     reducer: options.ReducersOption = None,
     model: options.ModelOption = "ideal",
     repetitions: Annotated[
-        int | None,
-        typer.Option(
-            "--repetitions",
-            "-n",
-            help=f"Pairs for each scenario.  [default: {_REPETITIONS} if ideal, else 1]",
-        ),
+        str | None, options.repetitions_option(f"  [default: {_REPETITIONS} if ideal, else 1]")
     ] = None,
     out: options.OutOption = RESULTS,
     prices: options.PricesOption = None,
@@ -224,11 +219,10 @@ def report(
     )
     if saved is None:
         if repetitions is None:
-            repetitions = _REPETITIONS if model.startswith("ideal") else 1
+            repetitions = _REPETITIONS if model.startswith("ideal") else "1"
         reducers = reducer or ["lines", "head-tail"]
-        study = comparison(
-            scenario, reducers, model, repetitions=repetitions, prices=given, store=out / "store"
-        )
+        pairs = options.parse_repetitions(repetitions, max_fact_loss)
+        study = comparison(scenario, reducers, model, repetitions=pairs, prices=given, store=out / "store")
         result, folder = run_and_save(study, out)
     elif scenario or reducer or model != "ideal" or repetitions is not None:
         raise ConfigError("give a saved report, or the options of a new comparison, not both")

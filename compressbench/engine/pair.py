@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, TypeVar
 
 from compressbench.engine.recorder import Limits, Recorder, StopRun
-from compressbench.engine.records import Run
+from compressbench.engine.records import RAN_LATER, Run
 from compressbench.engine.side import Side
 from compressbench.engine.store import Replies, StoredPair, StoredReply
 from compressbench.errors import ContextOverflowError, ModelError, SetupError
@@ -24,8 +24,6 @@ from compressbench.session.session import Session, session_to_data
 from compressbench.session.tokens import Estimator, TokenCounter
 
 T = TypeVar("T")
-
-_RAN_LATER = "it ran later than the rest of its pair, which came from the store, so its order is not balanced"
 
 
 class Agent(ABC, Generic[T]):
@@ -187,7 +185,7 @@ class Pair:
             run.id = last.run if run.settled else run.id  # played again from the store, it is the same run
             study = last.study
         if any(stored.began.get(side.name, study) < study for side in self.sides if side.name != run.side):
-            run.notes.append(_RAN_LATER)
+            run.notes.append(RAN_LATER)
 
 
 def _session(recorder: Recorder) -> Session:

@@ -11,6 +11,7 @@ from compressbench.pricing.prices import Tariff
 from compressbench.scenarios.checks import FactRecord
 
 Status = Literal["completed", "budget-stopped", "overflow", "truncated", "error", "cancelled"]
+RAN_LATER = "it ran later than the rest of its pair, which came from the store, so its order is not balanced"
 
 
 @dataclass(kw_only=True)
@@ -87,7 +88,7 @@ class Run:
 
 @dataclass(kw_only=True)
 class SideRecord:
-    """A side as it was set up. `settings` are its reducer's numbers, from which a sweep is drawn.
+    """A side as it was set up. `settings` are its reducers' numbers and switches, for sweeps and rankings.
 
     It is `declared` when its `fingerprint`, with its section's, covers all that decides its pairs. Users'
     code with no version is known only by name, so its runs are neither reused nor pooled on trust.
@@ -99,7 +100,7 @@ class SideRecord:
     reducer: str | None = None
     proxy: str | None = None
     control: bool = False
-    settings: dict[str, float] = field(default_factory=dict)
+    settings: dict[str, float | bool] = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)
 
 

@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from numbers import Real
 
 from compressbench.engine.records import SideRecord
@@ -11,11 +11,11 @@ from compressbench.errors import ConfigError
 from compressbench.fingerprint import declared, fingerprint
 from compressbench.models.base import Model
 from compressbench.models.resolve import resolve_model
-from compressbench.reducers.base import Reducer, settings_of
+from compressbench.reducers.base import Reducer, settings_of, wrapped
 from compressbench.reducers.simple import Control
 from compressbench.scrub import scrub, scrub_data
 from compressbench.settings import Name, check
-from compressbench.text import distinct
+from compressbench.text import distinct, short_label
 
 BASELINE = "off"
 
@@ -61,21 +61,33 @@ class Side:
         return scrub(f"Side({', '.join(parts)}{proxy})", self.secrets())
 
 
-Sides = Reducer | Iterable[Reducer] | Iterable[Side]
+Sides = Reducer | Side | Iterable[Reducer | Side] | Mapping[str, Reducer | Side | None]
 
 
 def as_sides(given: Sides) -> tuple[Side, ...]:
-    """The baseline, then the other sides."""
-    if isinstance(given, str) or not isinstance(given, Iterable):
-        return Side(BASELINE), Side("on", _check_reducer(given))
-    items = list(given)
-    sides = [item for item in items if isinstance(item, Side)]
-    if not sides:
-        reducers = list(map(_check_reducer, items))
-        labels = (scrub(reducer.label, reducer.secrets()).replace("()", "") for reducer in reducers)
-        sides = list(map(Side, distinct([BASELINE, *labels]), [None, *reducers]))
-    elif len(sides) < len(items):
-        raise ConfigError("sides must be all reducers, or all Side objects with the baseline first")
+    """The baseline, then the other sides.
+
+    In a list of several `Side` the first is the baseline. Otherwise it is the side named `off`, or a first
+    side that has no reducer, or else one that is added.
+    """
+    if isinstance(given, Mapping):
+        items: list[Reducer | Side] = [
+            replace(v, name=k) if isinstance(v, Side) else Side(k, v) for k, v in given.items()
+        ]
+    elif isinstance(given, str) or not isinstance(given, Iterable):
+        items = [given if isinstance(given, Side) else Side("on", _check_reducer(given))]
+    else:
+        items = list(given)
+    named = [item for item in items if isinstance(item, Side)]
+    reducers = [_check_reducer(item) for item in items if not isinstance(item, Side)]
+    taken = list(dict.fromkeys([BASELINE, *(side.name for side in named)]))
+    labels = (short_label(scrub(reducer.label, reducer.secrets())) for reducer in reducers)
+    names = iter(distinct([*taken, *labels])[len(taken) :])
+    sides = [item if isinstance(item, Side) else Side(next(names), item) for item in items]
+    if reducers or len(sides) < 2 or isinstance(given, Mapping):
+        sides.sort(key=lambda side: side.name != BASELINE)
+        if sides and sides[0].name != BASELINE and (sides[0].reducer or sides[0].model):
+            sides.insert(0, Side(BASELINE))
     if len(sides) < 2:
         raise ConfigError("a comparison needs a baseline and at least one other side")
     name, count = Counter(side.name for side in sides).most_common(1)[0]
@@ -108,7 +120,7 @@ def side_records(sides: Sequence[Side], secrets: Sequence[str], *, setup_declare
                 reducer=label,
                 proxy=proxy,
                 control=bool(records) and _is_plain(sides[0]) and _is_plain(side),
-                settings=_numbers(reducer) if reducer else {},
+                settings=_flat_settings(reducer) if reducer else {},
                 details=scrub_data(reducer.details(), secrets) if reducer else {},
             )
         )
@@ -119,12 +131,15 @@ def _is_plain(side: Side) -> bool:
     return side.model is None and (side.reducer is None or isinstance(side.reducer, Control))
 
 
-def _numbers(reducer: Reducer) -> dict[str, float]:
-    return {
-        name: float(value)
-        for name, value in settings_of(reducer).items()
-        if name != "version"
-        and isinstance(value, Real)
-        and not isinstance(value, bool)
-        and math.isfinite(value)
-    }
+def _flat_settings(reducer: Reducer) -> dict[str, float | bool]:
+    """Its numbers and switches, then those of the reducers inside it. A name that repeats gets `#2`."""
+
+    def walk(part: Reducer) -> Iterator[tuple[str, float | bool]]:
+        for name, value in settings_of(part).items():
+            if name != "version" and isinstance(value, Real) and math.isfinite(value):
+                yield name, value if isinstance(value, bool) else float(value)
+        for inner in wrapped(part):
+            yield from walk(inner)
+
+    found = list(walk(reducer))
+    return dict(zip(distinct(name for name, _ in found), (value for _, value in found), strict=True))

@@ -143,8 +143,11 @@ class Study:
         try:
             async with connections(), asyncio.TaskGroup() as tasks:
                 while True:
+                    total = self.total
                     while self._has_room(len(running)) and (job := self._next()):
                         running.add(tasks.create_task(self._play(*job, tell)))
+                    if self.total != total:
+                        tell()
                     if not running:
                         return
                     _, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)

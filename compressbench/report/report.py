@@ -189,9 +189,9 @@ class Report:
             >>> scenario = cb.scenarios.large_read(size=4000)
             >>> report = cb.compare(scenario, cb.LineReducer(limit=1000), repetitions=10)
             >>> report.require(min_savings=0.2)
-            >>> report.require(max_loss=0.05)
+            >>> report.require(max_loss=0.05)  # doctest: +ELLIPSIS
             Traceback (most recent call last):
-            compressbench.errors.RequirementError: not met: large_read, on: fact loss could be 56%, over 5%
+            compressbench.errors.RequirementError: not met: large_read-4000, on: fact loss could be ...
         """
         from compressbench.analysis.ranking import unmet_limits
 

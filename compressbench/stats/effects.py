@@ -37,7 +37,7 @@ def effective_size(sizes: Values) -> float:
 
 def degrees_of_freedom(sizes: Values, scale: float = 1) -> float:
     """Real sessions differ in size a hundredfold, and then a few of them decide a ratio of totals."""
-    return min(len(sizes) * scale - 1, max(effective_size(sizes) * scale - 1, 2))
+    return min(len(sizes) * scale - 1, max(effective_size(sizes) * scale - 1, 1.75))
 
 
 def ratio_savings(
@@ -55,7 +55,7 @@ def ratio_savings(
     if min(np.count_nonzero(baseline), np.count_nonzero(side)) < 2:
         return Effect(1 - ratio, pairs=pairs)
     without_each = np.log((side.sum() - side) / (baseline.sum() - baseline))
-    variance = (pairs - 1) * without_each.var() / scale + (unseen / effective_size(baseline) / scale) ** 2
+    variance = (pairs - 1) * without_each.var() / scale + (unseen / (effective_size(baseline) + 1)) ** 2
     errors = critical(degrees_of_freedom(baseline, scale))
     margin = min(errors * math.sqrt(variance) if errors < math.inf else errors, 50)
     # On the side of more savings the log scale is too narrow, so that end takes the plain scale.

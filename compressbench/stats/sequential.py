@@ -17,13 +17,15 @@ import numpy as np
 from compressbench.stats.effects import Effect, Values, ratio_savings
 from compressbench.stats.pairs import LEAST_CHANGE, Pairs
 
+FIRST_LOOK = 6
+"""The pairs before the first look. With fewer, nothing can be shown."""
+
 # The stake is split among bettors who each risk a fixed share of theirs. Bold ones win fast where pairs are
 # alike, and careful ones where they are noisy.
 _SHARES = np.array([1 - 1e-9, 0.75, 0.4, 0.1])
 _STAKES = np.array([0.6, 0.25, 0.1, 0.05])
 # Of the error rate. Most goes to the upper end, since showing that a side is safe takes the most pairs.
 _UPPER_PART = 0.8
-_FIRST_LOOK = 6  # with fewer pairs nothing can be shown
 # A side that has done nothing so far may still act on some cases. After this many, on under one in seven.
 _PATIENCE = 20
 
@@ -54,8 +56,6 @@ def more_pairs(pairs: Pairs, tolerance: float, *, idle: bool = False) -> int:
     It aims short of the forecast, so few pairs are spare, and yet many can run at once.
     """
     played = len(pairs.complete)
-    if played < _FIRST_LOOK:
-        return _FIRST_LOOK - played
     verdict, shown = pairs.verdict(tolerance), pairs.shown()
     if idle or pairs.pairs < 2 or verdict == "no-saving":
         return min(max(_PATIENCE - played, 0), played)

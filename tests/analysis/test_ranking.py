@@ -62,7 +62,7 @@ def test_a_side_must_be_safe_wherever_it_acts_and_may_be_idle_elsewhere():
     ]
     with pytest.raises(AssertionError) as raised:
         report.require()
-    assert str(raised.value) == "not met: d, patchy: fact loss could be 29%, over 10%"
+    assert str(raised.value) == "not met: d, patchy: fact loss could be 28%, over 10%"
     assert isinstance(raised.value, cb.CompressbenchError)
 
 

@@ -1,7 +1,9 @@
+import _thread
 import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import nbformat
@@ -186,3 +188,35 @@ def test_a_failing_cell_is_named(shell, tmp_path, source, cause):
     assert f"cell 3 ({source}) failed" in printed
     assert cause in printed
     assert saved("notebook.ipynb")
+
+
+def test_auto_settles_against_the_gates_limit(shell):
+    status, printed = shell("run", *QUICK, "-n", "auto:40", "--max-fact-loss", "20%")
+    report = cb.load(*saved())
+    assert (status, report.tolerance, len(report.pairs)) == (3, 0.2, 6)
+    assert "over 20%" in printed
+    assert shell("run", "-n", "some")[0] == 2
+
+
+def test_the_gate_fails_a_side_that_raises_the_bill_or_saves_too_little_of_it(shell):
+    replay = ["replay", FIXTURES / "logs", "--prices", "input=3,cache_read=0.3,cache_write=3.75,output=15"]
+    status, printed = shell(*replay, "-r", "mask:keep=10", "--min-savings", "1%")
+    assert (status, "the bill rises" in printed, "costs-more" in printed) == (3, True, True)
+    status, printed = shell(*replay, "-r", "head-tail:threshold=2000", "--min-cost-savings", "90%")
+    assert (status, "under 90%" in printed) == (3, True)
+    assert shell(*replay, "-r", "head-tail:threshold=2000", "--min-cost-savings", "1%")[0] == 0
+
+
+@pytest.mark.parametrize("limits", [[], ["--min-savings", "1%"]])
+def test_an_interrupted_study_never_exits_with_0(shell, limits):
+    def answer(_):
+        if len(server.requests) == 9:
+            _thread.interrupt_main()
+            time.sleep(0.5)
+        return "none"
+
+    with ModelServer(answer) as server:
+        status, printed = shell("run", *QUICK, "-m", f"mock@{server.url}", "-n", 1000, *limits)
+    assert (status, "was stopped" in printed) == (130, True)
+    with pytest.raises(AssertionError, match="stopped by hand"):
+        cb.load("compressbench-results").require(min_savings=-1)

@@ -285,7 +285,9 @@ def test_a_proxy_is_measured_by_the_providers_count():
         ({"sides": cb.LineReducer}, "is a class"),
         ({"sides": []}, "at least one other side"),
         ({"sides": [cb.Side("a"), cb.Side("a")]}, "two sides are named 'a'"),
-        ({"sides": [cb.Side("a"), cutter()]}, "all reducers"),
+        ({"sides": cb.Side("a")}, "at least one other side"),
+        ({"sides": {"a": "lines"}}, "expected a reducer"),
+        ({"sides": {1: cutter()}}, "a side's name"),
     ],
 )
 def test_a_bad_argument_is_named(options, cause):
@@ -327,3 +329,20 @@ def test_numpy_settings_and_fractional_counts_are_plain_numbers_in_a_report(tmp_
 def test_a_scenario_with_no_facts_claims_nothing_about_loss():
     report = cb.compare(cb.Scenario(name="s", task="Hello"), cb.Control())
     assert "no fact to lose" in report.verdicts["text"][0]
+
+
+@pytest.mark.parametrize(
+    ("sides", "names"),
+    [
+        ({"a": cutter(), "b": cb.Side("ignored", cutter())}, ["off", "a", "b"]),
+        ({"plain": None, "a": cutter()}, ["plain", "a"]),
+        ({"a": cutter(), "off": None}, ["off", "a"]),
+        (cb.Side("a", cutter()), ["off", "a"]),
+        ([cb.Side("a", cutter())], ["off", "a"]),
+        ([cb.Side("plain"), cb.LineReducer()], ["plain", "LineReducer"]),
+        ([cb.LineReducer(), cb.Side("LineReducer", cutter())], ["off", "LineReducer #2", "LineReducer"]),
+        ([cb.Side("a", cutter()), cb.Side("b", cb.LineReducer())], ["a", "b"]),
+    ],
+)
+def test_sides_come_by_name_alone_or_mixed(sides, names):
+    assert cb.compare(small(), sides).runs["side"].tolist() == names

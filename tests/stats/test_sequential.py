@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compressbench.stats.pairs import Pairs
-from compressbench.stats.sequential import Sequential, more_pairs
+from compressbench.stats.sequential import FIRST_LOOK, Sequential, more_pairs
 
 MOST, TOLERANCE = 200, 0.1
 
@@ -49,7 +49,7 @@ def pairs_of(coverage, tokens, cost=None, status="completed"):
 
 
 def until_settled(coverage, tokens, cost=None, status=("completed",) * MOST):
-    played = 0
+    played = FIRST_LOOK
     while True:
         so_far = [both and [values[:played] for values in both] for both in (coverage, tokens, cost)]
         pairs = pairs_of(*so_far, status=np.array(status[:played], dtype=object))

@@ -33,6 +33,7 @@ from compressbench.session.session import Session, check_session
 from compressbench.session.tokens import TokenCounter
 from compressbench.settings import Count, Name, check, describe, settings
 
+_RETRY_GROWTH = 1.25
 # A fraction needs a suffix: "60.000" is sixty to some people and sixty thousand to others.
 _TARGET = re.compile(r"(\d{1,3}(?:[,_ ]\d{3})+|\d{1,15}|\d{1,15}\.\d+(?= ?[km])) ?([km]?)")
 _SCALES = {"": 1, "k": 1_000, "m": 1_000_000}
@@ -42,7 +43,8 @@ _SCALES = {"": 1, "k": 1_000, "m": 1_000_000}
 class Squeeze(Reducer):
     """Replaces old spans of a conversation with summaries, until it fits a budget.
 
-    As a side's reducer it squeezes between prompts. A squeeze invalidates the provider's prompt cache.
+    As a side's reducer it squeezes before any call that is over the budget. A squeeze invalidates the
+    provider's prompt cache.
 
     Args:
         model: The conversation's own model, which only picks the spans. Without it, the oldest are picked.
@@ -61,7 +63,7 @@ class Squeeze(Reducer):
         ('a summarizer',)
     """
 
-    version = 1
+    version = 2
     model: str | Model | None = None
     summarizer: str | Model | None = None
     budget_tokens: Count | None = None
@@ -110,8 +112,12 @@ class Squeeze(Reducer):
 
     async def reduce(self, context: Context) -> Sequence[Message]:
         session = context.session
-        if session.surface and session.nodes[session.surface[-1]].is_prompt:
-            await self._job(context, self.budget_tokens).run()
+        at_prompt = bool(context.messages) and context.messages[-1].is_prompt
+        if at_prompt or context.tokens() > context.state.get("retry_above", 0):
+            outcome = await self._job(context, self.budget_tokens).run()
+            # One that paid and fell short would do so again at each call, so it waits for more to work on.
+            fell_short = outcome.calls and not outcome.target_met
+            context.state["retry_above"] = outcome.tokens_after * _RETRY_GROWTH if fell_short else 0
         return session.messages
 
     @property
@@ -160,6 +166,10 @@ def _label(model: str | Model | None) -> str | None:
 
 
 _BY = "Squeeze"
+_IDLE = (
+    "a request was over the budget with nothing to summarize, since the system prompt, the latest prompt and "
+    "the latest turn stay, and the rest was under min_span_tokens"
+)
 _MOST_DIGEST_TOKENS = 512
 # One bad span must not block those after it, and a bad summarizer must not be paid for the whole history.
 _MOST_FRUITLESS_PASSES = 2
@@ -212,7 +222,7 @@ class Job:
         finally:
             self._session.end_round()
         if self._tokens() > self._target:
-            self._context.warn("a squeeze ended over its budget")
+            self._context.warn("a squeeze ended over its budget" if self._spans or self._failures else _IDLE)
 
     def _tokens(self) -> int:
         return self._context.counter.request(self._session.messages, self._session.tools)

@@ -12,6 +12,7 @@ from compressbench.session.edits import unpaired
 from compressbench.session.tokens import TokenCounter
 from tests.support.server import ModelServer, call, chat_messages, error, say, script
 from tests.support.squeezing import SUMMARY, Scripted, conversation, is_digest_request, words
+from tests.support.studies import turn
 
 LOGS = Path(__file__).parents[3] / "fixtures" / "logs"
 
@@ -133,12 +134,25 @@ def test_long_session_takes_several_squeezes_and_loses_what_the_summaries_drop()
     assert report.transcript(scenario=scenario.name, side="on", repetition=0).checkpoints[-1].round >= 3
 
 
-def test_replay_squeezes_a_log_between_its_prompts():
+def test_replay_squeezes_a_log_whenever_it_is_over_the_budget():
     summarizer = Scripted()
     squeeze = cb.Squeeze(summarizer=summarizer, budget_tokens=4_000)
     off, on = cb.replay(LOGS / "upgrade-queue-client.jsonl", squeeze).runs.input_tokens
     assert on < off
-    assert sum(is_digest_request(request.messages[-1].text) for request in summarizer.requests) == 1
+    assert sum(is_digest_request(request.messages[-1].text) for request in summarizer.requests) > 1
+
+
+def test_it_fires_inside_one_long_prompt_or_says_why_not():
+    messages = [Message("user", "Go."), *(m for n in range(8) for m in turn(words(600, n), name=f"t{n}"))]
+    session = cb.Session.from_messages([*messages, Message("assistant", "Done.")])
+    report = cb.replay(session, cb.Squeeze(summarizer=Scripted(), budget_tokens=2_500))
+    assert report.runs["reductions"][1] > 0
+    assert report.steps.query("side == 'on' and purpose == 'agent'")["input_tokens"].max() <= 2_500
+
+    session = cb.Session.from_messages([*messages[:3], Message("assistant", "Done.")])
+    report = cb.replay(session, cb.Squeeze(summarizer=Scripted(), budget_tokens=100))
+    assert report.verdicts["verdict"].item() == "not-applied"
+    assert "the latest turn stay" in report.verdicts["text"].item()
 
 
 @pytest.mark.local_model

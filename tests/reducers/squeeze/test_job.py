@@ -257,15 +257,18 @@ def test_it_refuses_a_busy_session_and_works_inside_a_running_loop():
     assert asyncio.run(cell()).target_met
 
 
-def test_as_a_reducer_it_waits_for_a_prompt_and_keeps_the_conversation_out_of_its_warnings():
+def test_as_a_reducer_it_pays_for_a_failure_once_and_keeps_the_conversation_out_of_its_warnings():
     session = conversation()
     summarizer = Scripted(raising(ContextOverflowError("too long: Do task 0")))
     squeeze, context = cb.Squeeze(summarizer=summarizer, budget_tokens=2_500), Conversation(session=session)
     with session.hold("the agent"):
         asyncio.run(apply(squeeze, context))
-        assert summarizer.requests == []
+        paid = len(summarizer.requests)
+        asyncio.run(apply(squeeze, context))
+        assert len(summarizer.requests) == paid > 0
         session.append(Message("user", "Next."))
         asyncio.run(apply(squeeze, context))
+        assert len(summarizer.requests) > paid
     assert list(context.notes) == [
         "a summary was not accepted: the call failed with ContextOverflowError",
         "a squeeze ended over its budget",
