@@ -116,7 +116,7 @@ class Squeeze(Reducer):
         if at_prompt or context.tokens() > context.state.get("retry_above", 0):
             outcome = await self._job(context, self.budget_tokens).run()
             # One that paid and fell short would do so again at each call, so it waits for more to work on.
-            fell_short = outcome.calls and not outcome.target_met
+            fell_short = (outcome.calls or outcome.failures) and not outcome.target_met
             context.state["retry_above"] = outcome.tokens_after * _RETRY_GROWTH if fell_short else 0
         return session.messages
 
