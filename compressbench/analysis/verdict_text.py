@@ -141,10 +141,11 @@ def _conclusion(evidence: Evidence) -> str:
             )
         case "saves" | "saves-with-loss" if exact:
             place = "under" if evidence.verdict == "saves" else "over"
-            text = f"The loss is {'at' if math.isclose(loss.estimate, evidence.tolerance) else place} {tolerance}"
-            text += (
-                "." if math.isnan(loss.low) else f"; in other sessions like these it could be {span(loss)}."
+            place = "at" if math.isclose(loss.estimate, evidence.tolerance) else place
+            others = (
+                "" if math.isnan(loss.low) else f"; in other sessions like these it could be {span(loss)}"
             )
+            text = f"The loss is {place} {tolerance}{others}."
         case "saves":
             text = f"Fact loss is at most {percent(loss.high)}, under {tolerance}."
         case "saves-with-loss":
