@@ -29,7 +29,7 @@ from compressbench.logs.read import LogSource
 from compressbench.models.base import Model
 from compressbench.models.ideal import IdealReader
 from compressbench.models.resolve import resolve_model
-from compressbench.pricing.prices import Catalogue, PricesArgument, Tariff
+from compressbench.pricing.prices import Catalogue, PricesArgument, Tariff, tokenizer_scale
 from compressbench.report.report import Report
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.scenario import Budget, Scenario
@@ -195,6 +195,8 @@ class Comparison:
         steps += [
             summary(model=m.label, output_tokens=round(history * _SUMMARY_SHARE)) for m in side.models()
         ]
+        for step in steps:
+            step.scale = tokenizer_scale(step.model or "")
         costs = [math.nan if charge.cost is None else charge.cost for charge in charges(steps, self._tariffs)]
         return {
             "scenario": scenario.name,
@@ -202,7 +204,7 @@ class Comparison:
             "runs": runs,
             "calls": runs * len(steps),
             "most_calls": runs * (await self._budget(scenario, case)).turns,
-            "input_tokens": runs * sum(step.input_tokens for step in steps),
+            "input_tokens": runs * round(sum(step.input_tokens * step.scale for step in steps)),
             "cost": runs * sum(costs),
         }
 

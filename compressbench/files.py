@@ -81,15 +81,14 @@ def is_result_file(file: Path) -> bool:
         return bool(re.search(rb'"compressbench/(report|store)\b', stream.read(_OPENING_BYTES)))
 
 
-def check_schema(data: Any, schema: str, source: StrPath) -> int:
-    """The data's version. It must be of the same `family@version` as `schema`, or of an earlier one."""
+def check_schema(data: Any, schema: str, source: StrPath) -> None:
+    """Refuse data that is neither of this `family@version` nor of an earlier version."""
     family, _, newest = schema.partition("@")
     found = str(data.get("schema")) if isinstance(data, dict) else ""
     if not found.startswith(f"{family}@"):
         raise FileError(f"{source} is not a {family.replace('/', ' ')}")
-    if (version := found.partition("@")[2]) not in map(str, range(1, int(newest) + 1)):
-        raise FileError(f"{source} has the format {found}; this version reads {schema}. Upgrade to open it.")
-    return int(version)
+    if found.partition("@")[2] not in map(str, range(1, int(newest) + 1)):
+        raise FileError(f"{source} is in a newer format than {schema}. Upgrade to open it.")
 
 
 def validate(kind: type[T], data: Any, source: StrPath) -> T:

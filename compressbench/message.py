@@ -57,6 +57,11 @@ class Message:
         return self.role == "user" and self.origin is None
 
     @property
+    def place(self) -> tuple[str | None, ...]:
+        """What ties it to its neighbours, and so stays the same when it is reworded."""
+        return self.role, self.tool_call_id, *(call.id for call in self.tool_calls)
+
+    @property
     def characters(self) -> int:
         return len(self.text) + len(self.reasoning) + sum(len(call.arguments) for call in self.tool_calls)
 

@@ -1,22 +1,29 @@
 """A recorded log as the agent: it makes the same calls again, with a side's reducer at work before each."""
 
 import asyncio
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import takewhile
+from typing import cast
 
 from compressbench.agents.used_values import UsedValues, written
-from compressbench.engine.meter import NOTHING_HIDDEN, RECORDED, Hidden, Meter
+from compressbench.engine.meter import RECORDED, fresh_tokens, long_write_share
 from compressbench.engine.pair import Agent, LogNote, Task
 from compressbench.engine.recorder import Recorder, Thread
+from compressbench.engine.records import Recorded, Step
 from compressbench.engine.side import Side
 from compressbench.errors import ConfigError, FileError
 from compressbench.fingerprint import fingerprint
 from compressbench.logs.read import LogSource
 from compressbench.message import Usage
+from compressbench.pricing.cache import HOUR
 from compressbench.scrub import scrub
 from compressbench.session.edits import Edit, is_rewording
-from compressbench.session.events import AGENT, Append, Call, OfferTools, Replace
+from compressbench.session.events import Append, Call, OfferTools, Replace
 from compressbench.session.session import Moment, Session
+from compressbench.session.sizes import RecordedCounter, counter_for
 from compressbench.session.tokens import TokenCounter
 
 _CALLS_BETWEEN_PAUSES = 256
@@ -28,9 +35,47 @@ _UNSIZED = (
 
 @dataclass(frozen=True)
 class RecordedThread:
+    """A thread of a log, with its messages' sizes and how each of its calls was billed."""
+
     name: str
     session: Session
-    hidden: Hidden | None
+    counter: TokenCounter
+
+    @property
+    def is_sized(self) -> bool:
+        """False where the log omits its system prompt or tools, and has no usage to size them by."""
+        nodes = self.session.nodes
+        shows_tools = self.session.tools or not any(message.tool_calls for message in nodes)
+        shows_all = shows_tools and any(message.role == "system" for message in nodes)
+        return isinstance(self.counter, RecordedCounter) or bool(shows_all)
+
+    @cached_property
+    def outputs(self) -> dict[int, int]:
+        """What each call wrote, by its turn."""
+        counter, outputs = self.counter, dict[int, int]()
+        for moment in self.session.timeline() if isinstance(counter, RecordedCounter) else ():
+            if isinstance(event := moment.event, Append) and event.message.role == "assistant":
+                outputs.setdefault(moment.turn, cast(RecordedCounter, counter).output(event.message))
+        return outputs
+
+    @cached_property
+    def system_limit(self) -> float:
+        """Where the cache's point for the system prompt and tools lies, at the latest.
+
+        The hidden part also holds reminders and, where a log starts in mid-session, earlier history. But a
+        recorded read that ended inside it ended at a stored point.
+        """
+        if not isinstance(self.counter, RecordedCounter):
+            return math.inf
+        opening = takewhile(lambda message: message.role == "system", self.session.nodes)
+        limit = min(self.counter.hidden) + self.counter.messages(opening)
+        reads = (call.usage.cache_read_tokens or 0 for call in self.session.calls)
+        return max((read for read in reads if 0 < read <= limit), default=limit)
+
+    @cached_property
+    def writes(self) -> bool:
+        """Whether its provider bills writes to the cache apart."""
+        return any(call.usage.cache_write_tokens for call in self.session.calls)
 
 
 async def load_log(source: LogSource | Session, counter: TokenCounter) -> Task | LogNote:
@@ -41,11 +86,11 @@ async def load_log(source: LogSource | Session, counter: TokenCounter) -> Task |
     except FileError as error:
         return LogNote(name, scrub(str(error)), skipped=True)
     parts = [(session.name, session), *session.threads.items()]
-    threads = [RecordedThread(key, part, hidden_input(part, counter)) for key, part in parts if part.calls]
+    threads = [RecordedThread(key, part, counter_for(part, counter)) for key, part in parts if part.calls]
     if not threads:
         return LogNote(name, "it holds no model call.", skipped=True)
     notes = [scrub(note) for note in dict.fromkeys(note for _, part in parts for note in part.notes)]
-    notes += [_UNSIZED] if any(thread.hidden is None for thread in threads) else []
+    notes += [] if all(thread.is_sized for thread in threads) else [_UNSIZED]
     return Task(
         work=threads,
         id=_fingerprint(threads[0].session),
@@ -75,56 +120,90 @@ class Replay(Agent[Sequence[RecordedThread]]):
             thread = recorder.thread(
                 Session(name=recorded.name, format=recorded.session.format),
                 label=next((call.model for call in recorded.session.calls if call.model), None),
-                hidden=recorded.hidden or NOTHING_HIDDEN,
+                counter=recorded.counter,
             )
-            await _replay(recorded.session, thread, recorder)
-            _trust_recorded_hits(thread.meter, recorded.session)
+            await _ThreadReplay(recorded, thread, recorder).run()
 
 
-async def _replay(recorded: Session, thread: Thread, recorder: Recorder) -> None:
-    copy = _Copy(recorded, thread.session)
-    for moment in recorded.timeline():
-        if call := moment.call:
-            await recorder.reduce(thread)
-            if recorder.reducer:  # the reply is the recorded one, but no provider ever counted this input
-                call = replace(call, usage=Usage(output_tokens=call.usage.output_tokens))
-            thread.session.record(call)
-            if moment.turn % _CALLS_BETWEEN_PAUSES == 1:
-                await asyncio.sleep(0)  # a cancellation needs its chance
-        elif isinstance(event := moment.event, Append):
-            copy.append(event, moment.added[0])
-        elif isinstance(event, Replace):
-            copy.replace(event, moment)
-        elif isinstance(event, Call | OfferTools):
-            thread.session.record(event)
+class _ThreadReplay:
+    """Copies a recorded thread onto one side. `covers` has the recorded nodes that each node stands for."""
 
-
-class _Copy:
-    """A side's copy of a recorded thread. It knows which recorded nodes each of its own stands for."""
-
-    def __init__(self, recorded: Session, session: Session) -> None:
-        self._recorded, self._session = recorded, session
+    def __init__(self, recorded: RecordedThread, thread: Thread, recorder: Recorder) -> None:
+        self._recorded, self._thread, self._recorder, self._session = (
+            recorded,
+            thread,
+            recorder,
+            thread.session,
+        )
         self._covers: dict[int, frozenset[int]] = {}
         self._checkpoints_read = 0
+        self._long_share = 0.0
 
-    def append(self, event: Append, original: int) -> None:
-        self._covers[len(self._session.nodes)] = frozenset([original])
-        self._session.record(event)
+    async def run(self) -> None:
+        for moment in self._recorded.session.timeline():
+            if moment.call:
+                await self._call(moment.call, moment)
+            elif isinstance(event := moment.event, Append):
+                self._covers[len(self._session.nodes)] = frozenset(moment.added)
+                self._session.record(event)
+            elif isinstance(event, Replace):
+                self._replace(event, moment)
+            elif isinstance(event, Call | OfferTools):
+                self._session.record(event)
 
-    def replace(self, event: Replace, moment: Moment) -> None:
-        """Make the log's own compaction here too, on whatever the reducer has left of its span."""
-        session = self._session
+    async def _call(self, call: Call, moment: Moment) -> None:
+        session, meter, usage = self._session, self._thread.meter, call.usage
+        await self._recorder.reduce(self._thread)
         for made in session.checkpoints[self._checkpoints_read :]:
             cover = frozenset[int]().union(*(self._covers.pop(node) for node in made.shadowed))
             self._covers |= dict.fromkeys(made.replacement, cover)
         self._checkpoints_read = len(session.checkpoints)
+        if self._recorder.reducer:  # the reply is the recorded one, but no provider ever counted this input
+            call = replace(call, usage=Usage(output_tokens=usage.output_tokens, fast=usage.fast))
+        session.record(call)
+        meter.read()
+        step = meter.steps[-1]
+        step.scale, step.system_tokens = 1.0, int(min(step.system_tokens, self._recorded.system_limit))
+        if (share := long_write_share(usage)) is not None:
+            self._long_share = share
+        step.long_write_share, step.cache_ttl = self._long_share, HOUR if self._long_share > 0.5 else None
+        step.recorded = recorded = Recorded(output=self._recorded.outputs.get(moment.turn))
+        if usage.input_tokens and usage.cache_read_tokens is not None:
+            recorded.read = self._readable(step, usage.input_tokens, usage.cache_read_tokens, moment.surface)
+            recorded.intact = recorded.read <= meter.untouched_tokens
+            recorded.fresh = fresh_tokens(usage) if self._recorded.writes else None
+        if moment.turn % _CALLS_BETWEEN_PAUSES == 1:
+            await asyncio.sleep(0)  # a cancellation needs its chance
+
+    def _readable(
+        self, step: Step, recorded_input: int, recorded_read: int, recorded_surface: list[int]
+    ) -> int:
+        """How much of this side's request lies before the place where the log's cache stopped serving."""
+        nodes, counter = self._recorded.session.nodes, self._recorded.counter
+        unread, missed = recorded_input - recorded_read, set[int]()
+        for node in reversed(recorded_surface):
+            if unread <= 0:
+                break
+            missed.add(node)
+            unread -= counter.message(nodes[node])
+        # What is left of `unread` lies in the hidden part or, below 0, was read of the last missed message.
+        readable, sizes, size = step.input_tokens, self._thread.meter.sizes, 0
+        for node in reversed(self._session.surface):
+            if (cover := self._covers[node]) and missed.isdisjoint(cover):
+                break
+            readable -= (size := sizes[node])
+        return max(0, readable + min(-unread, size))
+
+    def _replace(self, event: Replace, moment: Moment) -> None:
+        """Make the log's own compaction here too, on whatever the reducer has left of its span."""
+        session = self._session
         shadowed, earlier = set(moment.removed), set(moment.surface[: event.start])
         covers = [self._covers[node] for node in session.surface]
         inside = [at for at, cover in enumerate(covers) if cover and cover <= shadowed]
         for node, cover in zip(session.surface, covers, strict=True):
             if len(cover) > 1:  # a summary that straddles the span stays, for the rest of what it covers
                 self._covers[node] = cover - shadowed
-        old = [self._recorded.nodes[node] for node in moment.removed]
+        old = [self._recorded.session.nodes[node] for node in moment.removed]
         if not inside and is_rewording(Edit(0, len(old), event.messages), old):
             return  # the reducer has already taken this message away
         after_earlier = max((at + 1 for at, cover in enumerate(covers) if cover & earlier), default=0)
@@ -133,43 +212,3 @@ class _Copy:
             self._covers[node] = frozenset([original])
         session.replace(start, stop, event.messages, by=RECORDED)
         self._checkpoints_read += 1
-
-
-def hidden_input(thread: Session, counter: TokenCounter) -> Hidden | None:
-    """None where the log omits a part and has no usage to size it by.
-
-    The fixed part is the first recorded input, less what the log shows of that call. What the later calls
-    still leave unexplained is shared among the turns that they carried.
-    """
-    has_system = any(message.role == "system" for message in thread.nodes)
-    if has_system and thread.tools:
-        return Hidden(warm=thread.calls[0].usage.cache_read_tokens or 0)
-    meter = Meter(thread, counter, None, hidden=Hidden(per_turn=1))  # a step's hidden tokens count its turns
-    meter.read()
-    calls = [
-        (step.provider_input_tokens - (step.input_tokens - step.hidden_tokens), step.hidden_tokens)
-        for step in meter.steps
-        if step.purpose == AGENT and step.provider_input_tokens
-    ]
-    if not calls:
-        return Hidden() if has_system and not any(message.tool_calls for message in thread.nodes) else None
-    first_unseen, first_turns = calls[0]
-    later_unseen = sum(unseen - first_unseen for unseen, _ in calls)
-    later_turns = sum(turns - first_turns for _, turns in calls)
-    per_turn = max(0, round(later_unseen / later_turns)) if later_turns > 0 else 0
-    return Hidden(
-        fixed=max(0, first_unseen - per_turn * first_turns),
-        per_turn=per_turn,
-        warm=thread.calls[0].usage.cache_read_tokens or 0,
-    )
-
-
-def _trust_recorded_hits(meter: Meter, recorded: Session) -> None:
-    """Where the log shows that the cache outlived a pause, as a one-hour entry does, it did on every side."""
-    meter.read()
-    turns = (step for step in meter.steps if step.purpose == AGENT)
-    last_input = 0
-    for step, call in zip(turns, recorded.calls, strict=True):
-        if (call.usage.cache_read_tokens or 0) > max(step.hidden_tokens, 0.9 * last_input):
-            step.idle_seconds = None
-        last_input = call.usage.input_tokens or 0

@@ -1,12 +1,14 @@
-"""Prices a run's steps. The same cache model serves both sides, live runs and replay."""
+"""Prices a run's steps, live or replayed, on every side alike."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from compressbench.engine.records import Section, Step
 from compressbench.message import Usage
-from compressbench.pricing.cache import Split, cache_rules
+from compressbench.pricing.cache import Cache, CacheRules, Prefix, Split, cache_rules
 from compressbench.pricing.prices import Catalogue, Tariff
 from compressbench.session.events import AGENT, RETRY
 
@@ -25,44 +27,41 @@ class Charge(NamedTuple):
 
 def priced(section: Section, catalogue: Catalogue) -> Section:
     """The section with the catalogue's tariff for each model that it called, where there is one."""
-    steps = [step for run in section.runs for step in run.steps]
-    main = {step.model or UNNAMED for step in steps if step.main}
-    models = sorted({step.model or UNNAMED for step in steps})
-    found = {model: catalogue.tariff(model, main=model in main) for model in models}
+    called = {(step.model or UNNAMED, step.main) for run in section.runs for step in run.steps}
+    models = sorted({model for model, _ in called})
+    found = {model: catalogue.tariff(model, main=(model, True) in called) for model in models}
     return replace(section, tariffs={model: tariff for model, tariff in found.items() if tariff})
 
 
 def charges(steps: Iterable[Step], tariffs: Mapping[str, Tariff]) -> Iterator[Charge]:
     fee: float | None = 0.0  # for the reducer's own calls since the agent's last one
+    caches: defaultdict[int, _ThreadCache] = defaultdict(_ThreadCache)
     for step in steps:
-        tariff = tariffs.get(step.model or UNNAMED)
-        rules = tariff.cache if tariff else cache_rules(step.model or UNNAMED)
-        by_agent = step.purpose == AGENT
-        split = (
-            rules.split(step.input_tokens, step.prefix_tokens, step.idle_seconds)
-            if by_agent
-            else Split(0, 0, step.input_tokens)
-        )
+        model = step.model or UNNAMED
+        tariff = tariffs.get(model)
+        rules = _rules(tariff.cache if tariff else model, step.cache_ttl)
+        split = caches[step.thread].split(step, rules)
         cost, reported, payback = None, step.billed, None
         if tariff:
-            # Only the provider can count reasoning that it never shows.
-            output = (
-                step.output_tokens if step.provider_output_tokens is None else step.provider_output_tokens
-            )
-            cost = 0.0 if step.failed else tariff.cost(split, output)
             if reported is None and step.provider_input_tokens is not None:
                 reported = tariff.reported_cost(_usage(step))
             if step.purpose == RETRY:
                 cost = reported = tariff.most_cost(_usage(step)) if reported is None else reported
+            else:
+                cost = 0.0 if step.failed else tariff.cost(split, output_tokens(step), step.long_write_share)
             if step.reduced and fee is not None:
-                untouched = rules.split(
-                    step.input_tokens + step.removed_tokens,
-                    step.prefix_tokens + step.broken_tokens,
-                    step.idle_seconds,
-                )
-                payback = tariff.payback(untouched, split, fee)
-        fee = 0.0 if by_agent else None if fee is None or cost is None else fee + cost
+                payback = tariff.payback(_untouched(step, split, rules), split, fee, step.long_write_share)
+        fee = 0.0 if step.purpose == AGENT else None if fee is None or cost is None else fee + cost
         yield Charge(split.read, split.written, cost, reported, payback)
+
+
+def output_tokens(step: Step) -> int:
+    """As billed. Only the provider can count reasoning that it never shows."""
+    if step.recorded and step.recorded.output is not None:
+        return step.recorded.output
+    if step.provider_output_tokens is not None:
+        return step.provider_output_tokens
+    return round(step.output_tokens * step.scale)
 
 
 def spent(steps: list[Step], tariffs: Mapping[str, Tariff]) -> float:
@@ -76,10 +75,55 @@ def spent(steps: list[Step], tariffs: Mapping[str, Tariff]) -> float:
     return total
 
 
+class _ThreadCache:
+    """Splits each call of one thread, in the provider's tokens."""
+
+    def __init__(self) -> None:
+        self._cache, self._last_scale = Cache(), 1.0
+
+    def split(self, step: Step, rules: CacheRules) -> Split:
+        tokens, recorded, stored = round(step.input_tokens * step.scale), step.recorded, 0
+        if step.purpose == AGENT:
+            repeated = Prefix(min(tokens, round(step.prefix_tokens * self._last_scale)), step.prefix_messages)
+            system = round(step.system_tokens * self._last_scale)
+            request = Prefix(tokens, step.messages, step.blocks)
+            stored, self._last_scale = (
+                self._cache.send(rules, request, repeated, system, step.idle_seconds),
+                step.scale,
+            )
+        if recorded is None or recorded.read is None:
+            return (
+                rules.split(tokens, stored, step.idle_seconds)
+                if step.purpose == AGENT
+                else Split(0, 0, tokens)
+            )
+        # The log says what the cache served. Past a reducer's change, only the maker's rules can.
+        read = min(tokens, recorded.read, tokens if recorded.intact else rules.split(tokens, stored).read)
+        fresh = tokens - read if recorded.fresh is None else min(recorded.fresh, tokens - read)
+        return Split(read, tokens - read - fresh, fresh)
+
+
+def _untouched(step: Step, split: Split, rules: CacheRules) -> Split:
+    """The same call, had the reducer not acted just before it."""
+    tokens = sum(split) + round(step.removed_tokens * step.scale)
+    repeated = min(tokens, round((step.prefix_tokens + step.broken_tokens) * step.scale))
+    if (recorded := step.recorded) is None or recorded.read is None:
+        return rules.split(tokens, repeated, step.idle_seconds)
+    read = min(tokens, split.read) if recorded.intact else repeated
+    return Split(read, 0, tokens - read) if recorded.fresh is None else Split(read, tokens - read, 0)
+
+
+@lru_cache(maxsize=256)
+def _rules(known: CacheRules | str, ttl: float | None) -> CacheRules:
+    rules = cache_rules(known) if isinstance(known, str) else known
+    return rules if ttl is None else replace(rules, expiry=ttl)
+
+
 def _usage(step: Step) -> Usage:
     return Usage(
         input_tokens=step.provider_input_tokens,
         cache_read_tokens=step.provider_cache_read_tokens,
         cache_write_tokens=step.provider_cache_write_tokens,
+        cache_write_1h_tokens=round((step.provider_cache_write_tokens or 0) * step.long_write_share),
         output_tokens=step.provider_output_tokens,
     )

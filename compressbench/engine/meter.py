@@ -1,10 +1,10 @@
-"""Turns a session's log into steps: the size of each call, and how much of it a cache could serve."""
+"""Turns a session's log into steps: the size of each call, and how much of it repeats the call before."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 
-from compressbench.engine.records import Step
+from compressbench.engine.records import Recorded, Step
 from compressbench.message import Message, Usage
+from compressbench.pricing.prices import fast
 from compressbench.session.events import AGENT, RETRY, Append, Call, OfferTools, Replace
 from compressbench.session.session import Moment, Session
 from compressbench.session.tokens import TokenCounter
@@ -12,45 +12,28 @@ from compressbench.session.tokens import TokenCounter
 RECORDED = "the recorded log"
 """The author of a replacement that a replayed log made itself. It is no work of the side's reducer."""
 
-
-@dataclass(frozen=True, kw_only=True)
-class Hidden:
-    """Input that a log omits: the `fixed` system prompt and tool schemas, and each turn's unseen markup.
-
-    `warm` is how much of the first call was already in the provider's cache.
-    """
-
-    fixed: int = 0
-    per_turn: int = 0
-    warm: int = 0
-
-
-NOTHING_HIDDEN = Hidden()
+_NOWHERE = 2**62
 
 
 class Meter:
-    """Follows one session as it grows, reading each event once. `model` is the conversation's."""
+    """Follows one session as it grows, reading each event once. `model` is the conversation's.
+
+    `sizes` is by node. `untouched_tokens` is how much of the latest call came before the reducer's first
+    change to it.
+    """
 
     def __init__(
-        self,
-        session: Session,
-        counter: TokenCounter,
-        model: str | None,
-        *,
-        thread: int = 0,
-        hidden: Hidden = NOTHING_HIDDEN,
+        self, session: Session, counter: TokenCounter, model: str | None, *, thread: int = 0
     ) -> None:
         self.steps: list[Step] = []
-        self.turns = self.tool_calls = self.input_tokens = 0
-        self._counter, self.model, self._thread, self._hidden = counter, model, thread, hidden
+        self.sizes: list[int] = []
+        self.turns = self.tool_calls = self.input_tokens = self.untouched_tokens = 0
+        self._counter, self.model, self._thread = counter, model, thread
         self._timeline, self._nodes = session.timeline(), session.nodes
-        self._sizes: list[int] = []  # by node
-        self._total = self._fixed = hidden.fixed
-        self._replies = 0  # on the surface
-        self._last_turn: Step | None = None
+        self._tokens = self._blocks = 0  # of the messages on the surface
+        self._last: Step | None = None
         self._last_time: float | None = None
         self._last_request: list[int] = []
-        self._cached = hidden.warm  # the most that the next call can repeat
         self._changes = _Changes()
 
     def read(self) -> None:
@@ -59,125 +42,160 @@ class Meter:
             if isinstance(event := moment.event, Append):
                 self._append(event.message)
             elif isinstance(event, Call):
-                self._call(event, moment.surface)
+                self._call(event, moment)
             elif isinstance(event, Replace):
                 self._replace(event, moment)
             elif isinstance(event, OfferTools):
-                fixed = self._hidden.fixed + self._counter.tools(event.tools)
-                self._total += fixed - self._fixed
-                self._fixed = fixed
-                if self.turns:
-                    self._cached = 0  # tools come first in a request
-
-    def _messages(self, nodes: Iterable[int]) -> list[Message]:
-        return [self._nodes[node] for node in nodes]
+                self._changes.new_tools = True
 
     def _append(self, message: Message) -> None:
-        self._sizes.append(size := self._size(message))
-        self._total += size
-        self._replies += message.role == "assistant"
-        if step := self._last_turn:
+        self.sizes.append(size := self._counter.message(message))
+        self._tokens += size
+        self._blocks += _blocks(message)
+        if step := self._last:
             if message.role == "assistant":
-                step.output_tokens += self._counter.message(message)
+                step.output_tokens += size
                 step.tool_calls += len(message.tool_calls)
                 self.tool_calls += len(message.tool_calls)
             step.tool_failures += message.is_error
 
     def _replace(self, event: Replace, moment: Moment) -> None:
         changes, old = self._changes, self._messages(moment.removed)
-        sizes = [self._size(message) for message in event.messages]
-        self._sizes += sizes
-        self._replies += _replies(event.messages) - _replies(old)
-        removed = sum(self._sizes[node] for node in moment.removed) - sum(sizes)
-        changes.first = min(changes.first, event.start)
+        self.sizes += map(self._counter.message, event.messages)
+        removed = self._size(moment.removed) - self._size(moment.added)
+        self._tokens -= removed
+        self._blocks += sum(map(_blocks, event.messages)) - sum(map(_blocks, old))
         if event.by == RECORDED:
-            changes.recorded = True
-        else:
-            if not changes.untouched:
-                changes.untouched = moment.surface.copy()
-                changes.untouched[event.start : event.start + len(sizes)] = moment.removed
-            changes.note(old, event.messages, removed)
-        self._total -= removed
+            changes.first_by_log = min(changes.first_by_log, event.start)
+            return
+        if changes.first_by_reducer == _NOWHERE:
+            changes.untouched = moment.surface.copy()
+            changes.untouched[event.start : event.start + len(event.messages)] = moment.removed
+        changes.first_by_reducer = min(changes.first_by_reducer, event.start)
+        changes.note(old, event.messages, removed)
 
-    def _size(self, message: Message) -> int:
-        return self._counter.message(message) + (self._hidden.per_turn if message.role == "assistant" else 0)
-
-    def _call(self, call: Call, surface: list[int]) -> None:
+    def _call(self, call: Call, moment: Moment) -> None:
         usage, by_agent = call.usage, call.purpose == AGENT
         model = call.model or (self.model if by_agent else None)
         # A wasted attempt is on the bill, but says nothing of what a reducer saves.
         sized = Usage() if call.purpose == RETRY else usage
-        estimate = call.input_estimate or sized.input_tokens or 0
         step = Step(
             thread=self._thread,
             turn=self.turns + 1,
             purpose=call.purpose,
-            model=model,
+            model=fast(model) if model and usage.fast else model,
             main=by_agent or (model is not None and model == self.model),
-            input_tokens=self._total if by_agent else estimate,
+            input_tokens=call.input_estimate or sized.input_tokens or 0,
             output_tokens=0 if by_agent else call.output_estimate or sized.output_tokens or 0,
             failed=call.failed,
             seconds=call.seconds,
+            long_write_share=long_write_share(usage) or 0.0,
             provider_input_tokens=usage.input_tokens,
             provider_cache_read_tokens=usage.cache_read_tokens,
             provider_cache_write_tokens=usage.cache_write_tokens,
             provider_output_tokens=usage.output_tokens,
             billed=usage.cost,
         )
+        if by_agent:
+            self._turn(step, call, moment)
+        elif usage.cache_read_tokens is not None or call.cached_estimate:
+            read = call.cached_estimate or usage.cache_read_tokens or 0
+            step.recorded = Recorded(
+                read=read, fresh=fresh_tokens(usage) if usage.cache_write_tokens else None
+            )
+        if usage.input_tokens and step.input_tokens:
+            step.scale = reported_input(usage) / step.input_tokens
         self.steps.append(step)
         self.input_tokens += step.input_tokens if step.main else 0
-        if by_agent:
-            self._turn(step, call.time, surface)
 
-    def _turn(self, step: Step, time: float | None, surface: list[int]) -> None:
-        changes, self._changes = self._changes, _Changes()
-        step.hidden_tokens = self._hidden.fixed + self._hidden.per_turn * self._replies
-        if self._last_turn and self._last_turn.model != step.model:
-            self._cached = 0  # each model has a cache of its own
-        step.prefix_tokens = min(self._cached, self._repeated(changes.first, surface))
-        if changes.untouched and self._messages(changes.untouched) != self._messages(surface):
+    def _turn(self, step: Step, call: Call, moment: Moment) -> None:
+        changes, self._changes, last, surface = self._changes, _Changes(), self._last, moment.surface
+        preamble = self._counter.preamble(moment.tools, self.turns)
+        step.input_tokens, step.messages, step.blocks = preamble + self._tokens, len(surface), self._blocks
+        step.hidden_tokens = max(0, preamble - self._counter.tools(moment.tools))
+        opening = next((at for at, node in enumerate(surface) if self._nodes[node].role != "system"), 0)
+        step.system_tokens = preamble + self._size(surface[:opening])
+        step.scale = last.scale if last else 1.0
+        # Tools come first in a request, and each model has a cache of its own.
+        if last and last.model == step.model and not changes.new_tools:
+            step.prefix_messages = self._repeated(
+                min(changes.first_by_log, changes.first_by_reducer), surface
+            )
+            whole = step.prefix_messages == last.messages
+            repeated = step.input_tokens if whole else preamble + self._size(surface[: step.prefix_messages])
+            step.prefix_tokens = min(last.input_tokens, repeated)
+        self.untouched_tokens = step.input_tokens
+        if changes.removed_tokens or (changes.untouched and self._differs(changes.untouched, surface)):
             step.reduced, step.removed_tokens = True, changes.removed_tokens
-            step.characters_before = sum(message.characters for message in changes.taken)
-            step.characters_after = sum(message.characters for message in changes.given)
-            step.broken_tokens = 0 if changes.recorded else self._cached - step.prefix_tokens
-        if time is not None and self._last_time is not None:
-            step.idle_seconds = max(0.0, time - self._last_time)
+            step.characters_before = sum(message.characters for message in changes.taken.values())
+            step.characters_after = sum(message.characters for message in changes.given.values())
+            self.untouched_tokens -= self._size(surface[changes.first_by_reducer :])
+            if last and step.prefix_tokens and step.prefix_messages < last.messages < changes.first_by_log:
+                step.broken_tokens = last.input_tokens - step.prefix_tokens
+        if call.time is not None and self._last_time is not None:
+            step.idle_seconds = max(0.0, call.time - self._last_time)
         self.turns += 1
-        self._last_turn, self._last_time = step, time
-        self._last_request, self._cached = surface.copy(), self._total
+        self._last, self._last_time, self._last_request = step, call.time, surface.copy()
 
     def _repeated(self, first_change: int, now: list[int]) -> int:
-        """The tokens before the first message that differs from the last request."""
+        """How many messages at the start are those of the last request."""
         last, nodes = self._last_request, self._nodes
-        while (
-            first_change < min(len(last), len(now)) and nodes[last[first_change]] == nodes[now[first_change]]
-        ):
+        end = min(len(last), len(now))
+        while first_change < end and nodes[last[first_change]] == nodes[now[first_change]]:
             first_change += 1
-        return (
-            self._total
-            if first_change >= len(last)
-            else self._fixed + sum(self._sizes[n] for n in now[:first_change])
-        )
+        return min(first_change, end)
+
+    def _differs(self, before: list[int], after: list[int]) -> bool:
+        return self._messages(before) != self._messages(after)
+
+    def _messages(self, nodes: Iterable[int]) -> list[Message]:
+        return list(map(self._nodes.__getitem__, nodes))
+
+    def _size(self, nodes: Iterable[int]) -> int:
+        return sum(map(self.sizes.__getitem__, nodes))
 
 
-def _replies(messages: Iterable[Message]) -> int:
-    return sum(message.role == "assistant" for message in messages)
+def reported_input(usage: Usage) -> int:
+    """Some servers leave cached tokens out of their total."""
+    total, read = usage.input_tokens or 0, usage.cache_read_tokens or 0
+    return total + read if read > total else total
+
+
+def fresh_tokens(usage: Usage) -> int:
+    return max(0, reported_input(usage) - (usage.cache_read_tokens or 0) - (usage.cache_write_tokens or 0))
+
+
+def long_write_share(usage: Usage) -> float | None:
+    """None where nothing was written."""
+    return (
+        min(1.0, (usage.cache_write_1h_tokens or 0) / written)
+        if (written := usage.cache_write_tokens)
+        else None
+    )
+
+
+def _blocks(message: Message) -> int:
+    """As Anthropic counts them when it looks back for a stored prefix."""
+    if message.role != "assistant":
+        return 1 + (0 if message.role == "tool" else len(message.attachments))
+    return bool(message.text) + bool(message.reasoning or message.native) + len(message.tool_calls)
 
 
 class _Changes:
-    """The net effect of the replacements between two of the agent's calls."""
+    """The net effect of the replacements between two of the agent's calls. Messages are keyed by `id`."""
 
     def __init__(self) -> None:
-        self.first = 2**62
-        self.recorded = False
+        self.first_by_log = self.first_by_reducer = _NOWHERE
+        self.new_tools = False
         self.removed_tokens = 0
         self.untouched: list[int] = []  # the surface before the reducer acted, if it did
-        self.taken: list[Message] = []
-        self.given: list[Message] = []
+        self.taken: dict[int, Message] = {}
+        self.given: dict[int, Message] = {}
 
-    def note(self, old: list[Message], new: tuple[Message, ...], removed_tokens: int) -> None:
+    def note(self, old: Sequence[Message], new: Sequence[Message], removed_tokens: int) -> None:
         self.removed_tokens += removed_tokens
-        # In a chain, what one reducer gave and the next took was never sent.
-        given, taken = set(map(id, self.given)), set(map(id, old))
-        self.taken += [message for message in old if id(message) not in given]
-        self.given = [*(message for message in self.given if id(message) not in taken), *new]
+        for message in old:
+            # In a chain, what one reducer gave and the next took was never sent.
+            if self.given.pop(id(message), None) is None:
+                self.taken[id(message)] = message
+        self.given.update((id(message), message) for message in new)

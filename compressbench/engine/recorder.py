@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from compressbench.engine.bill import spent
-from compressbench.engine.meter import NOTHING_HIDDEN, Hidden, Meter
+from compressbench.engine.meter import Meter
 from compressbench.engine.records import Status, Step
 from compressbench.engine.store import Exchange, Replies
 from compressbench.message import Usage
@@ -85,21 +85,21 @@ class Recorder:
     last_activity: float = 0.0
 
     def thread(
-        self, session: Session | None = None, *, label: str | None = None, hidden: Hidden = NOTHING_HIDDEN
+        self, session: Session | None = None, *, label: str | None = None, counter: TokenCounter | None = None
     ) -> "Thread":
         """A conversation with reducer state of its own. The first is the run's main one."""
-        session = session or Session()
-        meter = Meter(session, self.counter, label or self.label, thread=len(self.threads), hidden=hidden)
+        session, counter = session or Session(), counter or self.counter
+        meter = Meter(session, counter, label or self.label, thread=len(self.threads))
         # The user's estimator may be on any scale, and a proxy is meant to send less than it got.
-        counter = self.counter if isinstance(self.counter.estimator, PieceEstimator) else TokenCounter()
+        pieces = self.counter if isinstance(self.counter.estimator, PieceEstimator) else TokenCounter()
         thread = Thread(
             session=session,
-            counter=self.counter,
+            counter=counter,
             stopwatch=self.stopwatch,
             user_code_lock=self.limits.user_code_lock,
             recorder=self,
             meter=meter,
-            truncation=None if self.through_proxy else TruncationCheck(counter),
+            truncation=None if self.through_proxy else TruncationCheck(pieces),
         )
         if self.threads:
             thread.notes, thread.idle = self.threads[0].notes, self.threads[0].idle

@@ -15,12 +15,28 @@ RAN_LATER = "it ran later than the rest of its pair, which came from the store, 
 
 
 @dataclass(kw_only=True)
-class Step:
-    """One model call, in local estimates. The `provider_` fields are what the provider reported.
+class Recorded:
+    """How a log says that a call was billed, carried over to one side's request.
 
-    `main` is whether it went to the conversation's model. `prefix_tokens` is how much of the request
-    repeats the start of the one before, which is all that a cache can serve. Where a reducer acted just
-    before the call, `removed_tokens` is its net cut and `broken_tokens` the repeat that it spoiled.
+    `read` is the most that the cache can have served, and just that if the request is `intact` so far.
+    `fresh` is what was neither read nor written; None means that nothing is written.
+    """
+
+    read: int | None = None
+    intact: bool = True
+    fresh: int | None = None
+    output: int | None = None
+
+
+@dataclass(kw_only=True)
+class Step:
+    """One model call. The `provider_` fields are what the provider reported.
+
+    Sizes are local estimates, which the provider counts `scale` times over; in a replay they come from the
+    log's usage. `main` is whether it went to the conversation's model. The `prefix` is what repeats the
+    start of the request before, which is all that a cache can serve. Where a reducer acted just before the
+    call, `removed_tokens` is its net cut and `broken_tokens` the repeat that it spoiled. `cache_ttl` is the
+    cache's life in seconds, where that is not the maker's usual one.
     """
 
     thread: int = 0
@@ -31,7 +47,15 @@ class Step:
     input_tokens: int
     output_tokens: int = 0
     hidden_tokens: int = 0
+    system_tokens: int = 0
     prefix_tokens: int = 0
+    prefix_messages: int = 0
+    messages: int = 0
+    blocks: int = 0
+    scale: float = 1.0
+    cache_ttl: float | None = None
+    long_write_share: float = 0.0
+    recorded: Recorded | None = None
     idle_seconds: float | None = None
     reduced: bool = False
     removed_tokens: int = 0

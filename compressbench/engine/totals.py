@@ -24,10 +24,19 @@ def run_row(section: Section, side: SideRecord, run: Run) -> dict[str, Any]:
     summed = ("tool_calls", "tool_failures", "characters_before", "characters_after")
     reported = ("provider_input_tokens", "provider_output_tokens", "provider_cache_read_tokens")
     live_sampling = "until-settled" if section.settling_tolerance else "fixed"
+    charged = zip(run.steps, bill, strict=True)
+    billed = [charge.provider_cost for step, charge in charged if not step.failed or step.purpose == RETRY]
+
+    as_recorded = any(s.recorded and s.purpose == AGENT and s.provider_input_tokens for s in run.steps)
+
+    def known(values: Iterable[float | None]) -> Iterable[float | None]:
+        """A long log often has an interrupted call with no usage, which must not blank the rest."""
+        return [value for value in values if value is not None] if as_recorded else values
+
     return {
         **vars(run),
         **{name: sum(map(attrgetter(name), main)) for name in ("input_tokens", "output_tokens", *summed)},
-        **{name: _total(map(attrgetter(name), answered)) for name in reported},
+        **{name: _total(known(map(attrgetter(name), answered))) for name in reported},
         "scenario": section.scenario,
         "reducer": side.reducer or "none",
         "model": section.model,
@@ -39,11 +48,7 @@ def run_row(section: Section, side: SideRecord, run: Run) -> dict[str, Any]:
         "facts_correct": correct,
         "fact_coverage": correct / len(run.facts) if run.facts else None,
         "cost": _total(charge.cost for charge in bill),
-        "provider_cost": _total(
-            charge.provider_cost
-            for step, charge in zip(run.steps, bill, strict=True)
-            if not step.failed or step.purpose == RETRY
-        ),
+        "provider_cost": _total(known(billed)),
         "answer": run.answers[-1] if run.answers else None,
         "error": "\n".join(filter(None, [run.traceback, run.error])) or None,
         # The ideal reader does the same with the same case, so repeating one adds no observation.

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from compressbench.errors import FileError
+from compressbench.files import check_schema
 from compressbench.logs.base import DOCUMENT, Head
 from compressbench.logs.records import Records
 from compressbench.session.session import SCHEMA, Session, session_from_data
@@ -23,8 +24,7 @@ def read(records: Records) -> Iterator[Session]:
 
 
 def _session(data: Any, records: Records) -> Session:
-    if data["schema"] != SCHEMA:
-        raise FileError(f"{records.path} is in a newer format than {SCHEMA}. Upgrade to open it.")
+    check_schema(data, SCHEMA, records.path)
     try:
         return session_from_data(data, records.path)
     except FileError as error:  # pydantic's account can quote the file

@@ -1,6 +1,7 @@
 """What a call costs: prices, each model's tariff, and the catalogue that finds it."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -22,6 +23,7 @@ class Prices:
         input: For input that is neither read from the cache nor written to it.
         cache_read: Left out, the input price.
         cache_write: Left out, the input price.
+        cache_write_1h: For writes that are kept for an hour. Left out, twice the input price.
         output: For output, reasoning included.
 
     Examples:
@@ -32,11 +34,16 @@ class Prices:
     input: PositiveOrZero
     cache_read: PositiveOrZero | None = None
     cache_write: PositiveOrZero | None = None
+    cache_write_1h: PositiveOrZero | None = None
     output: PositiveOrZero
 
-    def cost(self, split: Split, output_tokens: int = 0) -> float:
+    def cost(self, split: Split, output_tokens: int = 0, long_share: float = 0) -> float:
+        """`long_share` is the part of what is written that is kept for an hour."""
         read = self.input if self.cache_read is None else self.cache_read
         write = self.input if self.cache_write is None else self.cache_write
+        if long_share:
+            long = 2 * self.input if self.cache_write_1h is None else self.cache_write_1h
+            write += long_share * (long - write)
         dollars = split.read * read + split.written * write + split.fresh * self.input
         return (dollars + output_tokens * self.output) / _MILLION
 
@@ -53,11 +60,11 @@ class Tariff:
     cache: CacheRules = field(default_factory=CacheRules)
     source: str
 
-    def cost(self, split: Split, output_tokens: int = 0) -> float:
+    def cost(self, split: Split, output_tokens: int = 0, long_share: float = 0) -> float:
         tier = (
             max((start for start in self.above if sum(split) > start), default=None) if self.above else None
         )
-        return (self.prices if tier is None else self.above[tier]).cost(split, output_tokens)
+        return (self.prices if tier is None else self.above[tier]).cost(split, output_tokens, long_share)
 
     def reported_cost(self, usage: Usage) -> float | None:
         """The provider's own usage at these prices. Unknown where the usage leaves out what was cached."""
@@ -66,20 +73,21 @@ class Tariff:
         if usage.cache_read_tokens is None and self.prices.cache_read not in (None, self.prices.input):
             return None
         read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
-        return self.cost(
-            Split(read, written, max(0, usage.input_tokens - read - written)), usage.output_tokens
-        )
+        split = Split(read, written, max(0, usage.input_tokens - read - written))
+        return self.cost(split, usage.output_tokens, (usage.cache_write_1h_tokens or 0) / (written or 1))
 
     def most_cost(self, usage: Usage) -> float:
         """The reported cost, taking what is unknown as uncached."""
         return self.reported_cost(replace(usage, cache_read_tokens=usage.cache_read_tokens or 0)) or 0.0
 
-    def payback(self, untouched: Split, rewritten: Split, fee: float = 0.0) -> int | None:
+    def payback(
+        self, untouched: Split, rewritten: Split, fee: float = 0.0, long_share: float = 0
+    ) -> int | None:
         """After how many later calls a rewrite has earned back its cache misses and its `fee`.
 
         The splits are one call without and with the rewrite. None means never.
         """
-        extra = self.cost(rewritten) + fee - self.cost(untouched)
+        extra = self.cost(rewritten, 0, long_share) + fee - self.cost(untouched, 0, long_share)
         saved = self.cost(Split(sum(untouched), 0, 0)) - self.cost(Split(sum(rewritten), 0, 0))
         if extra <= 0:
             return 0
@@ -88,8 +96,24 @@ class Tariff:
 
 PricesArgument = Prices | str | Mapping[str, Prices | str] | None
 
-_FIELDS = ("input", "cache_read", "cache_write", "output")
+_FIELDS = ("input", "cache_read", "cache_write", "cache_write_1h", "output")
 _NEVER_LISTED = ("custom:", "local", "ollama:", "ideal reader")
+_FAST = " (fast)"
+_BEDROCK_ID = re.compile(
+    r"(?:^|[:/])((?:[a-z-]+\.)?(?:anthropic|amazon|meta|mistral|openai|deepseek|qwen)\.[a-z].*)"
+)
+_TOKENIZER_SCALES = ((r"claude-(opus-4.[7-9]|[a-z]+-[5-9])", 1.6), (r"claude", 1.25))
+
+
+def fast(model: str) -> str:
+    """The name of a model in fast mode, which has prices and a cache of its own."""
+    return model + _FAST
+
+
+def tokenizer_scale(model: str) -> float:
+    """About how many tokens a model counts for each estimated one, as recorded coding sessions show."""
+    name = "" if model.startswith("deepseek:") else model.lower()
+    return next((scale for pattern, scale in _TOKENIZER_SCALES if re.search(pattern, name)), 1.0)
 
 
 class Catalogue:
@@ -129,9 +153,7 @@ class Catalogue:
             return None
         import genai_prices
 
-        provider, colon, name = model.partition(":")
-        if not colon:  # as a log names it: bare, or behind a router's prefix
-            provider, name = "", model.rpartition("/")[2]
+        provider, name = _listing(model)
         try:
             found = genai_prices.calc_price(
                 genai_prices.Usage(input_tokens=1),
@@ -140,6 +162,8 @@ class Catalogue:
                 genai_request_timestamp=self._at,
             )
         except LookupError:
+            return None
+        if model.endswith(_FAST) and not found.model.id.endswith("-fast"):
             return None
         rates = {field: getattr(found.model_price, f"{field}_mtok", None) for field in _FIELDS}
         if rates["input"] is None or rates["output"] is None:
@@ -152,6 +176,20 @@ class Catalogue:
             cache=cache_rules(model),
             source=f"{found.model.id} in {edition}",
         )
+
+
+def _listing(model: str) -> tuple[str, str]:
+    """The provider, if any, and the name under which genai-prices lists a model."""
+    name = re.sub(r"\[\w+\]$", "", model.removesuffix(_FAST))  # Claude Code's mark for a long window
+    if model.endswith(_FAST):  # only OpenRouter's list has Anthropic's prices for it
+        family = re.search(r"claude-[a-z]+-\d+(?:[-.]\d\b)?", name)
+        return "openrouter", f"anthropic/{re.sub(r'(?<=[0-9])-', '.', family[0]) if family else name}-fast"
+    if bedrock := _BEDROCK_ID.search(name):
+        return "aws", bedrock[1]
+    provider, colon, listed = name.partition(":")
+    if not colon:  # as a log names it: bare, or behind a router's prefix
+        return "", name.rpartition("/")[2]
+    return provider, listed.removeprefix("models/")
 
 
 def _prices_above(tokens: int, rates: Mapping[str, Any]) -> Prices:

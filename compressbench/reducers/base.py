@@ -218,16 +218,16 @@ def restore(before: Sequence[Message], returned: Sequence[Mapping[str, Any]]) ->
     same: dict[object, list[Message]] = {}
     reworded: dict[object, Message] = {}
     for message in before:
-        same.setdefault((_place(message), message.text), []).append(message)
+        same.setdefault((message.place, message.text), []).append(message)
         if message.tool_calls or message.role == "tool":
-            reworded[_place(message)] = message
+            reworded[message.place] = message
     restored = []
     for position, message in enumerate(map(from_openai, returned)):
-        place = _place(message)
+        place = message.place
         in_place = before[position] if len(returned) == len(before) else None
         if twins := same.get((place, message.text)):
             original = twins.pop(0)
-        elif in_place and _place(in_place) == place:
+        elif in_place and in_place.place == place:
             original = in_place
         else:
             original = reworded.get(place, message)
@@ -235,10 +235,6 @@ def restore(before: Sequence[Message], returned: Sequence[Mapping[str, Any]]) ->
         changed = any(getattr(original, name) != value for name, value in content.items())
         restored.append(replace(original, **content) if changed else original)  # type: ignore[arg-type]
     return restored
-
-
-def _place(message: Message) -> object:
-    return message.role, message.tool_call_id, tuple(call.id for call in message.tool_calls)
 
 
 async def prepare_call(reducer: Reducer, conversation: Conversation) -> None:
@@ -274,6 +270,8 @@ async def apply(reducer: Reducer, conversation: Conversation) -> None:
         _check_shape(reducer, before, after)
     if id(reducer) not in conversation.labels:
         conversation.labels[id(reducer)] = scrub(reducer.label, reducer.secrets())
+    for change in changes:
+        conversation.counter.replaced(before[change.start : change.stop], change.messages)
     session.edit(changes, by=conversation.labels[id(reducer)])
     # For the next reducer of a chain, a rewritten result is fresh only if the one that it replaces was.
     for checkpoint in session.checkpoints[known:]:

@@ -14,6 +14,7 @@ from compressbench.message import Message, Usage
 from compressbench.models.base import Model, Reply, Request
 from compressbench.session.events import AGENT, RETRY, Call
 from compressbench.session.session import Session
+from compressbench.session.sizes import counter_for
 from compressbench.session.tokens import TokenCounter
 
 
@@ -121,7 +122,11 @@ class Context:
     """
 
     def __init__(self, session: Session | Conversation, reducer: object = None) -> None:
-        self._conversation = session if isinstance(session, Conversation) else Conversation(session=session)
+        self._conversation = (
+            session
+            if isinstance(session, Conversation)
+            else Conversation(session=session, counter=counter_for(session))
+        )
         self._reducer = reducer
         self.session = self._conversation.session
         self.counter = self._conversation.counter
@@ -130,8 +135,10 @@ class Context:
         self.state = self._conversation.states.setdefault(id(reducer), {})
 
     def tokens(self) -> int:
-        """The size of a request with `messages`, tools included."""
-        return self.counter.request(self.messages, self.session.tools)
+        """The size of the whole request with `messages`: in a replay, with what the log leaves out."""
+        return self.counter.preamble(self.session.tools, self.session.turns) + self.counter.messages(
+            self.messages
+        )
 
     def fresh_results(self) -> list[int]:
         """The positions in `messages` of the tool results that the model has not seen yet."""

@@ -15,6 +15,7 @@ from compressbench.pages import render
 from compressbench.session.events import Call, OfferTools
 from compressbench.session.overview import kind, measure, sendable
 from compressbench.session.session import Session, check_session
+from compressbench.session.sizes import counter_for
 from compressbench.session.tokens import Estimator, TokenCounter
 
 
@@ -40,7 +41,7 @@ class SessionMap:
 
     def html(self) -> str:
         """The whole page, for the session as it is now. It loads nothing."""
-        threads = list(_threads(self.session, (), TokenCounter(self.estimator)))
+        threads = list(_threads(self.session, (), self.estimator))
         return sendable(render("map.html", name=self.session.name, threads=threads))
 
     def save(self, path: StrPath) -> Path:
@@ -65,11 +66,13 @@ class SessionMap:
         return f"SessionMap({self.session!r})"
 
 
-def _threads(session: Session, path: tuple[str, ...], counter: TokenCounter) -> Iterator[dict[str, Any]]:
-    data = measure(session, counter)
+def _threads(
+    session: Session, path: tuple[str, ...], estimator: Estimator | None
+) -> Iterator[dict[str, Any]]:
+    data = measure(session, TokenCounter(estimator) if estimator else counter_for(session))
     yield asdict(replace(data, nodes=[])) | {"path": path, "nodes": list(map(_node, data.nodes))}
     for name, thread in session.threads.items():
-        yield from _threads(thread, (*path, name), counter)
+        yield from _threads(thread, (*path, name), estimator)
 
 
 def _node(message: Message) -> dict[str, Any]:

@@ -34,12 +34,7 @@ def is_rewording(edit: Edit, old: Sequence[Message]) -> bool:
 
 
 def _same_place(old: Message, new: Message) -> bool:
-    return (
-        old.role == new.role
-        and old.origin == new.origin
-        and old.tool_call_id == new.tool_call_id
-        and old.tool_calls == new.tool_calls
-    )
+    return old.origin == new.origin and old.place == new.place
 
 
 def _gaps(old: Sequence[Message], new: Sequence[Message]) -> Iterator[Edit]:

@@ -47,7 +47,8 @@ class Call:
     """A model call. The agent's calls see the surface as it stands here, and their reply comes next.
 
     A call with another `purpose`, such as a summary, has a request of its own, so it carries local
-    estimates of its size where they are known. `time` is in seconds since the epoch. A `failed` call
+    estimates of its size, and of what the cache served of it, where they are known.
+    `time` is in seconds since the epoch. A `failed` call
     was sent but gave no reply.
     """
 
@@ -58,6 +59,7 @@ class Call:
     seconds: float | None = None
     failed: bool = False
     input_estimate: int | None = None
+    cached_estimate: int | None = None
     output_estimate: int | None = None
     type: Literal["call"] = "call"
 

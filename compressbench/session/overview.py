@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from compressbench.message import Message
 from compressbench.pages import render
 from compressbench.session.events import Append, CompactionEnd, Replace
+from compressbench.session.sizes import counter_for
 from compressbench.session.tokens import TokenCounter
 
 if TYPE_CHECKING:
@@ -92,7 +93,7 @@ class MapData:
 def measure(session: "Session", counter: TokenCounter) -> MapData:
     tokens = [counter.message(message) for message in session.nodes]
     history, changes, squeezes = _walk(session, tokens, counter)
-    live, tool_tokens = set(session.surface), counter.tools(session.tools)
+    live, tool_tokens = set(session.surface), counter.preamble(session.tools, session.turns)
     totals = Totals(
         history_messages=len(history),
         history_tokens=tool_tokens + sum(tokens[node] for node in history),
@@ -135,7 +136,7 @@ def _walk(
         elif isinstance(event, Replace):
             # A new message ends a squeeze even where a log says otherwise, so that each has one surface.
             if (this_round := (event.round, len(history))) != last_round:
-                tools = counter.tools(moment.tools)
+                tools = counter.preamble(moment.tools, moment.turn)
                 names = [tool.name for tool in moment.tools]
                 squeezes.append(Squeezed(len(history), size + tools, size + tools, names, tools))
             last_round = this_round
@@ -188,7 +189,7 @@ _PREVIEW_CHARACTERS = 140
 
 def session_html(session: "Session") -> str:
     """Its sizes, and the first and last messages that the model now sees."""
-    data = measure(session, TokenCounter())
+    data = measure(session, counter_for(session))
     rows = list(enumerate(session.surface, 1))
     hidden = max(0, len(rows) - 2 * _EDGE_ROWS)
     page = render(

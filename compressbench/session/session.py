@@ -52,7 +52,8 @@ class Session:
     `log` is the record, and all else follows from it. Every message that was ever on the surface is a
     *node*, numbered by its place in `nodes`. Read these lists freely; change them only through methods.
 
-    `threads` holds subagents' conversations. `notes` and `skipped` say what a log reader left out.
+    `turns` counts the agent's calls. `threads` holds subagents' conversations.
+    `notes` and `skipped` say what a log reader left out.
 
     Args:
         events: The log so far. `read_session` and `Session.from_messages` are the usual ways to get one.
@@ -77,6 +78,7 @@ class Session:
         self.surface: list[int] = []
         self.checkpoints: list[Checkpoint] = []
         self.tools: tuple[Tool, ...] = ()
+        self.turns = 0
         self.open_compactions: set[str] = set()
         self._visible: list[Message] = []
         self._made_by: dict[int, Checkpoint] = {}
@@ -205,6 +207,7 @@ class Session:
             self._round_is_open = False
         elif isinstance(event, Call):
             self._round_is_open &= event.purpose != AGENT
+            self.turns += event.purpose == AGENT
         elif isinstance(event, Replace):
             self._apply(event)
         elif isinstance(event, OfferTools):
@@ -321,7 +324,7 @@ def check_session(session: object) -> Session:
     return session
 
 
-SCHEMA = "compressbench/session@1"
+SCHEMA = "compressbench/session@2"
 
 
 @dataclass

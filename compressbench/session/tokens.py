@@ -4,7 +4,7 @@ import json
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from numbers import Real
@@ -137,6 +137,7 @@ class TokenCounter:
         self.estimator = estimator or PieceEstimator()
         self._texts: dict[str, int] = {"": 0}
         self._messages: dict[int, int] = {}
+        self._tools: tuple[object, int] = (), 0
         self._alive: list[Message] = []  # an id is unique only while its object lives
 
     def text(self, text: str) -> int:
@@ -151,18 +152,35 @@ class TokenCounter:
 
     def message(self, message: Message) -> int:
         if (tokens := self._messages.get(id(message))) is None:
-            tokens = FRAMING_TOKENS + self.text(message.text) + self.text(message.reasoning)
-            for call in message.tool_calls:
-                tokens += FRAMING_TOKENS + self.text(call.name) + self.text(call.arguments)
-            self._messages[id(message)] = tokens
+            tokens = self._messages[id(message)] = self._count(message)
             self._alive.append(message)
         return tokens
 
+    def _count(self, message: Message) -> int:
+        tokens = FRAMING_TOKENS + self.text(message.text) + self.text(message.reasoning)
+        for call in message.tool_calls:
+            tokens += FRAMING_TOKENS + self.text(call.name) + self.text(call.arguments)
+        return tokens
+
     def messages(self, messages: Iterable[Message]) -> int:
-        return sum(map(self.message, messages))
+        messages = messages if isinstance(messages, list) else list(messages)
+        try:  # the usual case, at the speed of C
+            return sum(map(self._messages.__getitem__, map(id, messages)))
+        except KeyError:
+            return sum(map(self.message, messages))
 
     def tools(self, tools: Iterable[Tool]) -> int:
-        return sum(self.text(json.dumps(tool_to_openai(tool), ensure_ascii=False)) for tool in tools)
+        if not (isinstance(tools, tuple) and tools is self._tools[0]):
+            schemas = (json.dumps(tool_to_openai(tool), ensure_ascii=False) for tool in tools)
+            self._tools = tools, sum(map(self.text, schemas))
+        return self._tools[1]
+
+    def preamble(self, tools: Sequence[Tool], calls: int) -> int:
+        """What a conversation's request holds besides its messages, after so many calls."""
+        return self.tools(tools)
+
+    def replaced(self, old: Sequence[Message], new: Sequence[Message]) -> None:
+        """Told of each edit, for a counter that sizes a new message by the one that it was made from."""
 
     def request(self, messages: Iterable[Message], tools: Iterable[Tool] = ()) -> int:
         """Everything that one call sends."""

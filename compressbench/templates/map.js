@@ -178,7 +178,8 @@ function travel(wanted, at = 0) {
   const view = squeeze ? `What the model saw after squeeze ${moment}` : moment ? "What the model sees now" : "Every message as it arrived";
   $("state-size").textContent = [
     `${view}: ${size(surface.length, tokens)}`,
-    tools.length ? `, of which ${number(tool_tokens)} describe its tools (${tools.join(", ")}).` : ".",
+    tools.length ? `, of which ${number(tool_tokens)} describe its tools (${tools.join(", ")}).`
+      : tool_tokens ? `, of which ${number(tool_tokens)} are not in the log: the system prompt and tools, mostly.` : ".",
     sought ? ` Found in ${counted(nodes.length, "message")}.` : "",
   ].join("");
   const empty = sought ? "No message here holds that text." : "There are no messages.";

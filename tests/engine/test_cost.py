@@ -90,7 +90,9 @@ def test_a_reducers_calls_are_charged_by_whose_model_they_went_to():
         asked,
         off.input_tokens,
     )
-    assert (own.cost - off.cost, other.cost - off.cost) == pytest.approx((asked * 10e-6, asked * 1e-6))
+    billed = own.provider_input_tokens - off.provider_input_tokens
+    assert billed != asked
+    assert (own.cost - off.cost, other.cost - off.cost) == pytest.approx((billed * 10e-6, billed * 1e-6))
 
 
 def test_max_cost_stops_the_study_and_keeps_what_is_done(tmp_path):

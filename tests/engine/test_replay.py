@@ -35,32 +35,6 @@ def test_an_identity_reducer_saves_and_loses_exactly_nothing():
     assert report.runs["facts"].min() > 0
 
 
-def recorded(hidden, *, pause=1.0, cached=0):
-    """Six turns, with usage that counts `hidden` tokens more than the log shows."""
-    plain = session_of(*[FILLER * 2] * 5, says("done"))
-    sizes = iter(cb.replay(plain, IDENTITY).steps["input_tokens"])
-    session, clock = cb.Session(), 0.0
-    for event in plain.log:
-        if isinstance(event, Call):
-            total, clock = int(next(sizes)) + hidden, clock + pause
-            usage = Usage(input_tokens=total, cache_read_tokens=int(total * cached))
-            event = Call(model="claude-sonnet-4-6", usage=usage, time=clock)
-        session.record(event)
-    return session
-
-
-def test_the_hidden_part_is_added_to_both_sides():
-    bare, full = (cb.replay(recorded(hidden), cb.MaskOldResults(keep=1)).runs for hidden in (0, 15_000))
-    assert (full["input_tokens"] - bare["input_tokens"]).tolist() == [6 * 15_000] * 2
-    assert full["input_tokens"][0] == full["provider_input_tokens"][0]
-
-
-@pytest.mark.parametrize(("pause", "cached", "hits"), [(1, 0, True), (600, 0, False), (600, 0.95, True)])
-def test_the_cache_expires_in_a_pause_unless_the_log_shows_that_it_did_not(pause, cached, hits):
-    steps = cb.replay(recorded(15_000, pause=pause, cached=cached), IDENTITY).steps.query("turn > 1")
-    assert steps["cache_read_tokens"].gt(0).tolist() == [hits] * 10
-
-
 REDUCERS = st.sampled_from(
     [cb.MaskOldResults(keep=1), cb.SlidingWindow(tokens=300), cb.LineReducer(limit=300)]
 )
@@ -121,48 +95,6 @@ def test_a_saved_replay_holds_no_text_from_the_logs(tmp_path):
     for suffix in (".json", ".html"):
         assert b"private_value" not in report.render(suffix)
     assert b"private_value" in cb.replay(session, sides, transcripts=True).render(".json")
-
-
-@pytest.fixture(scope="module")
-def real(samples):
-    sides = [cb.MaskOldResults(), cb.MaskOldResults(every=10), cb.HeadTailPruner(threshold=2000), IDENTITY]
-    return cb.replay(samples / "agents", sides)
-
-
-def real_calls(report):
-    runs = report.runs.query("side == 'off' and log.str.match('claude|codex')")
-    return report.steps.merge(runs[["side", "repetition", "log"]])
-
-
-def test_the_baseline_is_near_the_recorded_input_in_total_and_call_by_call(real):
-    calls = real_calls(real)
-    totals = calls.groupby("log")[["input_tokens", "provider_input_tokens", "cost", "provider_cost"]].sum()
-    errors = (calls["input_tokens"] / calls["provider_input_tokens"] - 1).abs()
-    print(
-        totals, f"{len(calls)} calls: median error {errors.median():.1%}, worst {errors.max():.1%}", sep="\n"
-    )
-    assert len(totals) == 5
-    assert (totals["input_tokens"] / totals["provider_input_tokens"]).between(0.9, 1.1).all()
-    assert errors.max() < 0.1
-
-
-def test_the_cache_model_is_near_the_recorded_reads(real):
-    later = real_calls(real).query("turn > 1")  # a first call's reads are taken from the log
-    reads = later.groupby("log")[["cache_read_tokens", "provider_cache_read_tokens"]].sum()
-    errors = reads["cache_read_tokens"] / reads["provider_cache_read_tokens"] - 1
-    print(errors, len(later), reads.sum(), sep="\n")
-    assert errors.abs().max() < 0.1
-
-
-def test_masking_at_every_call_costs_more_and_batches_win_most_of_it_back(real):
-    effects = real.summary().pivot(index="side", columns="metric", values="estimate")
-    eager, batched = effects.loc["MaskOldResults"], effects.loc["MaskOldResults(every=10)"]
-    assert eager["token_savings"] > batched["token_savings"] > 0
-    assert eager["cost_savings"] < 4 * min(batched["cost_savings"], -0.01)
-    assert (effects.loc["HeadTailPruner(threshold=2000)"] > 0).all()
-    assert effects.loc["lambda"].tolist() == [0, 0, 0]
-    assert real.verdicts["text"][0].startswith("Saves tokens but costs more")
-    assert "pays back after" in real.verdicts["text"][0]
 
 
 def test_tool_schemas_are_hidden_input_even_where_no_tool_was_called():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import compressbench as cb
 from compressbench.errors import ConfigError
-from compressbench.pricing.cache import CacheRules, Split, cache_rules
+from compressbench.pricing.cache import Cache, CacheRules, Prefix, Split, cache_rules
 from compressbench.pricing.prices import Catalogue, Tariff
 
 
@@ -47,6 +47,7 @@ def test_a_split_accounts_for_every_token(prefix, new, model):
         ("anthropic:claude-haiku-4-5", 4096),
         ("openrouter:anthropic/claude-opus-4.6", 4096),
         ("claude-opus-5-5", 512),
+        ("claude-mythos-5-1", 512),
         ("deepseek:claude-opus-5-5", 128),
     ],
 )
@@ -79,3 +80,27 @@ def test_a_model_on_ones_own_server_has_no_list_price():
 def test_a_bad_price_is_named(bad):
     with pytest.raises(ConfigError, match="input"):
         cb.Prices(input=bad, output=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "listed"),
+    [
+        ("us.anthropic.claude-sonnet-4-5-20250929-v1:0", "anthropic.claude-sonnet-4-5"),
+        ("global.anthropic.claude-opus-4-6-v1", "anthropic.claude-opus-4-6"),
+        ("bedrock/eu.anthropic.claude-haiku-4-5-20251001-v1:0", "anthropic.claude-haiku-4-5"),
+        ("claude-opus-4-6[1m]", "claude-opus-4-6"),
+        ("anthropic:claude-sonnet-4-5[1m]", "claude-sonnet-4-5"),
+        ("gemini:models/gemini-2.5-pro", "gemini-2.5-pro"),
+    ],
+)
+def test_a_model_is_found_as_logs_and_clouds_name_it(name, listed):
+    assert listed in Catalogue().tariff(name, main=True).source
+
+
+def test_deepseek_stores_a_shared_prefix_after_one_miss():
+    cache, rules = Cache(), cache_rules("deepseek:deepseek-flash")
+    reads = [
+        cache.send(rules, Prefix(5000, 5), repeated, 0, None)
+        for repeated in (Prefix(0, 0), *[Prefix(2000, 2)] * 2)
+    ]
+    assert reads == [0, 0, 2000]

@@ -90,7 +90,7 @@ class Squeeze(Reducer):
                 missing.append(str(error))
         return Status(
             messages=len(check_session(session).surface),
-            tokens=TokenCounter().request(session.messages, session.tools),
+            tokens=Context(session).tokens(),
             budget_tokens=budget,
             summarizer=_label(self.summarizer),
             picker=_label(self.model),
@@ -225,7 +225,8 @@ class Job:
             self._context.warn("a squeeze ended over its budget" if self._spans or self._failures else _IDLE)
 
     def _tokens(self) -> int:
-        return self._context.counter.request(self._session.messages, self._session.tools)
+        self._context.messages = self._session.messages
+        return self._context.tokens()
 
     def _excess(self) -> int:
         return self._tokens() + self._digest_tokens - self._target

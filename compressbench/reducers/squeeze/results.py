@@ -30,7 +30,7 @@ class Status:
         return _table(
             [
                 ("messages", f"{self.messages:,}"),
-                ("tokens", f"{self.tokens:,} (estimated)"),
+                ("tokens", f"{self.tokens:,}"),
                 ("budget", f"{budget:,}; {_distance(self.tokens, budget)}" if budget else "not set"),
                 ("summarizer", self.summarizer or "not set"),
                 ("picker", self.picker or "the oldest spans, by rule"),

@@ -1,0 +1,281 @@
+"""Message sizes from a session's recorded usage.
+
+What a provider counted at one call, less what it counted at the call before, is the size of the messages
+that arrived between them. So its tokenizer, images and unseen reasoning are all in their sizes. Whatever
+no message accounts for is the hidden part of a request: the system prompt and tools, mostly.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import TYPE_CHECKING, NamedTuple
+
+from compressbench.message import Message, Tool
+from compressbench.session.events import Append, Call, Replace
+from compressbench.session.tokens import FRAMING_TOKENS, TokenCounter
+
+if TYPE_CHECKING:
+    from compressbench.session.session import Session
+
+# Texts differ from their thread's usual scale by less than this. More has another cause, such as a reminder.
+_MOST_SCALE, _LEAST_SCALE = 2.5, 0.5
+_SHORT_TOKENS = 100
+
+
+@dataclass(slots=True)
+class Size:
+    """`markup` stays with a message, `text` shrinks with it, and `extra` is its reasoning or attachments."""
+
+    markup: float
+    text: float
+    extra: float = 0.0
+
+    @property
+    def total(self) -> float:
+        return self.markup + self.text + self.extra
+
+
+class _Growth(NamedTuple):
+    """From one call with usage to the next, which saw `surface` and counted `input_tokens`.
+
+    `tokens` is None where the change is not the new messages' alone: at the first call, after a replacement,
+    and when another model counts the whole history anew.
+    """
+
+    tokens: int | None
+    input_tokens: int
+    arrived: list[Message]
+    replacements: list[tuple[list[Message], Sequence[Message]]]
+    surface: list[int]
+
+
+def counter_for(session: "Session", estimate: TokenCounter | None = None) -> TokenCounter:
+    """Counts as the session's provider did or, if it recorded no usage, by the estimate."""
+    estimate = estimate or TokenCounter()
+    has_usage = any(call.usage.input_tokens for call in session.calls)
+    return RecordedCounter(session, estimate) if has_usage else estimate
+
+
+class RecordedCounter(TokenCounter):
+    """Sizes a session's messages, and those that a reducer makes from them, in its provider's tokens.
+
+    `scale` is the provider's tokens for each estimated one. `hidden[n]` is the hidden part of call `n`.
+    """
+
+    def __init__(self, session: "Session", estimate: TokenCounter) -> None:
+        super().__init__(estimate.estimator)
+        self._estimate, self._nodes = estimate, session.nodes
+        self._sizes: dict[int, Size] = {}
+        self._calls: dict[int, Call] = {}  # by the `id` of their reply
+        growths = list(self._growths(session))
+        self.scale = self._fit_scale(growths, session.tools)
+        self._markup = self._fit_markup(growths)
+        for growth in growths:
+            self._share_out(growth)
+        self._messages.clear()
+        self.hidden = self._hidden(session)
+
+    def text(self, text: str) -> int:
+        return round(self.scale * self._estimate.text(text))
+
+    def preamble(self, tools: Sequence[Tool], calls: int) -> int:
+        return self.hidden[min(calls, len(self.hidden) - 1)]
+
+    def replaced(self, old: Sequence[Message], new: Sequence[Message]) -> None:
+        places = {message.place: message for message in old}
+        for message in new:
+            has_original = len(old) == len(new) == 1 or message.tool_call_id or message.tool_calls
+            if has_original and id(message) not in self._sizes and (original := places.get(message.place)):
+                self._set(message, self._reworded(original, message))
+
+    def size(self, message: Message) -> Size:
+        return self._sizes.get(id(message)) or self._expected(message)
+
+    def output(self, reply: Message) -> int:
+        """What its call wrote: as recorded, unless that is a placeholder from the start of a stream."""
+        return self._written(reply) or round(self.scale * self._estimate.message(reply))
+
+    def _count(self, message: Message) -> int:
+        return round(self.size(message).total)
+
+    def _set(self, message: Message, size: Size) -> Size:
+        self._sizes[id(message)] = size
+        self._messages.pop(id(message), None)
+        self._alive.append(message)
+        return size
+
+    def _visible(self, message: Message) -> int:
+        """The estimate of its text and its tool calls."""
+        return self._estimate.message(message) - self._estimate.text(message.reasoning) - FRAMING_TOKENS
+
+    def _written(self, reply: Message) -> int:
+        """The recorded output of its call, or 0 where that is unknown or far below its text."""
+        call = self._calls.get(id(reply))
+        written = (call and call.usage.output_tokens) or 0
+        return written if 2 * written >= self._estimate.message(reply) - FRAMING_TOKENS else 0
+
+    def _expected(self, message: Message) -> Size:
+        """Its size, before the growth that it is a part of is known."""
+        text = self.scale * self._visible(message)
+        if message.role != "assistant":
+            return Size(self._markup, text)
+        if not (written := self._written(message)):
+            return Size(self.scale * FRAMING_TOKENS, text, self.text(message.reasoning))
+        # A log may summarize reasoning or leave it out, so it is what the visible part does not explain.
+        unseen = written - text if message.reasoning or message.native else 0
+        reasoning = min(written, max(0, self._calls[id(message)].usage.reasoning_tokens or unseen))
+        return Size(max(0, written - reasoning - text), min(text, written - reasoning), reasoning)
+
+    def _reworded(self, old: Message, new: Message) -> Size:
+        size, before, after = self.size(old), self._visible(old), self._visible(new)
+        text = size.text * after / before if after < before else size.text + self.scale * (after - before)
+        if old.attachments:
+            extra = size.extra * len(new.attachments) / len(old.attachments)
+        else:
+            same = (new.reasoning, new.native) == (old.reasoning, old.native)
+            extra = size.extra if same else self.text(new.reasoning)
+        return Size(size.markup, text, extra)
+
+    def _growths(self, session: "Session") -> Iterator[_Growth]:
+        arrived: list[Message] = []
+        replacements: list[tuple[list[Message], Sequence[Message]]] = []
+        unanswered, last = None, None
+        for moment in session.timeline():
+            if isinstance(event := moment.event, Append):
+                arrived.append(event.message)
+                if unanswered and event.message.role == "assistant":
+                    self._calls[id(event.message)], unanswered = unanswered, None
+            elif isinstance(event, Replace):
+                replacements.append(([self._nodes[node] for node in moment.removed], event.messages))
+            elif (call := moment.call) and (unanswered := call) and (tokens := call.usage.input_tokens):
+                before = last.usage.input_tokens if last and last.model == call.model else None
+                growth = None if replacements or not before else tokens - before
+                yield _Growth(growth, tokens, arrived, replacements, moment.surface.copy())
+                arrived, replacements, last = [], [], call
+        self._last_replacements = replacements
+
+    def _plain_growths(self, growths: Iterable[_Growth]) -> Iterator[tuple[int, int, int]]:
+        """For each growth of text alone: its tokens, their estimate, and how many messages that is.
+
+        A reply whose output was recorded is taken out, since its reasoning need not be in the log.
+        """
+        for tokens, _, arrived, _, _ in growths:
+            if tokens and tokens > 0 and not any(message.attachments for message in arrived):
+                written = [self._written(message) for message in arrived]
+                others = [message for message, known in zip(arrived, written, strict=True) if not known]
+                yield tokens - sum(written), self._estimate.messages(others), len(others)
+
+    def _fit_scale(self, growths: Sequence[_Growth], tools: Sequence[Tool]) -> float:
+        """The median ratio, weighted by size, so that neither markup nor one odd text decides it."""
+        ratios = sorted((tokens / size, size) for tokens, size, _ in self._plain_growths(growths) if size)
+        ratios = [(ratio, size) for ratio, size in ratios if ratio > 0 and size >= _SHORT_TOKENS]
+        opening = [self._nodes[node] for node in growths[0].surface]
+        if not ratios and tools and opening and opening[0].role == "system":  # the log shows all of it
+            return growths[0].input_tokens / self._estimate.request(opening, tools)
+        half = sum(size for _, size in ratios) / 2
+        for ratio, size in ratios:
+            if (half := half - size) <= 0:
+                return ratio
+        return 1.0
+
+    def _fit_markup(self, growths: Sequence[_Growth]) -> float:
+        """What the provider puts around a message, as the short ones show it."""
+        unexplained = [
+            (tokens - self.scale * (size - FRAMING_TOKENS * messages)) / messages
+            for tokens, size, messages in self._plain_growths(growths)
+            if 0 < size < _SHORT_TOKENS
+        ]
+        plausible = [tokens for tokens in unexplained if abs(tokens) < _SHORT_TOKENS]
+        return max(median(plausible), 0) if plausible else self.scale * FRAMING_TOKENS
+
+    def _share_out(self, growth: _Growth) -> None:
+        new = [(message, self._set(message, self.size(message))) for message in growth.arrived]
+        if growth.tokens is None:
+            self._size_afresh(growth)
+        elif (gap := growth.tokens - sum(size.total for _, size in new)) > 0:
+            self._grow(new, gap)
+        else:
+            self._shrink(new, -gap, growth)
+
+    def _size_afresh(self, growth: _Growth) -> None:
+        """The messages keep the sizes that they have, and the rest of the request is its hidden part."""
+        for old, new in growth.replacements:
+            self.replaced(old, new)
+            for message in new:
+                self._set(message, self.size(message))
+        sizes = [self._sizes[id(self._nodes[node])] for node in growth.surface]
+        _take(sum(size.total for size in sizes) - growth.input_tokens, sizes, ("text", "extra", "markup"))
+
+    def _grow(self, new: list[tuple[Message, Size]], surplus: float) -> None:
+        """A result gets no more than its text could weigh. The rest is unlogged text, such as reminders."""
+        if attached := [(len(message.attachments), size) for message, size in new if message.attachments]:
+            for attachments, size in attached:
+                size.extra += surplus * attachments / sum(number for number, _ in attached)
+            return
+        estimated = [size for message, size in new if not self._written(message)]
+        if text := sum(size.text for size in estimated):
+            added = min(surplus, text * (_MOST_SCALE - 1))
+            surplus -= added
+            for size in estimated:
+                size.text *= 1 + added / text
+        if new:
+            next(
+                (size for message, size in reversed(new) if not message.is_result), new[0][1]
+            ).markup += surplus
+
+    def _shrink(self, new: list[tuple[Message, Size]], shortfall: float, growth: _Growth) -> None:
+        """What left the context unlogged is taken off its messages, and was hidden while it was there."""
+        estimated = [size for message, size in new if not self._written(message)]
+        plausible = sum(size.text for size in estimated) * (1 - _LEAST_SCALE)
+        if not (prompted := any(message.is_prompt for message, _ in new)) and shortfall <= plausible:
+            _take(shortfall, estimated, ("text",))
+            return
+        # Some models are never sent their reasoning again, and others only until the next prompt.
+        shortfall = _take(shortfall, [size for message, size in new if not message.attachments], ("extra",))
+        surface = [self._nodes[node] for node in growth.surface]
+        if prompted:
+            shortfall = _take(
+                shortfall, [self.size(reply) for reply in _last_turn(surface, len(new))], ("extra",)
+            )
+        if shortfall >= sum(size.total for _, size in new):  # a harness cleared old results
+            shortfall = _take(shortfall, [self.size(m) for m in surface if m.is_result], ("text", "extra"))
+            _take(shortfall, [self.size(message) for message in surface], ("text", "extra"))
+        else:
+            shortfall = _take(shortfall, estimated, ("text",))
+            _take(shortfall, [size for _, size in new], ("text", "extra", "markup"))
+
+    def _hidden(self, session: "Session") -> list[int]:
+        """A call with no usage has the hidden part of the one before it."""
+        hidden: list[int | None] = []
+        total = 0
+        for old, new in self._last_replacements:
+            self.replaced(old, new)
+        for moment in session.timeline():
+            total += sum(self.message(self._nodes[node]) for node in moment.added)
+            total -= sum(self.message(self._nodes[node]) for node in moment.removed)
+            if call := moment.call:
+                recorded = call.usage.input_tokens
+                hidden.append(recorded - total if recorded else hidden[-1] if hidden else None)
+        first = next(part for part in hidden if part is not None)
+        return [first if part is None else part for part in hidden]
+
+
+def _last_turn(surface: list[Message], arrived: int) -> Iterator[Message]:
+    """The replies to the prompt before the one that has just arrived."""
+    for message in reversed(surface[: len(surface) - arrived]):
+        if message.is_prompt:
+            return
+        if message.role == "assistant":
+            yield message
+
+
+def _take(tokens: float, sizes: Sequence[Size], parts: Sequence[str]) -> float:
+    """Take tokens off these parts in proportion, and give how many were not there."""
+    held = sum(getattr(size, part) for size in sizes for part in parts)
+    if tokens <= 0 or not held:
+        return max(tokens, 0)
+    kept = max(0, 1 - tokens / held)
+    for size in sizes:
+        for part in parts:
+            setattr(size, part, getattr(size, part) * kept)
+    return max(0, tokens - held)
