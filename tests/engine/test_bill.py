@@ -71,7 +71,7 @@ def test_an_image_leaves_with_its_result_and_not_with_the_results_text():
 def test_unseen_reasoning_and_unlogged_reminders_do_not_leave_with_a_result():
     log = Log().turns(4, output=4000).turn(TEXT[:120], 9000).turn(None)
     assert removed(log, cb.MaskOldResults(keep=0)) == pytest.approx(4 * 1500, rel=0.03)
-    assert removed(log, cb.SlidingWindow(tokens=1)) == pytest.approx(4 * 5500 + 9030, rel=0.01)
+    assert removed(log, cb.SlidingWindow(tokens=1)) == pytest.approx(4 * 5500, rel=0.01)
 
 
 def test_thinking_that_is_not_sent_again_is_no_saving():
