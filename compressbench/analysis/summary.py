@@ -86,6 +86,7 @@ def sections_from_frame(runs: pd.DataFrame, baseline: str, tolerance: float) -> 
     for scenario, frame, sides in _scenarios(runs, baseline):
         if len(sides) < 2:
             raise ConfigError(f"{scenario!r} has no side to compare with {baseline!r}")
+        _check_numbers(frame, _MEASURES)
         if not pd.api.types.is_integer_dtype(frame["repetition"]):  # such as the ids of tasks
             frame = frame.assign(repetition=pd.factorize(frame["repetition"])[0])
         records = [_run(row) for row in frame.to_dict("records")]
@@ -181,8 +182,12 @@ def _check(runs: pd.DataFrame, baseline: str) -> None:
             raise ConfigError(
                 f"one side holds runs with different values of {setting}, which are never pooled"
             )
+    _check_numbers(runs, ["input_tokens", "fact_coverage", "cost"])
+
+
+def _check_numbers(runs: pd.DataFrame, names: Iterable[str]) -> None:
     columns = columns_of(runs)
-    for column in _MEASURES:
+    for column in names:
         values = numbers(columns, column)
         if column == "fact_coverage" and ((values < 0) | (values > 1)).any():
             raise ConfigError("fact_coverage must be a fraction from 0 to 1")

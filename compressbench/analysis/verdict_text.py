@@ -63,7 +63,8 @@ def _figures(evidence: Evidence) -> str:
     if not contrast.pairs:
         return f"No {evidence.section.traits.unit} is complete."
     if not tokens.pairs:
-        return f"The provider reported no usage, so the proxy's savings are unknown; {_losses(evidence)}."
+        whose = "The provider reported no usage, so the proxy's" if contrast.through_proxy else "The"
+        return f"{whose} savings are unknown; {_losses(evidence)}."
     parts = [change(tokens.estimate, "fewer tokens", "more tokens", "No change in tokens")]
     replayed = evidence.section.traits.replayed
     if replayed:

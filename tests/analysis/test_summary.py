@@ -27,6 +27,7 @@ def test_row_order_and_column_types_make_no_difference():
         .convert_dtypes()
         .astype({"side": "category", "scenario": "category"})
     )
+    odd = odd.assign(seed="abc", seconds=pd.Timedelta(1, "s"))
     pd.testing.assert_frame_equal(cb.summarize(odd), cb.summarize(runs))
 
 
