@@ -33,8 +33,9 @@ class Tradeoff(NamedTuple):
 def tradeoffs(evidence: Sequence[Evidence], metric: str) -> list[Tradeoff]:
     """Each side's savings in `metric` and its loss, judged against the other sides of its scenario.
 
-    A side is `best` when it saves something, keeps something, and no rival is as good on both estimates
-    and better on one. One that failed unevenly, changed nothing or is a control is nobody's rival.
+    A side is `best` when it saves something, keeps something, does not cost more, and no rival is as good on
+    both estimates and better on one.
+    One that failed unevenly, changed nothing or is a control is nobody's rival.
     """
     points = [
         Tradeoff(side, side.effects[metric], side.effects["fact_loss"], _initial_rank(side))
@@ -55,6 +56,8 @@ def _initial_rank(side: Evidence) -> Rank:
 def _is_best(point: Tradeoff, points: Sequence[Tradeoff]) -> bool:
     section, (saved, kept) = point.evidence.section, _saved_and_kept(point)
     if point.rank == "unranked" or len(section.sides) < 3 or not (saved > 0 and kept > 0):
+        return False
+    if point.evidence.verdict == "costs-more":
         return False
     rivals = (_saved_and_kept(p) for p in points if p.evidence.section is section and p.rank != "unranked")
     return not any(

@@ -104,7 +104,7 @@ def sections_from_frame(runs: pd.DataFrame, baseline: str, tolerance: float) -> 
                 varies=True,
                 order="as given in the frame",
                 settling_tolerance=tolerance if sampling == "until-settled" else None,
-                sides=[_side(name, frame[frame["side"].astype("str").eq(name)]) for name in sides],
+                sides=[_side(name, frame, baseline) for name in sides],
                 created=datetime.now(UTC).isoformat(timespec="seconds"),
                 runs=records,
             )
@@ -116,8 +116,9 @@ def _first(frame: pd.DataFrame, column: str) -> str | None:
     return next((scrub(str(value)) for value in frame.get(column, ()) if not pd.isna(value)), None)
 
 
-def _side(name: str, runs: pd.DataFrame) -> SideRecord:
-    reducer = _first(runs, "reducer")
+def _side(name: str, frame: pd.DataFrame, baseline: str) -> SideRecord:
+    runs = frame[frame["side"].astype("str").eq(name)]
+    reducer = _first(runs, "reducer") or ("none" if name == baseline else name)
     return SideRecord(
         name=name,
         fingerprint=name,

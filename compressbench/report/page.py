@@ -198,7 +198,7 @@ def more_figures(results: Results) -> Iterator[Figure]:
     baselines = results.runs[results.runs["status"].eq("completed")].drop_duplicates(
         ["scenario", "repetition"]
     )
-    if not baselines.empty:
+    if not baselines.empty and any(run.steps for section in results.sections for run in section.runs):
         longest = baselines.sort_values("turns", ascending=False, kind="stable").iloc[0]
         sides = results.sides_of(longest["scenario"])
         yield Figure(

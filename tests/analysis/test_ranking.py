@@ -2,6 +2,7 @@ import pandas as pd
 import pytest
 
 import compressbench as cb
+from compressbench.analysis.charting import tradeoffs
 from compressbench.errors import ConfigError
 from tests.support.studies import small
 
@@ -121,3 +122,8 @@ def test_settings_are_columns_even_inside_a_wrapper_or_a_chain():
     }
     assert ranking["keep"].dropna().to_dict() == {"chained": 3}
     assert ranking["limit #2"].dropna().to_dict() == {"twice": 2500}
+
+
+def test_a_side_that_costs_more_gets_no_star_for_its_tokens():
+    points = tradeoffs(report_of(s=SIDES).evidence, "token_savings")
+    assert [point.evidence.side.name for point in points if point.rank == "best"] == ["junk"]

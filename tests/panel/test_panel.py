@@ -195,7 +195,7 @@ def test_an_incomplete_form_says_what_is_missing():
     panel.start()
     assert "nonsense" in panel.problem.value
     assert not panel.running
-    with pytest.raises(ConfigError, match="reducers must hold Reducer objects"):
+    with pytest.raises(ConfigError, match="each of reducers must be a Reducer, not upper"):
         cb.Panel(reducers=[str.upper])
 
 
