@@ -140,4 +140,5 @@ def by_call(section: Section, runs: Mapping[str, Sequence[Run]]) -> pd.DataFrame
             rows += [(side, number, *call) for number, call in enumerate(calls, 1)]
     frame = pd.DataFrame(rows, columns=["side", "call", "tokens", "cached"])
     frame = frame.astype({"tokens": "float64", "cached": "float64"})
-    return frame.groupby(["side", "call"], sort=False).mean(skipna=False).reset_index()
+    grouped = frame.groupby(["side", "call"], sort=False)
+    return grouped.mean().where(grouped.count().eq(grouped.size(), axis="index")).reset_index()

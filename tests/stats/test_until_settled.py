@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import pytest
@@ -86,6 +87,20 @@ def test_neither_concurrency_nor_a_resume_changes_the_result_or_the_calls(tmp_pa
     assert not resumed.sections[0].stopped
     assert_same_frames(alone, together)
     assert_same_frames(alone, resumed)
+
+
+def test_an_executor_gives_the_same_result(report):
+    with ThreadPoolExecutor(3) as executor:
+        assert_same_frames(cb.compare(PADDED, SIDES, repetitions=UNTIL, executor=executor), report)
+
+
+def test_a_cost_cap_ends_it_unsettled():
+    options = {"repetitions": UNTIL, "prices": cb.Prices(input=1000, output=1000), "max_cost": 30}
+    with ModelServer() as server:
+        report = cb.compare(PADDED, SIDES["safe"], model=server.model(), **options)
+    assert 1 < len(report.pairs) < 34
+    assert report.best() is None
+    assert any("reached max_cost" in text for text in report.warnings)
 
 
 def test_progress_ends_at_its_total():
