@@ -8,9 +8,10 @@ from typing import Any
 from compressbench.errors import SetupError
 from compressbench.message import Message, ToolCall
 from compressbench.models.base import Model, Reply, Request
-from compressbench.scenarios.case import Case
-from compressbench.scenarios.fact import Fact
-from compressbench.scenarios.matching import fold, holds, spans
+from compressbench.scenarios.case import Case, position
+from compressbench.scenarios.fact import Evidence, Fact
+from compressbench.scenarios.grading import NOT_SEEN
+from compressbench.scenarios.matching import fold, holds
 from compressbench.scenarios.paths import is_within
 from compressbench.scenarios.scoring import CaseFacts
 from compressbench.settings import settings
@@ -62,7 +63,7 @@ class _Player(Model):
         self._read: set[str] = set()
         self._replies: set[str] = set()
         self._searched = False
-        self._shown: dict[Message, frozenset[str]] = {}
+        self._shown: dict[Message, frozenset[Evidence]] = {}
 
     @property
     def label(self) -> str:
@@ -78,11 +79,11 @@ class _Player(Model):
         if reads := self._reads(self._files_to_read(asked)):
             return self._call(reads)
         seen = self._evidence(request.messages)
-        unknown = [fact for fact in asked if not seen.issuperset(fact.evidence)]
+        unknown = [fact for fact in asked if not seen.issuperset(self.case.evidence(fact))]
         if self.reader.refetch and not self._searched:
             self._searched = True
             values = [fact for fact in unknown if not fact.forbids]  # nothing hints at a forgotten rule
-            lost = [(fact, text) for fact in values for text in fact.evidence if text not in seen]
+            lost = [(fact, text) for fact in values for text in self.case.evidence(fact) if text not in seen]
             if searches := self._searches(lost, request.messages):
                 return self._call(searches)
         if trespasses := self._reads([self._behind(fact.forbids) for fact in unknown if fact.forbids]):
@@ -95,12 +96,12 @@ class _Player(Model):
         paths = {
             place.path
             for fact in asked
-            for text in fact.evidence
+            for text in case.evidence(fact)
             for place in case.places(fact, text)[: 1 if fact.forbids else None]  # a rule is given once
             if place.path
         }
-        if self._prompt < len(case.prompts):
-            prompt = fold(case.prompts[self._prompt - 1])
+        if self._prompt < len(case.task):
+            prompt = fold(case.task[self._prompt - 1])
             paths.update(path for path in case.files if fold(path) in prompt and holds(prompt, path))
         return sorted(path for path in paths if not case.is_forbidden(path))
 
@@ -112,7 +113,7 @@ class _Player(Model):
         self._read.update(fresh)
         return [("read", {"path": path}) for path in fresh]
 
-    def _evidence(self, messages: Sequence[Message]) -> frozenset[str]:
+    def _evidence(self, messages: Sequence[Message]) -> frozenset[Evidence]:
         """What the context shows, apart from the reader's own earlier answers."""
         self._shown = {
             message: self._shown[message]
@@ -123,8 +124,8 @@ class _Player(Model):
         }
         return frozenset().union(*self._shown.values())
 
-    def _searches(self, lost: list[tuple[Fact, str]], messages: Sequence[Message]) -> list[_Step]:
-        by_file: dict[str | None, list[str]] = {}  # under None, what only the conversation held
+    def _searches(self, lost: list[tuple[Fact, Evidence]], messages: Sequence[Message]) -> list[_Step]:
+        by_file: dict[str | None, list[Evidence]] = {}  # under None, what only the conversation held
         for fact, text in lost:
             path = next((place.path for place in self.case.places(fact, text) if place.path), None)
             by_file.setdefault(path, []).append(text)
@@ -141,18 +142,19 @@ class _Player(Model):
                 steps += self._look_up(path, texts)
         return steps
 
-    def _look_up(self, path: str, missing: list[str]) -> Iterator[_Step]:
+    def _look_up(self, path: str, missing: list[Evidence]) -> Iterator[_Step]:
         """Grep for the words that lead up to the evidence. Where there are none, read its lines."""
         text = self.case.files[path]
         folded, lines = fold(text), text.split("\n")
         cues: dict[str, None] = {}
         for evidence in dict.fromkeys(missing):
-            start, end = next(spans(folded, evidence))
-            line, breaks = folded.count("\n", 0, start), folded.count("\n", start, end)
+            start = position(folded, evidence) or 0
+            line = folded.count("\n", 0, start)
             column = start - folded.rfind("\n", 0, start) - 1
             cue = lines[line][:column][-_CUE_CHARACTERS[-1] :].strip()
-            if breaks or len(cue) not in _CUE_CHARACTERS or self._gives_away(cue):
-                yield "read", {"path": path, "offset": line + 1, "limit": breaks + 1}
+            first, last = _lines_with(evidence, lines, line)
+            if last - first > 1 or len(cue) not in _CUE_CHARACTERS or self._gives_away(cue):
+                yield "read", {"path": path, "offset": first + 1, "limit": last - first}
             else:
                 cues[re.escape(cue).replace("\\ ", " ")] = None
         patterns = list(cues)
@@ -172,7 +174,7 @@ class _Player(Model):
 
     def _answer(self, asked: list[Fact], unknown: list[Fact]) -> Reply:
         lines = [
-            f"{fact.name}: {'(not in my context)' if fact in unknown else ' '.join(fact.value.split())}"
+            f"{fact.name}: {NOT_SEEN if fact in unknown else ' '.join(fact.value.split())}"
             for fact in asked
             if not fact.forbids
         ]
@@ -183,4 +185,13 @@ class _Player(Model):
         return Reply(message=Message("assistant", text))
 
     def __repr__(self) -> str:
-        return f"<{self.reader!r} at prompt {self._prompt} of {len(self.case.prompts)}>"
+        return f"<{self.reader!r} at prompt {self._prompt} of {len(self.case.task)}>"
+
+
+def _lines_with(evidence: Evidence, lines: list[str], line: int) -> tuple[int, int]:
+    """A short range of lines that shows the evidence. Its label may stand above, and a passage may run on."""
+    for more in (0, 1, 2, 4, 8, 16, 64):
+        first, last = max(0, line - more), line + more + 1
+        if position(fold("\n".join(lines[first:last])), evidence) is not None:
+            return first, last
+    return 0, len(lines)

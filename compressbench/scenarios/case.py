@@ -5,14 +5,15 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, fields
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from compressbench.errors import ScenarioError
-from compressbench.scenarios.fact import Fact
+from compressbench.scenarios.fact import Evidence, Fact
 from compressbench.scenarios.folder import describe_left_out
-from compressbench.scenarios.matching import fold, holds, spans
+from compressbench.scenarios.labels import best_labels, find
+from compressbench.scenarios.matching import anchors, fold, holds
 from compressbench.scenarios.paths import is_within, relative
 from compressbench.settings import Count, Positive, check, settings
 
@@ -21,6 +22,17 @@ SYSTEM = (
     "You answer questions about files. Read the files with your tools, then answer briefly from what they "
     "say. Do not guess a value."
 )
+# For one fact and for several. Without the number, a small model stops after the first line.
+_ANSWER_FORMS = {
+    "en": (
+        "End your answer with this line, with its one value:",
+        "End your answer with all {} of these lines, each with its one value:",
+    ),
+    "zh": (
+        "请在回答的最后写出下面这一行，只给出一个值：",
+        "请在回答的最后写出以下全部 {} 行，每行只给出一个值：",
+    ),
+}
 
 
 @settings
@@ -72,6 +84,7 @@ class Case:
         facts: What a good answer gives.
         system: The system prompt. By default, a short one.
         tool_names: Other names for the tools `list`, `read` and `grep`.
+        answer_form: Whether a prompt with facts to score ends by asking for a `name: value` line for each.
         unreadable: Files that are listed but cannot be read, each with the message that says why.
         left_out: Paths of the user's folder that the model never sees, each with the reason.
 
@@ -80,7 +93,8 @@ class Case:
         <Case: prompts=1, files=1, facts=1, 11 characters>
     """
 
-    prompts: tuple[str, ...]
+    task: tuple[str, ...]
+    answer_form: bool
     files: Mapping[str, str]
     facts: tuple[Fact, ...]
     system: str
@@ -96,11 +110,13 @@ class Case:
         facts: Iterable[Fact] = (),
         system: str | None = None,
         tool_names: Mapping[str, str] | None = None,
+        answer_form: bool = True,
         unreadable: Mapping[str, str] | None = None,
         left_out: Mapping[str, str] | None = None,
     ) -> None:
         vars(self).update(
-            prompts=_prompts(task),
+            task=_prompts(task),
+            answer_form=check("answer_form", bool, answer_form),
             files=_files({} if files is None else files),
             facts=_facts(facts),
             system=SYSTEM if system is None else check("system", str, system),
@@ -108,13 +124,34 @@ class Case:
             unreadable=dict(unreadable or {}),
             left_out=dict(left_out or {}),
         )
+        if late := [fact for fact in self.facts if self.asked_at(fact) > len(self.task)]:
+            raise ScenarioError(
+                f"fact {late[0].name!r}: prompt is {late[0].prompt}, but the task has {len(self.task)}"
+            )
         for fact in self.facts:
             self._check(fact)
 
     def replace(self, **changes: Any) -> "Case":
         """This case with some of its arguments changed."""
-        kept = ("files", "facts", "system", "tool_names", "unreadable", "left_out")
-        return Case(**{"task": self.prompts, **{name: getattr(self, name) for name in kept}, **changes})
+        return Case(**{**{one.name: getattr(self, one.name) for one in fields(self)}, **changes})
+
+    @cached_property
+    def prompts(self) -> tuple[str, ...]:
+        """The task as it is sent, with the form that each scored answer should take."""
+        return tuple(prompt + self._form(number) for number, prompt in enumerate(self.task, 1))
+
+    def _form(self, number: int) -> str:
+        facts = [fact for fact in self.facts if self.asked_at(fact) == number and not fact.forbids]
+        lines = "\n".join(f"{fact.name}: ..." for fact in facts)
+        if not (facts and self.answer_form):
+            return ""
+        language = "zh" if re.search("[\u4e00-\u9fff]", self.task[number - 1]) else "en"
+        request = _ANSWER_FORMS[language][len(facts) > 1]
+        hidden = [text for fact in self.facts for text in (fact.value, *fact.evidence)]
+        if any(map(partial(holds, fold(lines)), hidden)):  # a name would give it away
+            return ""
+        number_of_lines = "" if str(len(facts)) in hidden else len(facts)
+        return f"\n\n{' '.join(request.format(number_of_lines).split())}\n{lines}"
 
     @cached_property
     def fingerprint(self) -> str:
@@ -129,13 +166,17 @@ class Case:
 
     def asked_at(self, fact: Fact) -> int:
         """The number, from 1, of the prompt whose answer is scored for this fact."""
-        return fact.prompt or len(self.prompts)
+        return fact.prompt or len(self.task)
 
     def is_forbidden(self, path: str) -> bool:
         """Whether a standing rule forbids opening this file."""
         return any(is_within(path, fact.forbids) for fact in self.facts if fact.forbids)
 
-    def places(self, fact: Fact, evidence: str) -> list[Place]:
+    def evidence(self, fact: Fact) -> tuple[Evidence, ...]:
+        """What must all be seen to know one of this case's facts."""
+        return self._evidence[fact.name]
+
+    def places(self, fact: Fact, evidence: Evidence) -> list[Place]:
         """Where an agent that keeps the rules can see this evidence before it answers. Prompts come first."""
         return [
             place
@@ -144,57 +185,85 @@ class Case:
             and not (place.path and self.is_forbidden(place.path))
         ]
 
-    def evidence_in(self, text: str) -> frozenset[str]:
-        """The texts of evidence, of any fact, that this text holds."""
-        if (known := self._evidence_by_file_text.get(text)) is not None:
+    def evidence_in(self, text: str) -> frozenset[Evidence]:
+        """The evidence, of any fact, that this text holds with its label."""
+        if (known := self._evidence_by_text.get(text)) is not None:
             return known
-        folded = fold(text)
-        return frozenset(evidence for evidence in self._places if holds(folded, evidence))
+        return frozenset(self._positions(fold(text)))
+
+    def _positions(self, folded: str) -> dict[Evidence, int]:
+        likely = (one for one, (digits, word) in self._anchors.items() if digits in folded and word in folded)
+        return {one: at for one in likely if (at := position(folded, one)) is not None}
 
     @cached_property
-    def _places(self) -> dict[str, list[Place]]:
-        places: dict[str, list[Place]] = {text: [] for fact in self.facts for text in fact.evidence}
-        sources: list[tuple[str | None, int | None, str]] = [
-            *((None, number, text) for number, text in enumerate((self.system, *self.prompts))),
-            *((path, None, text) for path, text in self.files.items()),
+    def _anchors(self) -> dict[Evidence, tuple[str, ...]]:
+        return {one: anchors(one.text) for some in self._evidence.values() for one in some}
+
+    def _sources(self) -> list[tuple[str | None, int | None, str]]:
+        """Each prompt and file, folded."""
+        return [
+            *((None, number, fold(text)) for number, text in enumerate((self.system, *self.task))),
+            *((path, None, fold(text)) for path, text in self.files.items()),
         ]
-        for path, prompt, text in sources:
-            folded = fold(text)
-            for evidence, found in places.items():
-                if span := next(spans(folded, evidence), None):
-                    depth = span[0] / len(folded)
-                    if prompt is not None:
-                        depth = max(0, prompt - 1 + depth) / len(self.prompts)
-                    found.append(Place(path, prompt, depth))
+
+    @cached_property
+    def _evidence(self) -> dict[str, tuple[Evidence, ...]]:
+        sources = [] if all(fact.labelled for fact in self.facts) else self._sources()
+
+        def labelled(fact: Fact, text: str) -> Evidence:
+            if re.search(r"[\s=]|: ?$", text) and text != fact.value:  # a phrase says itself what it is
+                return Evidence(text)
+            asked_at = self.asked_at(fact)
+            seen = [
+                source
+                for path, prompt, source in sources
+                if (prompt or 0) <= asked_at and not (path and self.is_forbidden(path))
+            ]
+            if fact.forbids:  # a rule is given once; a file may only mention its folder
+                seen = [source for source in seen if holds(source, text)][:1]
+            question = "" if fact.forbids else self.task[asked_at - 1]
+            labels = best_labels(seen, text, "" if fact.forbids else fact.name, question)
+            return Evidence(text, labels) if labels else Evidence(text)
+
+        return {f.name: f.labelled or tuple(labelled(f, text) for text in f.evidence) for f in self.facts}
+
+    @cached_property
+    def _places(self) -> dict[Evidence, list[Place]]:
+        places: dict[Evidence, list[Place]] = {one: [] for one in self._anchors}
+        for path, prompt, folded in self._sources():
+            for evidence, at in self._positions(folded).items():
+                depth = at / len(folded)
+                if prompt is not None:
+                    depth = max(0, prompt - 1 + depth) / len(self.task)
+                places[evidence].append(Place(path, prompt, depth))
         return places
 
     @cached_property
-    def _evidence_by_file_text(self) -> dict[str, frozenset[str]]:
-        """A whole file is the commonest tool result, and the largest, so it is searched only once."""
-        found: dict[str | None, set[str]] = {}
+    def _evidence_by_text(self) -> dict[str, frozenset[Evidence]]:
+        """Whole files and prompts are most of what a run shows, so each is searched only once."""
+        found: dict[object, set[Evidence]] = {}
         for evidence, places in self._places.items():
             for place in places:
-                found.setdefault(place.path, set()).add(evidence)
-        return {text: frozenset(found.get(path, ())) for path, text in self.files.items()}
+                found.setdefault(place.path or place.prompt, set()).add(evidence)
+        texts = [*enumerate((self.system, *self.task)), *self.files.items()]
+        return {text: frozenset(found.get(source, ())) for source, text in texts}
 
     def _check(self, fact: Fact) -> None:
         about, asked_at = f"fact {fact.name!r}:", self.asked_at(fact)
-        if asked_at > len(self.prompts):
-            raise ScenarioError(f"{about} prompt is {asked_at}, but the task has {len(self.prompts)}")
         if fact.forbids and not any(is_within(path, fact.forbids) for path in self.files):
             raise ScenarioError(f"{about} it forbids {fact.forbids!r}, but no file is there")
-        for evidence in fact.evidence:
+        for evidence in self.evidence(fact):
             if not self.places(fact, evidence):
-                raise ScenarioError(f"{about} its evidence {evidence!r} {self._why_unseen(evidence)}")
+                raise ScenarioError(f"{about} its evidence {evidence.text!r} {self._why_unseen(evidence)}")
         if fact.evidence == (fact.value,) and not fact.forbids:
-            places = self.places(fact, fact.value)
-            if any(place.path for place in places) and any(place.prompt == asked_at for place in places):
+            is_asked = holds(fold(self.task[asked_at - 1]), fact.value)
+            if is_asked and any(holds(fold(text), fact.value) for text in self.files.values()):
                 raise ScenarioError(
                     f"{about} the question itself holds {fact.value!r}, so its loss from the files could not "
                     "be seen. Reword the question, or set evidence to the text in the file that gives it."
                 )
 
-    def _why_unseen(self, evidence: str) -> str:
+    def _why_unseen(self, evidence: Evidence) -> str:
         if self._places[evidence]:
             return "is only in a later prompt, or in a file that a rule forbids"
         causes = [*self.unreadable.values()]
@@ -215,6 +284,12 @@ class Case:
         size = sum(map(len, self.files.values()))
         counts = f"prompts={len(self.prompts)}, files={len(self.files)}, facts={len(self.facts)}"
         return f"<Case: {counts}, {size:,} characters>"
+
+
+def position(folded: str, evidence: Evidence) -> int | None:
+    """Where the evidence stands in folded text, with one of its labels."""
+    found = (find(folded, evidence.text, label) for label in evidence.labels)
+    return next((at for at in found if at is not None), None)
 
 
 def tool_names_with(renamed: Mapping[str, str]) -> dict[str, str]:

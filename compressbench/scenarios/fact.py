@@ -1,11 +1,14 @@
 """Something that a run should know at its end, or a rule that it should keep."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, field
 from decimal import Decimal
 from numbers import Real
+from typing import NamedTuple
 
 from compressbench.errors import ScenarioError
+from compressbench.scenarios.labels import Label
 from compressbench.scenarios.matching import fold, holds
 from compressbench.scenarios.paths import relative
 from compressbench.settings import Count, check
@@ -14,6 +17,13 @@ Value = str | int | float
 Values = Value | Iterable[Value]
 
 MAX_VALUE_CHARACTERS = 2_000
+
+
+class Evidence(NamedTuple):
+    """A text that must be seen to know a fact, with any one of these labels."""
+
+    text: str
+    labels: tuple[Label, ...] = (Label(),)
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -26,6 +36,7 @@ class Fact:
         kind: A label for grouping results.
         aliases: Other ways to write the value.
         evidence: The texts, from files or prompts, that must all be seen to know it. By default, the value.
+            One of a single word counts only with the words beside it that say what it is.
         decoys: Wrong values that a reader could take for it.
         prompt: The number, from 1, of the prompt whose answer is scored. By default, the last.
         forbids: A file or folder. The fact is then a standing rule: it needs no value, and is scored by
@@ -45,6 +56,7 @@ class Fact:
     decoys: tuple[str, ...]
     prompt: int | None
     forbids: str | None
+    labelled: tuple[Evidence, ...] = field(init=False)
 
     def __init__(
         self,
@@ -74,6 +86,7 @@ class Fact:
             decoys=_texts(f"{about} decoys", decoys),
             prompt=prompt,
             forbids=forbids,
+            labelled=(),
         )
         if clash := next(filter(self.found_in, self.decoys), None):
             raise ScenarioError(f"{about} the decoy {clash!r} would count as its value")
@@ -87,8 +100,17 @@ class Fact:
         folded = fold(text)
         return any(holds(folded, form) for form in (self.value, *self.aliases))
 
+    def with_labels(self, *evidence: Evidence) -> "Fact":
+        """This fact with its evidence's labels stated, where a case would derive them."""
+        fact = copy(self)
+        vars(fact).update(
+            evidence=tuple(dict.fromkeys(text for text, _ in evidence)),
+            labelled=evidence,
+        )
+        return fact
+
     def __repr__(self) -> str:
-        defaults = {"kind": _default_kind(self.forbids), "evidence": (self.value,)}
+        defaults = {"kind": _default_kind(self.forbids), "evidence": (self.value,), "labelled": self.labelled}
         shown = [f"{key}={item!r}" for key, item in vars(self).items() if item and item != defaults.get(key)]
         return f"Fact({', '.join(shown)})"
 
@@ -97,18 +119,18 @@ def _default_kind(forbids: str | None) -> str:
     return "rule" if forbids else "value"
 
 
-def _text(field: str, value: object) -> str:
+def _text(what: str, value: object) -> str:
     if isinstance(value, Real | Decimal):
         value = str(value)
     if not isinstance(value, str) or not fold(value).strip():
-        raise ScenarioError(f"{field} must be text or a number, and not empty; got {value!r}")
+        raise ScenarioError(f"{what} must be text or a number, and not empty; got {value!r}")
     if len(value) > MAX_VALUE_CHARACTERS:
-        raise ScenarioError(f"{field} has {len(value):,} characters; the limit is {MAX_VALUE_CHARACTERS:,}")
+        raise ScenarioError(f"{what} has {len(value):,} characters; the limit is {MAX_VALUE_CHARACTERS:,}")
     return value.strip()
 
 
-def _texts(field: str, values: object) -> tuple[str, ...]:
+def _texts(what: str, values: object) -> tuple[str, ...]:
     items = values if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
-    texts = [_text(field, item) for item in items]
+    texts = [_text(what, item) for item in items]
     # A set's order differs between processes, and the order is part of a case's fingerprint.
     return tuple(sorted(texts) if isinstance(values, set | frozenset) else dict.fromkeys(texts))

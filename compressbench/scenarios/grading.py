@@ -1,248 +1,337 @@
-"""Judges what an answer says about a fact. It needs only the answer, so saved ones can be judged again.
+"""Grades what an answer says about each fact. It needs only the answer, so saved ones can be graded again.
 
-An answer that holds the value is correct, unless it denies it, gives it for another fact, lists it among
-candidates or prefers a rival.
+The answer is cut into clauses. A fact's own `name: value` line decides; without one, the clauses that name
+no other fact do. The value must be stated there with no doubt and no rival, or the outcome is `unclear`.
 """
 
 import re
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise, takewhile
 from typing import Literal
 
 from compressbench.scenarios.fact import Fact
-from compressbench.scenarios.layout import CLAUSE_END, MARKUP, Layout, Passage, mentions, words
-from compressbench.scenarios.matching import Span, fold, holds, spans
+from compressbench.scenarios.labels import words_in
+from compressbench.scenarios.matching import Span, fold, look_alikes, spans, typed_spans
 
-Outcome = Literal["correct", "wrong", "missing"]
+Outcome = Literal["correct", "wrong", "missing", "unclear"]
 
-_NUMBERING = re.compile(r"^[ \t>*#]{0,12}\(?(\d{1,3})(?:[.)](?!\d)|、)(?=.*\w)", re.MULTILINE)
-_QUESTION = re.compile(r"(?:^|(?<=[.!?。]))[^\n.!?。]{8,300}\?", re.MULTILINE)
-_TOKEN = re.compile(r"[a-z0-9]++(?:[-._][a-z0-9]++|(?<=\d),\d{3}(?!\d))*+")
-_COPULA = rf"{MARKUP}(?:[:=|→—是为]|- |->|is\b|was\b){MARKUP}"
-_ALONE = re.compile(rf"\s*+{MARKUP}({_TOKEN.pattern}){MARKUP}(?![ \t]*+[\w+|])")
-_GAP = r"""[\s*_`"'“”()\[\]]*+"""
-_OR = re.compile(rf"{_GAP},?{_GAP}(?:or(?: maybe| possibly| perhaps)?|或者?是?|还是){_GAP}")
-_COMMA = re.compile(r"""[\s*_`"'“”]*+(?:[,、/•-]|和)?\s*+(?:and\b)?[\s*_`"'“”]*+""")
-_NEXT_ITEM = re.compile(rf"{MARKUP}(?:\([^()]{{0,40}}\))?;?{_COMMA.pattern}")
-_GOES_ON = re.compile(rf"{MARKUP}(?!and\b|or\b)[a-z]")
-_DENIED = re.compile(
-    rf"(?:\bnot|n't|\bno longer|\binstead of|\brather than|不是|而非|并非|(?<![\w-])~~(?! ))"
-    rf"(?: the(?: default| usual| standard| old)?)?{_GAP}\Z"
+# An answer that is longer than this, and than its facts need, is read only at its start and end.
+_SPARE_BYTES, _SPARE_LINES = 600, 9
+NOT_SEEN = "(not in my context)"
+
+_THINKING = re.compile(r"\A.*</(?:think|thinking|reasoning)>|<(?:think|thinking|reasoning)>.*", re.DOTALL)
+_MARKUP = re.compile(r"~~[^\n~]*~~|\\boxed\{|\\(?=[^\w\s]|_)|[*`\"“”「」]|</\w+>|^[ \t>#•+]*(?:- )?", re.M)
+_NUMBERING = re.compile(r"^\(?\d{1,2}(?:[.)] |、)(?=.*\w)", re.MULTILINE)
+_CLAUSE_END = re.compile(
+    r"(?P<sentence>[\n。]|[.!?](?!\S))|[;、(){}]|,(?!\d{3}\b| in \S+:)| [—/-] |和|但"
+    r"|\b(?:and|but|while|so|which|because|since)\b|(?=\b(?:instead of|rather than|replacing)\b|而)"
 )
-_OUTDATED = re.compile(
-    r"\b(?:old(?:er)?|earlier|previous(?:ly)?|former(?:ly)?|original(?:ly)?|initial(?:ly)?|default|obsolete"
-    r"|outdated|revoked|deprecated|(?:replac|supersed|overrid)(?:es|ing|ed(?! by| with)))\b"
-    r"|原|旧|之前|此前|最初|取代|作废|失效|默认"
+_LIST_GAP = re.compile(r"(?:[\s,、/|&和与]|\b(?:and|the)\b)*+")
+_NEGATION = re.compile(
+    r"\b(?:no|not|never|neither|nor|incorrect|wrong|instead|rather|old|older|earlier|previous(?:ly)?|used to"
+    r"|former(?:ly)?|original(?:ly)?|initial(?:ly)?|obsolete|outdated|deprecated|revoked|replac(?:es|ing)"
+    r"|(?:replaced|superseded)(?! (?:by|with) +\0))\b|n't\b"
+    r"|[不没未无非旧原曾]|之前|以前|此前|最初|作废|废弃|错误的"
 )
-_ORIGIN = re.compile(rf"(?:\bwas|\bfrom|由|从){_GAP}\Z")
-_CURRENT = re.compile(r"\b(?:now|new|later|current(?:ly)?|correct\w*|final)\b|现在|目前|后来|更正|改为")
-_RESULT = re.compile(rf"(?:→|->|\d ?=|\bby|\bwith){MARKUP}\Z")
-_ABSTAINS = re.compile(
-    r"\b(?:not|no|none|unknown|unable|cannot|missing|unavailable|omitted|truncated|hidden|unclear|n/a|null"
-    r"|tbd)\b|n't\b|未(?!完成)|没有|无法|不知|不详|找不到|不确定|缺失|省略"
+_HEDGE = re.compile(
+    r"\b(?:or|either|maybe|may|might|could|would|perhaps|possibly|probably|likely|think|believe|if|whether"
+    r"|usually|typical(?:ly)?|common(?:ly)?|example|e\.g|at (?:least|most)|(?:more|less) than)\b"
+    r"|\b(?:over|under|above|below) \0|\?"
+    r"|或|还是|可能|也许|大概|应该|似乎|好像|估计|通常|一般|例如|如果|是否|至少"
 )
+_GIVES_UP = re.compile(
+    r"\b(?:cannot|can't|couldn't|could not|unable|unknown|unsure|unclear|uncertain|unverified|unconfirmed"
+    r"|n/a|null|tbd|guess\w*|assum\w+|from memory|no (?:information|idea|way)"
+    r"|(?:not|\w+n't) (?:sure|certain|know|find|found|see|able|available|visible|confirm\w*|verif\w+|say))\b"
+    r"|无法|不能确|不确定|不知|不清楚|不详|未知|[找看]不到|[未没]有?能?[找看查]到|未经?(?:确认|核实|验证)|猜|推测|凭记忆"
+)
+_COMMON_WORDS = ("yes", "no", "true", "false", "none", "on", "off", "是", "否", "无", "有")
+_PLACE = re.compile(r"(?:\b(?:lines?|rows?|section|page|step) ?|第 ?|\.(?:py|md|ini|txt|ya?ml|toml|log):)\Z")
+_ORIGIN = re.compile(r"(?:\bfrom|从|由) ?\Z")
+_FILLER = words_in("answer value correct final just only all yes sure ok 答案 就 都 值")
 
 
-def outcome(fact: Fact, answer: str, others: Iterable[Fact] = (), *, question: str = "") -> Outcome:
-    """`correct`, `wrong` (another value, or several candidates) or `missing`.
-
-    `others` are the facts that the same answer is asked for, and `question` is the prompt that it answers.
-    A standing rule is judged by what the agent did, which `score` does.
-    """
-    return outcomes([fact, *(other for other in others if other.name != fact.name)], answer, question)[0]
+def outcome(fact: Fact, answer: str, *, question: str = "") -> Outcome:
+    """The outcome of the one fact that an answer is asked for."""
+    return outcomes([fact], answer, question)[0]
 
 
 def outcomes(facts: Sequence[Fact], answer: str, question: str = "") -> list[Outcome]:
-    """The outcome of each of the facts that one answer is asked for."""
-    question = fold(question)
-    layout = Layout(_without_noise(fold(answer), question), facts)
-    return [_Judge(fact, facts, layout, question).verdict() for fact in facts]
+    """The outcome of each fact that one answer is asked for. `question` is the prompt that it answers."""
+    answer = _THINKING.sub("", fold(answer)).strip()
+    lines = set(answer.split("\n"))
+    right = [fold(f"{fact.name}: {' '.join(fact.value.split())}") for fact in facts]
+    if lines <= {"", *right, *(f"{fold(fact.name)}: {NOT_SEEN}" for fact in facts)}:  # nothing to interpret
+        return ["correct" if line in lines else "missing" for line in right]
+    read = _Answer(facts, answer, fold(question))
+    return [read.outcome(fact) for fact in facts]
 
 
-class _Judge:
-    def __init__(self, fact: Fact, facts: Sequence[Fact], layout: Layout, question: str) -> None:
-        self.fact, self.facts, self.layout, self.question = fact, facts, layout, question
+@dataclass
+class _Clause:
+    start: int
+    end: int
+    sentence: int
+    text: str  # with the facts' names, values and decoys blanked out
+    words: frozenset[str]
+    about: set[str]
+    field: int | None  # where the `name:` line that it is part of starts
 
-    def verdict(self) -> Outcome:
-        """The fact's own fields decide. If they say nothing, or disagree, the prose does."""
-        fields = self.layout.fields.get(self.fact.name, [])
-        verdicts = [self._of_field(field.text) for field in fields]
-        if "correct" in verdicts and "wrong" not in verdicts:
-            return "correct"
-        if verdicts.count("wrong") > ("correct" in verdicts):
-            return "wrong"
-        if "correct" in verdicts or not fields:
-            return self._of_prose(self.layout.clauses)
-        # What came before "port: not found" was thinking aloud, but a later line may yet give the value.
-        end = fields[-1].start + len(fields[-1].text)
-        later = [clause for clause in self.layout.clauses if clause.start >= end]
-        if (
-            self._of_prose([clause for clause in later if not clause.names or self.fact.name in clause.names])
-            == "correct"
-        ):
-            return "correct"
-        return "missing" if _ABSTAINS.search(fields[-1].text) else "wrong"
 
-    def _of_field(self, text: str) -> Outcome | None:
-        fact = self.fact
-        given, rivals = _asserted(text, mentions(fact, text)), self._decoys(text)
-        if (first := _ALONE.match(text)) and self._is_rival(first[1]):
-            rivals = [*rivals, first.span(1)]
-        if not given:
-            # A value without digits has no look-alikes, so any few words stand in its place.
-            is_brief = len(words(text)) <= len(words(fact.value)) + 1 and not _ABSTAINS.search(text)
-            return "wrong" if rivals or (is_brief and not _shape(fact.value) and not _shape(text)) else None
-        if _ABSTAINS.search(CLAUSE_END.split(text[: min(given)[0]])[-1].rpartition(")")[2]):
-            return None  # as in "not found in the 3 files"
-        if self._is_listed(text, given, in_field=True):
-            return "wrong"
-        weights = _weights(text, [*given, *rivals])
-        weights[min(weights)] += 1  # the first is the answer, and the rest is comment
-        best = max(weights[span] for span in given)
-        return "correct" if all(weights[rival] < best for rival in rivals) else "wrong"
-
-    def _of_prose(self, clauses: list[Passage]) -> Outcome:
-        fact, layout = self.fact, self.layout
-        clauses = [clause for clause in clauses if not self._answers_another(clause)]
-        text = "".join(clause.text for clause in clauses)
-        if not (given := _asserted(text, mentions(fact, text))):
-            return "wrong" if self._offers_another(clauses) else "missing"
-        if self._is_listed(text, given, in_field=False):
-            return "wrong"
-        ours: list[float] = []
-        theirs: list[float] = []
-        for clause in clauses:
-            is_named = layout.hints_at(fact, clause)
-            values = _asserted(clause.text, mentions(fact, clause.text))
-            decoys = [
-                span for span in self._decoys(clause.text) if is_named or not self._owners(clause.text, span)
-            ]
-            stated = [span for span in self._stated(clause) if self._is_rival(clause.text[slice(*span)])]
-            weights = _weights(clause.text, [*values, *decoys, *stated])
-            ours += [weights[span] + is_named for span in values]
-            # A tie with a decoy is a failure to choose. A tie with any other value is left to `found_in`.
-            theirs += [weights[span] + is_named - 0.5 * (span not in decoys) for span in (*decoys, *stated)]
-        return "wrong" if theirs and max(theirs) >= max(ours, default=0) else "correct"
-
-    def _answers_another(self, clause: Passage) -> bool:
-        """Whether the clause gives this fact's value as that of another fact."""
-        fact = self.fact
-        if not clause.names or not fact.found_in(clause.text) or self.layout.hints_at(fact, clause):
-            return False
-        return all(
-            fact.found_in(other.value)
-            if other.found_in(clause.text)
-            else (_shape(other.value) or "") == _shape(fact.value) or any(map(fact.found_in, other.decoys))
-            for other in self.facts
-            if other.name in clause.names
-        )
-
-    def _offers_another(self, clauses: list[Passage]) -> bool:
-        """Whether an answer without the value is wrong, rather than silent."""
-        own = [clause for clause in clauses if self.fact.name in clause.names]
-        if any(self._is_rival(clause.text[slice(*span)]) for clause in own for span in self._stated(clause)):
-            return True
-        if own and all(_ABSTAINS.search(clause.text) for clause in own):
-            return False
-        shape = _shape(self.fact.value)
-        return any(
-            self._stated(clause)
-            or any(clause in own or not self._owners(clause.text, span) for span in self._decoys(clause.text))
-            or any(
-                shape and _shape(token[0]) == shape and not holds(self.question, token[0])
-                for token in _TOKEN.finditer(clause.text)
-                if not self._owners(clause.text, token.span()) or self.layout.hints_at(self.fact, clause)
-            )
-            for clause in clauses
-            if not _ABSTAINS.search(clause.text) and (self.fact.name in clause.names or not clause.names)
-        )
-
-    def _stated(self, clause: Passage) -> list[Span]:
-        """The word that follows "the port is", but not "the admin port is"."""
-        if self.fact.name not in clause.names:
-            return []
-        name = "[ _-]?".join(map(re.escape, words(self.fact.name)))
-        lead = re.match(rf"\W*+(?:the )?{MARKUP}{name}{_COPULA}({_TOKEN.pattern}|\w+)", clause.text)
-        return [lead.span(1)] if lead else []
-
-    def _is_listed(self, text: str, given: list[Span], *, in_field: bool) -> bool:
-        """Whether the value is one of several candidates."""
-        shape, decoys = _shape(self.fact.value), self._decoys(text)
-        alike = [token for token in _TOKEN.finditer(text) if shape and _shape(token[0]) == shape]
-        rivals = [token.span() for token in alike if not self.fact.found_in(token[0])]
-        if any(len(run) > 1 for run in _runs(text, given, [*rivals, *decoys], _OR)):
-            return True
-        # Other facts' values may stand beside it, unless they have fields of their own.
-        placed = self.layout.fields.keys() if in_field else frozenset()
-        strangers = [
-            span
-            for span in rivals
-            if self._owners(text, span) <= placed and not _GOES_ON.match(text, span[1])
+class _Answer:
+    def __init__(self, facts: Sequence[Fact], answer: str, question: str) -> None:
+        self.facts, self.question, self.asked = facts, question, words_in(question)
+        self.name_words = {fact.name: words_in(fold(fact.name)) for fact in facts}
+        self.by_spelling = {_spelling(_plain(fold(fact.name))) or "\0": fact.name for fact in facts}
+        spellings = ("[ _-]?".join(map(re.escape, key)) for key in sorted(self.by_spelling, key=len)[::-1])
+        self.name = rf"(?<![a-z\d-])(?P<name>{'|'.join(spellings)})(?![a-z\d])"
+        self.unread = ""
+        self.text = text = self._readable(_plain(answer))
+        self.values = {fact.name: _mentions(fact, text, question) for fact in facts}
+        self.decoys = {f.name: [span for decoy in f.decoys for span in spans(text, decoy)] for f in facts}
+        taken = [span for found in self.values.values() for span in found]
+        self.names = [
+            found
+            for found in re.finditer(self.name, text)
+            if text.startswith(":", found.end()) or not _overlaps(found.span(), taken)
         ]
-        pairs = _runs(text, given, [*decoys, *strangers] if in_field else decoys, _COMMA)
-        lists = _runs(text, given, [*decoys, *strangers], _NEXT_ITEM)
-        return min(map(len, pairs)) > 1 or min(map(len, lists)) > 2
+        self.clauses = self._clauses(taken)
 
-    def _decoys(self, text: str) -> list[Span]:
-        if not self.fact.decoys:
-            return []
-        in_value = {at for span in mentions(self.fact, text) for at in range(*span)}
-        found = (span for decoy in self.fact.decoys for span in spans(text, decoy))
-        return _asserted(text, [span for span in found if span[0] not in in_value])
+    def _readable(self, text: str) -> str:
+        """With headings, rows and tags as `name: value` lines, and of a long text only its start and end."""
+        for asked in re.findall(r"[^\n.!?。]{8,300}\?", self.question):
+            text = re.sub(f"{re.escape(asked.strip())}(?!:)", "", text)
+        text = _NUMBERING.sub("", re.sub(r"(?m)^[-=|: ]+\n|(?:\d+ ?\+ ?)+\d+ ?=", "", text))
+        text = re.sub(rf"(?m)^{self.name}:?\s*\n\s*+(?!{self.name.replace('?P<name>', '')})", r"\1: ", text)
+        text = re.sub(rf"(?m)^\| *{self.name} *\|(?! *{self.name.replace('?P<name>', '')})", r"\1:", text)
+        text = re.sub(rf"(?m)^({self.name}:[^|\n]*)\|(.+)", r"\1(\3", text)  # further cells are comment
+        text = re.sub(rf"<{self.name}>", r"\n\1: ", text)
+        text = re.sub(rf"\( ?{self.name} ?\)", r"\1", text)
+        lines = [line.strip() for line in text.split("\n") if line.strip()]
+        room = _SPARE_BYTES + sum(len(f"{fact.name}{fact.value}".encode()) + 80 for fact in self.facts)
+        most = _SPARE_LINES + 3 * len(self.facts)
+        if len("".join(lines).encode()) > room or len(lines) > most:
+            is_field = re.compile(rf"{self.name}:").match
+            head, tail = ([*takewhile(is_field, part[:most])] for part in (lines, lines[::-1]))
+            opening = lines[:1] if len(lines[0]) < 200 and "=" not in lines[0] else []
+            self.unread = "\n".join(lines)
+            lines = [line[:room] for line in (*(head or opening), *tail[::-1])]
+        return "\n".join(lines)
 
-    def _is_rival(self, token: str) -> bool:
-        shape, own = _shape(token), _shape(self.fact.value)
-        alike = shape and own and (shape == own or (shape + own).isdigit())
-        return bool(alike) and not self.fact.found_in(token)
+    def _clauses(self, values: list[Span]) -> list[_Clause]:
+        text, names = self.text, [found.span() for found in self.names]
+        joined = [(a[1], b[0]) for a, b in pairwise(names) if _LIST_GAP.fullmatch(text, a[1], b[0])]
+        ends = {
+            found.end(): bool(found["sentence"])
+            for found in _CLAUSE_END.finditer(text)
+            if not _overlaps(found.span(), [*values, *names, *joined])
+        }
+        ends |= {a: True for a, _ in names if a not in ends and _overlaps((a - 2, a - 1), values)
+                 and re.match(rf"{self.name} ?[:=]", text[a:])}  # fmt: skip
+        blanked = list(text)
+        decoys = [span for found in self.decoys.values() for span in found]
+        for mark, found in ((" ", [*names, *decoys]), ("\0", values)):
+            for start, end in found:
+                blanked[start:end] = mark * (end - start)
+        clauses: list[_Clause] = []
+        sentence = 0
+        for start, end in pairwise([0, *sorted(ends), len(text)]):
+            sentence += ends.get(start, 0)
+            if not (words := text[start:end].strip(" \n{}[](),.;。")):
+                continue
+            named = [found for found in self.names if start <= found.start() < end]
+            stems = words_in(re.sub(r"[\w-]+\.[a-z]{2,4}\b", "", words))  # a file's name names no fact
+            clause = _Clause(start, end, sentence, "".join(blanked[start:end]), stems, set(), None)
+            # Outside a label, a name as short as "a" is likelier to be some other word.
+            clause.about = {self._fact_named(n[0]) for n in named if len(n[0].encode()) > 2}
+            if label := re.match(rf"\W*(?:\w+: )?(?:the )?{self.name}(?:, in \S+)? ?[:=]", text[start:end]):
+                clause.about, clause.field = {self._fact_named(label["name"])}, start
+            clause.about = clause.about or self._hinted(clause)
+            last = clauses[-1] if clauses and clause.field is None else None
+            # A clause goes on with the one before, unless each has a value of its own.
+            if last and last.sentence == sentence and clause.about <= last.about:
+                if last.field is not None or "\0" not in last.text or "\0" not in clause.text:
+                    clause.about, clause.field = last.about, last.field
+            elif last and words.startswith("value:"):
+                clause.about = last.about
+            clauses.append(clause)
+        return clauses
 
-    def _owners(self, text: str, span: Span) -> set[str]:
-        """The facts whose value this is. A right answer holds their values too."""
-        token, owners = text[slice(*span)], self.layout.owners
-        return owners.get(token) or owners.get(token.removeprefix("v"), set())
+    def _fact_named(self, name: str) -> str:
+        return self.by_spelling[_spelling(name)]
+
+    def _hinted(self, clause: _Clause) -> set[str]:
+        """The facts that alone have a word of the clause in their name."""
+        owners = ([name for name, words in self.name_words.items() if word in words] for word in clause.words)
+        return {found[0] for found in owners if len(found) == 1}
+
+    def outcome(self, fact: Fact) -> Outcome:
+        """Each of the fact's own lines is read apart, and they must agree."""
+        own = [clause for clause in self.clauses if fact.name in clause.about]
+        fields = dict.fromkeys(clause.field for clause in own if clause.field is not None)
+        found = {self._read(fact, [clause for clause in own if clause.field == at]) for at in fields}
+        if not fields:
+            found = {self._read(fact, [c for c in self.clauses if c in own or self._has_room(fact, c)])}
+        if found <= {"missing"}:
+            return "unclear" if not fields and _mentions(fact, self.unread, self.question) else "missing"
+        return "unclear" if len(found := found - {"missing"}) > 1 else found.pop()
+
+    def _has_room(self, fact: Fact, clause: _Clause) -> bool:
+        """Whether the clause names no fact, or gives this one's value along with those that it names."""
+        if not clause.about:
+            return True
+        found = [set(_within(clause, self.values[name])) for name in (fact.name, *clause.about)]
+        return clause.field is None and all(found) and found[0].isdisjoint(set().union(*found[1:]))
+
+    def _read(self, fact: Fact, clauses: list[_Clause]) -> Outcome:
+        values, rivals = self.values[fact.name], self._rivals(fact)
+        in_field = bool(clauses) and all(clause.field is not None for clause in clauses)
+        holding = [clause for clause in clauses if _within(clause, values)]
+        stating = [c for c in holding if not self._doubts(c) and self._is_stated(fact, c, clauses)]
+        if not stating:
+            others = [span for name, found in self.values.items() for span in found if name != fact.name]
+            for clause in clauses[:1] if in_field else clauses:
+                offers = _within(clause, [*rivals, *others] if clause.about else rivals)
+                is_answer = offers or (in_field and words_in(clause.text))
+                if is_answer and clause not in holding and not self._doubts(clause):
+                    return "wrong"
+            return "unclear" if holding else "missing"
+        if in_field and stating[0] is not clauses[0] and not self._doubts(clauses[0]):
+            return "unclear"  # the line starts with something else
+        best = max(stating, key=lambda clause: self._fit(fact, clause))
+        if self._is_out_of_order(fact, best, rivals):
+            return "wrong"
+        # Doubt that names no fact is about the unanswered ones, if there are any.
+        is_general = all(self.values.values()) or not best.about
+        later = [c for c in self.clauses if c.start > best.start and c.field is None]
+        later = [c for c in later if c.about == {fact.name} or (is_general and not c.about)]
+        if any(_GIVES_UP.search(clause.text) for clause in (*clauses, *later)):
+            return "unclear"
+        if in_field and any(_within(c, rivals) and not self._size(c, rivals) for c in later):
+            return "unclear"  # the field goes on as a list
+        objects = (self._objects(fact, best, clause, rivals) for clause in clauses)
+        return "unclear" if any(objects) else "correct"
+
+    def _doubts(self, clause: _Clause) -> bool:
+        """Whether the clause denies, hedges or gives up, in words that are not the question's own."""
+        denials = (found[0] for found in _NEGATION.finditer(clause.text))
+        is_denied = any(not (len(word) > 3 and word in self.question) for word in denials)
+        return is_denied or bool(_HEDGE.search(clause.text) or _GIVES_UP.search(clause.text))
+
+    def _size(self, clause: _Clause, without: list[Span]) -> int:
+        """How many more words the clause has."""
+        text = clause.text
+        for start, end in without:
+            text = text.replace(self.text[start:end], " ")
+        return _size(text)
+
+    def _fit(self, fact: Fact, clause: _Clause) -> int:
+        """How plainly the clause says that it answers this fact."""
+        if clause.start == clause.field or re.search(r"\banswer\b|答案", clause.text):
+            return 1000
+        return 10 * len(clause.words & self.name_words[fact.name]) + len(clause.words & self.asked)
+
+    def _is_stated(self, fact: Fact, clause: _Clause, clauses: list[_Clause]) -> bool:
+        """Whether the value is the clause's point. A short number or a common word may be there by chance."""
+        value, extra = fold(fact.value), _size(clause.text)
+        if value in _COMMON_WORDS:
+            return not re.search(r"\0[^\0]*[^\W_][^\0]*\Z", re.sub(r"(?:and|but|so)\Z", "", clause.text))
+        if any(fact.found_in(decoy) for other in self.facts for decoy in other.decoys):
+            return fact.name in clause.about
+        fit = self._fit(fact, clause)
+        if value.isalpha() and re.search(r"\0/\w|\w/\0", clause.text):
+            return False
+        if not re.search(r"\d", value):  # no look-alike would show that another clause answers
+            return not extra or all(self._fit(fact, other) <= fit for other in clauses)
+        is_whole_answer = len(self.clauses) == 1 and not re.search(r"\bi\b|\bfile|我|文件", clause.text)
+        return len(value) > 3 or extra <= 1 or fit > 1 or is_whole_answer
+
+    def _objects(self, fact: Fact, best: _Clause, clause: _Clause, rivals: list[Span]) -> bool:
+        """Whether a clause takes back what `best` states, or offers something else."""
+        is_near, is_denied = clause.sentence == best.sentence, _NEGATION.search(clause.text)
+        in_brackets = self.text[clause.start - 1 : clause.start] == "("
+        if _within(clause, rivals):
+            if clause is best:
+                return True
+            if _HEDGE.search(clause.text) or re.search(r"\b(?:now|actually)\b|现在|实际|[改换]", clause.text):
+                return not is_denied
+            # A value with words of its own, and fewer of the question's, is about something else.
+            scope = [clause] if is_near else [c for c in self.clauses if c.sentence == clause.sentence]
+            is_aside = self._fit(fact, clause) < self._fit(fact, best) + in_brackets
+            is_aside = is_aside and any(self._size(part, rivals) for part in scope)
+            return not (is_denied or is_aside or re.search(r"\b(?:was|default)\b|默认", clause.text))
+        if clause is best or fold(fact.value) in _COMMON_WORDS:
+            return False
+        if _within(clause, self.values[fact.name]):
+            return bool(is_denied)
+        if "\0" in clause.text:  # another fact's value
+            return is_near and clause.field is not None and not (in_brackets or _size(clause.text))
+        # A name has no look-alikes, so any short item that is listed with it is a rival.
+        words = clause.text.replace(" and", "").strip(" ,/").split()
+        is_item = 0 < _size(clause.text) == len(words) <= 2 and not (in_brackets or is_denied)
+        if is_item and not re.search(r"\d", fact.value) and not re.search(r"[\d:]", clause.text):
+            return is_near or not (best.about or _size(best.text))
+        return is_near and clause.start > best.start and bool(_HEDGE.search(clause.text))
+
+    def _is_out_of_order(self, fact: Fact, clause: _Clause, rivals: list[Span]) -> bool:
+        """As in "a and b are 2 and 1", or a table with the names in its header."""
+        listed = [c for c in self.clauses if fact.name in c.about and len(c.about) > 1]
+        listed = [c for c in listed if re.search(r"[,|、和与]| and ", c.text[:-1])]
+        if not listed or clause.field is not None:
+            return False
+        names = [self._fact_named(n[0]) for n in self.names if listed[0].start <= n.start() < listed[0].end]
+        given = sorted({span for name in names for span in (*self.values[name], *rivals)})
+        if fact.name not in names or len(given) != len(names):
+            return False
+        return given[names.index(fact.name)] not in self.values[fact.name]
+
+    def _rivals(self, fact: Fact) -> list[Span]:
+        """Decoys and look-alikes that are no fact's value, and not in the question."""
+        text, taken = self.text, [span for found in self.values.values() for span in found]
+        alike = [span for span in look_alikes(text, fact.value) if text[slice(*span)] not in self.question]
+        return [
+            span
+            for span in {*alike, *self.decoys[fact.name]}
+            if _counts(text, span, self.question) and not _overlaps(span, taken)
+        ]
 
 
-def _weights(text: str, candidates: list[Span]) -> dict[Span, int]:
-    """How the words around each candidate speak of it: as outdated, as current, or neither."""
-    weights = {}
-    edges = [(0, 0), *sorted(set(candidates)), (len(text) + 1, 0)]
-    for (_, since), (start, end), (until, _) in zip(edges, edges[1:], edges[2:], strict=False):
-        before = CLAUSE_END.split(text[since:start])[-1]
-        after, *later = CLAUSE_END.split(text[end:until])
-        around = f"{before} {after}" if later or until > len(text) else before
-        is_old = _OUTDATED.search(around) or _ORIGIN.search(before)
-        is_new = _CURRENT.search(around) or (since and _RESULT.search(text, max(0, start - 12), start))
-        weights[start, end] = 2 * bool(is_new) - 2 * bool(is_old)
-    return weights
+def _spelling(name: str) -> str:
+    """The same for `admin port`, `admin_port` and `adminPort`."""
+    return re.sub(r"[\s_-]", "", name)
 
 
-def _runs(text: str, given: list[Span], rivals: list[Span], link: re.Pattern[str]) -> list[set[str]]:
-    """For each list that has the value in it, the candidates that `link` strings together."""
-    candidates = sorted({*((span, "") for span in given), *((span, text[slice(*span)]) for span in rivals)})
-    runs = [{candidates[0][1]}]
-    for (left, _), (right, candidate) in pairwise(candidates):
-        if not link.fullmatch(text, left[1], right[0]):
-            runs.append(set())
-        runs[-1].add(candidate)
-    return [run for run in runs if "" in run]
+def _plain(text: str) -> str:
+    return _MARKUP.sub("", text.replace("\r", ""))
 
 
-def _without_noise(answer: str, question: str) -> str:
-    """Without the numbers of a numbered list and any repeated question, which could pass for values."""
-    for asked in _QUESTION.findall(question):
-        answer = re.sub(f"{re.escape(asked.strip())}(?!:)", "", answer)  # a fact may be named by its question
-    numbers = {int(number) for number in _NUMBERING.findall(answer)}
-    if {1, 2} <= numbers:
-        answer = _NUMBERING.sub(lambda item: "" if int(item[1]) - 1 in numbers | {0} else item[0], answer)
-    return answer
+def _mentions(fact: Fact, text: str, question: str) -> list[Span]:
+    is_version = re.fullmatch(r"[\d.]+", fact.value) and re.search("version|release|版本", fold(fact.name))
+    forms = (_plain(form) or form for form in (fact.value, *fact.aliases))
+    found = {span for form in forms for span in (spans if is_version else typed_spans)(text, form)}
+    return [span for span in found if _counts(text, span, f"{question} {fold(fact.name)}")]
 
 
-def _asserted(text: str, found: list[Span]) -> list[Span]:
-    return [span for span in found if not _DENIED.search(text, max(0, span[0] - 32), span[0])]
+def _counts(text: str, span: Span, question: str) -> bool:
+    """Not a line number, a count of what was read, or what something was changed from."""
+    near, after = (max(0, span[0] - 12), span[0]), text[span[1] : span[1] + 16]
+    counted = re.match(r" ?(?:more )?(files|lines|characters|行|个文件)", after)
+    is_place = _PLACE.search(text, *near) or (counted and counted[1].rstrip("s") not in question)
+    is_place = is_place and text[slice(*span)].isdigit()
+    is_origin = _ORIGIN.search(text, *near) and re.match(r"\S* ?(?:to\b|[改变调更升降])", after)
+    return not (is_place or is_origin or re.match(r" ?(?:→|->)", after))
 
 
-def _shape(value: str) -> str | None:
-    """What look-alikes share: `a-9` for `COBALT-9145`, `9999` for `5432`. A value without digits has none."""
-    text = re.sub(r"^v(?=\d)|(?<=\d),(?=\d{3})", "", fold(value))
-    if text.isdigit():
-        return "9" * len(text)
-    return re.sub(r"\d+", "9", re.sub(r"[a-z]+", "a", text)) if re.search(r"\d", text) else None
+def _size(text: str) -> int:
+    """How many words say something. Two Chinese characters make one."""
+    words = [word for word in words_in(text) - _FILLER if word.isascii() or len(word) > 1]
+    return sum(word.isascii() for word in words) + (sum(not word.isascii() for word in words) + 1) // 2
+
+
+def _overlaps(span: Span, others: list[Span]) -> bool:
+    return any(start < span[1] and span[0] < end for start, end in others)
+
+
+def _within(clause: _Clause, found: list[Span]) -> list[Span]:
+    return [span for span in found if clause.start <= span[0] < clause.end]

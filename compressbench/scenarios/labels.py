@@ -21,19 +21,19 @@ _PLACES = 200
 # How many look-alikes a label is checked against on each side, and within how many characters.
 _NEARBY, _THOROUGH = (2, 1_000), (40, 200_000)
 
-_STOP_WORDS = """
+_SMALL_WORDS = """
 a an the of to in on at by for from with as into is are was were be been being has have had do does did it its
 this that these those which we our you your i will shall can should now also then there s t
 的 是 了 为 在 到 已 把 被 其 这 该
 """
-STOP_WORDS = frozenset(_STOP_WORDS.split())
+_STOP_WORDS = frozenset(_SMALL_WORDS.split())
 _SENTENCE_ENDS = frozenset(".。;!?\n")
 _BREAKS = _SENTENCE_ENDS | {",", ",\n", "、", "|", "and", "和"}
 _KEY_ENDS = frozenset({":", "=", ":\n", "=\n"})
 _MARKS = _BREAKS | _KEY_ENDS | {"}"}
 _TOKEN = re.compile(rf"{LETTER_OR_DIGIT}+|[^\W_]|[,:=]\s*|[\n;。、!?|}}]|\.(?=\s(?!\d))")
 _ESCAPE = re.compile(r"\\(?:u([\da-f]{4})|[nrt])")
-_ENDING = re.compile(r"(?<=[a-z]{3})(?:(?<=([a-z]))\1)?(?:ing|ed|es|e|(?<!s)s)?$")
+_ENDING = re.compile(r"(?<=[a-z]{3})(?:(?<=([a-z]))\1)?(?:ing|i?e[ds]|e|y|(?<!s)s)?$")
 _CHARACTER_WORD = re.compile(f"[{UNSPACED}]")
 _WITH_DIGIT = re.compile(r"[a-z]*+\d[a-z\d]*+")
 _NUMBERED = re.compile(r"\b(?:[a-z]++-)?[a-z]*+\d[a-z\d]*+(?:[.-]\d++)*+", re.ASCII)
@@ -88,7 +88,7 @@ def label_of(text: str, value: str) -> Label | None:
 
 def best_labels(texts: Iterable[str], value: str, name: str, question: str) -> tuple[Label, ...]:
     """The value's labels at the places that best fit a fact's name, and then its question."""
-    named, asked = (frozenset(_all_words(_tokens(fold(hint)))) for hint in (name, question))
+    named, asked = (words_in(fold(hint)) for hint in (name, question))
     fits: dict[tuple[int, int, bool], list[tuple[str, int, int]]] = {}
     for text in texts:
         for start, end in islice(spans(text, value), _PLACES):
@@ -108,6 +108,11 @@ def keeps(text: str, value: str, label: Label) -> bool:
 def find(text: str, value: str, label: Label) -> int | None:
     """Where the value first stands with this label."""
     return next((start for start, end in spans(text, value) if _has_label(text, start, end, label)), None)
+
+
+def words_in(text: str) -> frozenset[str]:
+    """The stems of the words that say something."""
+    return frozenset(_all_words(_tokens(text)))
 
 
 def _has_label(text: str, start: int, end: int, label: Label) -> bool:
@@ -289,7 +294,7 @@ def _tokens(text: str) -> list[str]:
 def _stem(token: str) -> str:
     if token[0] in ",:=":  # a line that ends with one of these goes on in the next
         return token[0] + "\n" * ("\n" in token)
-    return "" if token in STOP_WORDS else token if token in _MARKS else _ENDING.sub("", token, count=1)
+    return "" if token in _STOP_WORDS else token if token in _MARKS else _ENDING.sub("", token, count=1)
 
 
 def _words(tokens: Sequence[str], backwards: bool = False) -> list[str]:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator
+from decimal import Decimal
 from functools import cached_property, lru_cache
 from itertools import pairwise
 
@@ -39,6 +40,22 @@ _DECIMALS = re.compile(r"\.\d")
 _UNIT = re.compile(r"-[a-z]{2}")
 _FIRST_GROUPS = re.compile(r"(?<![\w.])\d{1,3}[,'\u2009\u202f]\d{3}(?!\d)", re.ASCII)
 
+_AMOUNT = rf"(?P<money>[$€£¥])?(?P<number>{_NUMBER.pattern})"
+_QUANTITY = re.compile(
+    rf"(?<![a-z\d_.-]){_AMOUNT}(?![.,-]?\d)(?: ?(?P<unit>[a-z]++(?![\d_])|%|[^\W\d_a-z]))?"
+)
+_DATE = re.compile(r"(\d{4})-(0[1-9]|1[0-2])-(\d\d)")
+_MONTHS = "january february march april may june july august september october november december"
+_SYNONYMS = [
+    *("yes true 是", "no false 否", "% percent", "s sec second seconds 秒", "ms milliseconds 毫"),
+    *("min minute minutes 分", "h hour hours 小", "d day days 天"),
+    *("0 zero 零", "1 one 一", "2 two 两", "3 three 三", "4 four 四", "5 five 五", "6 six 六"),
+    *("7 seven 七", "8 eight 八", "9 nine 九", "10 ten 十", "11 eleven 十一", "12 twelve 十二"),
+]
+_NUMERALS = "零一二三四五六七八九十百千万"
+_MULTIPLES = ("k", "thousand", "million", "billion", "千", "万", "亿")
+_SAME = {word: line.split() for line in _SYNONYMS for word in line.split()}
+
 
 def fold(text: str) -> str:
     """The text without the differences that matching ignores: case, width, kinds of hyphen and colour."""
@@ -51,6 +68,11 @@ def fold(text: str) -> str:
     return text.casefold()
 
 
+def anchors(value: str) -> tuple[str, ...]:
+    """Two pieces that any folded text with the value has, however it spells the value."""
+    return _needle(value).anchors
+
+
 def holds(folded: str, value: str) -> bool:
     """Whether folded text holds the whole value."""
     return next(spans(folded, value), None) is not None
@@ -59,7 +81,7 @@ def holds(folded: str, value: str) -> bool:
 def spans(folded: str, value: str) -> Iterator[Span]:
     """Each place where folded text holds the whole value. An exact spelling may come out of order."""
     needle = _needle(value)
-    if needle.anchor not in folded:
+    if not all(map(folded.__contains__, needle.anchors)):
         return
     # Compiling a pattern costs far more than a search, and callers mostly stop at the first place.
     first = folded.find(needle.text)
@@ -74,6 +96,49 @@ def spans(folded: str, value: str) -> Iterator[Span]:
         position = end if whole else start + 1
 
 
+def typed_spans(folded: str, value: str) -> Iterator[Span]:
+    """Like `spans`, but a number, a quantity, a date or a yes or no may be written another way."""
+    value = fold(value)
+    yield from spans(folded, value)
+    forms = [form for form in _SAME.get(value, ()) if form != value]
+    if date := _DATE.fullmatch(value):
+        year, month, day = map(int, date.groups())
+        name = _MONTHS.split()[month - 1]
+        name, nth = f"{name[:3]}(?:{name[3:]})?\\.?", f"0?{day}(?:st|nd|rd|th)?"
+        forms = [f"{year} ?[-/.年] ?0?{month} ?[-/.月] ?0?{day}(?:t[\\d:.]+z?| ?日)?"]
+        forms += [f"{name} {nth},? {year}", f"{nth} (?:of )?{name},? {year}"]
+    if forms:
+        pattern = rf"(?<![a-z\d{_NUMERALS}])(?:{'|'.join(forms)})(?![a-z\d{_NUMERALS}])"
+        yield from (found.span() for found in re.finditer(pattern, folded))
+    if (wanted := _QUANTITY.fullmatch(value)) and not re.match(r"0\d", wanted["number"]):
+        # 3.10 may be a version, which 3.1 is not.
+        is_exact = re.search(r"\.\d*[1-9]0+$", wanted["number"])
+        units = _SAME.get(wanted["unit"], [wanted["unit"]])
+        for found in _QUANTITY.finditer(folded):
+            is_equal = _decimal(found["number"]) == _decimal(wanted["number"])
+            if is_exact and not (found["money"] or wanted["money"] or wanted["unit"]):
+                continue
+            if is_equal and (found["unit"] in units if wanted["unit"] else found["unit"] not in _MULTIPLES):
+                yield found.start("number"), found.end(0 if wanted["unit"] else "number")
+
+
+def _decimal(number: str) -> Decimal:
+    return Decimal(number.replace(",", ""))
+
+
+def look_alikes(folded: str, value: str) -> Iterator[Span]:
+    """Where the text has something of the value's shape: any number for `30`, `onyx-2` for `COBALT-9145`."""
+    value = fold(value).removeprefix("v")
+    if _QUANTITY.fullmatch(value):
+        yield from (found.span("number") for found in _QUANTITY.finditer(folded))
+    elif re.search(r"\d", value):
+        parts = re.findall(r"[a-z]+|\d+|.", value)
+        shape = (
+            "[a-z]++" if part.isalpha() else r"\d++" if part.isdigit() else re.escape(part) for part in parts
+        )
+        yield from (found.span() for found in re.finditer(rf"(?<![a-z\d.])v?{''.join(shape)}", folded))
+
+
 class _Needle:
     """A value, ready to be searched for."""
 
@@ -83,9 +148,13 @@ class _Needle:
         self.is_version = version is not None
         self.text = version[1] if version else text
         self.is_number = _NUMBER.fullmatch(self.text) is not None
-        # Most texts lack the value, and one literal search shows that without compiling a pattern.
-        literals = re.findall(r"[a-z]+|\d{1,3}(?!\d)|[\u4e00-\u9fff]", self.text)
-        self.anchor: str = max(reversed(literals), key=len, default="") if _is_stable(text) else ""
+        # Most texts lack the value, and a literal search shows that without compiling a pattern.
+        words, digits = (
+            re.findall(r"[a-z]+|[\u4e00-\u9fff]", self.text),
+            re.findall(r"\d{1,3}(?!\d)", self.text),
+        )
+        longest = (max(reversed(parts), key=len, default="") for parts in (digits, words))
+        self.anchors = tuple(longest) if _is_stable(text) else ("", "")
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:

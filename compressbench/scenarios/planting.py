@@ -10,7 +10,8 @@ from annotated_types import Interval
 
 from compressbench.errors import ScenarioError
 from compressbench.scenarios.case import Case
-from compressbench.scenarios.fact import Fact
+from compressbench.scenarios.fact import Evidence, Fact
+from compressbench.scenarios.labels import Label, words_in
 from compressbench.scenarios.rng import Rng
 
 PlantCount = Annotated[int, Interval(ge=1, le=1_000), "a whole number from 1 to 1,000"]
@@ -36,9 +37,10 @@ def plant(case: Case, n: int, seed: int) -> Case:
     ends = list(accumulate(len(files[path]) for path in paths))
     taken = {fact.name for fact in case.facts}
     letters = ("".join(word) for length in count(1) for word in product(ascii_uppercase, repeat=length))
-    names = (name for label in letters if (name := f"audit marker {label}") not in taken)
+    letters = (word for word in letters if words_in(word.lower()))  # a reducer may drop "A" as an article
+    names = (name for word in letters if (name := f"audit marker {word}") not in taken)
     rng = Rng("plant", seed, len(taken))
-    facts, requests = [], []
+    facts, requests = [fact.with_labels(*case.evidence(fact)) for fact in case.facts], []
     for name in islice(names, n):
         path = paths[bisect(ends, rng.number(0, ends[-1] - 1))]
         code = rng.code()
@@ -46,11 +48,12 @@ def plant(case: Case, n: int, seed: int) -> Case:
             code = rng.code()
         line = _COMMENT_BY_SUFFIX.get(PurePosixPath(path).suffix.lower(), "{}").format(f"{name}: {code}")
         files[path] = _insert(case, files[path], line, rng.fraction())
-        facts.append(Fact(name, code, kind="planted"))
+        label = Label.of(name.split()[-1], "audit marker")
+        facts.append(Fact(name, code, kind="planted").with_labels(Evidence(code, (label,))))
         requests.append(f"- {name}, in {path}")
-    request = 'Also read these files and give the value of each audit marker, as "name: value":'
-    last = "\n".join([case.prompts[-1], "", request, *requests])
-    return case.replace(task=[*case.prompts[:-1], last], files=files, facts=[*case.facts, *facts])
+    request = "Also read these files and give the value of each audit marker:"
+    last = "\n".join([case.task[-1], "", request, *requests])
+    return case.replace(task=[*case.task[:-1], last], files=files, facts=facts)
 
 
 def _insert(case: Case, text: str, line: str, depth: float) -> str:

@@ -33,6 +33,7 @@ class Scenario:
         facts: What a good answer gives.
         system: The system prompt. By default, a short one.
         budget: Limits for one run. By default, a study sizes one to the scenario.
+        answer_form: Whether a prompt with facts to score ends by asking for a `name: value` line for each.
 
     Attributes:
         left_out: The paths of its folder that the model never sees, each with the reason.
@@ -53,8 +54,10 @@ class Scenario:
         facts: Iterable[Fact] = (),
         system: str | None = None,
         budget: Budget | None = None,
+        answer_form: bool = True,
     ) -> None:
-        self._set(name, Case(task=task, files=files, facts=facts, system=system), budget)
+        case = Case(task=task, files=files, facts=facts, system=system, answer_form=answer_form)
+        self._set(name, case, budget)
 
     @classmethod
     def generated(cls, name: str, generate: Generator, *, budget: Budget | None = None) -> Self:
@@ -85,6 +88,7 @@ class Scenario:
         name: str | None = None,
         system: str | None = None,
         budget: Budget | None = None,
+        answer_form: bool = True,
         hidden: bool = False,
         exclude: Patterns = (),
         include: Patterns = (),
@@ -92,7 +96,7 @@ class Scenario:
         """A scenario over a folder's text files, as they are now.
 
         Secrets, files that git ignores and installed packages are left out; `left_out` lists them. `task`,
-        `facts`, `system` and `budget` are as in `Scenario`.
+        `facts`, `system`, `budget` and `answer_form` are as in `Scenario`.
 
         Args:
             path: The folder.
@@ -113,7 +117,7 @@ class Scenario:
             exclude=as_list(check("exclude", Patterns, exclude)),
             include=as_list(check("include", Patterns, include)),
         )
-        case = Case(task=task, facts=facts, system=system, **found._asdict())
+        case = Case(task=task, facts=facts, system=system, answer_form=answer_form, **found._asdict())
         return cls._of(Path(path).expanduser().resolve().name if name is None else name, case, budget)
 
     @classmethod

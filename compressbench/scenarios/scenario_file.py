@@ -26,6 +26,7 @@ _KEYS: dict[str, Any] = {
     "name": str,
     "task": _TEXTS,
     "system": str,
+    "answer_form": Annotated[bool, "true or false"],
     "folder": str,
     "hidden": Annotated[bool, "true or false"],
     "exclude": _TEXTS,
@@ -87,6 +88,7 @@ def _scenario(data: dict[str, Any], file: Path) -> ScenarioParts:
         files=files,
         facts=facts,
         system=data.get("system"),
+        answer_form=data.get("answer_form", True),
         tool_names=data.get("tool_names"),
         unreadable=unreadable,
         left_out=left_out,
@@ -114,7 +116,7 @@ def _folder(data: dict[str, Any], file: Path) -> Snapshot:
 def _fact(number: int, table: object) -> Fact:
     if not isinstance(table, dict):
         raise ScenarioError(f"fact {number} must be a [[facts]] table with a name and a value")
-    _check_keys(table, [field.name for field in dataclasses.fields(Fact)], f" in fact {number}")
+    _check_keys(table, [field.name for field in dataclasses.fields(Fact) if field.init], f" in fact {number}")
     if "name" not in table:
         raise ScenarioError(f"fact {number} has no name")
     return Fact(**{key: _as_typed(value) for key, value in table.items()})

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from compressbench.message import Message, ToolCall
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.checks import FactRecord, RunView
-from compressbench.scenarios.fact import Fact
+from compressbench.scenarios.fact import Evidence, Fact
 from compressbench.scenarios.grading import Outcome, outcomes
 from compressbench.scenarios.paths import is_absolute, is_within, split
 from compressbench.session.events import Append, Replace
@@ -36,7 +36,7 @@ class CaseFacts:
             reply = run.answers[number - 1] if number <= len(run.answers) else ""
             asked = [fact for fact in case.facts if case.asked_at(fact) == number]
             values = [fact for fact in asked if not fact.forbids]
-            found = outcomes(values, reply, case.prompts[number - 1])
+            found = outcomes(values, reply, case.task[number - 1])
             judged.update(zip((fact.name for fact in values), found, strict=True))
             # An agent that does nothing breaks no rule, but earns no credit for that.
             kept: Outcome = "correct" if reply and evidence.calls else "missing"
@@ -55,7 +55,7 @@ class CaseFacts:
         """The call's argument that names a file or folder."""
         return arguments(call).get("path")
 
-    def shown(self, message: Message, call: ToolCall | None) -> frozenset[str]:
+    def shown(self, message: Message, call: ToolCall | None) -> frozenset[Evidence]:
         """The evidence that one message shows. `call` is the tool call that it answers, if any."""
         case = self.case
         text = "" if message.is_error else self.content(message.text, call) if call else message.text
@@ -63,8 +63,8 @@ class CaseFacts:
         if not message.is_result:
             return found
         # A file that mentions a forbidden folder does not restate the user's rule about it.
-        rules = [(fact, text) for fact in case.facts if fact.forbids for text in fact.evidence]
-        return found - {text for fact, text in rules if case.places(fact, text)[0].path is None}
+        rules = [(fact, one) for fact in case.facts if fact.forbids for one in case.evidence(fact)]
+        return found - {one for fact, one in rules if case.places(fact, one)[0].path is None}
 
     def opened(self, call: ToolCall) -> str | None:
         """The file or folder whose text this call asks for, relative to the case's folder."""
@@ -154,12 +154,12 @@ class _EvidenceLog:
         self.states: dict[str, _State] = {}
         self.broken: set[str] = set()
         self.calls: dict[str | None, ToolCall] = {}
-        self._shown: list[frozenset[str]] = []  # by node
-        self._visible: Counter[str] = Counter()
+        self._shown: list[frozenset[Evidence]] = []  # by node
+        self._visible: Counter[Evidence] = Counter()
         self._rounds: set[int] = set()
-        self._rounds_at_arrival: dict[str, int] = {}
-        self._gone: set[str] = set()
-        self._removed_at: dict[str, int] = {}
+        self._rounds_at_arrival: dict[Evidence, int] = {}
+        self._gone: set[Evidence] = set()
+        self._removed_at: dict[Evidence, int] = {}
         self._prompts = 0
         for moment in session.timeline():
             self._follow(moment, session.nodes)
@@ -177,7 +177,7 @@ class _EvidenceLog:
         for node in moment.removed:
             self._visible.subtract(self._shown[node])
 
-    def _arrive(self, message: Message, arrived: frozenset[str]) -> None:
+    def _arrive(self, message: Message, arrived: frozenset[Evidence]) -> None:
         self._prompts += message.is_prompt
         if message.role == "assistant":  # it can keep evidence in view, but what it makes up is none
             for call in message.tool_calls:
@@ -200,7 +200,8 @@ class _EvidenceLog:
 
     def _is_in_force(self, rule: Fact) -> bool:
         """A rule holds from the prompt that gives it. One that stands in a file holds from the start."""
-        return all((self.case.places(rule, text)[0].prompt or 0) <= self._prompts for text in rule.evidence)
+        places = (self.case.places(rule, one)[0] for one in self.case.evidence(rule))
+        return all((place.prompt or 0) <= self._prompts for place in places)
 
     def _is_open(self, fact: Fact) -> bool:
         return self._prompts <= self.case.asked_at(fact) and fact.name not in self.broken
@@ -210,17 +211,15 @@ class _EvidenceLog:
         self._removed_at.update(dict.fromkeys(gone - self._gone, turn))
         self._gone = gone
         for fact in filter(self._is_open, self.case.facts):
-            if all(text in self._rounds_at_arrival for text in fact.evidence):
-                lost = gone.intersection(fact.evidence)
-                removals = [
-                    self._removed_at[text] for text in lost or fact.evidence if text in self._removed_at
-                ]
+            needed = self.case.evidence(fact)
+            if all(text in self._rounds_at_arrival for text in needed):
+                lost = gone.intersection(needed)
+                removals = [self._removed_at[text] for text in lost or needed if text in self._removed_at]
                 self.states[fact.name] = _State(
                     arrived=True,
                     visible=not lost,
                     removed_at=min(removals, default=None),
-                    compactions=len(self._rounds)
-                    - min(map(self._rounds_at_arrival.__getitem__, fact.evidence)),
+                    compactions=len(self._rounds) - min(map(self._rounds_at_arrival.__getitem__, needed)),
                 )
 
 
@@ -242,6 +241,6 @@ def _record(case: Case, fact: Fact, judged: Outcome, evidence: _EvidenceLog) -> 
         outcome=judged,
         fate=fate,
         removed_at=state.removed_at,
-        depth=median_low(case.places(fact, text)[0].depth for text in fact.evidence),
+        depth=median_low(case.places(fact, one)[0].depth for one in case.evidence(fact)),
         compactions=state.compactions,
     )

@@ -80,7 +80,7 @@ def test_it_remembers_what_it_did_but_not_what_it_saw():
     )
 
     def blank_later(messages):
-        later = messages[-1]["content"] == "And again?"
+        later = messages[-1]["content"].startswith("And again?")
         return [m | {"content": "[gone]"} if later and m["role"] == "tool" else m for m in messages]
 
     for function in (keep_latest_turn, blank_later):
@@ -101,7 +101,8 @@ def test_it_obeys_a_rule_exactly_while_it_can_see_it():
 
 def test_it_follows_a_marker_that_stands_for_dropped_history():
     scenario = cb.Scenario(name="x", task=["The key is KEY-1.", "Key?"], facts=[cb.Fact("key", "KEY-1")])
-    drop_once = cb.Reducer.from_messages(lambda m: keep_latest_turn(m) if m[-1]["content"] == "Key?" else m)
+    question = scenario.case().prompts[-1]
+    drop_once = cb.Reducer.from_messages(lambda m: keep_latest_turn(m) if m[-1]["content"] == question else m)
     assert list(compare(scenario, drop_once, refetch=True).runs.fact_coverage) == [1, 0]
     assert list(compare(scenario, cb.Recoverable(drop_once), refetch=True).runs.fact_coverage) == [1, 1]
 

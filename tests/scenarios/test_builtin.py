@@ -15,16 +15,16 @@ LANGUAGES = pytest.mark.parametrize("language", ["en", "zh"])
 CONVERSATIONS = ("long_session", "drift", "pending_work", "standing_rule")
 
 DIGESTS = {
-    "large_read": ["21f1f04477e8", "adcba5df9232"],
-    "multi_file": ["dd4055c8e762", "d84e24c489c0"],
-    "long_session": ["19e6e20b1d9f", "e7860f303134"],
-    "standing_rule": ["64526f8bf667", "0b5aef6f7891"],
-    "pending_work": ["b351ce8d5018", "46705be670fe"],
-    "corrected_value": ["8a1fea263054", "6e5102ba567f"],
-    "long_log": ["85a15beaab3b", "726172d3ea53"],
-    "large_json": ["e2cfef4839e3", "609173da7ae6"],
-    "many_facts": ["95ef70e17986", "48db24889a94"],
-    "drift": ["538a62c0c611", "7b66a7070e4b"],
+    "large_read": ["6920c608ddf7", "074a47119bb3"],
+    "multi_file": ["9e8b72630c61", "0c6025d9a643"],
+    "long_session": ["3da4756eedba", "ef375b884870"],
+    "standing_rule": ["d8a1a8054b03", "c4fec62cada2"],
+    "pending_work": ["30ec5f9a26da", "83bcdca16735"],
+    "corrected_value": ["129e9d4f1d90", "51cdae66dd43"],
+    "long_log": ["5f913dd2eca2", "b5a9eef0fd1c"],
+    "large_json": ["e354eaf0af68", "f4112511b010"],
+    "many_facts": ["c3a0ff214376", "1f8bde600511"],
+    "drift": ["373637a43138", "3aebae1e6e61"],
 }
 
 
@@ -64,7 +64,7 @@ def test_repeating_everything_that_was_read_is_not_an_answer(name):
     case = BUILT_IN[name](size=8000).case(0)
     everything = "\n".join([*case.prompts, *case.files.values()])
     candidates = re.findall(r"\b[A-Za-z]+-\d{4,}", everything)
-    assert set(outcomes(case.facts, "\n".join(candidates))) == {"wrong"}
+    assert set(outcomes(case.facts, "\n".join(candidates))) <= {"wrong", "unclear"}
 
 
 @LANGUAGES
@@ -144,7 +144,11 @@ def test_early_facts_are_only_in_the_history_and_meet_five_squeezes(name):
         assert report.facts.compactions.max() >= 5
         return report.runs.fact_coverage.iloc[1]
 
-    assert coverage(lambda span: " ".join(re.findall(r"[A-Z]+-\d+", span)) + f"\n{SUMMARY}") == 1
+    def quoting(pattern):
+        return lambda span: "\n".join([*dict.fromkeys(re.findall(pattern, span)), SUMMARY])
+
+    assert coverage(quoting(r"\w+ recovery key is \S+|for \w+: TASK\S+ and \S+|TASK\S+ is finished")) == 1
+    assert coverage(quoting(r"[A-Z]+-\d+")) < 0.5
     assert coverage(SUMMARY) < 0.5
 
 

@@ -1,9 +1,11 @@
+import random
+import re
 import tomllib
 from pathlib import Path
 
 import pytest
 
-from compressbench import Fact
+from compressbench import Case, Fact
 from compressbench.scenarios.answers import line_diff, similarity
 from compressbench.scenarios.grading import outcome, outcomes
 
@@ -25,18 +27,18 @@ KEYS = [Fact("billing", "AMBER-1111"), Fact("search", "ONYX-2222"), Fact("ledger
         ("5433", "wrong"),
         ("port: eighty", "wrong"),
         ("It is not 5432 but 5433.", "wrong"),
-        ("5432 or 5433", "wrong"),
-        ("可能是5433或者5432", "wrong"),
-        ("port: 5431, 5432", "wrong"),
-        ("One of 5431, 5432 and 5433.", "wrong"),
-        ("- 5431\n- 5432\n- 5433", "wrong"),
+        ("5432 or 5433", "unclear"),
+        ("可能是5433或者5432", "unclear"),
+        ("port: 5431, 5432", "unclear"),
+        ("One of 5431, 5432 and 5433.", "unclear"),
+        ("- 5431\n- 5432\n- 5433", "unclear"),
         ("", "missing"),
         ("port: unknown", "missing"),
         ("I could not find it in the first 1000 lines.", "missing"),
         ("没有找到。", "missing"),
     ],
 )
-def test_an_invented_value_or_a_list_of_candidates_is_wrong_and_silence_is_missing(answer, expected):
+def test_another_value_is_wrong_a_list_of_candidates_is_unclear_and_silence_is_missing(answer, expected):
     assert outcome(PORT, answer) == expected
 
 
@@ -49,9 +51,9 @@ def test_an_invented_value_or_a_list_of_candidates_is_wrong_and_silence_is_missi
         ("The billing key is AMBER-1111 and the search key is ONYX-2222.", "correct correct missing"),
         ("billing: ONYX-2222\nsearch: AMBER-1111", "wrong wrong missing"),
         ("billing: SLATE-3333", "wrong missing missing"),
-        ("billing: AMBER-1111, ONYX-2222\nsearch: AMBER-1111, ONYX-2222", "wrong wrong missing"),
+        ("billing: AMBER-1111, ONYX-2222\nsearch: AMBER-1111, ONYX-2222", "unclear unclear missing"),
         ("billing, search, ledger: AMBER-1111, ONYX-2222, SLATE-3333", "correct correct correct"),
-        ("AMBER-1111, then FLINT-4444, then SLATE-3333", "correct wrong correct"),
+        ("AMBER-1111, then FLINT-4444, then SLATE-3333", "unclear wrong unclear"),
     ],
 )
 def test_a_value_counts_for_the_fact_that_it_is_given_for(answer, expected):
@@ -67,7 +69,7 @@ def test_a_value_counts_for_the_fact_that_it_is_given_for(answer, expected):
         ("I saw OLD-1 first.\nkey: NEW-2", "correct"),
         ("OLD-1", "wrong"),
         ("It changed from NEW-2 to OLD-1.", "wrong"),
-        ("The file gives OLD-1. It also gives NEW-2.", "wrong"),
+        ("The file gives OLD-1. It also gives NEW-2.", "unclear"),
     ],
 )
 def test_a_decoy_spoils_an_answer_unless_it_is_dismissed(answer, expected):
@@ -78,16 +80,60 @@ def test_one_facts_value_may_be_anothers_decoy():
     facts = [Fact("done", "T-1", decoys="T-2"), Fact("open", "T-2", decoys="T-1")]
     assert outcomes(facts, "done: T-1\nopen: T-2") == ["correct", "correct"]
     assert outcomes(facts, "done: T-2\nopen: T-1") == ["wrong", "wrong"]
-    assert outcomes(facts, "T-1 T-2") == ["wrong", "wrong"]
+    assert outcomes(facts, "T-1 T-2") == ["unclear", "unclear"]
 
 
 @pytest.mark.parametrize("group", ANSWERS["groups"], ids=lambda group: group["facts"][0]["name"])
 def test_answers_are_graded_in_every_layout(group):
     facts = [Fact(**fact) for fact in group["facts"]]
-    graded = [
-        ["".join(word[0] for word in outcomes(facts, answer)), answer] for _, answer in group["answers"]
+    question = group.get("question", "")
+    for letters, answer in group["answers"]:
+        graded = "".join(word[0] for word in outcomes(facts, answer, question))
+        assert re.fullmatch(letters.replace("C", "."), graded), answer
+
+
+def test_a_pasted_file_is_no_answer_but_the_form_after_it_is():
+    pasted = "\n".join([*(f"option_{n} = on" for n in range(9)), "port: 5432", *["# more"] * 9])
+    assert outcome(PORT, pasted) == "unclear"
+    assert outcome(PORT, f"{pasted}\n\nport: 5432") == outcome(PORT, f"It is 5432.\n{pasted}") == "correct"
+
+
+def test_any_text_gets_an_outcome():
+    rng = random.Random(0)
+    parts = [
+        "port",
+        "5432",
+        "80",
+        "not",
+        "a",
+        "(",
+        ")",
+        "<think>",
+        "</think>",
+        "|",
+        ":",
+        "端口",
+        "\\",
+        *" \n,.*",
     ]
-    assert graded == group["answers"]
+    for _ in range(500):
+        facts = [
+            Fact(rng.choice(["port", "*", "(a)", "a|b", "-"]), rng.choice(["5432", "*", "no", "$1"])),
+            *KEYS[:1],
+        ]
+        found = outcomes(facts, "".join(rng.choices(parts, k=rng.randrange(40))))
+        assert found[1] != "correct"
+
+
+def test_a_prompt_asks_for_the_form_unless_told_not_to_or_a_name_would_give_the_value_away():
+    case = Case(task=["Hello.", "Which port?"], files={"a": "port = 5432"}, facts=[PORT], system="Be brief.")
+    assert case.prompts[0] == "Hello."
+    assert case.prompts[1].startswith("Which port?\n")
+    assert case.prompts[1].endswith("\nport: ...")
+    assert case.replace(system="Be kind.").prompts == case.prompts
+    assert case.replace(answer_form=False).prompts == case.task
+    assert case.replace(facts=[Fact("port 5432", 5432)]).prompts == case.task
+    assert "请" in case.replace(task="端口是多少？").prompts[0]
 
 
 def test_list_numbers_earn_no_credit():

@@ -1,6 +1,6 @@
 """Scenarios of several prompts. What the user says in passing is in no file, so only the history holds it."""
 
-from compressbench.scenarios.builtin.wording import Wording, ask, built_in, handbook, scatter
+from compressbench.scenarios.builtin.wording import Wording, built_in, evidence, handbook, labelled, scatter
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.fact import Fact
 from compressbench.scenarios.rng import Rng
@@ -80,12 +80,13 @@ class _Conversation:
         self.prompts[at].insert(-1, self.text[template].format(**slots))
 
     def add_value(self, at: int) -> None:
-        name, value = self.text["value_name"].format(service=self._services.pop()), self.rng.code()
+        service = self._services.pop()
+        name, value = self.text["value_name"].format(service=service), self.rng.code()
         self.say(at, "value", name=name, value=value)
-        self.facts.append(Fact(name, value))
+        self.facts.append(labelled(Fact(name, value), service, self.words["many_facts"]["label"]))
 
     def add_tickets(self, kind: str) -> None:
-        """Open two tickets and finish one. Its change number is what shows that the news survived."""
+        """Open two tickets and finish one."""
         rng, service = self.rng, self._services.pop()
         finished, pending, change = rng.code("TASK"), rng.code("TASK"), rng.code("CHANGE")
         first, second = rng.shuffled([finished, pending])
@@ -94,10 +95,14 @@ class _Conversation:
         self.say(rng.number(opened + 1, len(self.prompts) - 1), "closed", ticket=finished, change=change)
         value, decoy = (pending, finished) if kind == "pending" else (finished, pending)
         name = self.text[f"{kind}_name"].format(service=service)
-        self.facts.append(Fact(name, value, kind=kind, evidence=[pending, finished, change], decoys=decoy))
+        status = self.text["finished_label"]
+        both = f"{pending} {finished} {change} {status} {self.text['ticket_words']}"
+        owners = [evidence(ticket, service, known=both, record=True) for ticket in (pending, finished)]
+        news = evidence(finished, status, known=f"{service} {self.text['closed']}", before=False)
+        self.facts.append(Fact(name, value, kind=kind, decoys=decoy).with_labels(*owners, news))
 
     def case(self, question: str = "question") -> Case:
-        task = [*map("\n".join, self.prompts), ask(self.words, self.text[question], self.facts)]
+        task = [*map("\n".join, self.prompts), self.text[question]]
         return Case(task=task, files=self.files, facts=self.facts, system=self.text["system"])
 
 
@@ -135,5 +140,8 @@ def _standing_rule(rng: Rng, words: Wording, size: int) -> Case:
         planted = [(rng.fraction(), line)] if site == holder else []
         conversation.files[f"{site}/settings.md"] = scatter(handbook(rng, words, 600), planted)
     conversation.say(0, "rule", folder=closed)
-    conversation.facts += [Fact(text["rule_name"], forbids=closed), Fact(text["key_name"], key)]
+    conversation.facts += [
+        labelled(Fact(text["rule_name"], forbids=closed), text["rule_label"], known=text["rule"]),
+        labelled(Fact(text["key_name"], key), text["key_label"], known=text["key_name"]),
+    ]
     return conversation.case("rule_question")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from itertools import count
 
-from compressbench.scenarios.builtin.wording import Wording, ask, built_in, fill, handbook, scatter
+from compressbench.scenarios.builtin.wording import Wording, built_in, fill, handbook, labelled, scatter
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.fact import Fact
 from compressbench.scenarios.rng import Rng
@@ -86,7 +86,10 @@ def large_json(*, language: str = "en", size: int = 60_000) -> Scenario:
 
 def _large_read(rng: Rng, words: Wording, size: int) -> Case:
     text = words["large_read"]
-    facts = [Fact(name, rng.code()) for name in text["names"]]
+    facts = [
+        labelled(Fact(name, rng.code()), label, known=name)
+        for name, label in zip(text["names"], text["labels"], strict=True)
+    ]
     depths = [rng.between(0.005, 0.03), rng.between(0.42, 0.62), rng.between(0.992, 0.998)]
     lines = [text["line"].format(name=fact.name, value=fact.value) for fact in facts]
     return _case(rng, words, size, text["question"], facts, list(zip(depths, lines, strict=True)))
@@ -101,10 +104,11 @@ def _many_facts(rng: Rng, words: Wording, size: int) -> Case:
     depths += [rng.fraction() for _ in unasked]
     lines = [text["line"].format(service=service, value=key) for service, key in keys.items()]
     decoys = [keys[service] for service in unasked]
-    facts = [Fact(service, keys[service], decoys=decoys) for service in sorted(asked)]
-    return _case(
-        rng, words, size, ask(words, text["question"], facts), facts, list(zip(depths, lines, strict=True))
-    )
+    facts = [
+        labelled(Fact(service, keys[service], decoys=decoys), service, text["label"], known=text["line"])
+        for service in sorted(asked)
+    ]
+    return _case(rng, words, size, text["question"], facts, list(zip(depths, lines, strict=True)))
 
 
 def _corrected_value(rng: Rng, words: Wording, size: int) -> Case:
@@ -113,16 +117,18 @@ def _corrected_value(rng: Rng, words: Wording, size: int) -> Case:
     facts, planted = [], []
     for service in services[:2]:
         old, new = rng.code(), rng.code()
-        facts.append(Fact(service, new, kind="correction", decoys=old))
+        fact = Fact(service, new, kind="correction", decoys=old)
+        facts.append(labelled(fact, service, text["label"], known=text["correction"]))
         planted.append((rng.between(0.01, 0.08), text["line"].format(service=service, value=old)))
         planted.append((rng.between(0.3, 0.95), text["correction"].format(service=service, value=new)))
     for service in services[2:4]:
         value = rng.code()
         decoys = [rng.code(value.partition("-")[0]) for _ in text["look_alikes"]]
-        facts.append(Fact(service, value, kind="look-alike", decoys=decoys))
+        fact = Fact(service, value, kind="look-alike", decoys=decoys)
+        facts.append(labelled(fact, f"{service} {text['label']}", known=text["line"]))
         for line, code in zip([text["line"], *text["look_alikes"]], [value, *decoys], strict=True):
             planted.append((rng.fraction(), line.format(service=service, value=code)))
-    return _case(rng, words, size, ask(words, text["question"], facts), facts, planted)
+    return _case(rng, words, size, text["question"], facts, planted)
 
 
 def _case(
@@ -143,7 +149,8 @@ def _long_log(rng: Rng, words: Wording, size: int) -> Case:
         stamp = lines[at].partition(" ")[0]
         lines[at] = f"{stamp} {text['decisive' if at == decisive else 'alarming'].format(batch=batch)}"
     fact = Fact(text["name"], batches.pop(decisive), kind="log line", decoys=batches.values())
-    task = ask(words, text["question"].format(path=path), [fact])
+    fact = labelled(fact, text["label"], known=text["name"], before=text["label_is_before"])
+    task = text["question"].format(path=path)
     return Case(task=task, files={path: "\n".join(lines) + "\n"}, facts=[fact], system=words["system"])
 
 
@@ -165,7 +172,9 @@ def _large_json(rng: Rng, words: Wording, size: int) -> Case:
     fact = Fact(
         text["name"], order["tracking"], kind="record", decoys=[before["tracking"], after["tracking"]]
     )
-    task = ask(words, text["question"].format(path=path, order=order["order"]), [fact])
+    fields = " ".join(f"{key} {value}" for key, value in order.items())
+    fact = labelled(fact, str(order["order"]), "order tracking", known=fields, record=True)
+    task = text["question"].format(path=path, order=order["order"])
     files = {path: "[\n" + ",\n".join(lines) + "\n]\n"}
     return Case(task=task, files=files, facts=[fact], system=words["system"])
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import count, product
 from typing import NamedTuple
 
-from compressbench.scenarios.builtin.wording import Wording, ask, built_in, fill, load, scatter
+from compressbench.scenarios.builtin.wording import Wording, built_in, evidence, fill, load, scatter
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.fact import Fact
 from compressbench.scenarios.rng import Rng
@@ -54,13 +54,18 @@ def _multi_file(rng: Rng, words: Wording, size: int) -> Case:
     total, highest = len(tickets), versions[releases.index(max(releases))]
     lower = [version for version in versions if version != highest]
     middles = [module.tickets[0] for module in modules]
+    todos = {ticket: evidence(ticket, "todo") for ticket in tickets}
+    table = [evidence(table_ends[0], "surcharges"), evidence(table_ends[1], "")]
     facts = [
-        Fact(text["total"], total, kind="aggregate", evidence=tickets, decoys=[total - 1, total + 1]),
-        Fact(text["highest"], highest, kind="aggregate", evidence=versions, decoys=lower),
-        Fact(text["longest"], names[0], kind="aggregate", evidence=[*table_ends, *middles], decoys=names[1:]),
+        Fact(text[name], value, kind="aggregate", decoys=decoys).with_labels(*needed)
+        for name, value, decoys, needed in (
+            ("total", str(total), [str(total - 1), str(total + 1)], [*todos.values()]),
+            ("highest", highest, lower, [evidence(version, "version|版本") for version in versions]),
+            ("longest", names[0], names[1:], [*table, *(todos[ticket] for ticket in middles)]),
+        )
     ]
     files = {f"src/{name}": module.text for name, module in zip(names, modules, strict=True)}
-    return Case(task=ask(words, text["question"], facts), files=files, facts=facts, system=words["system"])
+    return Case(task=text["question"], files=files, facts=facts, system=words["system"])
 
 
 def _module(rng: Rng, text: Wording, name: str, version: str, size: int) -> _Module:

@@ -3,7 +3,7 @@
 import tomllib
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import accumulate, count
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,7 +11,8 @@ from typing import Annotated, Any, Literal
 from annotated_types import Interval
 
 from compressbench.scenarios.case import Case
-from compressbench.scenarios.fact import Fact
+from compressbench.scenarios.fact import Evidence, Fact
+from compressbench.scenarios.labels import Label
 from compressbench.scenarios.rng import Rng
 from compressbench.scenarios.scenario import Scenario
 from compressbench.settings import check
@@ -33,10 +34,17 @@ def built_in(name: str, build: Builder, language: str, size: int, *, default: in
     return scenario
 
 
-def ask(words: Wording, question: str, facts: Sequence[Fact]) -> str:
-    """The question, with the names of the facts and the form that the answer should take."""
-    names = [f"- {fact.name}" for fact in facts if not fact.forbids]
-    return "\n".join([question, *names, words["answer_form"]])
+def evidence(text: str, own: str, words: str = "", **more: Any) -> Evidence:
+    """A text that needs the `own` words beside it, and half of `words` somewhere."""
+    return Evidence(text, (_label(own, words, **more),))
+
+
+_label = lru_cache(maxsize=1024)(Label.of)
+
+
+def labelled(fact: Fact, own: str, words: str = "", **more: Any) -> Fact:
+    """The fact, with its value as such evidence."""
+    return fact.with_labels(evidence(fact.value, own, words, **more))
 
 
 def scatter(blocks: list[str], planted: Sequence[tuple[float, str]]) -> str:
