@@ -46,7 +46,7 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 T = TypeVar("T")
 
-REVISION = 1
+REVISION = 2
 """Raise it when a change to the engine or to scoring makes new runs unlike old ones, to keep them apart."""
 
 _EXECUTOR_CONCURRENCY = 32  # pairs handed to an executor at once, where no model sets the pace

@@ -25,7 +25,7 @@ _MARKUP = re.compile(r"~~[^\n~]*~~|\\boxed\{|\\(?=[^\w\s]|_)|[*`\"“”「」]|
 _NUMBERING = re.compile(r"^\(?\d{1,2}(?:[.)] |、)(?=.*\w)", re.MULTILINE)
 _CLAUSE_END = re.compile(
     r"(?P<sentence>[\n。]|[.!?](?!\S))|[;、(){}]|,(?!\d{3}\b| in \S+:)| [—/-] |和|但"
-    r"|\b(?:and|but|while|so|which|because|since)\b|(?=\b(?:instead of|rather than|replacing)\b|而)"
+    r"|\b(?:and|but|while|so|which|because|since)\b|(?=\b(?:out of|instead of|rather than|replacing)\b|而)"
 )
 _LIST_GAP = re.compile(r"(?:[\s,、/|&和与]|\b(?:and|the)\b)*+")
 _NEGATION = re.compile(
@@ -36,13 +36,13 @@ _NEGATION = re.compile(
 )
 _HEDGE = re.compile(
     r"\b(?:or|either|maybe|may|might|could|would|perhaps|possibly|probably|likely|think|believe|if|whether"
-    r"|usually|typical(?:ly)?|common(?:ly)?|example|e\.g|at (?:least|most)|(?:more|less) than)\b"
-    r"|\b(?:over|under|above|below) \0|\?"
+    r"|plausibl[ey]|seems?|usually|typical(?:ly)?|common(?:ly)?|example|e\.g|at (?:least|most)"
+    r"|(?:more|less) than)\b|\b(?:over|under|above|below) \0|\?"
     r"|或|还是|可能|也许|大概|应该|似乎|好像|估计|通常|一般|例如|如果|是否|至少"
 )
 _GIVES_UP = re.compile(
     r"\b(?:cannot|can't|couldn't|could not|unable|unknown|unsure|unclear|uncertain|unverified|unconfirmed"
-    r"|n/a|null|tbd|guess\w*|assum\w+|from memory|no (?:information|idea|way)"
+    r"|n/a|null|tbd|guess\w*|assum\w+|from memory|made (?:\w+ )?up|no (?:information|idea|way)"
     r"|(?:not|\w+n't) (?:sure|certain|know|find|found|see|able|available|visible|confirm\w*|verif\w+|say))\b"
     r"|无法|不能确|不确定|不知|不清楚|不详|未知|[找看]不到|[未没]有?能?[找看查]到|未经?(?:确认|核实|验证)|猜|推测|凭记忆"
 )
@@ -272,7 +272,8 @@ class _Answer:
         is_item = 0 < _size(clause.text) == len(words) <= 2 and not (in_brackets or is_denied)
         if is_item and not re.search(r"\d", fact.value) and not re.search(r"[\d:]", clause.text):
             return is_near or not (best.about or _size(best.text))
-        return is_near and clause.start > best.start and bool(_HEDGE.search(clause.text))
+        is_objection = is_denied and re.search(r"(?:but|and|但)\Z", self.text[best.start : clause.start])
+        return is_near and clause.start > best.start and bool(is_objection or _HEDGE.search(clause.text))
 
     def _is_out_of_order(self, fact: Fact, clause: _Clause, rivals: list[Span]) -> bool:
         """As in "a and b are 2 and 1", or a table with the names in its header."""

@@ -53,7 +53,7 @@ _SYNONYMS = [
     *("7 seven 七", "8 eight 八", "9 nine 九", "10 ten 十", "11 eleven 十一", "12 twelve 十二"),
 ]
 _NUMERALS = "零一二三四五六七八九十百千万"
-_MULTIPLES = ("k", "thousand", "million", "billion", "千", "万", "亿")
+_MULTIPLES = {"k": 10**3, "thousand": 10**3, "million": 10**6, "千": 10**3, "万": 10**4, "亿": 10**8}
 _SAME = {word: line.split() for line in _SYNONYMS for word in line.split()}
 
 
@@ -99,7 +99,7 @@ def spans(folded: str, value: str) -> Iterator[Span]:
 def typed_spans(folded: str, value: str) -> Iterator[Span]:
     """Like `spans`, but a number, a quantity, a date or a yes or no may be written another way."""
     value = fold(value)
-    yield from spans(folded, value)
+    yield from (span for span in spans(folded, value) if folded[span[1] : span[1] + 1] not in _MULTIPLES)
     forms = [form for form in _SAME.get(value, ()) if form != value]
     if date := _DATE.fullmatch(value):
         year, month, day = map(int, date.groups())
@@ -115,10 +115,11 @@ def typed_spans(folded: str, value: str) -> Iterator[Span]:
         is_exact = re.search(r"\.\d*[1-9]0+$", wanted["number"])
         units = _SAME.get(wanted["unit"], [wanted["unit"]])
         for found in _QUANTITY.finditer(folded):
-            is_equal = _decimal(found["number"]) == _decimal(wanted["number"])
             if is_exact and not (found["money"] or wanted["money"] or wanted["unit"]):
                 continue
-            if is_equal and (found["unit"] in units if wanted["unit"] else found["unit"] not in _MULTIPLES):
+            multiple = 1 if wanted["unit"] else _MULTIPLES.get(found["unit"], 1)
+            is_equal = _decimal(found["number"]) * multiple == _decimal(wanted["number"])
+            if is_equal and (not wanted["unit"] or found["unit"] in units):
                 yield found.start("number"), found.end(0 if wanted["unit"] else "number")
 
 
