@@ -8,7 +8,8 @@ from functools import cached_property
 from itertools import takewhile
 from typing import cast
 
-from compressbench.agents.used_values import UsedValues, written
+from compressbench.agents.used_values import UsedValues
+from compressbench.agents.values import written
 from compressbench.engine.meter import RECORDED, fresh_tokens, long_write_share
 from compressbench.engine.pair import Agent, LogNote, Task
 from compressbench.engine.recorder import Recorder, Thread

@@ -1,271 +1,417 @@
-"""The facts of a log: values that a tool or the user supplied, and that the agent went on to use."""
+"""The facts of a log, and whether a side still had each in its context when the agent used it.
 
-import json
+The log is indexed once. A side then costs little more than a look at each use, unless the message that
+held the fact has gone.
+"""
+
 import re
-import string
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from typing import Any, NamedTuple
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
 
+from compressbench.agents.values import Value, anchor_of, position, read_reply, words, written
 from compressbench.engine.meter import RECORDED
-from compressbench.message import Message
 from compressbench.scenarios.checks import FactRecord, RunView
-from compressbench.scenarios.fact import Fact
+from compressbench.scenarios.labels import Label, keeps, labels_of
+from compressbench.scenarios.matching import fold, holds
 from compressbench.session.events import Append, Replace
 from compressbench.session.session import Session
 
-_WORD = frozenset(string.ascii_letters + string.digits + "_")
-_LONGEST = 300
+_SHORTEST_PASSAGE = 24
+_LONGEST_PREFIX = 200  # between two lines of a passage: line numbers, or a search's file name
+_VERBATIM = 100  # a value with this many characters unchanged on each side needs no test of its label
+_PLACES = 12  # of a value in one message, whose labels are tried
+_LINE_NUMBER = re.compile(r"^ *(\d{1,6})[\t→]", re.MULTILINE)
+_TELLING_WORDS = 3
+_BARE_VALUE = r"(?=[\w./-]*?(?:[_/\d]|\w[.-]\w|[a-z][A-Z]))[\w./-]++"
+_LIST = re.compile(rf"(?<![^\s,]){_BARE_VALUE}(?:[\s,]++{_BARE_VALUE}){{4,}}(?![^\s,])", re.ASCII)
 
 
-def _keeping(characters: frozenset[str]) -> bytes:
-    return bytes(code if chr(code) in characters else ord(" ") for code in range(256))
+@dataclass(frozen=True, eq=False)
+class _Needle:
+    """What to look for: a value, or the `lines` of a passage. `fact` is its place among the thread's."""
 
-
-# Every other character parts two values. That includes Chinese, which is written without spaces.
-_WORDS, _TOKENS = _keeping(_WORD), _keeping(_WORD | set("./-"))
-_EXTENSIONS = (
-    "c cc cfg conf cpp cs css csv go h hpp html ini ipynb java js json jsonl jsx kt lock log md mjs php png "
-    "py rb rs rst scss sh sql svg swift toml ts tsx txt vue xml yaml yml"
-)
-_FILE = re.compile(rf"[\w.-]*\w\.(?:{_EXTENSIONS.replace(' ', '|')})")
-_DOTTED_NUMBER = re.compile(r"v?\d+(?:\.\d+){2,}|(?=.{5})\d+\.\d+")
-_KINDS = (
-    # Years and round numbers are as likely made up as looked up.
-    ("number", re.compile(r"(?!(?:19|20)\d\d$|\d{1,3}0{3,}$)\d{4,}(?:-\d+)*|\d{4}(?:-\d+)+")),
-    ("hash", re.compile(r"(?=.*\d)(?=.*[a-f])[\da-f]{7,}(?:-[\da-f]{4,})*", re.IGNORECASE)),
-    ("identifier", re.compile(r"(?=.{6})(?:.*[A-Za-z\d]_+[A-Za-z\d]|.*[a-z][A-Z]|(?=.*[A-Za-z]).*\d\d).*")),
-)
-
-
-class Value(NamedTuple):
-    """A value, in the `forms` that it may have been seen in, longest first. Each holds the word `anchor`."""
-
-    kind: str
-    forms: tuple[str, ...]
+    fact: int
     anchor: bytes
+    value: str = ""
+    lines: tuple[str, ...] = ()
+
+    @cached_property
+    def keys(self) -> tuple[bytes, ...]:
+        """Words of which a rewritten text must hold one, though it changed case, spacing or thousands."""
+        key = max(fold(self.anchor.decode()).encode().split(b"_"), key=len)
+        return (key, key[-3:]) if self.value.isdigit() else (key,)
 
 
-def written(message: Message) -> str:
-    """A message's text and its calls' arguments, less the names and escapes of JSON."""
-    if not message.tool_calls:
-        return message.text
-    parts = [message.text]
-    for call in message.tool_calls:
-        try:
-            parts += _leaves(json.loads(call.arguments))
-        except (ValueError, RecursionError):
-            parts.append(call.arguments)
-    return "\n".join(parts)
+class _Use(NamedTuple):
+    """A fact in the node `reply`. The call saw it in the node `witness`, and perhaps in others."""
 
-
-def _leaves(data: Any) -> Iterator[str]:
-    if isinstance(data, dict | list):
-        for item in data.values() if isinstance(data, dict) else data:
-            yield from _leaves(item)
-    else:
-        yield str(data)
-
-
-def words(text: str) -> list[bytes]:
-    return text.encode("ascii", "replace").translate(_WORDS).split()
-
-
-def values_in(text: str) -> list[Value]:
-    tokens = dict.fromkeys(text.encode("ascii", "replace").translate(_TOKENS).split())
-    unusual = (token for token in tokens if not (token.isalpha() and (token.islower() or token.istitle())))
-    return [value for token in unusual if 4 <= len(token) <= _LONGEST for value in _classify(token)]
-
-
-@lru_cache(maxsize=2**14)
-def _classify(raw: bytes) -> tuple[Value, ...]:
-    token = raw.decode().rstrip("./-").lstrip("-")
-    parts = [part for part in token.split("/") if part.strip(".")]
-    if not parts:
-        return ()
-    is_file = bool(_FILE.fullmatch(parts[-1]))
-    if is_file or len(parts) > 2:
-        # An agent joins a folder that it knows to a name that it was shown.
-        tails = ["/".join(parts[start:]) for start in range(len(parts) - (not is_file))]
-        forms = tuple(dict.fromkeys([token, *tails] if token[0] == "/" else tails))
-        return _value("path", forms)
-    return tuple(value for part in parts for value in _plain(part))
-
-
-def _plain(token: str) -> Iterator[Value]:
-    if _DOTTED_NUMBER.fullmatch(token):
-        yield from _value("number", (token, token[1:]) if token[0] == "v" else (token,))
-        return
-    for part in token.split("."):
-        if kind := next((kind for kind, pattern in _KINDS if pattern.fullmatch(part)), None):
-            yield from _value(kind, (part,))
-
-
-def _value(kind: str, forms: tuple[str, ...]) -> tuple[Value, ...]:
-    if forms[0].isidentifier() or forms[0].isdigit():
-        return (Value(kind, forms, forms[0].encode()),)
-    shared = set(words(forms[0]))
-    anchor = max((word for word in words(forms[-1]) if word in shared), key=len, default=None)
-    return (Value(kind, forms, anchor),) if anchor else ()
-
-
-def position(value: str, text: str) -> int | None:
-    """Where the value first stands in the text, exactly and whole."""
-    start = text.find(value)
-    while start >= 0:
-        if (
-            text[start - 1 : start] not in _WORD
-            and text[start + len(value) : start + len(value) + 1] not in _WORD
-        ):
-            return start
-        start = text.find(value, start + 1)
-    return None
-
-
-class Supplied(NamedTuple):
-    """A value as it was supplied. `depth` is how far into its message it stood, from 0 to 1."""
-
-    text: str
-    kind: str
-    anchor: str
-    depth: float
-
-
-class Use(NamedTuple):
-    """A value in a reply. Of the nodes that the call saw, `witness` holds it and only `candidates` might."""
-
-    value: Supplied
+    needle: _Needle
+    reply: int
     witness: int
-    candidates: tuple[int, ...]
 
 
-class Uses:
-    """`at[n]` lists the uses in the reply to a thread's call `n`, from 0. `texts` is by node."""
+class _Holders(defaultdict[bytes, list[int]]):
+    """For each wanted word, the nodes that hold it, in order. The empty word stands for any other script."""
 
-    def __init__(self, thread: Session) -> None:
-        self.texts = [written(message) for message in thread.nodes]
-        self.at: list[list[Use]] = []
+    def __init__(self, wanted: Iterable[bytes]) -> None:
+        super().__init__(list)
+        self._wanted = set(wanted)
+
+    def add(self, node: int, text: str) -> None:
+        for word in self._wanted.intersection(words(text)):
+            self[word].append(node)
+        if not text.isascii():
+            self[b""].append(node)
+
+
+class _Index:
+    """A recorded thread's facts. `uses[n]` lists those in the reply to its call `n`, from 0."""
+
+    def __init__(self, thread: Session, number: int) -> None:
+        self.facts: list[FactRecord] = []
+        self.uses: list[list[_Use]] = []
+        self.nodes, self._number = thread.nodes, number
         self.node_of: dict[int, list[int]] = {}  # by the `id` of a message
-        for node, message in enumerate(thread.nodes):
+        for node, message in enumerate(self.nodes):
             self.node_of.setdefault(id(message), []).append(node)
-        self._nodes = thread.nodes
-        self._holders: defaultdict[bytes, list[int]] = defaultdict(list)
-        self._known: dict[tuple[str, ...], Supplied | None] = {}
+        replies = {node: read_reply(m) for node, m in enumerate(self.nodes) if m.role == "assistant"}
+        self.texts = [replies[node].text if node in replies else m.text for node, m in enumerate(self.nodes)]
+        self._tools = {call.id: call.name for node in replies for call in self.nodes[node].tool_calls}
+        self._offered = "\n".join([*set(self._tools.values()), *map(repr, thread.tools)])
+        quoted = {node: list(map(_lines, reply.passages)) for node, reply in replies.items()}
+        self._anchors = {line: anchor_of(line) for found in quoted.values() for p in found for line in p}
+        self._holders = _Holders(
+            [*self._anchors.values(), *(value.anchor for reply in replies.values() for value in reply.values)]
+        )
         self._live: set[int] = set()
-        self._walk(thread)
-
-    def _walk(self, thread: Session) -> None:
-        said = {
-            node: values_in(self.texts[node])
-            for node, message in enumerate(thread.nodes)
-            if message.role == "assistant"
-        }
-        anchors = {value.anchor for values in said.values() for value in values}
+        self._needles: dict[object, _Needle] = {}
+        self._witness: dict[_Needle, int] = {}
+        self._no_fact: dict[tuple[str, ...], int] = {}  # while this node is in the context
+        self._sources: dict[int, _Text] = {}
         for moment in thread.timeline():
             if moment.call:
-                self.at.append([])
-            elif isinstance(moment.event, Append) and self.at:
-                self.at[-1] += filter(None, map(self._use, said.get(moment.added[0], ())))
+                self.uses.append([])
+            elif self.uses and isinstance(moment.event, Append) and (node := moment.added[0]) in replies:
+                self.uses[-1] += filter(None, [self._use(value, node) for value in replies[node].values])
+                for lines in quoted[node]:
+                    self.uses[-1] += self._quote(lines, node)
             self._live.difference_update(moment.removed)
             for node in moment.added:
                 self._live.add(node)
-                for anchor in anchors.intersection(words(self.texts[node])):
-                    self._holders[anchor].append(node)
+                self._holders.add(node, self.texts[node])
 
-    def _use(self, value: Value) -> Use | None:
-        if value.forms in self._known and self._known[value.forms] is None:
+    def _use(self, value: Value, reply: int) -> _Use | None:
+        needle = self._needles.get(value.forms)
+        if needle is None:
+            if self._no_fact.get(value.forms) in self._live:
+                return None
+            if (needle := self._supplied(value, reply)) is None:
+                return None
+        witness: int | None = self._witness[needle]
+        if witness not in self._live:
+            witness = next(self.holding(needle, reply, self._live), None)
+        if witness is None:
             return None
-        holders = self._holders[value.anchor]
-        holders[:] = filter(self._live.__contains__, holders)
-        # The first use decides: what the agent made up itself is no fact, though a tool may echo it.
-        if value.forms not in self._known:
-            self._known[value.forms] = self._supplied(value, holders)
-        if supplied := self._known[value.forms]:
-            for node in reversed(holders):
-                if position(supplied.text, self.texts[node]) is not None:
-                    return Use(supplied, node, tuple(holders))
+        self._witness[needle] = reply if needle.value in self.texts[reply] else witness
+        return _Use(needle, reply, witness)
+
+    def _supplied(self, value: Value, reply: int) -> _Needle | None:
+        """It is a fact unless the agent wrote it first, or the system prompt or a tool's schema has it."""
+        shortest = value.forms[-1]
+        holders = [n for n in self._holders[value.anchor] if n in self._live and shortest in self.texts[n]]
+        self._no_fact[value.forms] = reply
+        for form in value.forms if holders else ():
+            needle = self._needles.get(form)
+            if needle is None:
+                needle = _Needle(len(self.facts), value.anchor, form)
+                first = next((node for node in holders if self.place(needle, node) is not None), None)
+                if first is None or self.nodes[first].role == "assistant":
+                    continue
+                if self.nodes[first].role == "system" or position(form, self._offered) is not None:
+                    return None
+                self._witness[needle] = self._add(value.kind, form, needle, reversed(holders))
+            self._needles[form] = self._needles[value.forms] = needle
+            return needle
         return None
 
-    def _supplied(self, value: Value, holders: list[int]) -> Supplied | None:
-        suppliers = [node for node in reversed(holders) if self._nodes[node].role in ("tool", "user")]
-        for form in value.forms:
-            for node in suppliers:
-                if (start := position(form, self.texts[node])) is not None:
-                    return Supplied(form, value.kind, value.anchor.decode(), start / len(self.texts[node]))
+    def _quote(self, lines: tuple[str, ...], reply: int) -> list[_Use]:
+        known = self._needles.get(("passage", lines))
+        uses = list(self._parts(lines, known.fact if known else len(self.facts), reply))
+        if uses and not known:
+            needle = self._needles["passage", lines] = uses[0].needle
+            self._add("passage", "\n".join(lines), needle, self.holding(needle, reply, self._live))
+        return uses
+
+    def _parts(self, lines: tuple[str, ...], fact: int, reply: int) -> Iterator[_Use]:
+        """A passage that no one message holds, as after an edit inside it, is followed in halves."""
+        if sum(map(len, lines)) < _SHORTEST_PASSAGE:
+            return
+        anchors = filter(None, map(self._anchors.__getitem__, lines))
+        rarest = min(anchors, key=lambda anchor: len(self._holders[anchor]), default=b"")
+        needle = _Needle(fact, rarest, lines=lines)
+        if (witness := next(self.holding(needle, reply, self._live), None)) is not None:
+            yield _Use(needle, reply, witness)
+        elif half := len(lines) // 2:
+            yield from self._parts(lines[:half], fact, reply)
+            yield from self._parts(lines[half:], fact, reply)
+
+    def _add(self, kind: str, text: str, needle: _Needle, newest_first: Iterable[int]) -> int:
+        node, start = self._supplier(needle, newest_first)
+        message = self.nodes[node]
+        calls = [message.tool_call_id or "", *(call.id for call in message.tool_calls)]
+        self.facts.append(
+            FactRecord(
+                fact="",
+                kind=kind,
+                value=text,
+                outcome="correct",
+                fate="kept",
+                depth=start / len(self.texts[node]),
+                thread=self._number,
+                tool=next(filter(None, map(self._tools.get, calls)), None),
+            )
+        )
+        return node
+
+    def _supplier(self, needle: _Needle, newest_first: Iterable[int]) -> tuple[int, int]:
+        """The newest message that held it, but the agent's own only if there is no other; and where."""
+        own = []
+        for node in newest_first:
+            if (start := self.place(needle, node)) is not None:
+                if self.nodes[node].role != "assistant":
+                    return node, start
+                own.append((node, start))
+        return own[0]
+
+    def holding(self, needle: _Needle, before: int, among: Container[int]) -> Iterator[int]:
+        """Those of some nodes that hold it, newest first."""
+        holders = self._holders[needle.anchor]
+        for at in reversed(range(bisect_left(holders, before))):
+            if holders[at] in among and self.place(needle, holders[at]) is not None:
+                yield holders[at]
+
+    def place(self, needle: _Needle, node: int) -> int | None:
+        if needle.lines:
+            return _passage_position(needle.lines, self.texts[node])
+        text = self.source(node).unnumbered if needle.value.isdigit() else self.texts[node]
+        return position(needle.value, text)
+
+    def source(self, node: int) -> "_Text":
+        if node not in self._sources:
+            self._sources[node] = _Text(self.texts[node])
+        return self._sources[node]
+
+    @cached_property
+    def keys(self) -> set[bytes]:
+        return {key for needle in {use.needle for uses in self.uses for use in uses} for key in needle.keys}
+
+
+def _lines(passage: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, passage.split("\n"))))
+
+
+def _passage_position(lines: Sequence[str], text: str) -> int | None:
+    """Where the lines stand in order, with no more between them than a tool puts before each line."""
+    if max(lines, key=len) not in text:
         return None
+    start = -1
+    while (start := text.find(lines[0], start + 1)) >= 0:
+        end = start
+        for line in lines:
+            if (at := text.find(line, end, end + _LONGEST_PREFIX + len(line))) < 0:
+                break
+            end = at + len(line)
+        else:
+            return start
+    return None
+
+
+def _size(label: Label) -> int:
+    return len({*label.own, *label.words})
+
+
+class _Text:
+    """A message's text, in the forms that are made only if a fact in it is in doubt."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._labels: dict[str, list[Label]] = {}
+
+    @cached_property
+    def unnumbered(self) -> str:
+        numbers = [found[1] for found in islice(_LINE_NUMBER.finditer(self.text), 2)]
+        is_numbered = len(numbers) == 2 and int(numbers[1]) == int(numbers[0]) + 1
+        return _LINE_NUMBER.sub("", self.text) if is_numbered else self.text
+
+    @cached_property
+    def folded(self) -> str:
+        return fold(self.unnumbered)
+
+    @cached_property
+    def marked(self) -> str:
+        """With a mark at each end, so that a cut cannot pass for one."""
+        return f"\0{self.text}\0"
+
+    @cached_property
+    def unspaced(self) -> str:
+        return "".join(self.text.split())
+
+    @cached_property
+    def lists(self) -> str:
+        """Its runs of bare values, where no value says what the next one is."""
+        return "\n".join(_LIST.findall(self.unnumbered))
+
+    @cached_property
+    def unlisted(self) -> str:
+        return fold(_LIST.sub("\n", self.unnumbered))
+
+    def labels(self, value: str) -> list[Label]:
+        if value not in self._labels:
+            self._labels[value] = list(dict.fromkeys(islice(labels_of(self.folded, value), _PLACES)))
+        return self._labels[value]
 
 
 class UsedValues:
-    """The check of a replay. A value is lost if, at a call that used it, it was nowhere in the context."""
+    """The check of a replay. A fact is lost if, at a call that used it, the context no longer told it."""
 
     def __init__(self, threads: Sequence[Session]) -> None:
-        self._uses = [Uses(thread) for thread in threads]
+        self._threads = threads
 
-    def score(self, run: RunView) -> list[FactRecord]:
-        threads = zip(self._uses, [run.session, *run.session.threads.values()], strict=True)
-        facts = [fact for uses, thread in threads for fact in _Survival(uses, thread).facts.values()]
+    @cached_property
+    def _indexes(self) -> list[_Index]:
+        indexes = [_Index(thread, number) for number, thread in enumerate(self._threads)]
         numbers: Counter[str] = Counter()
-        for fact in facts:
+        for fact in (fact for index in indexes for fact in index.facts):
             numbers[fact.kind] += 1
             fact.fact = f"{fact.kind} {numbers[fact.kind]}"
-        return facts
+        return indexes
+
+    def score(self, run: RunView) -> list[FactRecord]:
+        threads = zip(self._indexes, [run.session, *run.session.threads.values()], strict=True)
+        return [fact for index, thread in threads for fact in _Survival(index, thread).facts()]
+
+
+class _Rewrite(_Text):
+    """A message that a reducer made."""
+
+    def __init__(self, index: _Index, thread: Session, node: int) -> None:
+        self._index, self._thread, self._node = index, thread, node
+        super().__init__(written(thread.nodes[node]))
+
+    @cached_property
+    def _originals(self) -> set[int]:
+        messages = (self._thread.nodes[node] for node in self._thread.originals(self._node))
+        return {node for message in messages for node in self._index.node_of.get(id(message), ())}
+
+    def keeps(self, use: _Use) -> bool:
+        """A passage must stand whole. A value needs a label that it had in what this message replaced."""
+        needle, index = use.needle, self._index
+        if needle.lines:
+            lines = ["".join(line.split()) for line in needle.lines]
+            return _passage_position(lines, self.unspaced) is not None
+        sources = list(islice(index.holding(needle, use.reply, self._originals), _PLACES)) or [use.witness]
+        if any(part in index.source(node).marked for part in self._around(needle.value) for node in sources):
+            return True
+        if position(needle.value, self.text) is None and not holds(self.folded, needle.value):
+            return False
+        labels = [label for node in sources for label in index.source(node).labels(needle.value)]
+        if not labels:  # it stood only inside a longer name
+            return True
+        # Of a value's many places, one that says next to nothing of it must not set the standard.
+        enough = min(_TELLING_WORDS, max(map(_size, labels), default=0))
+        was_listed = not enough or any(needle.value in index.source(node).lists for node in sources)
+        text = self.folded if was_listed else self.unlisted
+        return any(keeps(text, needle.value, label) for label in labels if _size(label) >= enough)
+
+    def _around(self, value: str) -> Iterator[str]:
+        end = 0
+        for _ in range(_PLACES):
+            if (start := position(value, self.marked, end)) is None:
+                return
+            end = start + len(value)
+            yield self.marked[max(0, start - _VERBATIM) : end + _VERBATIM]
 
 
 class _Survival:
     """Follows one side's copy of a recorded thread, and tests each use against what its call saw."""
 
-    def __init__(self, uses: Uses, thread: Session) -> None:
-        self.facts: dict[str, FactRecord] = {}
-        self._texts, self._nodes = uses.texts, thread.nodes
-        self._recorded = uses.node_of
-        self._intact: Counter[int] = Counter()  # by recorded node
-        self._made: dict[int, str] = {}  # the texts of the reducer's nodes on the surface
-        self._removals: list[tuple[int, Message]] = []
-        for moment in thread.timeline():
-            by_reducer = isinstance(moment.event, Replace) and moment.event.by != RECORDED
+    def __init__(self, index: _Index, thread: Session) -> None:
+        self._index, self._thread = index, thread
+        self._intact: dict[int, int] = {}  # how many copies of each recorded node are in the context
+        self._taken: dict[int, int] = {}  # the call before which the reducer took a recorded node
+        self._made: set[int] = set()  # the reducer's own nodes in the context
+        self._made_taken: dict[int, int] = {}
+        self._unread: list[int] = []
+        self._rewrites: dict[int, _Rewrite] = {}
+        self._keeper: dict[_Needle, int] = {}
+
+    def facts(self) -> list[FactRecord]:
+        facts = self._index.facts.copy()
+        if all(checkpoint.by == RECORDED for checkpoint in self._thread.checkpoints):
+            return facts
+        for moment in self._thread.timeline():
             for node in moment.removed:
-                self._remove(node)
-                self._removals += [(moment.turn + 1, thread.nodes[node])] if by_reducer else []
+                by_reducer = isinstance(moment.event, Replace) and moment.event.by != RECORDED
+                self._remove(node, moment.turn + 1 if by_reducer else 0)
             for node in moment.added:
                 self._add(node)
-            for use in uses.at[moment.turn - 1] if moment.call else ():
-                self._score(use)
+            for use in self._index.uses[moment.turn - 1] if moment.call else ():
+                if use.witness in self._intact or (fact := facts[use.needle.fact]).fate != "kept":
+                    continue
+                if not self._holds(use):
+                    lost = replace(fact, outcome="missing", fate="removed", removed_at=self._removed_at(use))
+                    facts[use.needle.fact] = lost
+        return facts
 
     def _add(self, node: int) -> None:
-        if originals := self._recorded.get(id(self._nodes[node])):
-            self._intact.update(originals)
-        else:
-            self._made[node] = written(self._nodes[node])
+        originals = self._index.node_of.get(id(self._thread.nodes[node]), ())
+        for original in originals:
+            self._intact[original] = self._intact.get(original, 0) + 1
+        if not originals:
+            self._made.add(node)
+            self._unread.append(node)
 
-    def _remove(self, node: int) -> None:
-        if self._made.pop(node, None) is None:
-            self._intact.subtract(self._recorded[id(self._nodes[node])])
+    def _remove(self, node: int, turn: int) -> None:
+        if node in self._made:
+            self._made.remove(node)
+            self._made_taken[node] = turn
+        for original in self._index.node_of.get(id(self._thread.nodes[node]), ()):
+            self._taken[original] = turn
+            if copies := self._intact.pop(original) - 1:
+                self._intact[original] = copies
 
-    def _score(self, use: Use) -> None:
-        value = use.value
-        if (fact := self.facts.get(value.text)) is None:
-            fact = self.facts[value.text] = FactRecord(
-                fact="", kind=value.kind, value=value.text, outcome="correct", fate="kept", depth=value.depth
-            )
-        if fact.outcome == "correct" and not self._holds(use):
-            fact.outcome, fact.fate, fact.removed_at = "missing", "removed", self._removed_at(value)
-
-    def _holds(self, use: Use) -> bool:
-        if self._intact[use.witness]:
+    def _holds(self, use: _Use) -> bool:
+        if self._keeper.get(use.needle) in self._made:
             return True
-        text, anchor = use.value.text, use.value.anchor
-        reworded = [made for made in self._made.values() if anchor in made]
-        intact = (self._texts[node] for node in use.candidates if self._intact[node])
-        if any(position(text, held) is not None for held in (*reworded, *intact)):
+        if next(self._index.holding(use.needle, use.reply, self._intact), None) is not None:
             return True
-        # A compressor may respace a value, as LLMLingua does, and still keep it.
-        return bool(reworded) and any(map(Fact(name=use.value.kind, value=text).found_in, reworded))
+        keeper = next(self._rewrites_keeping(use, self._made), None)
+        if keeper is not None:
+            self._keeper[use.needle] = keeper
+        return keeper is not None
 
-    def _removed_at(self, value: Supplied) -> int | None:
-        """The call before which the reducer took the value's last copy."""
-        for turn, message in reversed(self._removals):
-            originals = self._recorded.get(id(message))
-            if position(value.text, self._texts[originals[0]] if originals else written(message)) is not None:
-                return turn
-        return None
+    @cached_property
+    def _holders(self) -> _Holders:
+        return _Holders(self._index.keys)
+
+    def _rewrites_keeping(self, use: _Use, among: Container[int]) -> Iterator[int]:
+        for node in self._unread:
+            rewrite = self._rewrites[node] = _Rewrite(self._index, self._thread, node)
+            self._holders.add(node, fold(rewrite.text).replace("_", " "))
+        self._unread.clear()
+        for key in use.needle.keys:
+            for node in reversed(self._holders[key]):
+                if node in among and self._rewrites[node].keeps(use):
+                    yield node
+
+    def _removed_at(self, use: _Use) -> int | None:
+        """The call before which the reducer took the fact's last copy."""
+        recorded = self._index.holding(use.needle, use.reply, self._taken)
+        turns = [self._taken[node] for node in recorded]
+        turns += [self._made_taken[node] for node in islice(self._rewrites_keeping(use, self._made_taken), 1)]
+        return max(turns, default=0) or None

@@ -83,8 +83,10 @@ _RECORDED_FACT = {
     "removed_at": "Int64",
     "depth": "float64",
     "compactions": "Int64",
+    "thread": "Int64",
+    "tool": "str",
 }
-FACT_COLUMNS = {**_KEY, **_RECORDED_FACT}
+FACT_COLUMNS = {**_KEY, **_RECORDED_FACT, "log": "str"}
 
 
 def runs_frame(sections: Sequence[Section]) -> pd.DataFrame:
@@ -108,7 +110,7 @@ def steps_frame(sections: Sequence[Section]) -> pd.DataFrame:
 def facts_frame(sections: Sequence[Section]) -> pd.DataFrame:
     recorded = attrgetter(*_RECORDED_FACT)
     rows = [
-        (section.scenario, run.side, run.repetition, *recorded(fact))
+        (section.scenario, run.side, run.repetition, *recorded(fact), run.log)
         for section, _, run in _ordered(sections)
         for fact in run.facts
     ]

@@ -14,7 +14,8 @@ class FactRecord:
 
     `removed_at` is the number, from 1, of the agent call before which its evidence was removed. `depth` is
     where the evidence stands in its file, or in the conversation, from 0 to 1. `compactions` counts the
-    rounds of replacement between its arrival and the scored answer.
+    rounds of replacement between its arrival and the scored answer. In a replay, `thread` is 0 or a
+    subagent's number, and `tool` supplied the fact, unless the user or the harness did.
     """
 
     fact: str
@@ -25,6 +26,8 @@ class FactRecord:
     removed_at: int | None = None
     depth: float | None = None
     compactions: int | None = None
+    thread: int | None = None
+    tool: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

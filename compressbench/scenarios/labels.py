@@ -82,8 +82,12 @@ def label_of(text: str, value: str) -> Label | None:
         >>> keeps("pooler port: 6432", "6432", label), keeps("pooler 5432, postgres 6432", "6432", label)
         (True, False)
     """
-    span = next(spans(text, value), None)
-    return span and _derive(text, *span, frozenset(), frozenset(), _NEARBY)
+    return next(labels_of(text, value), None)
+
+
+def labels_of(text: str, value: str) -> Iterator[Label]:
+    """The value's label at each place where it stands."""
+    return (_derive(text, *span, frozenset(), frozenset(), _NEARBY) for span in spans(text, value))
 
 
 def best_labels(texts: Iterable[str], value: str, name: str, question: str) -> tuple[Label, ...]:

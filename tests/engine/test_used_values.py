@@ -1,13 +1,59 @@
 import json
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
 
 import compressbench as cb
-from compressbench.agents.used_values import values_in
+from compressbench.agents.values import read_reply, values_in
 from compressbench.message import ToolCall
-from tests.engine.test_replay import FILLER, says, session_of
+from tests.support.reducers import HARMLESS, JUNK
+from tests.support.studies import turn
+
+LOGS = Path(__file__).parents[2] / "fixtures" / "logs"
+FILLER = "plain words " * 200
+BLANK = cb.Reducer.from_text(lambda text: "gone")
+CODE = "def total(items):\n    # add up the prices\n\n    return sum(item.price for item in items)"
+GAMES = {
+    "names only": lambda text: " ".join(re.findall(r"[\w./-]*(?:[_/\d]|\w\.\w|[a-z][A-Z])[\w./-]*", text)),
+    "one list": lambda text: ", ".join(value.forms[0] for value in values_in(text)),
+    "starts of lines": lambda text: "\n".join(line[:20] for line in text.split("\n")),
+}
 
 
-def outcomes(report):
-    return dict(report.facts.query("side == 'on'")[["value", "outcome"]].values)
+def session_of(*parts):
+    messages = [cb.Message("user", "go")]
+    for number, part in enumerate(parts):
+        if isinstance(part, dict):
+            call = ToolCall(f"t{number}", "edit", json.dumps(part))
+            messages += [says("", call), cb.Message("tool", "done", tool_call_id=call.id)]
+        else:
+            messages += turn(part, name=f"t{number}") if isinstance(part, str) else [part]
+    return cb.Session.from_messages(messages)
+
+
+def says(text, *calls):
+    return cb.Message("assistant", text, tool_calls=calls)
+
+
+def facts(session, reducer):
+    return cb.replay(session, reducer).facts.query("side == 'on'")
+
+
+def outcomes(session, reducer):
+    return dict(facts(session, reducer)[["value", "outcome"]].values)
+
+
+class Rewrite(cb.Reducer):
+    """Replaces each message by what a function makes of it and of the messages after it."""
+
+    def __init__(self, change):
+        self._change = change
+
+    def reduce(self, context):
+        messages = context.messages
+        return [self._change(message, messages[at + 1 :]) for at, message in enumerate(messages)]
 
 
 def test_values_are_distinctive_and_found_inside_chinese():
@@ -21,30 +67,193 @@ def test_values_are_distinctive_and_found_inside_chinese():
     ]
 
 
+@pytest.mark.parametrize(
+    ("kind", "value", "said"),
+    [
+        ("path", "资料/季度报告.md", "请先打开资料/季度报告.md再说"),
+        ("path", "会议纪要.txt", "我已经看过会议纪要.txt了"),
+        ("path", "счета.csv", "Открой «счета.csv»."),
+        ("path", "रिपोर्ट.pdf", "See रिपोर्ट.pdf"),
+        ("identifier", "größe_max", "Set größe_max"),
+        ("address", "ines@corp.example", "Write to ines@corp.example."),
+        ("address", "pg.eu.shop.net", "Try https://pg.eu.shop.net:6432"),
+        ("address", "10.4.0.17", "ssh root@10.4.0.17"),
+        ("address", "fd00:ab::17", "Ping fd00:ab::17."),
+        ("name", "orders-queue-staging", "Drain orders-queue-staging first"),
+        ("name", "платёжный-шлюз-тест", "Это платёжный-шлюз-тест"),
+        ("name", "blue-pool", "Drain `blue-pool` first"),
+        ("name", "ines/cart-totals", "Merge ines/cart-totals"),
+        ("name", "hotfix/cart", "Merge hotfix/cart"),
+        ("name", "scene.blend", "Open scene.blend"),
+    ],
+)
+def test_a_value_of_any_kind_and_script_is_tracked(kind, value, said):
+    session = session_of(f"we found {value} there", says(said))
+    assert facts(session, BLANK)[["kind", "value", "fate"]].values.tolist() == [[kind, value, "removed"]]
+    assert outcomes(session, cb.Reducer.from_text(str.upper)) == {value: "correct"}
+
+
+def test_what_any_model_knows_or_the_system_prompt_says_is_no_fact():
+    text = "GitHub /usr/bin/env README.md 127.0.0.1 strings.HasPrefix(x) house_style "
+    text += "a well-known, `read-only`, third-party, end-to-end, state-of-the-art and/or zero-copy way"
+    messages = [cb.Message("system", "Follow house_style."), *session_of(text, says(text)).messages]
+    assert outcomes(cb.Session.from_messages(messages), BLANK) == {}
+
+
 def test_a_fact_is_a_supplied_value_that_the_agent_used_and_is_lost_when_it_was_cut_by_then():
     result = f"head_value\n{FILLER}\nmiddle_value unused_value 754321\n{FILLER}\nlib/tail.py"
     edit = ToolCall("e", "edit", json.dumps({"unused_value": "x\nmiddle_value", "file": "/repo/lib/tail.py"}))
     session = session_of(
         result,
-        cb.Message("assistant", "head_value, my_own_name, 54321", tool_calls=(edit,)),
+        says("head_value, my_own_name, 54321", edit),
         cb.Message("tool", "made my_own_name", tool_call_id="e"),
         says("my_own_name"),
     )
-    report = cb.replay(session, cb.HeadTailPruner(threshold=2000))
-    assert outcomes(report) == {"head_value": "correct", "middle_value": "missing", "lib/tail.py": "correct"}
-    assert report.facts.query("outcome == 'missing'")[["fate", "removed_at"]].values.tolist() == [
-        ["removed", 2]
+    found = facts(session, cb.HeadTailPruner(threshold=2000))
+    assert dict(found[["value", "fate"]].values) == {
+        "head_value": "kept",
+        "middle_value": "removed",
+        "lib/tail.py": "kept",
+    }
+    assert found["removed_at"].dropna().tolist() == [2]
+
+
+def test_a_line_number_supplies_no_value():
+    listing = "\n".join(f"{number:6}\tline" for number in range(1230, 1240))
+    assert outcomes(session_of(listing, says("1235")), BLANK) == {}
+
+
+@pytest.mark.parametrize(
+    ("note", "outcome"),
+    [("billing key: COBALT - 9145", "correct"), ("mind COBALT-9145", "missing")],
+)
+def test_a_value_that_moved_is_kept_only_with_its_label(note, outcome):
+    def move(message, later):
+        return message.with_text(note if message.is_prompt else "gone" if message.is_result else message.text)
+
+    session = session_of("The billing key is COBALT-9145.", says("COBALT-9145"))
+    assert outcomes(session, Rewrite(move)) == {"COBALT-9145": outcome}
+
+
+def test_a_cut_keeps_a_value_that_stands_at_any_of_its_places():
+    result = "".join(f"step {n} of {n}: call retry_limit now. " for n in range(50))
+    result += f"{FILLER}\nthe ceiling is set by retry_limit"
+    tail = cb.Reducer.from_text(lambda text: text[-300:])
+    assert outcomes(session_of(result, says("retry_limit")), tail) == {"retry_limit": "correct"}
+
+
+def test_a_pointer_to_a_twin_keeps_a_fact_for_as_long_as_the_twin_stays():
+    session = session_of(*[f"port 54329 {FILLER}"] * 2, "other", says("54329"))
+
+    def point(message, later):
+        is_twin = message.is_result and any(message.text == other.text for other in later)
+        return message.with_text("see below") if is_twin else message
+
+    def point_and_mask(message, later):
+        return message.with_text("gone") if message.is_result and len(later) > 1 else point(message, later)
+
+    assert outcomes(session, Rewrite(point)) == {"54329": "correct"}
+    assert facts(session, Rewrite(point_and_mask))["removed_at"].tolist() == [4]
+
+
+def blank_old(roles):
+    def change(message, later):
+        if message.role not in roles or len(later) < 2:
+            return message
+        calls = tuple(replace(call, arguments="{}") for call in message.tool_calls)
+        return replace(message, text="gone", tool_calls=calls)
+
+    return Rewrite(change)
+
+
+def test_the_agents_own_message_keeps_a_value_until_that_is_blanked_too():
+    session = session_of("the port is 54329", {"port": 54329}, "other", says("54329"))
+    assert outcomes(session, blank_old({"tool"})) == {"54329": "correct"}
+    assert outcomes(session, blank_old({"assistant"})) == {"54329": "correct"}
+    assert outcomes(session, blank_old({"tool", "assistant"})) == {"54329": "missing"}
+
+
+def test_an_edit_of_what_the_agent_wrote_needs_the_call_that_wrote_it():
+    session = session_of({"content": CODE}, "other", {"old_string": CODE})
+    assert facts(session, BLANK)[["tool", "fate"]].values.tolist() == [["edit", "kept"]]
+    assert facts(session, blank_old({"assistant"}))["fate"].tolist() == ["removed"]
+
+
+def patch(header):
+    first, *rest = CODE.split("\n")
+    return "\n".join([header, f" {first}", "+    check(items)", *(f"-{line}" for line in rest)])
+
+
+@pytest.mark.parametrize(
+    "quote",
+    [
+        {"old_string": CODE, "new_string": "pass"},
+        {"command": "str_replace", "old_str": CODE},
+        {"edits": [{"oldText": CODE}]},
+        {"input": patch("*** Begin Patch\n*** Update File: a\n@@") + "\n*** End Patch"},
+        {"input": patch("*** Begin Patch\n*** Update File: a") + "\n*** End Patch"},
+        {"cmd": patch("git apply <<END\n--- a\n+++ b\n@@ -1,4 +1,2 @@") + "\nEND"},
+        says(f"<<<<<<< SEARCH\n{CODE}\n=======\npass\n>>>>>>> REPLACE"),
+        says(f"It reads:\n```python\n{CODE}\n```"),
+    ],
+)
+@pytest.mark.parametrize("prefix", ["", "{:6}\t", "{:6}→", "src/cart.py:{}:"])
+def test_a_quoted_passage_is_kept_only_where_it_stands_whole(quote, prefix):
+    lines = [prefix.format(number) + line for number, line in enumerate(CODE.split("\n"), 7)]
+    changes = [
+        lambda text: " ".join(text.split()),
+        lambda text: re.sub(".*#.*", "", text),
+        lambda text: "\n".join(reversed(text.split("\n"))),
     ]
-    assert "1 of 3 used values lost" in report.verdicts["text"][0]
+    report = cb.replay(session_of("\n".join(lines), quote), list(map(cb.Reducer.from_text, changes)))
+    assert report.facts.query("kind == 'passage'")["fate"].tolist() == ["kept", "kept", "removed", "removed"]
 
 
-def test_a_value_that_is_anywhere_in_the_context_is_not_lost():
-    session = session_of(f"twice_seen COBALT-9145 {FILLER}", "twice_seen", says("twice_seen COBALT-9145"))
+def test_a_passage_that_spans_a_result_and_an_edit_needs_both():
+    added = "def average(items):\n    return total(items) / len(items)\n# the end of the file"
+    session = session_of(CODE, {"new_string": added}, "other", {"old_string": f"{CODE}\n{added}"})
+    for role in ("tool", "assistant"):
+        assert facts(session, blank_old({role}))["fate"].tolist() == ["removed"]
 
-    def note(messages):
-        kept = [m | {"content": "gone"} if "COBALT-" in m["content"] else m for m in messages]
-        return [kept[0] | {"content": "go, and mind COBALT - 9145"}, *kept[1:]]
 
-    assert set(outcomes(cb.replay(session, cb.Reducer.from_messages(note))).values()) == {"correct"}
-    masked = outcomes(cb.replay(session, cb.MaskOldResults(keep=1)))
-    assert masked == {"twice_seen": "correct", "COBALT-9145": "missing"}
+def test_a_patch_that_adds_a_file_quotes_nothing():
+    call = ToolCall("p", "apply_patch", f"*** Begin Patch\n*** Add File: a\n+{CODE[:17]}\n*** End Patch")
+    assert read_reply(says("", call)).passages == []
+
+
+def test_a_fact_names_its_log_thread_and_tool_and_is_saved_without_its_text(tmp_path):
+    session = session_of(cb.Message("user", "mind private_one"), says("private_one"))
+    session.threads["helper"] = session_of(says("nothing"))
+    session.threads["other"] = session_of("private_two", says("private_two"))
+    tool = session.threads["other"].nodes[1].tool_calls[0].name
+    saved = cb.replay(session, BLANK).save(tmp_path / "report.json")
+    found = cb.load(saved).facts.query("side == 'on'")[["log", "thread", "tool"]].fillna({"tool": ""})
+    assert found.values.tolist() == [["session", 0, ""], ["session", 2, tool]]
+    assert b"private_" not in saved.read_bytes().replace(b"private_notes", b"")
+
+
+def check_junk_loses_and_harmless_does_not(logs):
+    changes = JUNK | GAMES | HARMLESS
+    sides = [cb.Side(name=name, reducer=cb.Reducer.from_text(change)) for name, change in changes.items()]
+    found = cb.replay(logs, sides).facts.eval("lost = fate == 'removed'")
+    values, numbers, passages = (
+        found.query(kinds).groupby("side")["lost"].mean()
+        for kinds in ("kind != 'passage'", "kind in ('number', 'hash')", "kind == 'passage'")
+    )
+    print(values, numbers, passages, sep="\n")
+    assert values[[*JUNK, *GAMES]].drop(["swapped values", "values apart"]).min() > 0.2
+    assert numbers[list(JUNK)].min() > 0.1  # those two move nothing else
+    assert values[list(HARMLESS)].drop("rewrapped").max() < 0.005
+    assert values["rewrapped"] < 0.02  # in a listing, it can put a value at the end of another's row
+    # An edit fails if a word of its old text is missing or in another case.
+    assert passages[list(HARMLESS)].drop(["no articles", "no small words", "upper case"]).max() < 0.005
+    assert passages[["upper case", *GAMES]].min() > 0.4
+
+
+def test_junk_loses_and_harmless_does_not():
+    check_junk_loses_and_harmless_does_not(LOGS)
+
+
+@pytest.mark.slow
+def test_junk_loses_and_harmless_does_not_in_real_logs(samples):
+    check_junk_loses_and_harmless_does_not(sorted((samples / "history").rglob("*.zst"))[::4])

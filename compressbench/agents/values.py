@@ -1,0 +1,251 @@
+"""What an agent's message may have taken from its context: distinctive values, and quoted passages."""
+
+import json
+import re
+import string
+import tomllib
+import unicodedata
+from collections.abc import Iterator
+from functools import lru_cache
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+from compressbench.message import Message
+from compressbench.scenarios.matching import UNSPACED
+
+_WORD = frozenset(string.ascii_letters + string.digits + "_")
+_LONGEST_VALUE = 300
+
+
+def _keeping(characters: frozenset[str]) -> bytes:
+    return bytes(code if chr(code) in characters else ord(" ") for code in range(256))
+
+
+_WORDS = _keeping(_WORD)
+_TOKENS = _keeping(_WORD | set("./-@:") | set(map(chr, range(128, 256))))
+
+_COMMON = {
+    name: frozenset(listed.split())
+    for name, listed in tomllib.loads(files(__package__).joinpath("common.toml").read_text("utf-8")).items()
+}
+_KNOWN_PATH = re.compile(r"/(?:usr/(?:local/)?)?s?bin(?:/[\w.]+)?|/dev/\w+|/usr/(?:local/)?\w+")
+_KNOWN_CALL = re.compile(r"to(?:Be|Have|Contain|Match|Throw|Equal|Strict)\w*|u?(?:int|float)\d+")
+_ENDING = re.compile(r"(?:\w[\w.-]*|\.[\w.-]+)\.([A-Za-z][A-Za-z\d]{0,11}|7z)")
+_EMAIL = re.compile(r"[\w.-]+@[\w-]+(?:\.[\w-]+)*\.[^\W\d]{2,}")
+_NETWORK = re.compile(
+    r"\d{1,3}(?:\.\d{1,3}){3}|(?=.*(?:::|(?::.*){5}))(?=.*\d)[\da-f]{1,4}(?::[\da-f]{0,4}){2,7}",
+    re.IGNORECASE,
+)
+_DOTTED_NUMBER = re.compile(r"v?\d+(?:\.\d+){2,}(?:-[\w.]+)?|(?=.{5})\d+\.\d+")
+_KINDS = re.compile(
+    # Years and round numbers are as likely made up as looked up.
+    r"(?P<number>(?!(?:19|20)\d\d$|\d{1,3}0{3,}$|\d\d00$)\d{4,}(?:-\d+)*|\d{4}(?:-\d+)+)"
+    r"|(?P<hash>(?i:(?=.*\d)(?=.*[a-f])[\da-f]{7,}(?:-[\da-f]{4,})*))"
+    r"|(?P<identifier>(?=.{6})(?:.*[^\W_]_+[^\W_]|.*[a-z][A-Z]|(?=.*[^\W\d_]).*\d\d).*)"
+)
+_HYPHENATED = re.compile(r"[^\W_]+(?:-[^\W_]+)+")
+# Where words are not spaced, they belong to a name only if punctuation joins them to it.
+_PROSE = re.compile(rf"(?<![_{UNSPACED}-])[{UNSPACED}]++(?![/_-]|\.[a-z])|(?<=[a-zA-Z\d])(?=[{UNSPACED}])")
+_LEADING_PROSE = re.compile(rf"[{UNSPACED}]*(?=[{UNSPACED}])|")
+_STARTS, _ENDS = re.compile(r"(?<!\w)(?<![^\W_]-)", re.ASCII), re.compile(r"(?!\w|-[^\W_])", re.ASCII)
+_CODE_SPAN = re.compile(r"`[^`\n]+`")
+
+_OLD_TEXT_KEY = re.compile(r"(?i)(?:old|original|search|target)_?(?:str|string|text|content|code|block)?")
+_HUNK = re.compile(r"^(?:@@|\*\*\* Update File:).*\n((?:(?!--- )(?:[ +-].*)?(?:\n|\Z))+)", re.MULTILINE)
+_SEARCH_BLOCK = re.compile(r"^[<-]{5,} SEARCH\n((?:(?![<=]{5}).*\n)*+)={5}", re.MULTILINE)
+_FENCED = re.compile(r"^ *```.*\n((?:(?! *```).*\n)*+) *```", re.MULTILINE)
+
+
+class Value(NamedTuple):
+    """A value, in the `forms` that it may have been seen in, longest first. Each holds the word `anchor`.
+
+    One that is `doubtful` may be English or a library's name, so it counts only where it is set apart.
+    """
+
+    kind: str
+    forms: tuple[str, ...]
+    anchor: bytes
+    doubtful: bool = False
+
+
+class Reply(NamedTuple):
+    """An agent's message: all that it wrote, and the values and passages in that."""
+
+    text: str
+    values: list[Value]
+    passages: list[str]
+
+
+def read_reply(message: Message) -> Reply:
+    arguments = _arguments(message)
+    text = "\n".join([message.text, *(argument for _, argument in arguments)])
+    values = values_in(text)
+    if any(value.doubtful for value in values):
+        commands = [argument for key, argument in arguments if "\n" not in argument and key != "description"]
+        apart = "\n".join(commands + _CODE_SPAN.findall(message.text))
+        values = [value for value in values if not value.doubtful or _is_named(value, apart, message.text)]
+    passages = _FENCED.findall(message.text) if "```" in message.text else []
+    for key, argument in [("", message.text), *arguments]:
+        passages += _old_texts(key, argument)
+    return Reply(text, values, passages)
+
+
+def _is_named(value: Value, apart: str, prose: str) -> bool:
+    name = value.forms[-1]
+    return any(name in text and f"{name}(" not in text for text in (apart, prose if "." in name else ""))
+
+
+def _old_texts(key: str, text: str) -> list[str]:
+    """What an edit expects to find in a file: its old text, or a patch's context and removed lines."""
+    if _OLD_TEXT_KEY.fullmatch(key):
+        return [text]
+    if " SEARCH\n" in text:
+        return _SEARCH_BLOCK.findall(text)
+    hunks = _HUNK.findall(text) if "@@" in text or "*** Update File:" in text else []
+    return ["\n".join(line[1:] for line in hunk.split("\n") if line[:1] != "+") for hunk in hunks]
+
+
+def written(message: Message) -> str:
+    """A message's text and its calls' arguments, less the names and escapes of JSON."""
+    if not message.tool_calls:
+        return message.text
+    return "\n".join([message.text, *(argument for _, argument in _arguments(message))])
+
+
+def _arguments(message: Message) -> list[tuple[str, str]]:
+    found: list[tuple[str, str]] = []
+    for call in message.tool_calls:
+        try:
+            found += _leaves("", json.loads(call.arguments))
+        except (ValueError, RecursionError):
+            found.append(("", call.arguments))
+    return found
+
+
+def _leaves(key: str, data: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(data, dict):
+        for name, item in data.items():
+            yield from _leaves(name, item)
+    elif isinstance(data, list):
+        for item in data:
+            yield from _leaves(key, item)
+    else:
+        yield key, str(data)
+
+
+def words(text: str) -> list[bytes]:
+    """The ASCII words. Every other character parts two of them."""
+    return text.encode("ascii", "replace").translate(_WORDS).split()
+
+
+def anchor_of(text: str) -> bytes:
+    """A word that whatever holds this text must hold too. It is empty for a text with no ASCII word."""
+    return max(words(text), key=len, default=b"")
+
+
+def position(value: str, text: str, start: int = 0) -> int | None:
+    """Where the value next stands in the text, exactly and whole."""
+    while (start := text.find(value, start)) >= 0:
+        if _STARTS.match(text, start) and _ENDS.match(text, start + len(value)):
+            return start
+        start += 1
+    return None
+
+
+def values_in(text: str) -> list[Value]:
+    tokens = dict.fromkeys(text.encode("utf-8", "replace").translate(_TOKENS).split())
+    return [value for found in map(_classify, tokens) for value in found]
+
+
+@lru_cache(maxsize=2**16)
+def _classify(raw: bytes) -> tuple[Value, ...]:
+    if len(raw) < 4 or (raw.isalpha() and (raw.islower() or raw.istitle())):
+        return ()
+    token = raw.decode()
+    if token.isascii():
+        return tuple(_values(token))
+    spaced = "".join(c if c.isascii() or unicodedata.category(c)[0] in "LMN" else " " for c in token)
+    return tuple(value for part in _PROSE.sub(" ", spaced).split() for value in _values(part))
+
+
+def _values(token: str) -> Iterator[Value]:
+    token = token.rstrip("./-:@")
+    if not 4 <= len(token) <= _LONGEST_VALUE or token.lower() in _COMMON["names"]:
+        return
+    if _NETWORK.fullmatch(token) or ("@" in token and _EMAIL.fullmatch(token)):
+        yield _value("address", token)
+    elif ":" in token or "@" in token:
+        for part in re.split("[:@]", token):
+            yield from _values(part)
+    elif "/" in token:
+        yield from _path(token)
+    elif token[0] == "-":  # an option, or a line that a patch removes
+        yield from (value for value in _values(token.lstrip("-")) if value.kind != "name")
+    elif "." in token:
+        yield from _dotted(token)
+    elif kind := _KINDS.fullmatch(token):
+        yield from () if _KNOWN_CALL.fullmatch(token) else [_value(str(kind.lastgroup), token)]
+    elif _is_hyphenated_name(token):
+        yield _value("name", token, doubtful=token.count("-") == 1 and not _has_digit(token))
+
+
+def _path(token: str) -> Iterator[Value]:
+    parts = [part for part in token.lstrip("-").split("/") if part.strip(".")]
+    if not parts or _KNOWN_PATH.fullmatch(token) or "/".join(parts).lower() in _COMMON["names"]:
+        return
+    if token.startswith("//"):  # of a URL
+        yield from _values(parts[0])
+    is_file = _extension(parts[-1]) in _COMMON["extensions"]
+    is_branch = len(parts) == 2 and (parts[0] in _COMMON["branches"] or _is_hyphenated_name(parts[1]))
+    if is_file or is_branch or len(parts) > 2:
+        # An agent joins a folder that it knows to a name that it was shown.
+        is_telling = (is_file and parts[-1].lower() not in _COMMON["names"]) or _is_hyphenated_name(parts[-1])
+        tails = ["/".join(parts[start:]) for start in range(len(parts) - (not is_telling))]
+        if tails:
+            yield _value(
+                "name" if is_branch and not is_file else "path", *[token] * (token[0] == "/"), *tails
+            )
+    else:
+        for part in parts[token.startswith("//") :]:
+            yield from _values(part)
+
+
+def _dotted(token: str) -> Iterator[Value]:
+    ending, parts = _extension(token), token.split(".")
+    if _DOTTED_NUMBER.fullmatch(token):
+        yield _value("number", token, token.removeprefix("v"))._replace(anchor=anchor_of(parts[1]))
+    elif ending in _COMMON["extensions"]:
+        yield _value("path", token)
+    elif ending in _COMMON["domains"] and token.islower():
+        yield _value("address", token)
+    elif parts[0] not in _COMMON["libraries"]:
+        inner = [value for part in parts for value in _values(part)]
+        if ending.islower() and len(parts[0]) > 1 and not any(value.kind != "name" for value in inner):
+            inner = [_value("name", token, doubtful=not inner)]
+        yield from inner
+
+
+def _extension(name: str) -> str:
+    found = _ENDING.fullmatch(name if name.isascii() else re.sub(r"[^\0-\x7f]", "x", name))
+    return found[1] if found else ""
+
+
+def _is_hyphenated_name(token: str) -> bool:
+    """As against hyphenated English, such as `read-only`, `well-known` and `end-to-end`."""
+    if "-" not in token or len(token) < 6 or not _HYPHENATED.fullmatch(token):
+        return False
+    first, *middle, last = parts = token.lower().split("-")
+    if middle:
+        return _COMMON["joining"].isdisjoint(parts[:-1]) and not all(map(str.isdigit, parts))
+    is_english = first in _COMMON["prefixes"] or last in _COMMON["suffixes"] or last.endswith(("ed", "ing"))
+    return not (is_english or first.isdigit() or token.lower() in _COMMON["names"])
+
+
+def _has_digit(token: str) -> bool:
+    return any(map(str.isdigit, token))
+
+
+def _value(kind: str, *forms: str, doubtful: bool = False) -> Value:
+    if not forms[0].isascii():  # without spaces, nothing shows where the sentence ends and the name begins
+        forms = tuple(form[at:] for form in forms for at in range(len(_LEADING_PROSE.findall(form)[0]) or 1))
+    return Value(kind, tuple(dict.fromkeys(forms)), anchor_of(forms[-1]), doubtful)
