@@ -8,9 +8,10 @@ from scipy.special import bdtrc, betaincinv, ndtri, stdtr, stdtrit
 
 from compressbench.stats.effects import Effect, Values, degrees_of_freedom, effective_size, ratio_savings
 
-# One long session can be unlike all the others, and a dozen sessions will often miss it. So a replay's
-# intervals allow for one more session that differs by this much: in the log of its ratio, and in its loss.
-_UNSEEN_SAVINGS, _UNSEEN_LOSS = 0.4, 0.25
+# A few very long sessions hold much of a history's tokens, reducers act differently on them, and a dozen
+# sessions will often include none. So a replay's intervals allow for one that was not seen.
+_UNSEEN_SIZE = 10  # for savings: its size, in mean sessions
+_UNSEEN_LOSS = 0.25  # for loss: how far its share of lost facts lies from the rest
 
 
 class FixedSize:
@@ -40,10 +41,7 @@ class Replayed:
     """For a replay, whose intervals speak of other sessions like these."""
 
     def savings(self, baseline: Values, side: Values, confidence: float, scale: float = 1) -> Effect:
-        # A reducer that barely changes any session is not expected to change the next by far more.
-        largest = np.abs(np.log(side[both := side * baseline > 0] / baseline[both])).max(initial=0)
-        unseen = min(_UNSEEN_SAVINGS, 2 * largest)
-        return ratio_savings(baseline, side, partial(_t, confidence), scale, unseen)
+        return ratio_savings(baseline, side, partial(_t, confidence), scale, _UNSEEN_SIZE)
 
     def loss(self, losses: Values, weights: Values, confidence: float, scale: float = 1) -> Effect:
         """Lost facts over all facts. Against another reducer, less the facts that only this side kept."""

@@ -45,8 +45,8 @@ def ratio_savings(
 ) -> Effect:
     """`1 - sum(side) / sum(baseline)`, with a jackknife interval on the log of the ratio.
 
-    `critical` gives the number of standard errors for so many degrees of freedom. `unseen` adds the error
-    of one more pair, whose log ratio differs from the rest by that much.
+    `critical` gives the number of standard errors for so many degrees of freedom. `unseen` widens each
+    end by the pull of that many more pairs of mean size, each like the most extreme on that side.
     """
     pairs = len(baseline)
     if not pairs or baseline.sum() <= 0:
@@ -55,8 +55,11 @@ def ratio_savings(
     if min(np.count_nonzero(baseline), np.count_nonzero(side)) < 2:
         return Effect(1 - ratio, pairs=pairs)
     without_each = np.log((side.sum() - side) / (baseline.sum() - baseline))
-    variance = (pairs - 1) * without_each.var() / scale + (unseen / (effective_size(baseline) + 1)) ** 2
     errors = critical(degrees_of_freedom(baseline, scale))
-    margin = min(errors * math.sqrt(variance) if errors < math.inf else errors, 50)
+    margin = errors * math.sqrt((pairs - 1) * without_each.var() / scale) if errors < math.inf else errors
+    both = side * baseline > 0
+    # A pair that is smaller than the mean says less about what a large one could do.
+    pulls = np.log(side[both] / baseline[both] / ratio) * np.minimum(baseline[both] / baseline.mean(), 1)
+    above, below = (min(margin + unseen / pairs * pull.max(initial=0), 50) for pull in (pulls, -pulls))
     # On the side of more savings the log scale is too narrow, so that end takes the plain scale.
-    return Effect(1 - ratio, 1 - ratio * math.exp(margin), 1 - ratio * max(1 - margin, 0), pairs)
+    return Effect(1 - ratio, 1 - ratio * math.exp(above), 1 - ratio * max(1 - float(below), 0), pairs)

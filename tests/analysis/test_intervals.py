@@ -89,7 +89,7 @@ def test_a_replays_intervals_cover_the_whole_history_from_a_few_of_its_sessions(
     reducers = [
         *(cb.HeadTailPruner(), cb.HeadTailPruner(threshold=2000), cb.LineReducer()),
         *(cb.MaskOldResults(), cb.MaskOldResults(every=10), cb.MaskOldResults(keep=1)),
-        cb.SlidingWindow(tokens=100_000),
+        *(cb.SlidingWindow(tokens=tokens) for tokens in (60_000, 100_000, 150_000)),
     ]
     report, rng = cb.replay(samples / "history", reducers), np.random.default_rng(0)
     assert "inconclusive" not in set(report.verdicts["verdict"])
