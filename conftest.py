@@ -1,4 +1,4 @@
-"""The examples in docstrings run as tests, each in a folder of its own that holds the fixtures."""
+"""The examples in docstrings run as tests, each in its own folder, with the fixtures if it names them."""
 
 import shutil
 
@@ -11,6 +11,7 @@ import compressbench
 def _docstring_examples(request, doctest_namespace, monkeypatch):
     if isinstance(request.node, pytest.DoctestItem):
         folder = request.getfixturevalue("tmp_path")
-        shutil.copytree(request.config.rootpath / "fixtures", folder / "fixtures")
+        if "fixtures" in request.node.dtest.docstring:
+            shutil.copytree(request.config.rootpath / "fixtures", folder / "fixtures")
         monkeypatch.chdir(folder)
         doctest_namespace["cb"] = compressbench

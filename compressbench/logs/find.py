@@ -75,7 +75,7 @@ def read_sessions(path: StrPath | Iterable[StrPath]) -> Iterator[Session]:
 
     Examples:
         >>> sum(1 for session in cb.read_sessions("fixtures/logs"))
-        12
+        22
     """
     if not (sources := find_logs(path)):
         raise FileError(" ".join([f"no agent log was found in {path}.", *sources.warnings]))
@@ -94,7 +94,7 @@ def find_logs(paths: StrPath | Iterable[StrPath]) -> FoundLogs:
     Examples:
         >>> source = find_logs("fixtures/logs")[0]
         >>> source.name, source.read().format
-        ('audit-with-subagent.jsonl', 'claude-code')
+        ('add-gift-cards.jsonl.zst', 'claude-code')
     """
     sources = FoundLogs()
     found: dict[str, _Found | str] = {}

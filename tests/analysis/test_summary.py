@@ -6,7 +6,7 @@ import pytest
 import compressbench as cb
 from compressbench.analysis.wording import dollars, percent
 from compressbench.errors import ConfigError
-from tests.support.studies import assert_same_frames, cutter, runs_frame, small
+from tests.support.studies import SHORT_LOGS, assert_same_frames, cutter, runs_frame, small
 
 
 def rows(runs, **options):
@@ -95,7 +95,7 @@ def test_another_harnesss_frame_becomes_a_whole_report(tmp_path):
 
 def test_a_reports_own_runs_give_the_same_verdicts_again():
     sides = [cutter(), cb.LineReducer(limit=9000), cb.Control()]
-    for report in (cb.compare(small(), sides, repetitions=6), cb.replay("fixtures/logs", sides)):
+    for report in (cb.compare(small(), sides, repetitions=6), cb.replay(SHORT_LOGS, sides)):
         again = cb.Report(report.runs)
         pd.testing.assert_frame_equal(again.summary(), report.summary())
         assert again.verdicts["verdict"].equals(report.verdicts["verdict"])

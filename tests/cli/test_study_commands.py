@@ -12,6 +12,7 @@ import pytest
 import compressbench as cb
 from compressbench.cli import main
 from tests.support.server import ModelServer, error
+from tests.support.studies import SHORT_LOGS
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 QUICK = ["--size", "4000", "-r", "lines:limit=1000"]
@@ -199,7 +200,7 @@ def test_auto_settles_against_the_gates_limit(shell):
 
 
 def test_the_gate_fails_a_side_that_raises_the_bill_or_saves_too_little_of_it(shell):
-    replay = ["replay", FIXTURES / "logs", "--prices", "input=3,cache_read=0.3,cache_write=3.75,output=15"]
+    replay = ["replay", *SHORT_LOGS, "--prices", "input=3,cache_read=0.3,cache_write=3.75,output=15"]
     status, printed = shell(*replay, "-r", "mask:keep=10", "--min-savings", "1%")
     assert (status, "the bill rises" in printed, "costs-more" in printed) == (3, True, True)
     status, printed = shell(*replay, "-r", "head-tail:threshold=2000", "--min-cost-savings", "90%")

@@ -2,16 +2,13 @@ import multiprocessing
 import os
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 import compressbench as cb
 from compressbench.errors import ConfigError, ModelAccessError
 from tests.support.server import ModelServer, error
-from tests.support.studies import assert_same_frames, cutter, small
-
-LOGS = Path(__file__).parents[2] / "fixtures" / "logs"
+from tests.support.studies import SHORT_LOGS, assert_same_frames, cutter, small
 
 
 def fatal_once(marker):
@@ -35,7 +32,7 @@ def check(executor, sides):
         options = {"model": server.model(), "repetitions": 12}
         report = cb.compare(small(), sides, executor=executor, **options)
         assert_same_frames(report, cb.compare(small(), sides, **options))
-    assert_same_frames(cb.replay(LOGS, sides, executor=executor), cb.replay(LOGS, sides))
+    assert_same_frames(cb.replay(SHORT_LOGS, sides, executor=executor), cb.replay(SHORT_LOGS, sides))
     return report
 
 

@@ -1,16 +1,14 @@
 import asyncio
 import threading
 import time
-from pathlib import Path
 
 import pytest
 
 import compressbench as cb
 from compressbench.errors import ConfigError
 from tests.support.server import ModelServer, raw, say
-from tests.support.studies import cutter, small, turn
+from tests.support.studies import SHORT_LOGS, cutter, small, turn
 
-LOGS = Path(__file__).parents[2] / "fixtures" / "logs"
 PRICES = cb.Prices(input=3, output=15)
 
 
@@ -62,8 +60,8 @@ def test_a_replays_cap_counts_its_reducers_calls_and_not_the_logs():
 
     with ModelServer(lambda _: say("none", input_tokens=100_000)) as server:
         with pytest.raises(ConfigError, match="max_cost needs a price for custom:mock"):
-            cb.replay(LOGS, Asking(), max_cost=1)
-        report = cb.replay(LOGS, Asking(), prices={"mock": PRICES}, max_cost=1)
+            cb.replay(SHORT_LOGS, Asking(), max_cost=1)
+        report = cb.replay(SHORT_LOGS, Asking(), prices={"mock": PRICES}, max_cost=1)
     assert len(server.requests) == 4
     assert any("reached max_cost=$1" in warning for warning in report.warnings)
 

@@ -1,5 +1,4 @@
 import shutil
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -10,9 +9,8 @@ from compressbench.errors import FileError
 from compressbench.message import Usage
 from compressbench.session.edits import balanced_cuts, unpaired
 from compressbench.session.events import Call
-from tests.support.studies import conversations, turn
+from tests.support.studies import LOGS, SHORT_LOGS, conversations, turn
 
-LOGS = Path(__file__).parents[2] / "fixtures" / "logs"
 FILLER = "plain words " * 200
 IDENTITY = cb.Reducer.from_text(lambda text: text)
 
@@ -29,7 +27,7 @@ def says(text):
 
 
 def test_an_identity_reducer_saves_and_loses_exactly_nothing():
-    report = cb.replay(LOGS, [IDENTITY, cb.Reducer.from_messages(list)])
+    report = cb.replay(SHORT_LOGS, [IDENTITY, cb.Reducer.from_messages(list)])
     assert report.summary()["estimate"].tolist() == [0] * 6
     assert set(report.verdicts["verdict"]) == {"not-applied"}
     assert report.runs["facts"].min() > 0

@@ -1,4 +1,3 @@
-import json
 import pickle
 import runpy
 from pathlib import Path
@@ -9,6 +8,7 @@ import zstandard
 from compressbench import read_sessions
 from compressbench.errors import FileError
 from compressbench.logs.find import find_logs
+from compressbench.logs.records import Records
 from compressbench.session.edits import unpaired
 from tests.logs.lines import dsh, jsonl, meta, node, reply, said, seen, texts, user, write
 
@@ -106,10 +106,7 @@ def test_a_dsh_home(tmp_path):
 
 def test_the_example_logs_are_what_their_script_writes(tmp_path):
     def contents(folder):
-        return {
-            path.relative_to(folder): list(map(json.loads, path.read_bytes().splitlines()))
-            for path in folder.rglob("*.jsonl")
-        }
+        return {path.relative_to(folder): list(Records(path)) for path in folder.rglob("*.jsonl*")}
 
     runpy.run_path(str(FIXTURES / "make_logs.py"))["main"](tmp_path)
     assert contents(tmp_path) == contents(FIXTURES / "logs")
@@ -121,13 +118,15 @@ def test_the_example_logs_read_cleanly():
         len(sessions),
         sum(len(s.threads) for s in sessions),
         sum(len(s.checkpoints) for s in sessions),
-    ] == [12, 1, 1]
+    ] == [22, 1, 3]
     for session in sessions:
         assert not (session.notes)
         assert not (session.skipped)
         assert not (unpaired(session.history))
-        assert 15 <= len(session.calls) <= 60
+        assert len(session.calls) >= 15
         assert max(len(message.text) for message in session.history) > 12_000
+    largest = [max(call.usage.input_tokens for call in session.calls) for session in sessions]
+    assert sum(100_000 < tokens < 400_000 for tokens in largest) == 10
 
 
 def test_a_copy_counts_once_however_it_was_saved(tmp_path):

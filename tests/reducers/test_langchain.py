@@ -7,8 +7,8 @@ from compressbench.message import Message, ToolCall, Usage
 from compressbench.session.edits import unpaired
 from compressbench.session.events import Call
 from compressbench.session.tokens import TokenCounter
-from tests.conftest import ROOT
 from tests.support.server import OVERFLOW, ModelServer, error, say, script
+from tests.support.studies import SHORT_LOGS
 from tests.support.third_party import requests, turn
 
 pytestmark = pytest.mark.extras
@@ -245,7 +245,7 @@ def test_a_failed_summary_ends_the_run(reply, status, calls):
 
 def test_real_logs_replay():
     report = cb.replay(
-        ROOT / "fixtures" / "logs",
+        SHORT_LOGS,
         [cb.LangChainTrim(max_tokens=3000), cb.LangChainClearToolUses(trigger=3000)],
     )
     assert report.runs.status.eq("completed").all()

@@ -1,13 +1,9 @@
-from pathlib import Path
-
 import pytest
 
 import compressbench as cb
 from compressbench.errors import ConfigError, FileError
 from tests.support.server import ModelServer
-from tests.support.studies import assert_same_frames, cutter, small, turn
-
-LOGS = Path(__file__).parents[2] / "fixtures" / "logs"
+from tests.support.studies import LOGS, SHORT_LOGS, assert_same_frames, cutter, small, turn
 
 
 def pairs(report):
@@ -62,8 +58,8 @@ def test_a_real_model_on_a_fixed_scenario_gives_a_new_pair_each_time_it_runs():
 
 
 def test_a_log_counts_once():
-    report = cb.replay(LOGS, cb.LineReducer())
-    assert_same_frames(cb.combine(report, cb.replay(LOGS, cb.LineReducer())), report)
+    report = cb.replay(SHORT_LOGS, cb.LineReducer())
+    assert_same_frames(cb.combine(report, cb.replay(SHORT_LOGS, cb.LineReducer())), report)
 
 
 def test_a_folder_gives_its_reports_and_stores_with_each_run_once(tmp_path):

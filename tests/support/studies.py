@@ -1,6 +1,7 @@
 """Small scenarios, conversations and frames that several test modules share."""
 
 import asyncio
+from pathlib import Path
 
 import pandas as pd
 from hypothesis import strategies as st
@@ -10,6 +11,8 @@ from compressbench.message import ToolCall
 from compressbench.reducers.base import prepare_call
 from compressbench.reducers.context import Conversation
 
+LOGS = Path(__file__).parents[2] / "fixtures" / "logs"
+SHORT_LOGS = sorted(LOGS.glob("*.jsonl"))
 TIMES = ["seconds", "reducer_seconds", "retries"]
 
 
