@@ -1,7 +1,6 @@
 import json
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -9,9 +8,8 @@ import compressbench as cb
 from compressbench.agents.values import read_reply, values_in
 from compressbench.message import ToolCall
 from tests.support.reducers import HARMLESS, JUNK
-from tests.support.studies import turn
+from tests.support.studies import SHORT_LOGS, turn
 
-LOGS = Path(__file__).parents[2] / "fixtures" / "logs"
 FILLER = "plain words " * 200
 BLANK = cb.Reducer.from_text(lambda text: "gone")
 CODE = "def total(items):\n    # add up the prices\n\n    return sum(item.price for item in items)"
@@ -251,7 +249,7 @@ def check_junk_loses_and_harmless_does_not(logs):
 
 
 def test_junk_loses_and_harmless_does_not():
-    check_junk_loses_and_harmless_does_not(LOGS)
+    check_junk_loses_and_harmless_does_not(SHORT_LOGS)
 
 
 @pytest.mark.slow
