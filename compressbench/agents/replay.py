@@ -97,7 +97,7 @@ async def load_log(source: LogSource | Session, counter: TokenCounter) -> Task |
         id=_fingerprint(threads[0].session),
         name=name,
         log=name,
-        checks=[UsedValues([thread.session for thread in threads])],
+        checks=[UsedValues([(thread.session, thread.counter) for thread in threads])],
         notes=[LogNote(name, note) for note in notes],
     )
 

@@ -13,13 +13,14 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from compressbench.agents.values import Value, anchor_of, position, read_reply, words, written
+from compressbench.agents.values import Value, position, read_reply, words, written
 from compressbench.engine.meter import RECORDED
-from compressbench.scenarios.checks import FactRecord, RunView
+from compressbench.scenarios.checks import FactRecord, Reread, RunView
 from compressbench.scenarios.labels import Label, keeps, labels_of
 from compressbench.scenarios.matching import fold, holds
 from compressbench.session.events import Append, Replace
 from compressbench.session.session import Session
+from compressbench.session.tokens import TokenCounter
 
 _SHORTEST_PASSAGE = 24
 _LONGEST_PREFIX = 200  # between two lines of a passage: line numbers, or a search's file name
@@ -31,9 +32,9 @@ _BARE_VALUE = r"(?=[\w./-]*?(?:[_/\d]|\w[.-]\w|[a-z][A-Z]))[\w./-]++"
 _LIST = re.compile(rf"(?<![^\s,]){_BARE_VALUE}(?:[\s,]++{_BARE_VALUE}){{4,}}(?![^\s,])", re.ASCII)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _Needle:
-    """What to look for: a value, or the `lines` of a passage. `fact` is its place among the thread's."""
+    """A value, or the `lines` of a passage, for the thread's `fact`. Whatever holds it holds `anchor`."""
 
     fact: int
     anchor: bytes
@@ -68,14 +69,18 @@ class _Holders(defaultdict[bytes, list[int]]):
         if not text.isascii():
             self[b""].append(node)
 
+    def rarest(self, wanted: Iterable[bytes]) -> bytes:
+        return min(filter(None, wanted), key=lambda word: (len(self[word]), -len(word)), default=b"")
+
 
 class _Index:
     """A recorded thread's facts. `uses[n]` lists those in the reply to its call `n`, from 0."""
 
-    def __init__(self, thread: Session, number: int) -> None:
+    def __init__(self, thread: Session, counter: TokenCounter, number: int) -> None:
         self.facts: list[FactRecord] = []
         self.uses: list[list[_Use]] = []
-        self.nodes, self._number = thread.nodes, number
+        self.nodes, self._counter, self._number = thread.nodes, counter, number
+        self._last_call: dict[int, int] = {}  # that saw a node which the log itself then dropped
         self.node_of: dict[int, list[int]] = {}  # by the `id` of a message
         for node, message in enumerate(self.nodes):
             self.node_of.setdefault(id(message), []).append(node)
@@ -84,10 +89,10 @@ class _Index:
         self._tools = {call.id: call.name for node in replies for call in self.nodes[node].tool_calls}
         self._offered = "\n".join([*set(self._tools.values()), *map(repr, thread.tools)])
         quoted = {node: list(map(_lines, reply.passages)) for node, reply in replies.items()}
-        self._anchors = {line: anchor_of(line) for found in quoted.values() for p in found for line in p}
-        self._holders = _Holders(
-            [*self._anchors.values(), *(value.anchor for reply in replies.values() for value in reply.values)]
-        )
+        quotes = {line for passages in quoted.values() for lines in passages for line in lines}
+        self._anchors = {line: max(words(line), key=len, default=b"") for line in quotes}
+        forms = {form for reply in replies.values() for value in reply.values for form in value.forms}
+        self._holders = _Holders([*self._anchors.values(), *words(" ".join(forms))])
         self._live: set[int] = set()
         self._needles: dict[object, _Needle] = {}
         self._witness: dict[_Needle, int] = {}
@@ -100,7 +105,9 @@ class _Index:
                 self.uses[-1] += filter(None, [self._use(value, node) for value in replies[node].values])
                 for lines in quoted[node]:
                     self.uses[-1] += self._quote(lines, node)
-            self._live.difference_update(moment.removed)
+            for node in moment.removed:
+                self._live.remove(node)
+                self._last_call[node] = moment.turn
             for node in moment.added:
                 self._live.add(node)
                 self._holders.add(node, self.texts[node])
@@ -117,24 +124,24 @@ class _Index:
             witness = next(self.holding(needle, reply, self._live), None)
         if witness is None:
             return None
-        self._witness[needle] = reply if needle.value in self.texts[reply] else witness
+        self._witness[needle] = witness if self.place(needle, reply) is None else reply
         return _Use(needle, reply, witness)
 
     def _supplied(self, value: Value, reply: int) -> _Needle | None:
         """It is a fact unless the agent wrote it first, or the system prompt or a tool's schema has it."""
-        shortest = value.forms[-1]
-        holders = [n for n in self._holders[value.anchor] if n in self._live and shortest in self.texts[n]]
         self._no_fact[value.forms] = reply
-        for form in value.forms if holders else ():
+        for form in value.forms:
             needle = self._needles.get(form)
             if needle is None:
-                needle = _Needle(len(self.facts), value.anchor, form)
+                anchor = self._holders.rarest(words(form))
+                holders = filter(self._live.__contains__, self._holders[anchor])
+                needle = _Needle(len(self.facts), anchor, form)
                 first = next((node for node in holders if self.place(needle, node) is not None), None)
                 if first is None or self.nodes[first].role == "assistant":
                     continue
                 if self.nodes[first].role == "system" or position(form, self._offered) is not None:
                     return None
-                self._witness[needle] = self._add(value.kind, form, needle, reversed(holders))
+                self._witness[needle] = self._add(value.kind, form, needle)
             self._needles[form] = self._needles[value.forms] = needle
             return needle
         return None
@@ -144,24 +151,23 @@ class _Index:
         uses = list(self._parts(lines, known.fact if known else len(self.facts), reply))
         if uses and not known:
             needle = self._needles["passage", lines] = uses[0].needle
-            self._add("passage", "\n".join(lines), needle, self.holding(needle, reply, self._live))
+            self._add("passage", "\n".join(lines), needle)
         return uses
 
     def _parts(self, lines: tuple[str, ...], fact: int, reply: int) -> Iterator[_Use]:
         """A passage that no one message holds, as after an edit inside it, is followed in halves."""
         if sum(map(len, lines)) < _SHORTEST_PASSAGE:
             return
-        anchors = filter(None, map(self._anchors.__getitem__, lines))
-        rarest = min(anchors, key=lambda anchor: len(self._holders[anchor]), default=b"")
-        needle = _Needle(fact, rarest, lines=lines)
+        needle = _Needle(fact, self._holders.rarest(map(self._anchors.__getitem__, lines)), lines=lines)
         if (witness := next(self.holding(needle, reply, self._live), None)) is not None:
             yield _Use(needle, reply, witness)
         elif half := len(lines) // 2:
             yield from self._parts(lines[:half], fact, reply)
             yield from self._parts(lines[half:], fact, reply)
 
-    def _add(self, kind: str, text: str, needle: _Needle, newest_first: Iterable[int]) -> int:
-        node, start = self._supplier(needle, newest_first)
+    def _add(self, kind: str, text: str, needle: _Needle) -> int:
+        holders = filter(self._live.__contains__, reversed(self._holders[needle.anchor]))
+        node, start = self._supplier(needle, holders)
         message = self.nodes[node]
         calls = [message.tool_call_id or "", *(call.id for call in message.tool_calls)]
         self.facts.append(
@@ -187,6 +193,16 @@ class _Index:
                     return node, start
                 own.append((node, start))
         return own[0]
+
+    def reread(self, use: _Use, call: int, fetched: set[int]) -> Reread | None:
+        """Add the message that supplied a lost fact to those `fetched`, unless one of them holds it."""
+        holders = reversed(self._holders[use.needle.anchor])
+        seen = [node for node in holders if node < use.reply and self._last_call.get(node, call) >= call]
+        if any(self.place(use.needle, node) is not None for node in fetched.intersection(seen)):
+            return None
+        fetched.add(node := self._supplier(use.needle, seen)[0])
+        last_call = self._last_call.get(node, len(self.uses))
+        return Reread(first_call=call, last_call=last_call, tokens=self._counter.message(self.nodes[node]))
 
     def holding(self, needle: _Needle, before: int, among: Container[int]) -> Iterator[int]:
         """Those of some nodes that hold it, newest first."""
@@ -279,12 +295,12 @@ class _Text:
 class UsedValues:
     """The check of a replay. A fact is lost if, at a call that used it, the context no longer told it."""
 
-    def __init__(self, threads: Sequence[Session]) -> None:
+    def __init__(self, threads: Sequence[tuple[Session, TokenCounter]]) -> None:
         self._threads = threads
 
     @cached_property
     def _indexes(self) -> list[_Index]:
-        indexes = [_Index(thread, number) for number, thread in enumerate(self._threads)]
+        indexes = [_Index(*thread, number) for number, thread in enumerate(self._threads)]
         numbers: Counter[str] = Counter()
         for fact in (fact for index in indexes for fact in index.facts):
             numbers[fact.kind] += 1
@@ -349,6 +365,7 @@ class _Survival:
         self._unread: list[int] = []
         self._rewrites: dict[int, _Rewrite] = {}
         self._keeper: dict[_Needle, int] = {}
+        self._fetched: set[int] = set()
 
     def facts(self) -> list[FactRecord]:
         facts = self._index.facts.copy()
@@ -364,8 +381,13 @@ class _Survival:
                 if use.witness in self._intact or (fact := facts[use.needle.fact]).fate != "kept":
                     continue
                 if not self._holds(use):
-                    lost = replace(fact, outcome="missing", fate="removed", removed_at=self._removed_at(use))
-                    facts[use.needle.fact] = lost
+                    facts[use.needle.fact] = replace(
+                        fact,
+                        outcome="missing",
+                        fate="removed",
+                        removed_at=self._removed_at(use),
+                        reread=self._index.reread(use, moment.turn, self._fetched),
+                    )
         return facts
 
     def _add(self, node: int) -> None:

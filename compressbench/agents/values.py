@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
 from importlib.resources import files
+from itertools import chain
 from typing import Any, NamedTuple
 
 from compressbench.message import Message
@@ -57,14 +58,13 @@ _FENCED = re.compile(r"^ *```.*\n((?:(?! *```).*\n)*+) *```", re.MULTILINE)
 
 
 class Value(NamedTuple):
-    """A value, in the `forms` that it may have been seen in, longest first. Each holds the word `anchor`.
+    """A value, in the `forms` that it may have been seen in, longest first.
 
     One that is `doubtful` may be English or a library's name, so it counts only where it is set apart.
     """
 
     kind: str
     forms: tuple[str, ...]
-    anchor: bytes
     doubtful: bool = False
 
 
@@ -138,11 +138,6 @@ def words(text: str) -> list[bytes]:
     return text.encode("ascii", "replace").translate(_WORDS).split()
 
 
-def anchor_of(text: str) -> bytes:
-    """A word that whatever holds this text must hold too. It is empty for a text with no ASCII word."""
-    return max(words(text), key=len, default=b"")
-
-
 def position(value: str, text: str, start: int = 0) -> int | None:
     """Where the value next stands in the text, exactly and whole."""
     while (start := text.find(value, start)) >= 0:
@@ -154,7 +149,7 @@ def position(value: str, text: str, start: int = 0) -> int | None:
 
 def values_in(text: str) -> list[Value]:
     tokens = dict.fromkeys(text.encode("utf-8", "replace").translate(_TOKENS).split())
-    return [value for found in map(_classify, tokens) for value in found]
+    return list(chain.from_iterable(map(_classify, tokens)))
 
 
 @lru_cache(maxsize=2**16)
@@ -213,7 +208,7 @@ def _path(token: str) -> Iterator[Value]:
 def _dotted(token: str) -> Iterator[Value]:
     ending, parts = _extension(token), token.split(".")
     if _DOTTED_NUMBER.fullmatch(token):
-        yield _value("number", token, token.removeprefix("v"))._replace(anchor=anchor_of(parts[1]))
+        yield _value("number", token, token.removeprefix("v"))
     elif ending in _COMMON["extensions"]:
         yield _value("path", token)
     elif ending in _COMMON["domains"] and token.islower():
@@ -248,4 +243,4 @@ def _has_digit(token: str) -> bool:
 def _value(kind: str, *forms: str, doubtful: bool = False) -> Value:
     if not forms[0].isascii():  # without spaces, nothing shows where the sentence ends and the name begins
         forms = tuple(form[at:] for form in forms for at in range(len(_LEADING_PROSE.findall(form)[0]) or 1))
-    return Value(kind, tuple(dict.fromkeys(forms)), anchor_of(forms[-1]), doubtful)
+    return Value(kind, tuple(dict.fromkeys(forms)), doubtful)

@@ -11,11 +11,16 @@ from numpy.typing import NDArray
 from compressbench.analysis.frames import typed_frame
 from compressbench.analysis.intervals import FixedSize, Replayed
 from compressbench.scenarios.answers import line_diff, similarity
-from compressbench.stats.effects import Method
+from compressbench.stats import CONFIDENCE
+from compressbench.stats.effects import Effect, Method
 from compressbench.stats.pairs import Columns, Pairs
 from compressbench.stats.sequential import Sequential
 
 _METHODS: dict[str, Method] = {"until-settled": Sequential(), "replay": Replayed()}
+REREAD_METRICS = {
+    "token_savings_after_rereads": "input_tokens_with_rereads",
+    "cost_savings_after_rereads": "cost_with_rereads",
+}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -29,6 +34,12 @@ class Contrast(Pairs):
     @property
     def repetitions(self) -> NDArray[Any]:
         return self.on["repetition"]
+
+    def after_rereads(self, confidence: float = CONFIDENCE) -> dict[str, Effect]:
+        """A replay's savings, once the reads that would fetch its lost facts again are paid for."""
+        return {
+            name: self.savings(column, confidence) for name, column in REREAD_METRICS.items() if self.exact
+        }
 
 
 def contrast(scenario: str, runs: pd.DataFrame, baseline: str, side: str) -> Contrast:

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from compressbench.analysis.contrast import REREAD_METRICS
 from compressbench.analysis.frames import typed_frame
 from compressbench.analysis.verdicts import Evidence
 from compressbench.analysis.wording import percent
@@ -76,6 +77,15 @@ class Overall:
 
     def savings(self, by: By) -> Effect:
         return self.shown.cost_savings if by == "cost" else self.shown.token_savings
+
+    def after_rereads(self) -> dict[str, float]:
+        """Its savings over all replayed logs, once lost facts are fetched again."""
+        replays = [side.contrast for side in self.scenarios if side.contrast.exact]
+        return {
+            name: _total([pairs.savings(column) for pairs in replays], replays, column).estimate
+            for name, column in REREAD_METRICS.items()
+            if replays
+        }
 
     def is_usable(self, max_loss: float, by: By) -> bool:
         """Whether it is shown to save, and to stay within the limit wherever it acts."""
@@ -159,7 +169,8 @@ def ranking_frame(sides: Sequence[Overall], tolerance: float) -> pd.DataFrame:
     ]
     settings = pd.DataFrame([side.scenarios[0].side.settings for side in ranked]).convert_dtypes()
     settings.columns = pd.Index(distinct([*_COLUMNS, *settings.columns])[len(_COLUMNS) :], dtype="str")
-    return pd.concat([typed_frame(rows, _COLUMNS), settings], axis="columns")
+    after_rereads = pd.DataFrame([side.after_rereads() for side in ranked])
+    return pd.concat([typed_frame(rows, _COLUMNS), after_rereads, settings], axis="columns")
 
 
 def unmet_limits(

@@ -69,7 +69,9 @@ def summary_frame(compared: Iterable[Contrast], confidence: float) -> pd.DataFra
     rows = [
         (contrast.scenario, contrast.side, metric, *effect)
         for contrast in compared
-        for metric, effect in contrast.effects(confidence)._asdict().items()
+        for metric, effect in (
+            contrast.effects(confidence)._asdict() | contrast.after_rereads(confidence)
+        ).items()
     ]
     return pd.DataFrame(rows, columns=list(_SUMMARY_COLUMNS)).astype(_SUMMARY_COLUMNS)
 

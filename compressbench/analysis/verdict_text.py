@@ -35,7 +35,7 @@ def verdicts_frame(evidence: Iterable[Evidence]) -> pd.DataFrame:
 def verdict_text(evidence: Evidence, *, labelled: bool = False) -> str:
     """`labelled` adds the ideal reader's label, for text that stands apart from a page."""
     traits = evidence.section.traits
-    sentences = [_uneven_failures(evidence), _figures(evidence), _payback(evidence), _conclusion(evidence)]
+    sentences = [part(evidence) for part in (_uneven_failures, _figures, _rereads, _payback, _conclusion)]
     return " ".join(filter(None, [*sentences, traits.label if labelled and traits.deterministic else ""]))
 
 
@@ -97,6 +97,17 @@ def _losses(evidence: Evidence) -> str:
     lost, gained = int((contrast.losses > 0).sum()), int((contrast.losses < 0).sum())
     text = f"{lost:,} of {count(contrast.pairs, 'pair')} lost a fact"
     return f"{text} and {gained:,} gained one" if gained else text
+
+
+def _rereads(evidence: Evidence) -> str:
+    contrast = evidence.contrast
+    if not (reads := int(np.nansum(contrast.values("rereads")[1]))) or not contrast.exact:
+        return ""
+    tokens, cost = (effect.estimate for effect in contrast.after_rereads().values())
+    left = change(tokens, "fewer tokens", "more tokens", "no change in tokens")
+    if not math.isnan(cost):
+        left = change(cost, "lower cost", "higher cost", "the same cost")
+    return f"With {count(reads, 'read')} to fetch them again: {left}."
 
 
 def _payback(evidence: Evidence) -> str:

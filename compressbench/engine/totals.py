@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from compressbench.engine.bill import charges
+from compressbench.engine.bill import Charge, charges
 from compressbench.engine.records import Run, Section, SideRecord
+from compressbench.engine.rereads import rereads
 from compressbench.session.events import AGENT, RETRY
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ def run_row(section: Section, side: SideRecord, run: Run) -> dict[str, Any]:
         """A long log often has an interrupted call with no usage, which must not blank the rest."""
         return [value for value in values if value is not None] if as_recorded else values
 
-    return {
+    row = {
         **vars(run),
         **{name: sum(map(attrgetter(name), main)) for name in ("input_tokens", "output_tokens", *summed)},
         **{name: _total(known(map(attrgetter(name), answered))) for name in reported},
@@ -55,7 +56,19 @@ def run_row(section: Section, side: SideRecord, run: Run) -> dict[str, Any]:
         "unit": run.case if section.traits.deterministic else None,
         "proxy": side.proxy is not None,
         "sampling": "replay" if section.traits.replayed else live_sampling,
-        **run.totals,
+    }
+    return row | _with_rereads(section, run, row, bill) | run.totals
+
+
+def _with_rereads(section: Section, run: Run, row: dict[str, Any], bill: list[Charge]) -> dict[str, Any]:
+    """Only for a replay. A live agent's reads are among its own steps."""
+    if not section.traits.replayed:
+        return dict.fromkeys(["rereads", "input_tokens_with_rereads", "cost_with_rereads"])
+    extra = rereads(run, bill, section.tariffs)
+    return {
+        "rereads": extra.calls,
+        "input_tokens_with_rereads": row["input_tokens"] + extra.input_tokens,
+        "cost_with_rereads": _total([row["cost"], extra.cost]),
     }
 
 

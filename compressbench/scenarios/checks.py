@@ -8,6 +8,15 @@ from compressbench.scenarios.case import Case
 from compressbench.session.session import Session
 
 
+@dataclass(frozen=True, kw_only=True)
+class Reread:
+    """A message of so many `tokens`, fetched again for a thread's `first_call` and held to `last_call`."""
+
+    first_call: int
+    last_call: int
+    tokens: int
+
+
 @dataclass(kw_only=True)
 class FactRecord:
     """How one fact came out in one run, and what became of its evidence. Reports and stores hold these.
@@ -15,7 +24,8 @@ class FactRecord:
     `removed_at` is the number, from 1, of the agent call before which its evidence was removed. `depth` is
     where the evidence stands in its file, or in the conversation, from 0 to 1. `compactions` counts the
     rounds of replacement between its arrival and the scored answer. In a replay, `thread` is 0 or a
-    subagent's number, and `tool` supplied the fact, unless the user or the harness did.
+    subagent's number, and `tool` supplied the fact, unless the user or the harness did. A lost fact has
+    a `reread`, unless that of another brings it back too.
     """
 
     fact: str
@@ -28,6 +38,7 @@ class FactRecord:
     compactions: int | None = None
     thread: int | None = None
     tool: str | None = None
+    reread: Reread | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,7 +28,7 @@ def says(text):
 
 def test_an_identity_reducer_saves_and_loses_exactly_nothing():
     report = cb.replay(SHORT_LOGS, [IDENTITY, cb.Reducer.from_messages(list)])
-    assert report.summary()["estimate"].tolist() == [0] * 6
+    assert report.summary()["estimate"].tolist() == [0] * 10
     assert set(report.verdicts["verdict"]) == {"not-applied"}
     assert report.runs["facts"].min() > 0
 

@@ -255,3 +255,38 @@ def test_junk_loses_and_harmless_does_not():
 @pytest.mark.slow
 def test_junk_loses_and_harmless_does_not_in_real_logs(samples):
     check_junk_loses_and_harmless_does_not(sorted((samples / "history").rglob("*.zst"))[::4])
+
+
+def test_rereads_cost_what_a_log_that_made_the_read_was_billed(tmp_path):
+    result, later = f"ports 54329 and 54330 {FILLER * 20}", [FILLER] * 6
+    use = {"ports": [54329, 54330]}
+    first = cb.Reducer.from_messages(
+        lambda messages: [m | {"content": "gone"} if at == 2 else m for at, m in enumerate(messages)]
+    )
+    prices = cb.Prices(input=3, cache_read=0.3, cache_write=3.75, output=0)
+    lost, read_again = (
+        cb.replay(session_of(result, *later, *again, use, *later, says("done")), first, prices=prices)
+        for again in ([], [result])
+    )
+    (off, on), truth = lost.runs.to_dict("records"), read_again.runs.iloc[1]
+    assert (off["rereads"], on["rereads"], truth["rereads"]) == (0, 1, 0)
+    assert off["cost_with_rereads"] == off["cost"]
+    assert on["input_tokens_with_rereads"] == pytest.approx(truth["input_tokens"], rel=0.01)
+    # The model carries a result at the calls' average price, which is a little over a cache read's.
+    assert truth["cost"] <= on["cost_with_rereads"] < 1.4 * truth["cost"]
+    assert on["cost"] < 0.5 * truth["cost"]
+
+    saved = cb.load(lost.save(tmp_path / "report.json")).with_prices(cb.Prices(input=1, output=0))
+    tokens, cost = saved.ranking.loc[0, ["token_savings_after_rereads", "cost_savings_after_rereads"]]
+    assert tokens == pytest.approx(1 - on["input_tokens_with_rereads"] / off["input_tokens"])
+    assert cost == pytest.approx(tokens) == saved.summary()["estimate"].iloc[-1]
+    assert "With 1 read to fetch them again" in saved.verdicts["text"][0]
+
+
+def test_a_reread_is_carried_only_until_the_log_itself_dropped_that_result():
+    session = session_of("port 54329", "other", says("54329"))
+    session.replace(0, len(session.surface), [cb.Message("user", "summary", origin="checkpoint")], by="host")
+    for event in session_of(*["more"] * 5).log:
+        session.record(event)
+    (fact,) = cb.replay(session, BLANK).sections[0].runs[1].facts
+    assert (fact.reread.first_call, fact.reread.last_call) == (3, 3)
