@@ -1,6 +1,8 @@
 from . import dsh as dsh
 from . import errors as errors
+from . import hooks as hooks
 from . import scenarios as scenarios
+from .agents.own import Endpoint as Endpoint
 from .analysis.summary import summarize as summarize
 from .api import acompare as acompare
 from .api import compare as compare

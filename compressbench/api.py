@@ -11,6 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypeVar
 
 from compressbench.agents.loop import Loop, check_budget, dry_run, load_case, sized_budget
+from compressbench.agents.own import AgentFunction, OwnAgent
 from compressbench.agents.replay import Replay, load_log
 from compressbench.blocking import run_blocking
 from compressbench.engine.bill import charges, priced
@@ -70,6 +71,7 @@ class Comparison:
     sides: _Sides
     _: KW_ONLY
     model: Annotated[Model | Loop | str | None, UNCHECKED] = None
+    agent: Annotated[AgentFunction, "a function of (case, endpoint)"] | None = None
     repetitions: Count | UntilSettled = 1
     order: Order = "alternate"
     seed: CountOrZero = 0
@@ -95,6 +97,10 @@ class Comparison:
         )
         self._until = self.repetitions if isinstance(self.repetitions, UntilSettled) else None
         self._most = self.repetitions.max if isinstance(self.repetitions, UntilSettled) else self.repetitions
+        if self.agent:
+            if isinstance(model, Loop):
+                raise ConfigError(f"{model.label} is an agent already; with agent=, pass the model itself")
+            self._agent = OwnAgent(self._agent.model, function=self.agent, any_form=isinstance(model, str))
         self._ideal = self._agent.player == "ideal reader"
         self._tariffs = _tariffs(Catalogue(self.prices), self._agent.model, self._sides, self.max_cost)
 
@@ -175,8 +181,8 @@ class Comparison:
         """The budget that was given, if the baseline fits it, or else one sized to the case."""
         baseline = await dry_run(case, counter := TokenCounter(self._estimator))
         if not (budget := self.budget or scenario.budget):
-            return sized_budget(scenario, case, baseline, counter)
-        if self._sides[0].reducer is None:
+            return sized_budget(self._agent, scenario, case, baseline, counter)
+        if self._sides[0].reducer is None and not self.agent:
             check_budget(scenario.name, budget, baseline, ideal=self._ideal)
         return budget
 
@@ -232,6 +238,8 @@ def compare(*args: Any, **kwargs: Any) -> Report:
         sides: A reducer or a `Side`, a list of them, or a dict of them by name. A baseline named `off` is
             added, unless the first side has no reducer or the list holds only several `Side`.
         model: A model, or a name such as `"deepseek:deepseek-flash"`. Left out, the ideal reader.
+        agent: Your own agent, as a function `(case, endpoint)`, sync or async, that calls its model at the
+            `Endpoint` and returns its answer. Left out, the built-in loop.
         repetitions: Pairs for each scenario, or `UntilSettled()`. Each gets a new case where the scenario
             can make one.
         order: Which side runs first: `alternate` (rotating), `fixed` or `random`.

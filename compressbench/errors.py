@@ -33,6 +33,9 @@ class SessionError(CompressbenchError):
 class ModelError(CompressbenchError):
     """A model call failed for good. This ends one run."""
 
+    response: tuple[int, Any] | None = None
+    """The status and the body, without keys, that the server last gave."""
+
 
 class ContextOverflowError(ModelError):
     """The request does not fit the model's window."""

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from compressbench.engine.meter import Meter
 from compressbench.engine.pair import Agent, Task
@@ -29,6 +30,7 @@ class Loop(Agent[Case]):
     """Calls the model, runs its tools, and again, for each prompt. Other agents of cases extend it."""
 
     model: Model
+    least_budget: ClassVar[Budget] = Budget()
 
     @property
     def player(self) -> Player:
@@ -84,7 +86,7 @@ async def load_case(
         name=scenario.name,
         checks=agent.checks(case),
         seed=seed,
-        budget=budget or sized_budget(scenario, case, await dry_run(case, counter), counter),
+        budget=budget or sized_budget(agent, scenario, case, await dry_run(case, counter), counter),
     )
 
 
@@ -99,9 +101,11 @@ async def dry_run(
     return recorder.threads[0].meter
 
 
-def sized_budget(scenario: Scenario, case: Case, baseline: Meter, counter: TokenCounter) -> Budget:
+def sized_budget(
+    agent: Loop, scenario: Scenario, case: Case, baseline: Meter, counter: TokenCounter
+) -> Budget:
     """The default budget, grown until a model can take twice the baseline's path."""
-    default = Budget()
+    default = agent.least_budget
     tokens = 2 * baseline.input_tokens
     if not scenario.built_in:
         # In a user's folder a model opens files that hold no fact, and resends them at each call.

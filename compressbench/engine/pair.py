@@ -154,7 +154,8 @@ class Pair:
                 async with recorder.time_limit(setup.timeout or setup.agent.patience):
                     await setup.agent.run(task.work, recorder)
                 session = _session(recorder)
-                view = RunView(session=session, case=case, answers=answers(session) if case else [])
+                given = recorder.answers or (answers(session) if case else [])
+                view = RunView(session=session, case=case, answers=given)
                 for check in task.checks:
                     scores = check.score(view)
                     run.facts += await scores if inspect.isawaitable(scores) else scores

@@ -1,8 +1,8 @@
 """The Recorder, which every agent talks through: it reduces, checks the limits, sends, logs and meters."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -28,6 +28,13 @@ class StopRun(BaseException):
     def __init__(self, status: Status, reason: str) -> None:
         super().__init__(reason)
         self.status = status
+
+
+def unusable(reply: Reply) -> StopRun | None:
+    """What ends the run, if this reply is not whole."""
+    if reply.finish == "length":
+        return StopRun("truncated", "the reply was cut off at the output limit; raise max_tokens")
+    return StopRun("error", "the provider withheld the reply") if reply.finish == "refused" else None
 
 
 class CostCap:
@@ -63,6 +70,7 @@ class Recorder:
 
     `label` names the conversation's model, for which `model` may be a proxy. A `nonce` belongs at the very
     front of each request. `key` stands for the run in the cost cap. `sent` is the settings really used.
+    An agent sets `answers` where they are not simply the replies to its prompts.
     """
 
     reducer: Reducer | None
@@ -79,6 +87,7 @@ class Recorder:
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     sent: dict[str, Any] = field(default_factory=dict)
     paid: list[Step] = field(default_factory=list)
+    answers: list[str] | None = None
     retries: int = 0
     reducer_seconds: float | None = None
     calls_in_flight: int = 0
@@ -117,10 +126,17 @@ class Recorder:
     async def reduce(self, thread: "Thread") -> None:
         """Apply the side's reducer, if it has one, for the agent's next call."""
         if self.reducer:
-            started = self.last_activity = self.stopwatch.seconds
-            try:
+            with self.reducing():
                 await prepare_call(self.reducer, thread)
-            finally:
+
+    @contextmanager
+    def reducing(self) -> Iterator[None]:
+        """Count this time as the reducer's, if the side has one."""
+        started = self.last_activity = self.stopwatch.seconds
+        try:
+            yield
+        finally:
+            if self.reducer:
                 self.reducer_seconds = (self.reducer_seconds or 0) + max(0, self.stopwatch.seconds - started)
 
     async def send(self, thread: "Thread", request: Request) -> Reply:
@@ -128,13 +144,8 @@ class Recorder:
         assert self.model
         reply = await thread.send(self.model, request, AGENT, self.label)
         self.sent |= reply.sent
-        if evidence := thread.truncation and thread.truncation.evidence(request, reply.usage):
-            stop = StopRun("truncated", evidence)
-        elif reply.finish == "length":
-            stop = StopRun("truncated", "the reply was cut off at the output limit; raise max_tokens")
-        elif reply.finish == "refused":
-            stop = StopRun("error", "the provider withheld the reply")
-        else:
+        evidence = thread.truncation and thread.truncation.evidence(request, reply.usage)
+        if not (stop := StopRun("truncated", evidence) if evidence else unusable(reply)):
             return reply
         thread.session.append(reply.message)  # it is paid for
         raise stop

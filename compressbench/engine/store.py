@@ -97,7 +97,10 @@ class Replies:
 
     def secret(self, model: Model, request: Request) -> bytes | None:
         """The digest of a call in this run, or None if the model declares no identity."""
-        run, sent = self._run, [request.messages, request.tools, request.max_tokens, request.reasoning_effort]
+        run = self._run
+        sent: list[object] = [request.messages, request.tools, request.max_tokens, request.reasoning_effort]
+        if request.body is not None:  # as text, since the order of its keys reaches the model
+            sent = [json.dumps([request.body, request.headers])]
         try:
             return digest(model, run.case, run.repetition, self._pair.reducers[run.side], sent)
         except (TypeError, ValueError):

@@ -42,6 +42,7 @@ class AnthropicMessages(ServedModel):
 
     _DEFAULT_PROVIDER = "anthropic"
     _PATH = "/messages"
+    form = "anthropic"
 
     def _body(self, request: Request, amendments: set[str]) -> dict[str, Any]:
         effort, deepseek = request.reasoning_effort, self._maker == "deepseek"
@@ -71,7 +72,7 @@ class AnthropicMessages(ServedModel):
             headers |= super()._protocol_headers(key, source, body)
         elif key:
             headers["x-api-key"] = key
-        if "block_binding" in body.get("thinking", ()):
+        if "block_binding" in (body.get("thinking") or ()):
             headers["anthropic-beta"] = "thinking-binding-controls-2026-08-01"
         return headers
 

@@ -18,6 +18,8 @@ class Request:
 
     `on_wasted` is given the usage of each attempt that was billed and gave no usable reply, before any
     further attempt. What it raises ends the call.
+
+    A `body` is an agent's own request, in the model's form. It is sent in place of all else, with `headers`.
     """
 
     messages: Sequence[Message]
@@ -25,6 +27,8 @@ class Request:
     max_tokens: int | None = None
     reasoning_effort: str | None = None
     on_wasted: Callable[[Usage], None] | None = field(default=None, compare=False, repr=False)
+    body: Mapping[str, Any] | None = field(default=None, repr=False)
+    headers: Mapping[str, str] | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -34,6 +38,7 @@ class Reply:
     `finish` is `length` when the reply was cut off and `refused` when the provider withheld it; the tool
     calls of such a reply must not run. `waited` is the seconds lost to failed attempts, backoff and queues.
     `sent` is the sampling settings that really went out. `notes` are things that the report should say.
+    `body` is the reply as it came, where the request had one.
     """
 
     message: Message
@@ -43,6 +48,7 @@ class Reply:
     retries: int = 0
     sent: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    body: Mapping[str, Any] | None = field(default=None, repr=False)
 
 
 class Model(ABC):

@@ -29,6 +29,8 @@ class Kind(Enum):
 class Failure(Exception):
     """One failed attempt. It never leaves `models/`, and its text holds no key. `usage` is what it cost."""
 
+    response: tuple[int, Any] | None = None
+
     def __init__(
         self, kind: Kind, text: str, retry_after: float | None = None, usage: Usage = NO_USAGE
     ) -> None:

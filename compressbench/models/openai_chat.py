@@ -48,6 +48,7 @@ class OpenAIChat(ServedModel):
     """
 
     _PATH = "/chat/completions"
+    form = "chat"
 
     def _body(self, request: Request, amendments: set[str]) -> dict[str, Any]:
         newer = self._maker == "openai" or _NEWER_LIMIT in amendments or is_reasoning_gpt(self.name)

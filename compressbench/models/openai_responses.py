@@ -28,6 +28,7 @@ class OpenAIResponses(ServedModel):
     """
 
     _PATH = "/responses"
+    form = "responses"
 
     def _body(self, request: Request, amendments: set[str]) -> dict[str, Any]:
         older_gpt = self.name.startswith("gpt-") and not is_reasoning_gpt(self.name)

@@ -1,9 +1,13 @@
 """From a model string, as typed in a notebook or the shell, to a `Model`."""
 
 import re
+from typing import TYPE_CHECKING
 
 from compressbench.errors import ConfigError
 from compressbench.models.base import Model
+
+if TYPE_CHECKING:
+    from compressbench.models.served import ServedModel
 
 _AT_ADDRESS = re.compile(r"(.+?)@(https?://.*)", re.IGNORECASE | re.DOTALL)
 
@@ -35,20 +39,25 @@ def resolve_model(spec: str | Model) -> Model:
     return _served(spec.strip())
 
 
-def _served(spec: str) -> Model:
+def served_class(form: str) -> "type[ServedModel]":
     from compressbench.models.anthropic import AnthropicMessages
     from compressbench.models.openai_chat import OpenAIChat
     from compressbench.models.openai_responses import OpenAIResponses
+
+    return {"anthropic": AnthropicMessages, "responses": OpenAIResponses}.get(form, OpenAIChat)
+
+
+def _served(spec: str) -> Model:
     from compressbench.models.providers import PROVIDERS
 
     at = _AT_ADDRESS.fullmatch(spec)
     named, address = (at[1], at[2]) if at else (spec, None)
     prefix, _, name = (part.strip() for part in named.partition(":"))
     if (provider := prefix.lower()) in PROVIDERS and name:
-        kind = {"anthropic": AnthropicMessages, "openai": OpenAIResponses}.get(provider, OpenAIChat)
+        kind = served_class("responses" if provider == "openai" else provider)
         return kind(name, provider=provider, base_url=address)
     if address:
-        return OpenAIChat(named.strip(), base_url=address)
+        return served_class("chat")(named.strip(), base_url=address)
     # What follows the prefix is not repeated: it may be an address with a password.
     problem = f"unknown model {prefix[:20]!r}" if spec else "the model's name is empty"
     if provider in PROVIDERS:

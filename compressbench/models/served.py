@@ -37,6 +37,7 @@ from compressbench.scrub import is_secret_name, real_keys, without_keys
 from compressbench.session.events import NO_USAGE
 from compressbench.settings import UNCHECKED, Count, CountOrZero, Positive, check_fields
 from compressbench.version import __version__
+from compressbench.wire.history import Form
 
 _NO_TEMPERATURE = "no temperature"
 _HEADERS = {"content-type": "application/json", "user-agent": f"compressbench/{__version__}"}
@@ -99,6 +100,7 @@ class ServedModel(Model):
 
     _DEFAULT_PROVIDER: ClassVar[str] = "openai"
     _PATH: ClassVar[str]
+    form: ClassVar[Form]
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -184,15 +186,16 @@ class ServedModel(Model):
         body = self._whole_body(request, amendments)
         # Providers refuse half a surrogate pair even when it is escaped, so it becomes "?".
         content = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode("utf-8", "replace")
-        response, raw = await endpoint.pool.post(self._address, self._headers(body), content, self.timeout)
+        headers = self._headers(body, request.headers)
+        response, raw = await endpoint.pool.post(self._address, headers, content, self.timeout)
         data, usage = _decoded(raw, self.secrets()), NO_USAGE
         with suppress(*_MALFORMED):  # an answer is not bought again for its counts
             usage = self._usage(data["usage"])
         try:
             reply = self._reply(response, data, request)
         except Failure as failure:
-            failure.usage = usage
-            refused = failure.kind in (Kind.REJECTED, Kind.NO_ACCESS)
+            failure.usage, failure.response = usage, (response.status_code, data)
+            refused = failure.kind in (Kind.REJECTED, Kind.NO_ACCESS) and request.body is None
             if refused and (amendment := self._amendment_for(str(failure))) and amendment not in amendments:
                 tried.add(amendment)
                 failure.kind = Kind.AMENDED
@@ -202,6 +205,7 @@ class ServedModel(Model):
             reply,
             usage=NO_USAGE if usage.input_tokens == 0 else usage,  # no request is empty, so 0 is no count
             sent={name: body[name] for name in body if name in _SAMPLING},
+            body=None if request.body is None else data,
         )
 
     def _reply(self, response: httpx.Response, data: Any, request: Request) -> Reply:
@@ -212,26 +216,44 @@ class ServedModel(Model):
             raise Failure(Kind.UNREADABLE, "the reply is cut off, or not in this API's form") from None
 
     def _whole_body(self, request: Request, amendments: set[str]) -> dict[str, Any]:
-        body = {"model": self.name, **self._body(request, amendments)}
+        own = request.body is None
+        body: dict[str, Any] = {"model": self.name, **(request.body or self._body(request, amendments))}
+        body["model"] = self.name
         extra = self.extra_body or {}
-        if self.temperature or (
-            _NO_TEMPERATURE not in amendments
-            and accepts_temperature(self._maker, self.name, {**body, **extra})
+        if own and (
+            self.temperature
+            or (
+                _NO_TEMPERATURE not in amendments
+                and accepts_temperature(self._maker, self.name, {**body, **extra})
+            )
         ):
             body["temperature"] = self.temperature
         for name, value in extra.items():
             both_dicts = isinstance(value, Mapping) and isinstance(body.get(name), Mapping)
             body[name] = {**body[name], **value} if both_dicts else value
-        return {name: value for name, value in body.items() if value is not None}
+        return {
+            name: value for name, value in body.items() if value is not None or not (own or name in extra)
+        }
 
-    def _headers(self, body: Mapping[str, Any]) -> dict[str, str]:
-        headers = _HEADERS | self._protocol_headers(*self._key_and_source(), body)
+    def _headers(self, body: Mapping[str, Any], given: Mapping[str, str] | None = None) -> dict[str, str]:
+        headers = _HEADERS | self._protocol_headers(*self._key_and_source(), body) | dict(given or {})
         if login := self._login():
             headers["authorization"] = f"Basic {login}"
         for name, value in (self.headers or {}).items():
             adds = name.lower() == "anthropic-beta" and "anthropic-beta" in headers
             headers[name.lower()] = f"{headers['anthropic-beta']},{value.strip()}" if adds else value.strip()
         return headers
+
+    def speaking(self, form: Form) -> "ServedModel | None":
+        """This model through another API at the same address, unless its maker is known to have none."""
+        if self._maker != CUSTOM and (self._maker != "openai" or form == "anthropic"):
+            return None
+        from compressbench.models.resolve import served_class
+
+        settings: dict[str, Any] = {item.name: getattr(self, item.name) for item in fields(self) if item.init}
+        address = self._address.copy_with(path=self._address.path.removesuffix(self._PATH))
+        settings["base_url"] = self.base_url and str(address)
+        return served_class(form)(**settings)
 
     @cached_property
     def _address(self) -> httpx.URL:

@@ -241,6 +241,7 @@ class RetriedCall:
     retries: int = RETRIES
     _started: float = field(default_factory=time.monotonic)
     _failures: Counter[Kind] = field(default_factory=Counter)
+    _response: tuple[int, object] | None = None
 
     async def send(self) -> Reply:
         async with connections() as opened:
@@ -249,7 +250,11 @@ class RetriedCall:
             retrying = AsyncRetrying(
                 retry=retry_if_exception_type(Failure), wait=lambda state: self._pause(endpoint, state)
             )
-            return await retrying(self._try, endpoint)
+            try:
+                return await retrying(self._try, endpoint)
+            except ModelError as error:
+                error.response = self._response
+                raise
 
     async def _try(self, endpoint: Endpoint) -> Reply:
         async with endpoint.limiter:
@@ -272,6 +277,7 @@ class RetriedCall:
         assert isinstance(failure, Failure)
         kind, problem = failure.kind, f"{self.label}: {failure}"
         self._failures[kind] += 1
+        self._response = failure.response
         if kind is Kind.AMENDED:
             return 0
         if kind in _FINAL:

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from compressbench.errors import ConfigError, SessionError
 from compressbench.fingerprint import declared
@@ -19,6 +19,10 @@ from compressbench.scrub import is_secret, scrub, secrets_in
 from compressbench.session.edits import edits, is_rewording, unpaired
 from compressbench.settings import check_fields, describe
 from compressbench.wire.openai import from_openai, to_openai
+
+if TYPE_CHECKING:
+    from compressbench.reducers.compressor import Compressor
+    from compressbench.wire.history import Form
 
 Version = int | str | None
 
@@ -81,6 +85,25 @@ class Reducer(ABC):
             no system prompt
         """
         return MessagesFunction(function, name, version)
+
+    def compressor(self, form: "Form | None" = None, *, conversations: int = 1) -> "Compressor":
+        """A callable to use before each model call: the whole history in, the messages to send out.
+
+        It does what a study measured. Keep your own history whole, and pass all of it every time.
+
+        Args:
+            form: `"chat"`, `"responses"` or `"anthropic"`. Left out, it is told from the history.
+            conversations: For how many it keeps state. Any other is worked through from its start.
+
+        Examples:
+            >>> compress = cb.SlidingWindow(tokens=20).compressor()
+            >>> old = [{"role": "user", "content": "word " * 50}, {"role": "assistant", "content": "Noted."}]
+            >>> compress([*old, {"role": "user", "content": "Hello"}])
+            [{'role': 'user', 'content': 'Hello'}]
+        """
+        from compressbench.reducers.compressor import Compressor
+
+        return Compressor(self, form, conversations)
 
     @property
     def label(self) -> str:
@@ -192,11 +215,15 @@ class _Function(Reducer):
 
     @property
     def label(self) -> str:
-        function = self.function.func if isinstance(self.function, functools.partial) else self.function
-        return self.name or getattr(function, "__name__", type(function).__name__).strip("<>")
+        return self.name or function_name(self.function)
 
     def secrets(self) -> tuple[str, ...]:
         return secrets_in(getattr(self.function, "keywords", self.function))
+
+
+def function_name(function: Callable[..., Any]) -> str:
+    function = function.func if isinstance(function, functools.partial) else function
+    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
 
 
 class TextFunction(_Function, TextReducer):

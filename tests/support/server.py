@@ -40,6 +40,7 @@ class Answer:
     input_tokens: int | None = None
     cached_tokens: int | None = None
     output_tokens: int | None = None
+    turn: int | None = None  # for call ids; left out, the number of messages
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,8 @@ def chat_messages(body):
         return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
     messages = [{"role": "system", "content": text(body["system"])}] if "system" in body else []
-    for item in body.get("messages") or body["input"]:
+    items = body.get("messages") or body["input"]
+    for item in [{"role": "user", "content": items}] if isinstance(items, str) else items:
         if item.get("type") == "function_call":
             if messages[-1]["role"] != "assistant":
                 messages.append({"role": "assistant", "content": ""})
@@ -204,7 +206,7 @@ def _render(answer, protocol, body, messages):
     """The answer in the protocol's form. Ids and usage follow from the request alone."""
     made = [
         (
-            f"call_{len(messages)}_{n}",
+            f"call_{answer.turn or len(messages)}_{n}",
             name,
             arguments if isinstance(arguments, str) else json.dumps(arguments),
         )
@@ -234,6 +236,7 @@ def _render(answer, protocol, body, messages):
         return {
             "id": "1",
             "object": "chat.completion",
+            "created": 1,
             "model": body["model"],
             "choices": [choice],
             "usage": usage,
@@ -252,6 +255,8 @@ def _render(answer, protocol, body, messages):
             finish
         ]
         return {
+            "id": "msg_1",
+            "model": body["model"],
             "type": "message",
             "role": "assistant",
             "content": blocks,
@@ -266,7 +271,13 @@ def _render(answer, protocol, body, messages):
     if answer.text:
         content = [{"type": "output_text", "text": answer.text, "annotations": []}]
         items.append(
-            {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": content}
+            {
+                "type": "message",
+                "id": f"msg_{answer.turn or 1}",
+                "role": "assistant",
+                "status": "completed",
+                "content": content,
+            }
         )
     items += [
         {"type": "function_call", "id": f"fc_{i}", "call_id": i, "name": n, "arguments": a}
@@ -274,6 +285,10 @@ def _render(answer, protocol, body, messages):
     ]
     reason = {"length": "max_output_tokens", "refused": "content_filter"}.get(finish)
     return {
+        "id": f"resp_{answer.turn or 0}_{len(made)}",
+        "object": "response",
+        "created_at": 1,
+        "model": body["model"],
         "status": "incomplete" if reason else "completed",
         "incomplete_details": reason and {"reason": reason},
         "error": None,
@@ -281,6 +296,7 @@ def _render(answer, protocol, body, messages):
         "usage": {
             "input_tokens": total,
             "output_tokens": output,
+            "total_tokens": total + output,
             "input_tokens_details": {"cached_tokens": cached},
         },
     }

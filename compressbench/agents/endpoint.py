@@ -1,0 +1,337 @@
+"""The server on loopback that a user's agent calls as its model. It passes each call to the recorder."""
+
+import asyncio
+import hmac
+import json
+import secrets
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+
+from aiohttp import web
+
+from compressbench.engine.meter import RECORDED
+from compressbench.engine.recorder import Recorder, StopRun
+from compressbench.errors import ConfigError, ContextOverflowError, ModelAccessError, ModelError, SetupError
+from compressbench.message import Message
+from compressbench.models.base import Model, Reply, Request
+from compressbench.models.served import ServedModel
+from compressbench.reducers.compressor import BY_AGENT, Follower, Memory, shared
+from compressbench.session.events import AGENT, Append, Call, Event, OfferTools, Replace
+from compressbench.wire.history import Body, Form, History, Outgoing, is_same, read_history
+from compressbench.wire.replies import error_body, event_stream, reply_body
+
+_PATHS: dict[str, Form] = {"/chat/completions": "chat", "/responses": "responses", "/messages": "anthropic"}
+_MAX_REQUEST_BYTES = 256 * 2**20
+_STREAMING = ("stream", "stream_options")
+_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_TRANSLATED = {"model", "messages", "input", "system", "instructions", "tools", *_LIMITS, *_STREAMING}
+
+
+@dataclass(frozen=True)
+class _Answer:
+    status: int
+    body: Body
+
+
+class Server:
+    """One run's endpoint. `ended` gets what must end the run, and `failure` is the last call's, if it failed.
+
+    With `any_form`, the model is asked in the agent's own form wherever its server has that too.
+    """
+
+    def __init__(self, recorder: Recorder, model_name: str, *, any_form: bool) -> None:
+        self.key = f"cb-{secrets.token_urlsafe(24)}"
+        self.conversations: list[_Conversation] = []
+        self.ended: asyncio.Future[BaseException | None] = asyncio.get_running_loop().create_future()
+        self.failure: ModelError | None = None
+        self.refusal: str | None = None
+        self._recorder, self._model_name, self._any_form = recorder, model_name, any_form
+        self._missing_forms: set[Form] = set()
+        self._calls: set[asyncio.Task[_Answer]] = set()
+        self._undelivered: dict[tuple[str, bytes], asyncio.Task[_Answer]] = {}
+
+    @asynccontextmanager
+    async def listening(self) -> AsyncIterator[str]:
+        """Serve, and give the base URL."""
+        app = web.Application(client_max_size=_MAX_REQUEST_BYTES)
+        app.router.add_route("*", "/{path:.*}", self._handle)
+        runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, "127.0.0.1", 0).start()
+            yield f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
+        finally:
+            for call in self._calls:
+                call.cancel()
+            await runner.cleanup()
+            await asyncio.gather(*self._calls, return_exceptions=True)
+
+    async def finish(self) -> None:
+        """Take no further call, and let those in flight end: they are paid for."""
+        self.end()
+        await asyncio.gather(*self._calls)
+
+    def end(self, cause: BaseException | None = None) -> None:
+        if not self.ended.done():
+            self.ended.set_result(cause)
+
+    async def _handle(self, request: web.Request) -> web.Response:
+        # Anthropic's SDK adds a /v1 of its own, so only the path's end counts.
+        form = next((form for end, form in _PATHS.items() if request.path.endswith(end)), None)
+        keys = request.headers.get("x-api-key", ""), request.headers.get("authorization", "")
+        given = (key.removeprefix("Bearer ").encode("utf-8", "replace") for key in keys)
+        if not any(hmac.compare_digest(key, self.key.encode()) for key in given):
+            return _respond(self._refuse(form, 401, "the key is not endpoint.api_key"))
+        if form is None or request.method != "POST":
+            return _respond(self._refuse(form, 404, f"the endpoint serves only POST to {', '.join(_PATHS)}"))
+        try:
+            body = json.loads(content := await request.read())
+        except (ValueError, RecursionError):
+            body = None
+        if not isinstance(body, dict):
+            return _respond(self._refuse(form, 400, "the request is not a JSON object"))
+        # A client that timed out asks again, and gets the reply that is already paid for.
+        if (call := self._undelivered.pop((form, content), None)) is None:
+            if self.ended.done():
+                return _respond(_over(form))
+            self._calls.add(call := asyncio.create_task(self._answer(form, body, _passed_on(request))))
+            call.add_done_callback(self._calls.discard)
+        try:
+            answer = await asyncio.shield(call)
+        except asyncio.CancelledError:
+            self._undelivered[form, content] = call
+            raise
+        if answer.status == 200 and body.get("stream"):
+            return web.Response(text=event_stream(form, answer.body, body), content_type="text/event-stream")
+        return _respond(answer)
+
+    def _refuse(self, form: Form | None, status: int, text: str) -> _Answer:
+        self.refusal = text
+        return _Answer(status, error_body(form, status, f"compressbench: {text}"))
+
+    async def _answer(self, form: Form, body: Body, headers: Mapping[str, str]) -> _Answer:
+        try:
+            history = self._read(form, body)
+            conversation = self._conversation(history)
+            conversation.busy = True
+            try:
+                return await self._call(conversation, history, headers)
+            finally:
+                conversation.busy = False
+        except (Exception, StopRun) as error:
+            self.end(error)
+            return _over(form)
+
+    def _read(self, form: Form, body: Body) -> History:
+        try:
+            history = read_history(body, form)
+            if not history.messages or body.get("background"):
+                raise ConfigError("a request must hold messages, and cannot run in the background")
+        except ConfigError as error:
+            raise SetupError(f"the agent's request cannot be measured: {error}") from None
+        return read_history(history.opened_with(nonce), form) if (nonce := self._recorder.nonce) else history
+
+    def _conversation(self, history: History) -> "_Conversation":
+        """The conversation that this request goes on with, or else a new one."""
+        fits = [(fit, one) for one in self.conversations if not one.busy and (fit := one.fit(history))]
+        if fits:
+            return max(fits, key=lambda pair: pair[0])[1]
+        followers = (one.follower for one in self.conversations)
+        closest = max(followers, key=lambda one: shared(one.history, history.messages), default=None)
+        self.conversations.append(_Conversation(self._recorder, closest.memory if closest else {}))
+        return self.conversations[-1]
+
+    async def _call(
+        self, conversation: "_Conversation", history: History, headers: Mapping[str, str]
+    ) -> _Answer:
+        thread, outgoing = conversation.thread, await conversation.reduce(history)
+        if history.body.get("model") not in (None, self._model_name):
+            thread.notes["the agent asked for another model by name, and the study's model answered"] = False
+        request = Request([one.message for one in outgoing], history.tools)
+        try:
+            reply = await self._forward(conversation, history, outgoing, replace(request, headers=headers))
+            reply = reply or await self._translate(conversation, history, request)
+        except SetupError:
+            raise
+        except ModelError as error:  # the agent may recover, as by compacting after an overflow
+            self.failure = error
+            status, said = error.response or (502, None)
+            status, overflow = status if status >= 400 else 502, isinstance(error, ContextOverflowError)
+            if self._in_form(history.form) and isinstance(said, dict):
+                return _Answer(status, said)
+            status = 400 if overflow else status
+            return _Answer(status, error_body(history.form, status, str(error), overflow=overflow))
+        self.failure = None
+        self._recorder.sent |= reply.sent
+        conversation.add(reply)
+        if evidence := thread.truncation and thread.truncation.evidence(request, reply.usage):
+            raise StopRun("truncated", evidence)
+        name = f"reply_{secrets.token_hex(8)}"  # LangGraph takes a reply with a known id for an edit
+        made = (history.form, reply.message, reply.finish, reply.usage)
+        return _Answer(200, reply.body or reply_body(*made, model=self._model_name, id=name))
+
+    def _in_form(self, form: Form) -> Model | None:
+        """The model as it is asked in this form, if it can be."""
+        model = self._recorder.model
+        if not isinstance(model, ServedModel) or form in self._missing_forms:
+            return None
+        return model if model.form == form else model.speaking(form) if self._any_form else None
+
+    async def _forward(
+        self, conversation: "_Conversation", history: History, outgoing: Sequence[Outgoing], request: Request
+    ) -> Reply | None:
+        """Send the agent's own request with the reducer's changes. None if the model has no such API."""
+        if (model := self._in_form(history.form)) is None:
+            return None
+        body = history.write(outgoing)
+        if body.get("stream"):  # the model is asked for a whole reply, which can be retried and stored
+            body = {name: value for name, value in body.items() if name not in _STREAMING}
+        try:
+            return await conversation.thread.send(
+                model, replace(request, body=body), AGENT, self._recorder.label
+            )
+        except ModelAccessError as error:
+            if model is self._recorder.model or not error.response or error.response[0] not in (404, 405):
+                raise
+        self._missing_forms.add(history.form)
+        return None
+
+    async def _translate(self, conversation: "_Conversation", history: History, request: Request) -> Reply:
+        model, body = self._recorder.model, history.body
+        assert model
+        about = f"the agent's {history.form!r} requests are translated for {model.label}"
+        kinds = {
+            tool.get("type", "function") for tool in body.get("tools") or () if "input_schema" not in tool
+        }
+        if kinds - {"function"} or any(message.attachments for message in request.messages):
+            raise SetupError(f"{about}, which only text and function tools can be; use a model of that API")
+        left_out = sorted(
+            name for name, value in body.items() if name not in _TRANSLATED and value is not None
+        )
+        conversation.thread.notes[about + (f", without {', '.join(left_out)}" if left_out else "")] = False
+        limit = next((body[name] for name in _LIMITS if body.get(name)), None)
+        messages = list(map(conversation.with_signature, request.messages))
+        return await conversation.thread.send(
+            model, Request(messages, request.tools, limit), AGENT, self._recorder.label
+        )
+
+
+def _passed_on(request: web.Request) -> dict[str, str]:
+    """The headers that change what a model does. The rest are about the client, or hold the run's key."""
+    names = {name.lower() for name in request.headers}
+    passed = (name for name in sorted(names) if name.endswith("-beta") or name == "anthropic-version")
+    return {name: ",".join(request.headers.getall(name)) for name in passed}
+
+
+def _over(form: Form) -> _Answer:
+    return _Answer(400, error_body(form, 400, "compressbench has ended this run; its report says why"))
+
+
+def _respond(answer: _Answer) -> web.Response:
+    # Whatever a retry could mend has been retried here.
+    return web.json_response(answer.body, status=answer.status, headers={"x-should-retry": "false"})
+
+
+def _echoes(reply: Reply, message: Message) -> bool:
+    """Agents reformat a reply's arguments and drop its reasoning, so those do not count."""
+    given, sent = (
+        [call.id for call in one.tool_calls] or one.text.strip() for one in (reply.message, message)
+    )
+    return given == sent
+
+
+@dataclass(eq=False)
+class _Conversation:
+    """One of the agent's conversations. Its `follower` is a compressor's, and its `thread` is the record.
+
+    A reply joins the record with the next request, as the agent sends it back, since that is what is billed.
+    """
+
+    recorder: Recorder
+    memory: Memory
+    busy: bool = False
+    replies: list[Reply] = field(default_factory=list)
+    _unrecorded: Reply | None = None
+
+    def __post_init__(self) -> None:
+        self.thread = self.recorder.thread()
+        self.follower = Follower(self.recorder.reducer, self.thread, self.memory)
+
+    def fit(self, history: History) -> tuple[bool, bool, int] | None:
+        """How well a request fits here, or None. An agent may have edited or rewound what came before."""
+        follower, last = self.follower, _last_reply(history)
+        if not last or not follower.is_same_agent(history.messages, history.tools):
+            return None
+        leads = follower.leads_to(history.messages, history.tools)
+        latest = bool(self._unrecorded and _echoes(self._unrecorded, last))
+        if leads or latest or self._holds(last):
+            return leads, latest, shared(follower.history, history.messages)
+        return None
+
+    def _holds(self, message: Message) -> bool:
+        is_own = any(_echoes(reply, message) for reply in self.replies)
+        return is_own and any(is_same(known, message) for known in self.follower.history)
+
+    async def reduce(self, history: History) -> list[Outgoing]:
+        """Apply the reducer as a compressor would, and bring the record to what will be sent."""
+        messages, known, last = history.messages, len(self.follower.history), _last_reply(history)
+        leads = not known or self.follower.leads_to(messages, history.tools)
+        grew = leads and 0 < known < len(messages)
+        if grew:
+            self.record_reply(messages[known])
+        elif self._unrecorded:
+            self.record_reply(last if last and _echoes(self._unrecorded, last) else None)
+        self.recorder.check_budget()
+        if not leads:
+            self.follower = Follower(self.recorder.reducer, self.thread, self.follower.memory)
+        log, start = self.follower.session.log, len(self.follower.session.log)
+        with self.recorder.reducing():
+            outgoing = await self.follower.follow(messages, history.tools)
+        if known and not grew:
+            start, surface = (start, self.follower.session.messages) if leads else self.follower.last_reply
+            self._rewind(surface, history)
+        self._copy([event for event in log[start:] if not (grew and _appends(event, messages[known]))])
+        return outgoing
+
+    def _rewind(self, surface: list[Message], history: History) -> None:
+        session = self.thread.session
+        for at, (old, new) in enumerate(zip(session.messages, surface := surface.copy(), strict=False)):
+            surface[at] = old if is_same(old, new) else new
+        session.rewrite(surface, by=RECORDED)
+        if history.tools != session.tools:
+            session.record(OfferTools(history.tools))
+
+    def _copy(self, events: Sequence[Event]) -> None:
+        session, last_round = self.thread.session, None
+        for event in events:
+            if isinstance(event, Replace):
+                if event.round != last_round:
+                    session.end_round()
+                by, last_round = RECORDED if event.by == BY_AGENT else event.by, event.round
+                session.replace(event.start, event.stop, event.messages, by=by)
+            elif not isinstance(event, Call):  # real calls are logged as they are made
+                session.record(event)
+
+    def add(self, reply: Reply) -> None:
+        self.replies.append(reply)
+        self._unrecorded = reply
+
+    def record_reply(self, as_sent_back: Message | None = None) -> None:
+        if message := as_sent_back or (self._unrecorded and self._unrecorded.message):
+            self.thread.session.append(message)
+        self._unrecorded = None
+
+    def with_signature(self, message: Message) -> Message:
+        """A translated reply lost what its provider wants back with it."""
+        replies = reversed(self.replies) if message.role == "assistant" else ()
+        reply = next((reply for reply in replies if _echoes(reply, message)), None)
+        return replace(message, native=reply.message.native if reply else None)
+
+
+def _appends(event: Event, message: Message) -> bool:
+    return isinstance(event, Append) and event.message is message
+
+
+def _last_reply(history: History) -> Message | None:
+    return next((message for message in reversed(history.messages) if message.role == "assistant"), None)

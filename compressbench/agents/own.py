@@ -1,0 +1,240 @@
+"""A user's own agent: a function that is given a case and an endpoint, and returns its answer."""
+
+import asyncio
+import inspect
+import json
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+from functools import partial
+from numbers import Number
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from compressbench.agents.loop import Loop
+from compressbench.blocking import in_thread
+from compressbench.engine.recorder import Recorder, StopRun, unusable
+from compressbench.engine.side import Side
+from compressbench.errors import ConfigError, SetupError
+from compressbench.message import ToolCall
+from compressbench.models.ideal import IdealReader
+from compressbench.models.providers import public_name
+from compressbench.models.served import ServedModel
+from compressbench.reducers.base import function_name
+from compressbench.reducers.compressor import refuse_recoverable
+from compressbench.scenarios.case import Case
+from compressbench.scenarios.checks import Check, FactRecord, RunView
+from compressbench.scenarios.paths import split
+from compressbench.scenarios.scenario import Budget
+from compressbench.scenarios.scoring import CaseFacts, arguments
+from compressbench.session.events import AGENT, Append, Event
+from compressbench.session.session import Session
+
+if TYPE_CHECKING:
+    from compressbench.agents.endpoint import Server
+
+_SECONDS_TO_CLEAN_UP = 0.5
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """Where a user's agent finds its model during one run. `compare(..., agent=function)` makes these.
+
+    Args:
+        base_url: For any client of OpenAI's chat or Responses API, or of Anthropic's Messages.
+        api_key: A random key, which is good for this run only.
+        model: The model's name.
+
+    Examples:
+        >>> cb.Endpoint("http://127.0.0.1:50000/v1", "cb-random", "granite")
+        Endpoint(base_url='http://127.0.0.1:50000/v1', model='granite')
+    """
+
+    base_url: str
+    api_key: str = field(repr=False)
+    model: str
+
+
+AgentFunction = Callable[[Case, Endpoint], Any]
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class OwnAgent(Loop):
+    """`any_form` is whether the model was only named, so that its server may speak the agent's API too."""
+
+    function: AgentFunction
+    any_form: bool = False
+
+    # No dry run can tell how far this agent goes, so these only end one that has run away.
+    least_budget: ClassVar[Budget] = Budget(input_tokens=5_000_000, turns=100, tool_calls=400, seconds=900)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.model, IdealReader):
+            raise ConfigError(
+                'agent= needs a language model: pass model="deepseek:deepseek-flash", "NAME@http://HOST/v1" '
+                'or "local". The ideal reader can use only the built-in tools.'
+            )
+        try:
+            inspect.signature(self.function).bind(None, None)
+        except TypeError:
+            raise ConfigError("agent must be a function of two arguments: (case, endpoint)") from None
+
+    @property
+    def label(self) -> str:
+        return f"{self.model.label} in {function_name(self.function)}"
+
+    def identity(self) -> object:
+        version = getattr(self.function, "version", None)
+        return None if version is None else [version, self.any_form, super().identity()]
+
+    def checks(self, case: Case) -> list[Check]:
+        return [OwnFacts(case) if type(check) is CaseFacts else check for check in super().checks(case)]
+
+    def check(self, side: Side) -> None:
+        if side.reducer:
+            refuse_recoverable(side.reducer)
+        super().check(side)
+
+    async def run(self, task: Case, recorder: Recorder) -> None:
+        with recorder.stopwatch.paused():
+            from compressbench.agents.endpoint import Server
+
+        name = public_name(self.model.name) if isinstance(self.model, ServedModel) else self.model.label
+        server, returned = Server(recorder, name, any_form=self.any_form), None
+        try:
+            async with server.listening() as address:
+                returned = await _play(
+                    partial(self.function, task, Endpoint(address, server.key, name)), server
+                )
+        finally:
+            cut_off = _complete_record(server, recorder, task, returned)
+        if not server.conversations:
+            cause = f"; one was refused: {server.refusal}" if server.refusal else ""
+            raise SetupError(
+                f"the agent made no model call through the endpoint{cause}. Make its client inside the "
+                "function, from endpoint.base_url and endpoint.api_key."
+            )
+        if cut_off:
+            raise cut_off
+        recorder.answers = _answers(returned, task)
+
+
+async def _play(agent: Callable[[], Any], server: "Server") -> Any:
+    """What the agent returns. In a thread of its own, it can block neither the server nor a reducer."""
+    stop: Future[None] = Future()
+    playing = asyncio.create_task(in_thread(partial(_call, agent, stop), interrupt=True))
+    try:
+        await asyncio.wait([playing, server.ended], return_when=asyncio.FIRST_COMPLETED)
+        await server.finish()
+        if cause := server.ended.result():
+            raise cause
+        if server.failure:  # even if the agent has made an answer of it
+            raise server.failure
+        return playing.result()
+    finally:
+        server.end()
+        stop.set_result(None)
+        await asyncio.wait([playing], timeout=_SECONDS_TO_CLEAN_UP)
+        playing.cancel()
+        await asyncio.gather(playing, return_exceptions=True)
+
+
+def _call(agent: Callable[[], Any], stop: Future[None]) -> Any:
+    async def until_stopped(work: Awaitable[Any]) -> Any:
+        task = asyncio.ensure_future(work)
+        asyncio.wrap_future(stop).add_done_callback(lambda _: task.cancel())
+        return await task
+
+    try:
+        result = agent()
+        return asyncio.run(until_stopped(result)) if inspect.isawaitable(result) else result
+    except (SystemExit, asyncio.CancelledError) as error:  # in the study's loop, these would end it
+        raise RuntimeError(f"the agent raised {error!r}") from None
+
+
+def _complete_record(server: "Server", recorder: Recorder, case: Case, returned: object) -> StopRun | None:
+    """Put the main conversation first. Gives what ends the run if its last reply was not whole."""
+    answer = str(returned[-1] if isinstance(returned, list | tuple) and returned else returned).strip()
+    for conversation in server.conversations:
+        conversation.record_reply()
+    recorder.steps()
+    conversations = sorted(
+        server.conversations,
+        reverse=True,
+        key=lambda one: (
+            any(case.task[-1] in message.text for message in one.follower.history),
+            bool(one.replies) and one.replies[-1].message.text.strip() == answer,
+            len(one.replies),
+        ),
+    )
+    recorder.threads = [conversation.thread for conversation in conversations]
+    for number, conversation in enumerate(conversations):
+        thread, replies = conversation.thread, iter(conversation.replies)
+        thread.session.name = f"conversation {number + 1}"
+        for step in thread.meter.steps:
+            step.thread = number
+            if step.purpose == AGENT:  # the agent may have sent back less than the model wrote
+                step.output_tokens = thread.counter.message(next(replies).message)
+    return unusable(conversations[0].replies[-1]) if conversations and conversations[0].replies else None
+
+
+def _answers(returned: object, case: Case) -> list[str]:
+    """One for each prompt. An object's repr could hold the whole history, and so is never scored."""
+    given = list(returned) if isinstance(returned, list | tuple) else [returned]
+    wanted = "its answer as text"
+    if (prompts := len(case.prompts)) > 1:
+        wanted = f"a list of {prompts} texts, one answer for each prompt"
+        if len(given) == 1 and all(case.asked_at(fact) == prompts for fact in case.facts):
+            given = [*[""] * (prompts - 1), *given]
+    if any(answer is None for answer in given):  # a model can give no text, so this ends only the run
+        raise TypeError(f"the agent must return {wanted}, not None")
+    if len(given) != prompts or not all(isinstance(answer, str | Number) for answer in given):
+        raise SetupError(f"the agent must return {wanted}, not this {type(returned).__name__}")
+    return list(map(str, given))
+
+
+class OwnFacts(CaseFacts):
+    """For tools and conversations of any kind. The first conversation that saw a fact tells its fate."""
+
+    def score(self, run: RunView) -> list[FactRecord]:
+        sessions = (Session(self._events(one)) for one in (run.session, *run.session.threads.values()))
+        scored = [CaseFacts.score(self, replace(run, session=session)) for session in sessions]
+        return [
+            min(records, key=lambda record: (record.outcome != "wrong", record.fate == "never fetched"))
+            for records in zip(*scored, strict=True)
+        ]
+
+    def _events(self, session: Session) -> Iterator[Event]:
+        """Agents send user messages of their own, which are not the case's next prompt."""
+        asked, prompts = 0, self.case.task
+        for event in session.log:
+            if isinstance(event, Append) and (message := event.message).is_prompt:
+                if not asked or (asked < len(prompts) and prompts[asked] in message.text):
+                    asked += 1
+                else:
+                    event = Append(replace(message, origin="injected"))
+            yield event
+
+    def content(self, result: str, call: ToolCall) -> str:
+        """A result is often JSON, where quotes, line breaks and other scripts are escaped."""
+        try:
+            return f"{result}\n{_unescaped(json.loads(result))}"
+        except (ValueError, RecursionError):
+            return result
+
+    def opened(self, call: ToolCall) -> str | None:
+        """A forbidden file that any of the call's arguments names, in a path or a command."""
+        texts = (value for value in arguments(call).values() if isinstance(value, str))
+        words = (word.strip("'\"") for text in texts for word in (text, *text.split()))
+        paths = ("/".join(parts[at:]) for parts in map(split, words) for at in range(len(parts)))
+        return next(
+            (path for path in paths if path in self.case.files and self.case.is_forbidden(path)), None
+        )
+
+    def read_whole(self, call: ToolCall) -> None:
+        return None
+
+
+def _unescaped(value: Any) -> str:
+    if isinstance(value, dict):
+        return "\n".join(f"{key}: {_unescaped(item)}" for key, item in value.items())
+    return "\n".join(map(_unescaped, value)) if isinstance(value, list) else str(value)

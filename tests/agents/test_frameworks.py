@@ -1,0 +1,291 @@
+"""Real SDKs and frameworks, through the endpoint and with the hooks. They talk only to loopback."""
+
+import asyncio
+import json
+from dataclasses import replace
+
+import pytest
+
+import compressbench as cb
+from tests.support.agents import PAGES, TOOLS, pager, pages
+from tests.support.server import ModelServer, calls, chat_messages, error, raw
+
+pytestmark = pytest.mark.extras
+
+MASK = cb.MaskOldResults(keep=2, every=3)
+SYSTEM = "Be brief. " * 20
+
+
+class Rewrite(cb.Reducer):
+    """Changes every kind of message, and sizes requests exactly: any count that differs shows in the text."""
+
+    async def reduce(self, context):
+        system, prompt, *turns = context.messages
+        note = cb.Message("user", f"{context.tokens()} tokens so far.", origin="checkpoint")
+        turns = turns[-4:] if len(turns) > 4 else turns
+        turns = [message for message in turns if message.origin is None]
+        for at, message in enumerate(turns[:-2]):
+            tool_calls = tuple(replace(call, arguments='{"page": 0}') for call in message.tool_calls)
+            turns[at] = replace(message, text="Earlier.", tool_calls=tool_calls)
+        return [system.with_text("Be short."), prompt, note, *turns]
+
+
+REDUCERS = [MASK, cb.LineReducer(limit=600) | cb.SlidingWindow(tokens=700), Rewrite()]
+
+
+@pytest.fixture(autouse=True)
+def _nothing_is_reported(monkeypatch):
+    for name in ("OPENAI_AGENTS_DISABLE_TRACING", "PYDANTIC_AI_NO_BANNER", "PYDANTIC_AI_NO_VERSION_CHECK"):
+        monkeypatch.setenv(name, "1")
+    for prefix in ("LANGSMITH", "LANGCHAIN"):
+        monkeypatch.setenv(f"{prefix}_TRACING", "false")
+        monkeypatch.setenv(f"{prefix}_TRACING_V2", "false")
+
+
+def fetch(page: int) -> str:
+    """A page."""
+    return PAGES[page]
+
+
+async def langchain(prompts, endpoint, reducer=None, *, responses=False, stream=False):
+    import httpx
+    from langchain.agents import create_agent
+    from langchain_openai import ChatOpenAI
+
+    async with httpx.AsyncClient() as client:
+        options = {"use_responses_api": responses, "streaming": stream, "http_async_client": client}
+        model = ChatOpenAI(
+            model=endpoint.model, base_url=endpoint.base_url, api_key=endpoint.api_key, **options
+        )
+        middleware = [cb.hooks.langchain(reducer)] if reducer else []
+        agent = create_agent(model, [fetch], system_prompt=SYSTEM, middleware=middleware)
+        states = await asyncio.gather(*(agent.ainvoke({"messages": prompt}) for prompt in prompts))
+    assert all(state["messages"][2].text == PAGES[0] for state in states)
+    return states[0]["messages"][-1].text
+
+
+async def pydantic_ai(prompts, endpoint, reducer=None, *, responses=False, stream=False):
+    from openai import AsyncOpenAI
+    from pydantic_ai import Agent
+    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    async def read(context, events):
+        async for _ in events:
+            pass
+
+    async with AsyncOpenAI(base_url=endpoint.base_url, api_key=endpoint.api_key) as client:
+        kind = OpenAIResponsesModel if responses else OpenAIChatModel
+        model = kind(endpoint.model, provider=OpenAIProvider(openai_client=client))
+        capabilities = [cb.hooks.pydantic_ai(reducer)] if reducer else []
+        agent = Agent(model, instructions=SYSTEM, tools=[fetch], capabilities=capabilities)
+        runs = (agent.run(prompt, event_stream_handler=read if stream else None) for prompt in prompts)
+        results = await asyncio.gather(*runs)
+    assert all(result.all_messages()[2].parts[0].content == PAGES[0] for result in results)
+    return results[0].output
+
+
+async def openai_agents(prompts, endpoint, reducer=None, *, responses=False, stream=False):
+    import agents
+    from openai import AsyncOpenAI
+
+    async def run(prompt):
+        if not stream:
+            return await agents.Runner.run(agent, prompt, run_config=config)
+        result = agents.Runner.run_streamed(agent, prompt, run_config=config)
+        assert [event async for event in result.stream_events()]
+        return result
+
+    async with AsyncOpenAI(base_url=endpoint.base_url, api_key=endpoint.api_key) as client:
+        model = (agents.OpenAIResponsesModel if responses else agents.OpenAIChatCompletionsModel)(
+            endpoint.model, client
+        )
+        others = [agents.Agent("billing", model=model)]
+        agent = agents.Agent(
+            "reader", instructions=SYSTEM, tools=[agents.function_tool(fetch)], model=model, handoffs=others
+        )
+        hook = cb.hooks.openai_agents(reducer) if reducer else None
+        config = agents.RunConfig(call_model_input_filter=hook, tracing_disabled=True)
+        results = await asyncio.gather(*map(run, prompts))
+    assert all(PAGES[0] in [item.get("output") for item in result.to_input_list()] for result in results)
+    return results[0].final_output
+
+
+def anthropic_loop(prompt, endpoint, compress=lambda request: request, stream=True):
+    from anthropic import Anthropic
+
+    history = [{"role": "user", "content": [{"type": "text", "text": prompt}]}]
+    with Anthropic(base_url=endpoint.base_url, api_key=endpoint.api_key) as client:
+        while True:
+            history[-1]["content"][-1]["cache_control"] = {"type": "ephemeral"}
+            settings = {"model": endpoint.model, "max_tokens": 500, "system": SYSTEM}
+            request = compress(settings | {"messages": history, "tools": [TOOLS["anthropic"]]})
+            if stream:
+                with client.messages.stream(**request) as events:
+                    reply = events.get_final_message()
+            else:
+                reply = client.messages.create(**request)
+            del history[-1]["content"][-1]["cache_control"]
+            if reply.stop_reason != "tool_use":
+                return reply.content[-1].text
+            used = (block for block in reply.content if block.type == "tool_use")
+            results = [
+                {"type": "tool_result", "tool_use_id": b.id, "content": fetch(**b.input)} for b in used
+            ]
+            history += [{"role": "assistant", "content": reply.content}, {"role": "user", "content": results}]
+
+
+FRAMEWORKS = pytest.mark.parametrize("framework", [langchain, pydantic_ai, openai_agents])
+APIS = pytest.mark.parametrize("responses", [False, True], ids=["chat", "responses"])
+
+
+def measure(server, agent, reducer, **options):
+    report = cb.compare(
+        pages(), reducer, agent=agent, order="fixed", **{"model": f"mock@{server.url}"} | options
+    )
+    assert report.runs["error"].dropna().tolist() == []
+    return report
+
+
+def direct(server):
+    server.requests.clear()
+    return cb.Endpoint(server.url, "none", "mock")
+
+
+@FRAMEWORKS
+@APIS
+@pytest.mark.parametrize("protocol", [None, "anthropic"], ids=["passed on", "translated"])
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+def test_a_framework_is_measured(framework, responses, protocol, stream):
+    def agent(case, endpoint):
+        return framework(case.prompts, endpoint, responses=responses, stream=stream)
+
+    with ModelServer(pager) as server:
+        report = measure(
+            server, agent, MASK, **{"model": server.model(protocol=protocol)} if protocol else {}
+        )
+    assert report.runs[["turns", "facts_correct"]].values.tolist() == [[7, 6], [7, 3]]
+    assert set(report.steps["thread"]) == {0}
+
+
+@FRAMEWORKS
+@APIS
+@pytest.mark.parametrize("reducer", REDUCERS, ids=["mask", "window", "rewrite"])
+def test_a_hook_sends_the_requests_that_were_measured(framework, responses, reducer):
+    def said(body):
+        """Where the reducer made a message, each framework spells it in its own way."""
+        if not isinstance(reducer, Rewrite):
+            return {name: value for name, value in body.items() if name != "prompt_cache_key"}
+        messages = chat_messages(body)
+        made = [[json.loads(c["function"]["arguments"]) for c in m.get("tool_calls", ())] for m in messages]
+        return body.get("instructions"), [(m["role"], m["content"]) for m in messages], made
+
+    with ModelServer(lambda body: replace(answer := pager(body), text=answer.text or "Next.")) as server:
+        measure(server, lambda case, at: framework(case.prompts, at, responses=responses), reducer)
+        baseline, measured = server.requests[:7], server.requests[7:]
+        prompts = [*pages().case(0).prompts, "List the others."]  # one hook, two conversations at once
+        asyncio.run(framework(prompts, direct(server), reducer, responses=responses))
+    sent = [body for body in server.requests if prompts[1] not in json.dumps(body)]
+    assert list(map(said, sent)) == list(map(said, measured)) != list(map(said, baseline))
+
+
+def test_langchains_hook_in_a_sync_agent():
+    from langchain.agents import create_agent
+    from langchain_openai import ChatOpenAI
+
+    def agent(case, endpoint, *middleware):
+        model = ChatOpenAI(model=endpoint.model, base_url=endpoint.base_url, api_key=endpoint.api_key)
+        with model.root_client:
+            state = create_agent(model, [fetch], middleware=middleware).invoke({"messages": case.prompts[0]})
+        return state["messages"][-1].text
+
+    with ModelServer(pager) as server:
+        measure(server, agent, MASK)
+        measured = server.requests[7:]
+        agent(pages().case(0), direct(server), cb.hooks.langchain(MASK))
+    assert server.requests == measured
+
+
+@pytest.mark.parametrize("reducer", REDUCERS, ids=["mask", "window", "rewrite"])
+def test_a_streaming_loop_on_anthropics_sdk_ships_what_was_measured(reducer):
+    with ModelServer(lambda body: pager(body, reasoning="Next page.")) as server:
+        report = measure(server, lambda case, endpoint: anthropic_loop(case.prompts[0], endpoint), reducer)
+        measured = server.requests[7:]
+        anthropic_loop(*pages().case(0).prompts, direct(server), reducer.compressor(), stream=False)
+    assert server.requests == measured
+    assert [json.dumps(body).count("cache_control") for body in measured] == [1] * 7
+    assert measured[-1]["messages"][-2]["content"][0]["signature"] == "signed"
+    assert report.runs["facts_correct"].tolist()[0] == 6 > report.runs["facts_correct"].tolist()[1]
+
+
+def within(small, large):
+    """Whether `large` has all that `small` has. An SDK adds fields of its own."""
+    if isinstance(small, dict):
+        return all(within(value, large.get(name)) for name, value in small.items())
+    if isinstance(small, list):
+        return len(small) == len(large) and all(map(within, small, large))
+    return small == large
+
+
+def _chat_stream(endpoint):
+    from openai import OpenAI
+
+    request = {"model": "mock", "messages": [{"role": "user", "content": "go"}]}
+    with OpenAI(base_url=endpoint.base_url, api_key=endpoint.api_key) as client:
+        with client.chat.completions.stream(**request, stream_options={"include_usage": True}) as stream:
+            text = "".join(event.delta for event in stream if event.type == "content.delta")
+        return client.chat.completions.create(**request), stream.get_final_completion(), text
+
+
+def _responses_stream(endpoint):
+    from openai import OpenAI
+
+    with OpenAI(base_url=endpoint.base_url, api_key=endpoint.api_key) as client:
+        with client.responses.stream(model="mock", input="go") as stream:
+            text = "".join(event.delta for event in stream if event.type == "response.output_text.delta")
+        return client.responses.create(model="mock", input="go"), stream.get_final_response(), text
+
+
+def _anthropic_stream(endpoint):
+    from anthropic import Anthropic
+
+    request = {"model": "mock", "max_tokens": 9, "messages": [{"role": "user", "content": "go"}]}
+    with Anthropic(base_url=endpoint.base_url, api_key=endpoint.api_key) as client:
+        with client.beta.messages.stream(**request, betas=["one", "two"]) as stream:
+            text = "".join(stream.text_stream)
+        return client.messages.create(**request), stream.get_final_message(), text
+
+
+STREAMS = pytest.mark.parametrize("stream", [_chat_stream, _responses_stream, _anthropic_stream])
+
+
+@STREAMS
+def test_an_sdk_adds_a_stream_up_to_the_whole_reply(stream):
+    def agent(case, endpoint):
+        whole, streamed, text = stream(endpoint)
+        assert within(whole.to_dict(warnings=False), streamed.to_dict(warnings=False))
+        return text
+
+    reply = calls(
+        ("fetch", {"page": "一\n"}), ("fetch", {}), text="Two\n\ncalls 🙂", reasoning="hm", cached_tokens=1
+    )
+    with ModelServer(lambda body: reply) as server:
+        assert measure(server, agent, cb.Control()).runs["answer"].tolist() == [reply.text] * 2
+
+
+@STREAMS
+@pytest.mark.parametrize(
+    "reply", [error(422, "no such field"), raw(b"no such field", 422)], ids=["JSON", "text"]
+)
+def test_an_sdk_raises_the_providers_error_and_does_not_retry(stream, reply):
+    raised = []
+
+    def agent(case, endpoint):
+        with pytest.raises(Exception, match="no such field") as caught:
+            stream(endpoint)
+        raised.append(caught.typename)
+
+    with ModelServer(lambda body: reply) as server:
+        runs = cb.compare(pages(), cb.Control(), model=f"mock@{server.url}", agent=agent).runs
+    assert raised == ["UnprocessableEntityError"] * len(server.requests) == ["UnprocessableEntityError"] * 2
+    assert runs["error"].str.contains("no such field").all()
