@@ -26,6 +26,10 @@ class FileError(CompressbenchError):
     """A file cannot be read or written. The message names the file and the cause."""
 
 
+class ChartError(CompressbenchError):
+    """A chart cannot be drawn. The message gives the cause."""
+
+
 class SessionError(CompressbenchError):
     """A session cannot take this change now, or the change would break its tool pairing."""
 

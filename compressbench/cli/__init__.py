@@ -1,5 +1,7 @@
 """The `compressbench` command: a file per subcommand, each a thin front end over the public names."""
 
+import sys
+
 import typer
 
 from compressbench.cli.output import say
@@ -23,6 +25,8 @@ app.command("map")(session_map)
 
 
 def main() -> None:
+    # JupyterLab installs this checker of web addresses, which Altair then loads for a second and never uses.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     try:
         app()
     except CompressbenchError as error:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from compressbench.errors import CompressbenchError, RequirementError
+from compressbench.errors import ChartError, CompressbenchError, RequirementError
 from compressbench.text import visible
 
 if TYPE_CHECKING:
@@ -25,29 +25,34 @@ LIMITS_NOT_MET, INTERRUPTED = 3, 130
 
 
 def run_and_save(study: Callable[[], "Report"], out: Path) -> tuple["Report", Path]:
-    """Run a study, then save and print its report. One that an error stops still saves what had finished."""
+    """Run a study, then print and save its report. One that an error stops still saves what had finished."""
     from compressbench.files import check_writable
+    from compressbench.report.history import new_folder
 
     check_writable(out)
     try:
         report = study()
     except CompressbenchError as error:
         if error.report and error.report.runs["status"].eq("completed").any():
-            say(f"What had finished is in {_save(error.report, out)}", error=True)
+            error.report.save((folder := new_folder(out)) / "report.json")
+            _draw(error.report, folder)
+            say(f"What had finished is in {folder}", error=True)
         raise
-    folder = _save(report, out)
+    report.save((folder := new_folder(out)) / "report.json")
     say(repr(report))
-    say(f"\nSaved report.json, report.svg and report.html in {folder}")
+    say(f"\nSaved report.json{_draw(report, folder)} in {folder}")
     return report, folder
 
 
-def _save(report: "Report", out: Path) -> Path:
-    from compressbench.report.history import new_folder
-
-    folder = new_folder(out)
-    for name in ("report.json", "report.svg", "report.html"):
-        report.save(folder / name)
-    return folder
+def _draw(report: "Report", folder: Path) -> str:
+    """Save the page and the picture, and name them. This is slow, so it comes after the verdict."""
+    report.save(folder / "report.html")
+    try:
+        report.save(folder / "report.svg")
+    except ChartError as error:
+        say(f"No chart was drawn: {error}.", error=True)
+        return " and report.html"
+    return ", report.svg and report.html"
 
 
 def check_limits(report: "Report", *, just_ran: bool = True, **limits: float | None) -> None:

@@ -3,6 +3,7 @@
 import json
 import random
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, replace
 from html import escape
 from pathlib import Path
@@ -12,11 +13,13 @@ from compressbench.errors import ConfigError
 from compressbench.files import StrPath, write_atomic
 from compressbench.message import Message, Tool, ToolCall
 from compressbench.pages import render
+from compressbench.report.labels import one_line
 from compressbench.session.events import Call, OfferTools
 from compressbench.session.overview import kind, measure, sendable
 from compressbench.session.session import Session, check_session
 from compressbench.session.sizes import counter_for
 from compressbench.session.tokens import Estimator, TokenCounter
+from compressbench.text import distinct
 
 
 class SessionMap:
@@ -70,13 +73,41 @@ def _threads(
     session: Session, path: tuple[str, ...], estimator: Estimator | None
 ) -> Iterator[dict[str, Any]]:
     data = measure(session, TokenCounter(estimator) if estimator else counter_for(session))
-    yield asdict(replace(data, nodes=[])) | {"path": path, "nodes": list(map(_node, data.nodes))}
-    for name, thread in session.threads.items():
-        yield from _threads(thread, (*path, name), estimator)
+    yield asdict(replace(data, nodes=[])) | {"path": path, "nodes": list(_nodes(data.nodes))}
+    descriptions = _descriptions(session) if session.threads else {}
+    labels = (_thread_label(name, thread, descriptions) for name, thread in session.threads.items())
+    for label, thread in zip(distinct(labels), session.threads.values(), strict=True):
+        yield from _threads(thread, (*path, label), estimator)
 
 
-def _node(message: Message) -> dict[str, Any]:
+def _descriptions(session: Session) -> dict[str, str]:
+    """By a subagent's prompt, the few words in which the call that started it described it."""
+    found = {}
+    for message in (message for thread in (session, *session.threads.values()) for message in thread.nodes):
+        for call in message.tool_calls:
+            with suppress(ValueError, RecursionError):
+                match json.loads(call.arguments):
+                    case {"prompt": str(prompt), "description": str(description)}:
+                        found[prompt.strip()] = description
+    return found
+
+
+def _thread_label(name: str, thread: Session, descriptions: dict[str, str]) -> str:
+    """Logs name a thread by an id, for which its description or else its first prompt stands in."""
+    prompt = next((message.text.strip() for message in thread.nodes if message.is_prompt), "")
+    return one_line(descriptions.get(prompt) or (name if " " in name else prompt or name), 70)
+
+
+def _nodes(messages: list[Message]) -> Iterator[dict[str, Any]]:
+    tools: dict[str | None, str] = {}
+    for message in messages:
+        tools.update((call.id, call.name) for call in message.tool_calls)
+        yield _node(message, tools.get(message.tool_call_id))
+
+
+def _node(message: Message, tool: str | None) -> dict[str, Any]:
     extras = {
+        "tool": tool,
         "calls": [[call.name, call.arguments] for call in message.tool_calls],
         "reasoning": message.reasoning,
         "error": message.is_error,

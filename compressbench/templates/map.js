@@ -1,8 +1,8 @@
 // A node is a message's number among all that were ever on the surface. A change is a checkpoint.
-// A moment is 0 for the original history, N for just after squeeze N, and one more for now.
+// A moment is 0 for the original history, N for squeeze N (just after it, or `before`), and one more for now.
 const THREADS = JSON.parse($("data").textContent);
-const PAGE = { lanes: 8, table: 8, messages: 50, moments: 5 };
-let thread, places, makers, chosen, moment;
+const PAGE = { lanes: 8, table: 8, messages: 50, moments: 3 };
+let thread, places, makers, chosen, moment, before;
 
 const extent = ({ first, last }) => (last - first > 1 ? `${number(first + 1)}–${number(last)}` : number(last));
 const survival = ({ survival }) =>
@@ -11,8 +11,11 @@ const effect = (change) => (!change.shadowed.length ? "added" : !change.replacem
 const size = (messages, tokens) => `${counted(messages, "message")}, ${counted(tokens, "token")}`;
 const now = () => thread.squeezes.length + 1;
 
-function card(node, { sought, unfolded } = {}) {
+// `pruned` is the shorter message that took its place.
+function card(node, { sought, unfolded, pruned } = {}) {
   const message = thread.nodes[node];
+  const cuts = pruned ? cutsOf(message.text, pruned.text) : [];
+  const cut = cuts.reduce((sum, [start, end]) => sum + end - start, 0);
   const maker = makers.get(node);
   const origin =
     maker === undefined
@@ -21,12 +24,16 @@ function card(node, { sought, unfolded } = {}) {
   const meta = element(
     "p",
     { className: "meta" },
-    element("b", {}, message.kind),
+    element("b", {}, message.tool ? `${message.tool} result` : message.kind),
     !unfolded && origin,
     message.error && element("span", { className: "error" }, "error"),
+    cut && element("del", {}, `${counted(cut, "character")} cut`),
     element("span", { className: "size" }, counted(thread.tokens[node], "token")),
   );
-  const body = passages(message).flatMap(([text, style]) => passage(text, style, sought, unfolded));
+  const body = passages(message).flatMap(([text, style]) => {
+    const ranges = sought ? matchesOf(text, sought) : style ? [] : cuts;
+    return passage(text, style, { ranges, tag: sought ? "mark" : "del", unfolded });
+  });
   return element("article", { className: message.kind }, meta, ...body);
 }
 
@@ -121,7 +128,12 @@ function drawDetail() {
   $("unfolding").hidden = !nested;
   title("originals-title", "Shadowed", opened ? counted(nodes.length, "original message") : size(nodes.length, change.shadowed_tokens));
   title("summary-title", `Checkpoint ${chosen + 1}`, size(change.replacement.length, change.tokens));
-  paged("originals", nodes, PAGE.messages, (node) => card(node), { empty: "Nothing was replaced here." });
+  const original = (node) => {
+    const inPlace = !opened && change.replacement.length === nodes.length;
+    const next = inPlace && thread.nodes[change.replacement[nodes.indexOf(node)]];
+    return card(node, { pruned: next.kind === thread.nodes[node].kind && next.kind !== "checkpoint" && next });
+  };
+  paged("originals", nodes, PAGE.messages, original, { empty: "Nothing was replaced here." });
   paged("summary", change.replacement, PAGE.messages, (node) => card(node, { unfolded: true }), {
     empty: "Nothing took their place.",
   });
@@ -147,6 +159,7 @@ function surfaceAt(wanted) {
   };
   for (const squeeze of thread.squeezes.slice(0, wanted)) {
     arrive(squeeze.arrived);
+    if (before && squeeze === thread.squeezes[wanted - 1]) break;
     for (const { start, shadowed, replacement } of squeeze.changes.map((index) => thread.changes[index]))
       surface.splice(start, shadowed.length, ...replacement);
   }
@@ -157,25 +170,27 @@ function surfaceAt(wanted) {
 function drawMoments() {
   const first = Math.max(1, Math.min(moment - Math.floor(PAGE.moments / 2), now() - PAGE.moments));
   const near = Array.from({ length: Math.min(PAGE.moments, now() - 1) }, (_, step) => first + step);
-  const name = (at) => (at === 0 ? "Original" : at === now() ? "Current" : `After squeeze ${at}`);
-  const button = (at) => element("button", { ariaPressed: at === moment, onclick: () => travel(at) }, name(at));
+  const button = (name, at, early = false) =>
+    element("button", { ariaPressed: at === moment && early === before, onclick: () => travel(at, early) }, name);
+  const around = near.flatMap((at) => [button(`Before squeeze ${at}`, at, true), button(`After squeeze ${at}`, at)]);
   const hadFocus = $("states").contains(document.activeElement);
-  fill($("states"), [0, ...near, now()].map(button));
+  fill($("states"), [button("Original", 0), ...around, button("Current", now())]);
   if (hadFocus) $("states").querySelector("[aria-pressed=true]").focus();
   Object.assign($("scrub"), { max: now(), value: moment, hidden: now() - 1 <= PAGE.moments });
 }
 
-function travel(wanted, at = 0) {
-  moment = wanted;
+function travel(wanted, early = false, at = 0) {
+  [moment, before] = [wanted, early && wanted > 0 && wanted < now()];
   drawMoments();
   const [surface, squeeze] = [surfaceAt(moment), thread.squeezes[moment - 1]];
   const { tools, tool_tokens } = squeeze ?? thread;
-  const tokens = squeeze?.after ?? (moment ? thread.totals.tokens : thread.totals.history_tokens);
+  const tokens = squeeze?.[before ? "before" : "after"] ?? (moment ? thread.totals.tokens : thread.totals.history_tokens);
   const query = $("find").value.trim();
-  const sought = query && new RegExp(`(${query.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")})`, "i");
-  const matches = (node) => passages(thread.nodes[node]).some(([text]) => sought.test(text));
+  const sought = query && new RegExp(query.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "gi");
+  const matches = (node) => passages(thread.nodes[node]).some(([text]) => text.search(sought) >= 0);
   const nodes = sought ? surface.filter(matches) : surface;
-  const view = squeeze ? `What the model saw after squeeze ${moment}` : moment ? "What the model sees now" : "Every message as it arrived";
+  const when = `${before ? "stood on the surface before" : "the model saw after"} squeeze ${moment}`;
+  const view = squeeze ? `What ${when}` : moment ? "What the model sees now" : "Every message as it arrived";
   $("state-size").textContent = [
     `${view}: ${size(surface.length, tokens)}`,
     tools.length ? `, of which ${number(tool_tokens)} describe its tools (${tools.join(", ")}).`
@@ -188,7 +203,7 @@ function travel(wanted, at = 0) {
 
 function reveal(place) {
   $("find").value = "";
-  travel(0, place);
+  travel(0, false, place);
   const article = $("surface").children[place % PAGE.messages];
   article.classList.add("sought");
   $("surface").scrollTop = article.offsetTop;
@@ -212,7 +227,7 @@ function openThread(index) {
 fill($("thread"), THREADS.map(({ path }) => element("option", {}, path.join(" › ") || "Main conversation")));
 $("threads").hidden = THREADS.length === 1;
 $("thread").onchange = () => openThread($("thread").selectedIndex);
-$("scrub").oninput = () => travel($("scrub").valueAsNumber);
-$("find").oninput = () => travel(moment);
+$("scrub").oninput = () => travel($("scrub").valueAsNumber, before);
+$("find").oninput = () => travel(moment, before);
 $("unfold").onchange = drawDetail;
 openThread(0);

@@ -23,7 +23,7 @@ function paged(id, items, size, draw, { at = 0, empty = "" } = {}) {
   let page = 0;
   const turn = (label, step) => element("button", { onclick: () => show(page + step) }, label);
   const [previous, next, range] = [turn("Previous", -1), turn("Next", 1), element("span")];
-  const field = element("input", { type: "number", min: 1, max: pages });
+  const field = element("input", { type: "number", min: 1, max: pages, autocomplete: "off" });
   field.onchange = () => show(Math.floor(field.value) - 1);
 
   function show(wanted) {
@@ -39,24 +39,50 @@ function paged(id, items, size, draw, { at = 0, empty = "" } = {}) {
   show(Math.floor(at / size));
 }
 
-// A long text starts folded: at its head, or around the first match of `sought`.
-function passage(text, className, sought, unfolded) {
+const matchesOf = (text, sought) => [...text.matchAll(sought)].map((match) => [match.index, match.index + match[0].length]);
+
+// The ranges of `text` that `kept` lacks: between the start and end that they share, the lines that it does not have.
+function cutsOf(text, kept) {
+  let [head, tail] = [0, 0];
+  const shared = Math.min(text.length, kept.length);
+  while (head < shared && text[head] === kept[head]) head++;
+  while (tail < shared - head && text.at(-1 - tail) === kept.at(-1 - tail)) tail++;
+  const left = new Map();
+  for (const line of kept.slice(head, kept.length - tail).split("\n")) left.set(line, (left.get(line) ?? 0) + 1);
+  const cuts = [];
+  let at = head;
+  for (const line of text.slice(head, text.length - tail).split("\n")) {
+    const end = at + line.length;
+    if (line.trim() && left.get(line)) left.set(line, left.get(line) - 1);
+    else if (cuts.at(-1)?.[1] === at - 1) cuts.at(-1)[1] = end;
+    else if (line) cuts.push([at, end]);
+    at = end + 1;
+  }
+  return cuts;
+}
+
+// A long text starts folded: at its head, or just before the first of the `ranges` that `tag` marks.
+function passage(text, className, { ranges, tag, unfolded }) {
   const block = element("p", { className: `text ${className}` });
-  const write = (shown) => {
-    const parts = sought ? shown.split(sought) : [shown];
-    fill(block, parts.map((part, index) => (index % 2 ? element("mark", {}, part) : part)));
+  const write = (from, to) => {
+    const parts = [from > 0 && "… "];
+    for (const [start, end] of ranges.filter(([start, end]) => start < to && end > from)) {
+      parts.push(text.slice(from, start), element(tag, {}, text.slice(start, Math.min(end, to))));
+      from = end;
+    }
+    fill(block, [...parts, text.slice(from, to), to < text.length && " …"]);
   };
-  const match = sought ? text.search(sought) : -1;
-  const start = match > 0 ? Math.max(match - 120, text.lastIndexOf("\n", match) + 1) : 0;
+  const match = ranges[0]?.[0] ?? 0;
+  const start = match > 0 ? Math.max(match - 120, text.lastIndexOf("\n", match - 2) + 1) : 0;
   const preview = text.slice(start, start + PREVIEW.characters).split("\n", PREVIEW.lines).join("\n");
   if (unfolded || text.length - preview.length < PREVIEW.slack) {
-    write(text);
+    write(0, text.length);
     return [block];
   }
   const toggle = element("button", { className: "link" });
   const fold = (folded) => {
-    const cut = start + preview.length < text.length;
-    write(folded ? `${start ? "… " : ""}${preview.trimEnd()}${cut ? " …" : ""}` : text);
+    if (folded) write(start, start + preview.trimEnd().length);
+    else write(0, text.length);
     toggle.textContent = folded ? "Show all" : "Show less";
     toggle.onclick = () => fold(!folded);
   };

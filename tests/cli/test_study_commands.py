@@ -47,6 +47,25 @@ def test_run_needs_no_option_and_writes_under_the_current_folder(shell):
     assert cb.load(folder / "report.json").runs["reducer"].tolist() == ["none", "LineReducer()"]
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a limit on address space")
+def test_a_chart_that_cannot_be_drawn_costs_only_the_chart(tmp_path):
+    command = ["sh", "-c", 'ulimit -v 4000000; exec "$0" -m compressbench run -n 3', sys.executable]
+    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "Facts lost" in ended.stdout
+    assert "No chart was drawn" in ended.stderr
+    assert sorted(file.name for file in tmp_path.glob("*/*/report.*")) == ["report.html", "report.json"]
+
+
+def test_the_verdict_is_printed_before_any_chart_is_loaded(shell, monkeypatch, capsys):
+    def draw(*_):
+        assert "Facts lost" in capsys.readouterr().out
+        raise SystemExit(7)
+
+    monkeypatch.setattr("compressbench.report.page.export", draw)
+    assert shell("run", *QUICK)[0] == 7
+
+
 def test_a_study_that_the_balance_stops_is_saved_and_then_resumes(shell):
     with ModelServer(lambda _: error(402, "no balance") if len(server.requests) == 5 else "none") as server:
         words = ["run", *QUICK, "-m", f"mock@{server.url}", "-n", 4, "--concurrency", 1]

@@ -6,7 +6,7 @@ import altair as alt
 import pytest
 
 import compressbench as cb
-from compressbench.errors import ConfigError
+from compressbench.errors import ChartError, ConfigError
 from compressbench.report.charts import drawing
 from tests.support.drawn import NASTY, report, section, texts
 from tests.support.server import ModelServer
@@ -123,7 +123,7 @@ def test_more_than_5000_rows_draw_and_no_global_setting_changes():
 def test_drawing_fetches_nothing():
     with ModelServer() as server:
         chart = alt.Chart(f"{server.url}/data.json").mark_point().encode(x="a:Q")
-        with pytest.raises(ValueError, match="not allowed"):
+        with pytest.raises(ChartError, match="not allowed"):
             drawing.svg(chart)
 
 

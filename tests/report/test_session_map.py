@@ -63,6 +63,7 @@ def test_checkpoints_and_each_moment_show_exactly_what_was_there(show):
     session, squeeze = conversation(), cb.Squeeze(summarizer=Scripted())
     moments = {}
     for number, target in enumerate([3_000, 1_200], 1):
+        moments[f"Before squeeze {number}"] = session.messages
         squeeze.apply(session, target)
         moments[f"After squeeze {number}"] = session.messages
         for message in task(f"new {number}"):
@@ -110,6 +111,34 @@ def test_nested_checkpoints_search_and_threads(show):
     page.select_option("#thread", label="check the cache")
     assert shown(page, "surface") == texts(session.threads["check the cache"].messages)
     assert not page.is_visible("#checkpoints")
+
+
+@pytest.mark.browser
+def test_a_prune_shows_what_it_cut_from_which_tools_result(show):
+    text = "head\nfirst cut\nkept between\nsecond cut\nthird cut\ntail"
+    result = Message("tool", text, tool_call_id="a")
+    session = cb.Session.from_messages([Message("assistant", "", (ToolCall("a", "grep", "{}"),)), result])
+    session.replace(1, 2, [result.with_text("head\n[…]\nkept between\n[…]\ntail")], by="Prune")
+    page = show(session)
+    assert page.locator("#originals .text del").all_inner_texts() == ["first cut", "second cut\nthird cut"]
+    assert shown(page, "originals") == [text]
+    assert page.inner_text("#originals .meta b") == "grep result"
+
+
+@pytest.mark.browser
+def test_threads_go_by_their_description_and_back_leaves_controls_and_view_agreed(show, tmp_path):
+    call = ToolCall("a", "Task", '{"description": "Audit queries", "prompt": "List them all."}')
+    session = cb.Session.from_messages([Message("assistant", "", (call,))])
+    for name, prompt in {"a41c": "List them all.", "b52d": "Read the docs."}.items():
+        session.threads[name] = cb.Session.from_messages([Message("user", prompt)])
+    page = show(session)
+    labels = ["Main conversation", "Audit queries", "Read the docs."]
+    assert page.locator("#thread option").all_inner_texts() == labels
+    page.select_option("#thread", label="Audit queries")
+    page.goto(cb.SessionMap(cb.Session()).save(tmp_path / "other.html").as_uri())
+    page.go_back()
+    chosen = [session, *session.threads.values()][page.evaluate("document.all.thread.selectedIndex")]
+    assert shown(page, "surface") == texts(chosen.messages)
 
 
 @pytest.mark.browser

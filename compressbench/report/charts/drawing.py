@@ -2,11 +2,17 @@
 
 import base64
 import json
+import subprocess
+import sys
+import textwrap
+from html import escape
 from typing import Any
 
 import altair as alt
-import vl_convert
 from rich.cells import cell_len
+
+from compressbench.errors import ChartError
+from compressbench.scrub import scrub
 
 PAPER, INK, QUIET, GRID, BASELINE, SAFE = "#ffffff", "#1f2428", "#646c74", "#e6e7e5", "#a9b0b6", "#e9f4ec"
 _DARK = {
@@ -60,12 +66,46 @@ _STYLE = {
 }
 
 
+_RENDER = """
+import json, sys, vl_convert
+picture = getattr(vl_convert, sys.argv[1])(**json.load(sys.stdin))
+sys.stdout.buffer.write(picture.encode() if isinstance(picture, str) else picture)
+"""
+
+
 def svg(chart: alt.TopLevelMixin) -> str:
-    return vl_convert.vegalite_to_svg(_spec(chart), allowed_base_urls=[])
+    return _render("vegalite_to_svg", chart).decode()
 
 
 def png(chart: alt.TopLevelMixin, scale: float = 2) -> bytes:
-    return vl_convert.vegalite_to_png(_spec(chart), scale=scale, allowed_base_urls=[])
+    return _render("vegalite_to_png", chart, scale=scale)
+
+
+def _render(function: str, chart: alt.TopLevelMixin, **options: Any) -> bytes:
+    """The renderer reserves gigabytes and aborts if it is refused, so under a limit it runs apart."""
+    options |= {"vl_spec": _spec(chart), "allowed_base_urls": []}
+    try:
+        if _memory_is_limited():
+            command = [sys.executable, "-P", "-c", _RENDER, function]
+            given = json.dumps(options).encode()
+            return subprocess.run(command, input=given, capture_output=True, check=True).stdout
+        import vl_convert
+
+        picture: str | bytes = getattr(vl_convert, function)(**options)
+    except subprocess.CalledProcessError:
+        raise ChartError("the renderer failed under this process's limit on memory (ulimit -v)") from None
+    except (ImportError, OSError, ValueError) as error:
+        raise ChartError(f"the renderer failed: {error}") from error
+    return picture.encode() if isinstance(picture, str) else picture
+
+
+def _memory_is_limited() -> bool:
+    if sys.platform == "win32":
+        return False
+    import resource
+
+    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    return any(limit != resource.RLIM_INFINITY for limit in limits)
 
 
 def themed_svg(chart: alt.TopLevelMixin) -> str:
@@ -81,8 +121,20 @@ def themed_svg(chart: alt.TopLevelMixin) -> str:
 
 
 def image_address(chart: alt.TopLevelMixin) -> str:
-    """For an `<img>`, which sanitizers let through, and in which nothing can run or load."""
-    return f"data:image/svg+xml;base64,{base64.b64encode(themed_svg(chart).encode()).decode()}"
+    """For an `<img>`, which sanitizers let through, and in which nothing can run or load.
+
+    A chart that cannot be drawn gives a picture that says so, and the page around it stands.
+    """
+    try:
+        picture = themed_svg(chart)
+    except ChartError as error:
+        lines = "".join(
+            f'<text y="{18 * number}">{escape(line)}</text>'
+            for number, line in enumerate(textwrap.wrap(f"No chart: {scrub(str(error))}.", 48)[:3], 1)
+        )
+        style = 'width="340" height="60" font-family="sans-serif" font-size="13" fill="#888"'
+        picture = f'<svg xmlns="http://www.w3.org/2000/svg" {style}>{lines}</svg>'
+    return f"data:image/svg+xml;base64,{base64.b64encode(picture.encode()).decode()}"
 
 
 def _spec(chart: alt.TopLevelMixin) -> dict[str, Any]:
@@ -95,7 +147,10 @@ def _spec(chart: alt.TopLevelMixin) -> dict[str, Any]:
 
 def _bundle(chart: alt.TopLevelMixin) -> dict[str, Any]:
     """Altair's own renderer loads scripts from the network. The PNG is for viewers that distrust SVG."""
-    return {"image/svg+xml": themed_svg(chart), "image/png": base64.b64encode(png(chart, 1)).decode()}
+    try:
+        return {"image/svg+xml": themed_svg(chart), "image/png": base64.b64encode(png(chart, 1)).decode()}
+    except ChartError as error:
+        return {"text/plain": f"No chart: {error}."}
 
 
 class Layers(alt.LayerChart):
