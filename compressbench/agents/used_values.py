@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from compressbench.agents.values import Value, position, read_reply, words, written
 from compressbench.engine.meter import RECORDED
+from compressbench.message import Message
 from compressbench.scenarios.checks import FactRecord, Reread, RunView
 from compressbench.scenarios.labels import Label, keeps, labels_of
 from compressbench.scenarios.matching import fold, holds
@@ -90,9 +91,9 @@ class _Index:
         self._offered = "\n".join([*set(self._tools.values()), *map(repr, thread.tools)])
         quoted = {node: list(map(_lines, reply.passages)) for node, reply in replies.items()}
         quotes = {line for passages in quoted.values() for lines in passages for line in lines}
-        self._anchors = {line: max(words(line), key=len, default=b"") for line in quotes}
+        self._anchors = {line: max(words(line), key=_rarity, default=b"") for line in quotes}
         forms = {form for reply in replies.values() for value in reply.values for form in value.forms}
-        self._holders = _Holders([*self._anchors.values(), *words(" ".join(forms))])
+        self.holders = _Holders([*self._anchors.values(), *words(" ".join(forms))])
         self._live: set[int] = set()
         self._needles: dict[object, _Needle] = {}
         self._witness: dict[_Needle, int] = {}
@@ -110,7 +111,7 @@ class _Index:
                 self._last_call[node] = moment.turn
             for node in moment.added:
                 self._live.add(node)
-                self._holders.add(node, self.texts[node])
+                self.holders.add(node, self.texts[node])
 
     def _use(self, value: Value, reply: int) -> _Use | None:
         needle = self._needles.get(value.forms)
@@ -133,8 +134,8 @@ class _Index:
         for form in value.forms:
             needle = self._needles.get(form)
             if needle is None:
-                anchor = self._holders.rarest(words(form))
-                holders = filter(self._live.__contains__, self._holders[anchor])
+                anchor = self.holders.rarest(words(form))
+                holders = filter(self._live.__contains__, self.holders[anchor])
                 needle = _Needle(len(self.facts), anchor, form)
                 first = next((node for node in holders if self.place(needle, node) is not None), None)
                 if first is None or self.nodes[first].role == "assistant":
@@ -158,7 +159,7 @@ class _Index:
         """A passage that no one message holds, as after an edit inside it, is followed in halves."""
         if sum(map(len, lines)) < _SHORTEST_PASSAGE:
             return
-        needle = _Needle(fact, self._holders.rarest(map(self._anchors.__getitem__, lines)), lines=lines)
+        needle = _Needle(fact, self.holders.rarest(map(self._anchors.__getitem__, lines)), lines=lines)
         if (witness := next(self.holding(needle, reply, self._live), None)) is not None:
             yield _Use(needle, reply, witness)
         elif half := len(lines) // 2:
@@ -166,7 +167,7 @@ class _Index:
             yield from self._parts(lines[half:], fact, reply)
 
     def _add(self, kind: str, text: str, needle: _Needle) -> int:
-        holders = filter(self._live.__contains__, reversed(self._holders[needle.anchor]))
+        holders = filter(self._live.__contains__, reversed(self.holders[needle.anchor]))
         node, start = self._supplier(needle, holders)
         message = self.nodes[node]
         calls = [message.tool_call_id or "", *(call.id for call in message.tool_calls)]
@@ -196,7 +197,7 @@ class _Index:
 
     def reread(self, use: _Use, call: int, fetched: set[int]) -> Reread | None:
         """Add the message that supplied a lost fact to those `fetched`, unless one of them holds it."""
-        holders = reversed(self._holders[use.needle.anchor])
+        holders = reversed(self.holders[use.needle.anchor])
         seen = [node for node in holders if node < use.reply and self._last_call.get(node, call) >= call]
         if any(self.place(use.needle, node) is not None for node in fetched.intersection(seen)):
             return None
@@ -206,7 +207,7 @@ class _Index:
 
     def holding(self, needle: _Needle, before: int, among: Container[int]) -> Iterator[int]:
         """Those of some nodes that hold it, newest first."""
-        holders = self._holders[needle.anchor]
+        holders = self.holders[needle.anchor]
         for at in reversed(range(bisect_left(holders, before))):
             if holders[at] in among and self.place(needle, holders[at]) is not None:
                 yield holders[at]
@@ -225,6 +226,11 @@ class _Index:
     @cached_property
     def keys(self) -> set[bytes]:
         return {key for needle in {use.needle for uses in self.uses for use in uses} for key in needle.keys}
+
+
+def _rarity(word: bytes) -> int:
+    """A guess, made before any word is counted: digits tell lines apart better than letters."""
+    return len(word) * (1 if word.isalpha() else 4)
 
 
 def _lines(passage: str) -> tuple[str, ...]:
@@ -313,16 +319,15 @@ class UsedValues:
 
 
 class _Rewrite(_Text):
-    """A message that a reducer made."""
+    """A message that a reducer made. `originals` gives the recorded nodes that it replaced, if asked."""
 
-    def __init__(self, index: _Index, thread: Session, node: int) -> None:
-        self._index, self._thread, self._node = index, thread, node
-        super().__init__(written(thread.nodes[node]))
+    def __init__(self, index: _Index, message: Message, originals: Iterator[int]) -> None:
+        super().__init__(written(message))
+        self._index, self._replaced = index, originals
 
     @cached_property
     def _originals(self) -> set[int]:
-        messages = (self._thread.nodes[node] for node in self._thread.originals(self._node))
-        return {node for message in messages for node in self._index.node_of.get(id(message), ())}
+        return set(self._replaced)
 
     def keeps(self, use: _Use) -> bool:
         """A passage must stand whole. A value needs a label that it had in what this message replaced."""
@@ -361,6 +366,7 @@ class _Survival:
         self._intact: dict[int, int] = {}  # how many copies of each recorded node are in the context
         self._taken: dict[int, int] = {}  # the call before which the reducer took a recorded node
         self._made: set[int] = set()  # the reducer's own nodes in the context
+        self._made_from: dict[int, Sequence[int]] = {}
         self._made_taken: dict[int, int] = {}
         self._unread: list[int] = []
         self._rewrites: dict[int, _Rewrite] = {}
@@ -376,7 +382,7 @@ class _Survival:
                 by_reducer = isinstance(moment.event, Replace) and moment.event.by != RECORDED
                 self._remove(node, moment.turn + 1 if by_reducer else 0)
             for node in moment.added:
-                self._add(node)
+                self._add(node, moment.removed)
             for use in self._index.uses[moment.turn - 1] if moment.call else ():
                 if use.witness in self._intact or (fact := facts[use.needle.fact]).fate != "kept":
                     continue
@@ -390,12 +396,13 @@ class _Survival:
                     )
         return facts
 
-    def _add(self, node: int) -> None:
+    def _add(self, node: int, replaced: Sequence[int]) -> None:
         originals = self._index.node_of.get(id(self._thread.nodes[node]), ())
         for original in originals:
             self._intact[original] = self._intact.get(original, 0) + 1
         if not originals:
             self._made.add(node)
+            self._made_from[node] = replaced
             self._unread.append(node)
 
     def _remove(self, node: int, turn: int) -> None:
@@ -423,17 +430,27 @@ class _Survival:
 
     def _rewrites_keeping(self, use: _Use, among: Container[int]) -> Iterator[int]:
         for node in self._unread:
-            rewrite = self._rewrites[node] = _Rewrite(self._index, self._thread, node)
-            self._holders.add(node, fold(rewrite.text).replace("_", " "))
+            self._rewrites[node] = _Rewrite(self._index, self._thread.nodes[node], self._originals(node))
+            self._holders.add(node, fold(self._rewrites[node].text).replace("_", " "))
         self._unread.clear()
         for key in use.needle.keys:
             for node in reversed(self._holders[key]):
                 if node in among and self._rewrites[node].keeps(use):
                     yield node
 
+    def _originals(self, made: int) -> Iterator[int]:
+        """Unlike `Session.originals`, this stops at a summary that the log itself wrote."""
+        pending, seen = [made], set[int]()
+        while pending:
+            if (node := pending.pop()) not in seen:
+                seen.add(node)
+                pending += self._made_from.get(node, ())
+                yield from self._index.node_of.get(id(self._thread.nodes[node]), ())
+
     def _removed_at(self, use: _Use) -> int | None:
         """The call before which the reducer took the fact's last copy."""
-        recorded = self._index.holding(use.needle, use.reply, self._taken)
-        turns = [self._taken[node] for node in recorded]
+        index, needle, taken = self._index, use.needle, self._taken
+        latest = sorted(taken.keys() & index.holders[needle.anchor], key=taken.__getitem__, reverse=True)
+        turns = list(islice((taken[node] for node in latest if index.place(needle, node) is not None), 1))
         turns += [self._made_taken[node] for node in islice(self._rewrites_keeping(use, self._made_taken), 1)]
         return max(turns, default=0) or None

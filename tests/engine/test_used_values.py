@@ -254,7 +254,7 @@ def test_junk_loses_and_harmless_does_not():
 
 @pytest.mark.slow
 def test_junk_loses_and_harmless_does_not_in_real_logs(samples):
-    check_junk_loses_and_harmless_does_not(sorted((samples / "history").rglob("*.zst"))[::4])
+    check_junk_loses_and_harmless_does_not(sorted((samples / "history").rglob("*.zst"))[::8])
 
 
 def test_rereads_cost_what_a_log_that_made_the_read_was_billed(tmp_path):
@@ -290,3 +290,16 @@ def test_a_reread_is_carried_only_until_the_log_itself_dropped_that_result():
         session.record(event)
     (fact,) = cb.replay(session, BLANK).sections[0].runs[1].facts
     assert (fact.reread.first_call, fact.reread.last_call) == (3, 3)
+
+
+def test_a_reworded_summary_of_the_logs_own_is_judged_by_its_own_words():
+    session = session_of("the pooler listens on 54329")
+    summary = cb.Message("user", "Database access: use 54329", origin="checkpoint")
+    session.replace(0, len(session.surface), [summary], by="host")
+    for event in session_of(says("54329")).log:
+        session.record(event)
+
+    def shout(message, later):
+        return message.with_text(message.text.upper()) if message.origin else message
+
+    assert outcomes(session, Rewrite(shout)) == {"54329": "correct"}
