@@ -13,11 +13,14 @@ from compressbench.message import Message, Tool, ToolCall
 from compressbench.reducers.base import Reducer
 from compressbench.reducers.compressor import Compressor, refuse_recoverable
 from compressbench.wire.anthropic import call_input
+from compressbench.wire.content import as_text
 from compressbench.wire.history import Outgoing, is_same
 from compressbench.wire.openai import from_openai
 
 _CONVERSATIONS = 256
 _POSITION = "compressbench_position"
+_CALLS = ("tool_use", "tool_call", "function_call")
+_THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
 
 
 def _compressor(reducer: Reducer, form: Any, conversations: int) -> Compressor:
@@ -70,15 +73,26 @@ def _from_langchain(request: Any) -> dict[str, Any]:
             entry["tool_calls"] = [
                 {"id": c["id"], "function": f} for c, f in zip(calls, functions, strict=True)
             ]
-            if isinstance(content, list):  # some providers' content repeats the calls
-                entry["content"] = [block for block in content if not _is_call(block)]
+        if role == "assistant" and isinstance(content, list):
+            # Some providers' content repeats the calls, and holds the reasoning.
+            thoughts = [block for block in content if _type(block) in _THOUGHTS]
+            entry["content"] = [block for block in content if _type(block) not in (*_CALLS, *_THOUGHTS)]
+            entry |= {
+                "thinking_blocks": thoughts,
+                "reasoning": "\n".join(filter(None, map(_thought, thoughts))),
+            }
         entries.append(entry)
     tools = [tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in request.tools]
     return {"messages": entries, "tools": tools}
 
 
-def _is_call(block: Any) -> bool:
-    return isinstance(block, dict) and block.get("type") in ("tool_use", "tool_call", "function_call")
+def _type(block: Any) -> object:
+    return block.get("type") if isinstance(block, dict) else "text"
+
+
+def _thought(block: Any) -> str:
+    summary = "\n".join(one["text"] for one in block.get("content") or block.get("summary") or ())
+    return str(block.get("thinking") or block.get("reasoning") or summary)
 
 
 def _to_langchain(request: Any, given: dict[str, Any], sent: dict[str, Any]) -> Any:
@@ -92,6 +106,8 @@ def _to_langchain(request: Any, given: dict[str, Any], sent: dict[str, Any]) -> 
             messages.append(originals[at])
         else:
             changes = {"content": entry["content"]}
+            if thoughts := entry.get("thinking_blocks"):
+                changes["content"] = [*thoughts, *entry["content"]]
             if entry.get("tool_calls") != given["messages"][at].get("tool_calls"):
                 calls = from_openai(entry).tool_calls
                 changes["tool_calls"] = [{"id": c.id, "name": c.name, "args": call_input(c)} for c in calls]
@@ -165,7 +181,11 @@ class _PydanticHistory:
         )
         offered = (*parameters.function_tools, *parameters.output_tools)
         self.tools = [Tool(one.name, one.description or "", one.parameters_json_schema) for one in offered]
-        read = [pair for at, message in enumerate(context.messages) for pair in _read_pydantic(at, message)]
+        read = [
+            pair
+            for at, message in enumerate(context.messages)
+            for pair in _read_pydantic(at, message, context.model.system)
+        ]
         if parts := context.model_request_parameters.instruction_parts:
             at = next((at for at, (message, _) in enumerate(read) if message.role != "system"), len(read))
             read.insert(at, (Message("system", "\n\n".join(part.content for part in parts)), None))
@@ -200,12 +220,16 @@ class _PydanticHistory:
 _REQUEST_PARTS = ("system-prompt", "user-prompt", "tool-return", "retry-prompt")
 
 
-def _read_pydantic(at: int, message: Any) -> Iterator[tuple[Message, tuple[int, int] | None]]:
+def _read_pydantic(at: int, message: Any, maker: str) -> Iterator[tuple[Message, tuple[int, int] | None]]:
     def texts(kind: str) -> str:
         return "\n".join(part.content for part in message.parts if part.part_kind == kind and part.content)
 
+    def arguments(call: Any) -> str:
+        """As the endpoint reads them: Anthropic is sent an object, and the others a text."""
+        return as_text(call.args_as_dict() if maker == "anthropic" else call.args_as_json_str())
+
     if message.kind == "response":
-        calls = tuple(ToolCall(c.tool_call_id, c.tool_name, c.args_as_json_str()) for c in message.tool_calls)
+        calls = tuple(ToolCall(c.tool_call_id, c.tool_name, arguments(c)) for c in message.tool_calls)
         yield Message("assistant", texts("text"), calls, reasoning=texts("thinking")), (at, 0)
         return
     for number, part in enumerate(message.parts):

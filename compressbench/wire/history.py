@@ -73,10 +73,12 @@ def form_of(body: Body) -> Form:
         for kind in kinds - blocks
     ):
         return "responses"
-    tools = map(_fields, body.get("tools") or ())
-    if "system" in body or blocks & {*ANTHROPIC_BLOCKS, "image", "document"}:
+    tools = list(map(_fields, body.get("tools") or ()))
+    if blocks & {*ANTHROPIC_BLOCKS, "image", "document"} or any(part(tool, "input_schema") for tool in tools):
         return "anthropic"
-    return "anthropic" if any(part(tool, "input_schema") for tool in tools) else "chat"
+    if "system" not in body:
+        return "chat"
+    return "responses" if any(entry.get("role") == "developer" for entry in entries) else "anthropic"
 
 
 def _fields(value: Any) -> Any:
@@ -84,7 +86,7 @@ def _fields(value: Any) -> Any:
     if not hasattr(value, "model_dump"):
         return value
     unsent = getattr(value, "__api_exclude__", None)
-    return value.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=unsent)
+    return value.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=unsent, warnings=False)
 
 
 def _bare(value: Any) -> Any:
@@ -271,8 +273,9 @@ class _Anthropic(History):
             assert one.source is not None
             old, new, positions = self.messages[one.source], one.message, self._sources[one.source][1]
             if not positions:
-                text = given if self._is_unchanged(one) else {**entry, "content": _patched(content, old, new)}
-                return text if _fields(text)["content"] else None
+                if self._is_unchanged(one):
+                    return given
+                return {**entry, "content": patched} if (patched := _patched(content, old, new)) else None
             blocks = [content[at] for at in positions]
             if not self._is_unchanged(one):
                 blocks = [_result(blocks[0], old, new)] if new.role == "tool" else _patched(blocks, old, new)

@@ -339,6 +339,31 @@ def test_a_hung_agent_ends_at_the_time_budget(server, agent):
     assert runs["status"].tolist() == ["budget-stopped"] * 2
 
 
+def test_stopping_the_study_stops_the_agent_and_closes_its_endpoint(server):
+    started, cleaned_up, endpoints = threading.Event(), threading.Event(), []
+
+    async def agent(case, endpoint):
+        endpoints.append(endpoint)
+        ask(endpoint, "go")
+        try:
+            started.set()
+            await asyncio.Event().wait()
+        finally:
+            cleaned_up.set()
+
+    async def main():
+        study = asyncio.create_task(cb.acompare(pages(), MASK, model=server.model(), agent=agent))
+        await asyncio.to_thread(started.wait)
+        study.cancel()
+        await asyncio.wait([study])
+
+    asyncio.run(main())
+    assert cleaned_up.wait(10)
+    assert len(endpoints) == len(server.requests) == 1
+    with pytest.raises(httpx.ConnectError):
+        ask(endpoints[0], "go")
+
+
 def test_no_agent_can_block_the_server_or_a_sync_reducer(server):
     async def blocks_its_loop(case, endpoint):
         return loop()(case, endpoint)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from dataclasses import replace
+from itertools import product
 
 import pytest
 
@@ -26,7 +27,7 @@ class Rewrite(cb.Reducer):
         turns = [message for message in turns if message.origin is None]
         for at, message in enumerate(turns[:-2]):
             tool_calls = tuple(replace(call, arguments='{"page": 0}') for call in message.tool_calls)
-            turns[at] = replace(message, text="Earlier.", tool_calls=tool_calls)
+            turns[at] = replace(message, text="Earlier.", tool_calls=tool_calls, reasoning="")
         return [system.with_text("Be short."), prompt, note, *turns]
 
 
@@ -47,36 +48,55 @@ def fetch(page: int) -> str:
     return PAGES[page]
 
 
-async def langchain(prompts, endpoint, reducer=None, *, responses=False, stream=False):
+async def langchain(prompts, endpoint, reducer=None, *, api="chat", stream=False):
     import httpx
     from langchain.agents import create_agent
+    from langchain_anthropic import ChatAnthropic
     from langchain_openai import ChatOpenAI
 
     async with httpx.AsyncClient() as client:
-        options = {"use_responses_api": responses, "streaming": stream, "http_async_client": client}
-        model = ChatOpenAI(
-            model=endpoint.model, base_url=endpoint.base_url, api_key=endpoint.api_key, **options
+        options = {"model": endpoint.model, "base_url": endpoint.base_url, "api_key": endpoint.api_key}
+        model = (
+            ChatAnthropic(**options, streaming=stream, max_tokens=500)
+            if api == "anthropic"
+            else ChatOpenAI(
+                **options, streaming=stream, use_responses_api=api == "responses", http_async_client=client
+            )
         )
         middleware = [cb.hooks.langchain(reducer)] if reducer else []
         agent = create_agent(model, [fetch], system_prompt=SYSTEM, middleware=middleware)
         states = await asyncio.gather(*(agent.ainvoke({"messages": prompt}) for prompt in prompts))
+        if api == "anthropic":
+            await model._async_client.close()
     assert all(state["messages"][2].text == PAGES[0] for state in states)
     return states[0]["messages"][-1].text
 
 
-async def pydantic_ai(prompts, endpoint, reducer=None, *, responses=False, stream=False):
+async def pydantic_ai(prompts, endpoint, reducer=None, *, api="chat", stream=False):
+    from anthropic import AsyncAnthropic
     from openai import AsyncOpenAI
     from pydantic_ai import Agent
+    from pydantic_ai.models.anthropic import AnthropicModel
     from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+    from pydantic_ai.providers.anthropic import AnthropicProvider
     from pydantic_ai.providers.openai import OpenAIProvider
 
     async def read(context, events):
         async for _ in events:
             pass
 
-    async with AsyncOpenAI(base_url=endpoint.base_url, api_key=endpoint.api_key) as client:
-        kind = OpenAIResponsesModel if responses else OpenAIChatModel
-        model = kind(endpoint.model, provider=OpenAIProvider(openai_client=client))
+    sdk = AsyncAnthropic if api == "anthropic" else AsyncOpenAI
+    async with sdk(base_url=endpoint.base_url, api_key=endpoint.api_key) as client:
+        if api == "anthropic":
+            provider = AnthropicProvider(anthropic_client=client)
+            model = AnthropicModel(endpoint.model, provider=provider, settings={"max_tokens": 500})
+        else:
+            kind = OpenAIResponsesModel if api == "responses" else OpenAIChatModel
+            model = kind(
+                endpoint.model,
+                provider=OpenAIProvider(openai_client=client),
+                settings={"openai_send_reasoning_ids": True},
+            )
         capabilities = [cb.hooks.pydantic_ai(reducer)] if reducer else []
         agent = Agent(model, instructions=SYSTEM, tools=[fetch], capabilities=capabilities)
         runs = (agent.run(prompt, event_stream_handler=read if stream else None) for prompt in prompts)
@@ -85,7 +105,7 @@ async def pydantic_ai(prompts, endpoint, reducer=None, *, responses=False, strea
     return results[0].output
 
 
-async def openai_agents(prompts, endpoint, reducer=None, *, responses=False, stream=False):
+async def openai_agents(prompts, endpoint, reducer=None, *, api="chat", stream=False):
     import agents
     from openai import AsyncOpenAI
 
@@ -97,7 +117,7 @@ async def openai_agents(prompts, endpoint, reducer=None, *, responses=False, str
         return result
 
     async with AsyncOpenAI(base_url=endpoint.base_url, api_key=endpoint.api_key) as client:
-        model = (agents.OpenAIResponsesModel if responses else agents.OpenAIChatCompletionsModel)(
+        model = (agents.OpenAIResponsesModel if api == "responses" else agents.OpenAIChatCompletionsModel)(
             endpoint.model, client
         )
         others = [agents.Agent("billing", model=model)]
@@ -135,8 +155,13 @@ def anthropic_loop(prompt, endpoint, compress=lambda request: request, stream=Tr
             history += [{"role": "assistant", "content": reply.content}, {"role": "user", "content": results}]
 
 
-FRAMEWORKS = pytest.mark.parametrize("framework", [langchain, pydantic_ai, openai_agents])
-APIS = pytest.mark.parametrize("responses", [False, True], ids=["chat", "responses"])
+FRAMEWORKS = pytest.mark.parametrize(
+    ("framework", "api"),
+    [
+        *product([langchain, pydantic_ai, openai_agents], ["chat", "responses"]),
+        *product([langchain, pydantic_ai], ["anthropic"]),
+    ],
+)
 
 
 def measure(server, agent, reducer, **options):
@@ -153,38 +178,40 @@ def direct(server):
 
 
 @FRAMEWORKS
-@APIS
-@pytest.mark.parametrize("protocol", [None, "anthropic"], ids=["passed on", "translated"])
+@pytest.mark.parametrize("translated", [False, True], ids=["passed on", "translated"])
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
-def test_a_framework_is_measured(framework, responses, protocol, stream):
+def test_a_framework_is_measured(framework, api, translated, stream):
     def agent(case, endpoint):
-        return framework(case.prompts, endpoint, responses=responses, stream=stream)
+        return framework(case.prompts, endpoint, api=api, stream=stream)
 
     with ModelServer(pager) as server:
-        report = measure(
-            server, agent, MASK, **{"model": server.model(protocol=protocol)} if protocol else {}
-        )
+        other = server.model(protocol="chat" if api == "anthropic" else "anthropic")
+        report = measure(server, agent, MASK, **{"model": other} if translated else {})
     assert report.runs[["turns", "facts_correct"]].values.tolist() == [[7, 6], [7, 3]]
     assert set(report.steps["thread"]) == {0}
 
 
 @FRAMEWORKS
-@APIS
 @pytest.mark.parametrize("reducer", REDUCERS, ids=["mask", "window", "rewrite"])
-def test_a_hook_sends_the_requests_that_were_measured(framework, responses, reducer):
+def test_a_hook_sends_the_requests_that_were_measured(framework, api, reducer):
     def said(body):
         """Where the reducer made a message, each framework spells it in its own way."""
         if not isinstance(reducer, Rewrite):
             return {name: value for name, value in body.items() if name != "prompt_cache_key"}
         messages = chat_messages(body)
-        made = [[json.loads(c["function"]["arguments"]) for c in m.get("tool_calls", ())] for m in messages]
-        return body.get("instructions"), [(m["role"], m["content"]) for m in messages], made
+        thoughts = json.dumps(body).count("may help")
+        made = [json.loads(c["function"]["arguments"]) for m in messages for c in m.get("tool_calls", ())]
+        return body.get("instructions"), "\n".join(m["content"] for m in messages), made, thoughts
 
-    with ModelServer(lambda body: replace(answer := pager(body), text=answer.text or "Next.")) as server:
-        measure(server, lambda case, at: framework(case.prompts, at, responses=responses), reducer)
+    def answer(body):
+        reply = pager(body, reasoning=None if api == "chat" else "The next page may help.")
+        return replace(reply, text=reply.text or "Next.")
+
+    with ModelServer(answer) as server:
+        measure(server, lambda case, at: framework(case.prompts, at, api=api), reducer)
         baseline, measured = server.requests[:7], server.requests[7:]
         prompts = [*pages().case(0).prompts, "List the others."]  # one hook, two conversations at once
-        asyncio.run(framework(prompts, direct(server), reducer, responses=responses))
+        asyncio.run(framework(prompts, direct(server), reducer, api=api))
     sent = [body for body in server.requests if prompts[1] not in json.dumps(body)]
     assert list(map(said, sent)) == list(map(said, measured)) != list(map(said, baseline))
 

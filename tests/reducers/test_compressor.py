@@ -233,6 +233,7 @@ def test_a_changed_system_prompt_needs_the_whole_request_and_keeps_its_other_blo
 def test_a_list_tells_its_form(form):
     *_, entries = spelled(form, pages(1)).values()
     assert form_of({"messages": entries}) == form
+    assert form_of({"messages": [{"role": "developer", "content": "go"}], "system": "rules"}) == "responses"
 
 
 @pytest.mark.parametrize(

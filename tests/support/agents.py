@@ -96,7 +96,7 @@ def go_on(form, reply, fetch):
     return reply["output"] + results, None if results else reply["output"][-1]["content"][0]["text"]
 
 
-def loop(form="chat", before=lambda endpoint, body: body, fetch=lambda page: PAGES[page], headers=None):
+def loop(form="chat", before=lambda endpoint, body: body, fetch=lambda page: PAGES[page], **options):
     """An agent function. `before` may change each request, or make other calls."""
 
     def agent(case, endpoint):
@@ -106,7 +106,7 @@ def loop(form="chat", before=lambda endpoint, body: body, fetch=lambda page: PAG
             answer = None
             while answer is None:
                 response = post(
-                    endpoint, form, before(endpoint, request(form, "Be brief.", history)), headers
+                    endpoint, form, before(endpoint, request(form, "Be brief.", history)), **options
                 )
                 added, answer = go_on(form, response.raise_for_status().json(), fetch)
                 history += added

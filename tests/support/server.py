@@ -267,7 +267,14 @@ def _render(answer, protocol, body, messages):
     items = []
     if thought is not None:
         summary = [{"type": "summary_text", "text": thought}]
-        items.append({"type": "reasoning", "id": "rs_1", "summary": summary, "encrypted_content": "sealed"})
+        items.append(
+            {
+                "type": "reasoning",
+                "id": f"rs_{answer.turn or 1}",
+                "summary": summary,
+                "encrypted_content": "sealed",
+            }
+        )
     if answer.text:
         content = [{"type": "output_text", "text": answer.text, "annotations": []}]
         items.append(
