@@ -7,6 +7,7 @@ from .analysis.summary import summarize as summarize
 from .api import acompare as acompare
 from .api import compare as compare
 from .api import plan as plan
+from .api import profile as profile
 from .api import replay as replay
 from .engine.schedule import UntilSettled as UntilSettled
 from .engine.side import Side as Side
@@ -40,6 +41,7 @@ from .reducers.simple import SlidingWindow as SlidingWindow
 from .reducers.squeeze import Squeeze as Squeeze
 from .report.history import combine as combine
 from .report.history import load as load
+from .report.profile import Profile as Profile
 from .report.report import Report as Report
 from .report.session_map import SessionMap as SessionMap
 from .scenarios.case import Case as Case

@@ -21,7 +21,7 @@ from compressbench.engine.records import Section, Step
 from compressbench.engine.schedule import Fixed, Order, Settling, UntilSettled, case_seed
 from compressbench.engine.side import Side, Sides, as_sides, side_records
 from compressbench.engine.store import Store
-from compressbench.engine.study import Experiment, Study, Transcripts, Watcher
+from compressbench.engine.study import Experiment, Study, Transcripts, Watcher, log_warnings, shows_bar
 from compressbench.errors import ConfigError, FileError
 from compressbench.files import StrPath, check_writable
 from compressbench.fingerprint import declared, fingerprint
@@ -43,6 +43,8 @@ from compressbench.text import count
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from compressbench.report.profile import Profile
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -406,6 +408,41 @@ def replay(
         cap=CostCap(max_cost, _tariffs(catalogue, None, arms, max_cost)) if max_cost else None,
         progress=progress,
     ).run()
+
+
+@checked
+def profile(
+    logs: Logs, *, prices: _Prices = None, estimator: _Estimator | None = None, progress: bool | None = None
+) -> "Profile":
+    """Show where the tokens and dollars of real agent logs went. It needs no reducer and no key.
+
+    Each message is charged for its write and for every later read, so the parts add up to the bill of a
+    replay's baseline. A session that cannot be read is listed and skipped.
+
+    Args:
+        logs: Log files, folders of them or `Session`s.
+        prices: Left out, the list prices of the logs' models.
+        estimator: Sizes what the logs' usage does not.
+        progress: Whether to show a bar. Left out, it shows in a notebook and in a terminal.
+
+    Examples:
+        >>> profile = cb.profile("fixtures/logs/slow-stock-query.jsonl")
+        >>> bool(profile.by("tool")["tokens"].sum() == profile.tokens)
+        True
+    """
+    from tqdm.auto import tqdm
+
+    from compressbench.analysis.profile import Spending, profile_logs
+    from compressbench.report.profile import Profile
+
+    catalogue, (sources, unread) = Catalogue(prices), _as_logs(logs)
+    with tqdm(sources, unit="session", leave=False, disable=not shows_bar(progress)) as bar:
+        loaders = (partial(load_log, source, TokenCounter(estimator)) for source in bar)
+        threads, notes = run_blocking(profile_logs(loaders, catalogue))
+    warnings = list(log_warnings(notes))
+    if not threads:
+        raise FileError(f"no log could be profiled. {' '.join(warnings[:3])}")
+    return Profile(Spending(threads), [*warnings, *unread])
 
 
 def _tariffs(

@@ -73,12 +73,12 @@ def read_json(path: StrPath) -> Any:
         raise FileError(f"{path} is nested too deeply") from None
 
 
-def is_result_file(file: Path) -> bool:
-    """Whether this is a report, its page or picture, or a store. Each says so in its first bytes."""
+def is_result_file(file: Path, kinds: bytes = b"report|profile|store") -> bool:
+    """Whether this is one of these, or its page or picture. Each says so in its first bytes."""
     if file.suffix.lower() not in (".json", ".jsonl", ".html", ".svg") or not file.is_file():
         return False
     with file.open("rb") as stream:
-        return bool(re.search(rb'"compressbench/(report|store)\b', stream.read(_OPENING_BYTES)))
+        return bool(re.search(rb'"compressbench/(%b)\b' % kinds, stream.read(_OPENING_BYTES)))
 
 
 def check_schema(data: Any, schema: str, source: StrPath) -> None:

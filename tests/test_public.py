@@ -10,9 +10,9 @@ EXPORTS = """
 AnthropicMessages Budget Case CharEstimator CompressbenchError Context Control Endpoint Estimator Fact
 HeadTailPruner Headroom IdealReader LLMLingua LangChainClearToolUses LangChainSummarize LangChainTrim
 LineReducer LocalModel MaskOldResults Message Model OpenAIChat OpenAIResponses Panel PieceEstimator Prices
-Recoverable Reducer Reply Report Request Scenario Session SessionMap Side SlidingWindow Squeeze
-TokenizerEstimator UntilSettled acompare combine compare dsh errors hooks load plan read_session read_sessions
-replay scenarios summarize
+Profile Recoverable Reducer Reply Report Request Scenario Session SessionMap Side SlidingWindow Squeeze
+TokenizerEstimator UntilSettled acompare combine compare dsh errors hooks load plan profile read_session
+read_sessions replay scenarios summarize
 """
 
 

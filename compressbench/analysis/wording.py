@@ -43,6 +43,13 @@ def dollars(amount: float) -> str:
     return f"${amount:,.{2 if amount >= 0.995 or amount == 0 else 2 - math.floor(math.log10(amount))}f}"
 
 
+def rounded(number: float) -> str:
+    """Such as "950", "12.3k" or "170M"."""
+    short = float(f"{number:.3g}")
+    size, letter = next((unit for unit in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if short >= unit[0]), (1, ""))
+    return f"{short / size:g}{letter}"
+
+
 def change(savings: float, less: str, more: str, same: str) -> str:
     """Such as "12% fewer tokens" or "3% more tokens"."""
     return same if percent(savings) == "0%" else f"{percent(abs(savings))} {less if savings > 0 else more}"

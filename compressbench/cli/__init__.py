@@ -6,7 +6,7 @@ import typer
 
 from compressbench.cli.output import say
 from compressbench.cli.sessions import session_map, squeeze, status
-from compressbench.cli.studies import replay, report, run
+from compressbench.cli.studies import profile, replay, report, run
 from compressbench.errors import CompressbenchError
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # its tracebacks can show local variables, such as keys
 )
 app.command()(run)
+app.command()(profile)
 app.command()(replay)
 app.command()(report)
 app.command()(status)

@@ -31,6 +31,9 @@ def _repetitions(text: str) -> str:
     return text
 
 
+LogsArgument = Annotated[
+    list[Path], typer.Argument(metavar="PATH...", help="Log files, or folders such as ~/.claude/projects.")
+]
 ScenariosOption = Annotated[
     list[str] | None,
     typer.Option(

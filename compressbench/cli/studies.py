@@ -1,4 +1,4 @@
-"""The commands that run a study: `run`, `replay` and `report`."""
+"""The commands that run a study: `run`, `profile`, `replay` and `report`."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -145,14 +145,29 @@ def _scenarios(name: str, size: int | None, language: str) -> Iterator["Scenario
         )
 
 
+def profile(
+    paths: options.LogsArgument, out: options.OutOption = RESULTS, prices: options.PricesOption = None
+) -> None:
+    """Show where the money goes in real agent logs: by source and tool, and to cache misses.
+
+    It needs no key, and never writes to the logs. What is saved holds no text from them.
+    """
+    import compressbench as cb
+    from compressbench.report.history import new_folder
+
+    result = cb.profile(paths, prices=options.parse_prices(prices))
+    say(repr(result))
+    folder = new_folder(out)
+    for name in ("profile.json", "profile.html"):
+        result.save(folder / name)
+    say(f"\nSaved profile.json and profile.html in {folder}")
+
+
 _USUAL = ["head-tail", "head-tail:threshold=2000", "mask", "mask:every=10", "mask:keep=1"]
 
 
 def replay(
-    paths: Annotated[
-        list[Path],
-        typer.Argument(metavar="PATH...", help="Log files, or folders such as ~/.claude/projects."),
-    ],
+    paths: options.LogsArgument,
     reducer: options.ReducersOption = None,
     out: options.OutOption = RESULTS,
     prices: options.PricesOption = None,

@@ -27,10 +27,15 @@ class Charge(NamedTuple):
 
 def priced(section: Section, catalogue: Catalogue) -> Section:
     """The section with the catalogue's tariff for each model that it called, where there is one."""
-    called = {(step.model or UNNAMED, step.main) for run in section.runs for step in run.steps}
+    steps = (step for run in section.runs for step in run.steps)
+    return replace(section, tariffs=tariffs_for(steps, catalogue))
+
+
+def tariffs_for(steps: Iterable[Step], catalogue: Catalogue) -> dict[str, Tariff]:
+    called = {(step.model or UNNAMED, step.main) for step in steps}
     models = sorted({model for model, _ in called})
     found = {model: catalogue.tariff(model, main=(model, True) in called) for model in models}
-    return replace(section, tariffs={model: tariff for model, tariff in found.items() if tariff})
+    return {model: tariff for model, tariff in found.items() if tariff}
 
 
 def charges(steps: Iterable[Step], tariffs: Mapping[str, Tariff]) -> Iterator[Charge]:

@@ -251,10 +251,10 @@ class Study:
         if self._executor_error:
             cause = f"The executor broke ({self._executor_error})"
             notes.append(f"{cause}, so the remaining {self._unit}s ran in this process.")
-        return [*notes, *_log_warnings(self._log_notes)]
+        return [*notes, *log_warnings(self._log_notes)]
 
 
-def _log_warnings(notes: Sequence[LogNote]) -> Iterator[str]:
+def log_warnings(notes: Sequence[LogNote]) -> Iterator[str]:
     """Every skipped log by name, and each other note once."""
     logs: dict[tuple[bool, str], list[str]] = {}
     for note in sorted(notes, key=lambda note: (not note.skipped, note.log, note.text)):
@@ -298,13 +298,17 @@ def watching(progress: bool | Watcher | None, unit: str) -> Iterator[Watcher]:
     """The user's function or a bar. Left to itself, a bar shows in a notebook and in a terminal."""
     if callable(progress):
         yield progress
-    elif progress or (progress is None and ("ipykernel" in sys.modules or sys.stderr.isatty())):
+    elif shows_bar(progress):
         from tqdm.auto import tqdm
 
         with tqdm(total=1, unit=unit, leave=False) as bar:
             yield partial(_show, bar)
     else:
         yield lambda _: None
+
+
+def shows_bar(progress: bool | None) -> bool:
+    return "ipykernel" in sys.modules or sys.stderr.isatty() if progress is None else progress
 
 
 def _show(bar: Any, state: Progress) -> None:

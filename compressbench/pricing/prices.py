@@ -60,11 +60,13 @@ class Tariff:
     cache: CacheRules = field(default_factory=CacheRules)
     source: str
 
+    def at(self, tokens: int) -> Prices:
+        """The prices for a request of so many input tokens."""
+        tier = max((start for start in self.above if tokens > start), default=None) if self.above else None
+        return self.prices if tier is None else self.above[tier]
+
     def cost(self, split: Split, output_tokens: int = 0, long_share: float = 0) -> float:
-        tier = (
-            max((start for start in self.above if sum(split) > start), default=None) if self.above else None
-        )
-        return (self.prices if tier is None else self.above[tier]).cost(split, output_tokens, long_share)
+        return self.at(sum(split)).cost(split, output_tokens, long_share)
 
     def reported_cost(self, usage: Usage) -> float | None:
         """The provider's own usage at these prices. Unknown where the usage leaves out what was cached."""

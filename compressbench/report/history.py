@@ -56,7 +56,9 @@ def new_folder(results: StrPath) -> Path:
 def saved_reports(folder: StrPath) -> list[Path]:
     """The report files under a folder. Other JSON files are passed over."""
     files = sorted(Path(folder).expanduser().rglob("*.json"))
-    return [file for file in files if ".ipynb_checkpoints" not in file.parts and is_result_file(file)]
+    return [
+        file for file in files if ".ipynb_checkpoints" not in file.parts and is_result_file(file, b"report")
+    ]
 
 
 def combine(*reports: Report | Iterable[Report]) -> Report:

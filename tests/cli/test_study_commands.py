@@ -240,3 +240,9 @@ def test_an_interrupted_study_never_exits_with_0(shell, limits):
     assert (status, "was stopped" in printed) == (130, True)
     with pytest.raises(AssertionError, match="stopped by hand"):
         cb.load("compressbench-results").require(min_savings=-1)
+
+
+def test_profile_prints_where_the_money_goes_and_saves_a_page(shell):
+    status, printed = shell("profile", SHORT_LOGS[1], "--prices", "input=3,output=15")
+    assert (status, "of the bill goes to" in printed) == (0, True)
+    assert len(saved("profile.html")) == len(saved("profile.json")) == 1

@@ -1,0 +1,315 @@
+"""Shares a recorded thread's bill among the parts of its messages, each for as long as it was sent.
+
+A request is its hidden part and then its messages, in order. The cache serves its start, the next stretch is
+written, and the rest is fresh. A part pays, at each call, the price of the stretches that it lies in.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from compressbench.agents.replay import RecordedThread
+from compressbench.engine.bill import UNNAMED, Charge, charges, output_tokens
+from compressbench.engine.records import Step
+from compressbench.message import Message, ToolCall
+from compressbench.pricing.cache import Split, cache_rules
+from compressbench.pricing.prices import Prices, Tariff
+from compressbench.session.events import Append, Call, OfferTools, Replace
+from compressbench.session.sizes import RecordedCounter
+
+SYSTEM, USER, REPLIES, REASONING = "system and tools", "user", "replies", "reasoning"
+ARGUMENTS, RESULTS, OUTPUT = "tool arguments", "tool results", "output"
+PAUSE, COMPACTION, MODEL, EDIT, UNEXPLAINED = "pause", "compaction", "change of model", "edit", "unexplained"
+
+# A cache that works in steps can fall this far short of the last request without having missed.
+_LARGEST_STEP = 2048
+_MOST_MARKUP = 100  # tokens around a message; more is text that the harness added and did not log
+_SHORTEST_REPEAT = 200  # characters; shorter results, such as "ok", are alike by nature
+_OPENING = 300  # characters kept of an item, to name it by
+_EDITS = ("rewind", "rollback", "branch", "system-prompt")  # how the readers name what is no compaction
+_SINGLE_TOKENS = Split(1, 0, 0), Split(0, 1, 0), Split(0, 0, 1)
+
+Numbers = NDArray[np.float64]
+
+
+class Part(NamedTuple):
+    """A message, or the share of one that has a single source. `call` is the first that can have sent it."""
+
+    source: str
+    tool: str | None
+    size: int
+    call: int
+    repeat: str | None = None
+    opening: str = ""
+
+
+class Charged(NamedTuple):
+    """What one model's calls paid for some `parts`. `figures` has the sends, tokens and cost of each."""
+
+    model: str
+    parts: Sequence[Part]
+    figures: Numbers
+
+
+class CallRow(NamedTuple):
+    call: int
+    purpose: str
+    model: str
+    input_tokens: int
+    cache_read_tokens: int
+    output_tokens: int
+    cost: float
+
+
+class Miss(NamedTuple):
+    call: int
+    model: str
+    cause: str
+    idle_seconds: float | None
+    tokens: int
+    cost: float
+
+
+@dataclass
+class _Stretch:
+    """Calls between which nothing was replaced, so that each sent a start of the last one's `surface`."""
+
+    steps: list[int] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)
+    surface: list[int] = field(default_factory=list)
+
+
+class ThreadBill:
+    """`items`, `calls` and `misses` of one thread, whose `steps` are those of a replay with no reducer."""
+
+    def __init__(self, thread: RecordedThread, steps: Sequence[Step], tariffs: Mapping[str, Tariff]) -> None:
+        self._steps, self._tariffs, self._charges = steps, tariffs, list(charges(steps, tariffs))
+        self._parts = _Parts(thread)
+        self._stretches = [_Stretch()]
+        self._replies: dict[int, int] = {}  # a step's reply, as a node
+        self.misses: list[Miss] = []
+        self._walk(thread)
+        self.calls = [
+            CallRow(
+                step.turn,
+                step.purpose,
+                step.model or UNNAMED,
+                round(step.input_tokens * step.scale),
+                charge.cache_read_tokens,
+                output_tokens(step),
+                np.nan if charge.cost is None else charge.cost,
+            )
+            for step, charge in zip(steps, self._charges, strict=True)
+        ]
+        self.items = list(self._items())
+
+    def _walk(self, thread: RecordedThread) -> None:
+        stretch, parts = self._stretches[-1], self._parts
+        number, last, change = 0, None, None
+        arrived: list[int] = []
+        for moment in thread.session.timeline():
+            if isinstance(event := moment.event, Append):
+                parts.add(event.message, moment.turn + 1)
+                arrived += moment.added
+                if last is not None and event.message.role == "assistant":
+                    self._replies.setdefault(last, moment.added[0])
+            elif isinstance(event, Call):
+                stretch.steps.append(number)
+                stretch.lengths.append(len(moment.surface))
+                stretch.surface += moment.surface[len(stretch.surface) :]
+                if moment.call:
+                    if last is not None:
+                        new = set(arrived).intersection(moment.surface) if change else arrived
+                        self._note_miss(number, self._steps[last], change, parts.size(new))
+                    last, change, arrived = number, None, []
+                number += 1
+            elif isinstance(event, Replace):
+                for message in event.messages:
+                    parts.add(message, moment.turn + 1, arriving=False)
+                change = (change or EDIT) if event.by.endswith(_EDITS) else COMPACTION
+                if stretch.steps:
+                    self._stretches.append(stretch := _Stretch())
+            elif isinstance(event, OfferTools):
+                change = change or EDIT
+
+    def _note_miss(self, number: int, last: Step, change: str | None, new_tokens: int) -> None:
+        """A call missed if the cache served clearly less than all but the messages that had just arrived."""
+        step, charge = self._steps[number], self._charges[number]
+        repeated = min(last.input_tokens, step.input_tokens - new_tokens)
+        if repeated - charge.cache_read_tokens <= min(_LARGEST_STEP, repeated / 2):
+            return
+        tariff = self._tariffs.get(model := step.model or UNNAMED)
+        rules = tariff.cache if tariff else cache_rules(model)
+        if (missed := rules.split(step.input_tokens, repeated).read - charge.cache_read_tokens) <= 0:
+            return  # it is under the cache's minimum
+        if step.model != last.model:
+            cause = MODEL
+        elif (step.idle_seconds or 0) > (last.cache_ttl or rules.expiry or np.inf):
+            cause = PAUSE
+        else:
+            cause = change if change and step.prefix_messages < last.messages else UNEXPLAINED
+        paid = _split(step.input_tokens, charge)
+        written = max(0, paid.written - missed)
+        hit = Split(paid.read + missed, written, step.input_tokens - paid.read - missed - written)
+        share = step.long_write_share
+        extra = tariff.cost(paid, 0, share) - tariff.cost(hit, 0, share) if tariff else np.nan
+        self.misses.append(Miss(step.turn, model, cause, step.idle_seconds, missed, extra))
+
+    def _items(self) -> Iterator[Charged]:
+        parts, calls = self._parts.all, self.calls
+        sizes, starts = np.array([part.size for part in parts], float), np.array(self._parts.starts)
+        # By call, where the read, written and fresh tokens end, and what a token of each costs.
+        ends = np.array([(c.cache_read_tokens, c.cache_read_tokens, c.input_tokens) for c in calls], float)
+        ends[:, 1] += [charge.cache_write_tokens for charge in self._charges]
+        rates = np.array(list(map(self._rates, self._steps, calls)))
+        models = np.array([call.model for call in calls])
+        for model in dict.fromkeys(call.model for call in calls):
+            figures = np.zeros((1 + len(parts), 3))  # the hidden part comes first
+            for stretch in self._stretches:
+                if (mine := models[stretch.steps] == model).any():
+                    places, offsets = _places(np.array(stretch.surface, int), starts)
+                    steps, sent = np.array(stretch.steps)[mine], offsets[stretch.lengths][mine]
+                    figures[np.append(0, places + 1)] += _shares(
+                        sizes[places], sent, ends[steps], rates[steps]
+                    )
+            numbers = np.flatnonzero(models == model)
+            hidden = Part(SYSTEM, None, round(figures[0, 1] / len(numbers)), calls[numbers[0]].call)
+            yield Charged(model, [hidden, *parts], figures)
+            inputs = (np.diff(ends[numbers], prepend=0) * rates[numbers]).sum(axis=1)
+            yield self._outputs(model, zip(numbers.tolist(), inputs.tolist(), strict=True))
+
+    def _rates(self, step: Step, call: CallRow) -> tuple[float, float, float]:
+        if (tariff := self._tariffs.get(call.model)) is None:
+            return np.nan, np.nan, np.nan
+        return (0, 0, 0) if step.failed else _rates(tariff.at(call.input_tokens), step.long_write_share)
+
+    def _outputs(self, model: str, input_costs: Iterable[tuple[int, float]]) -> Charged:
+        """What each call cost beyond its input. The arguments that it wrote count for their tool."""
+        parts, figures = [], []
+        for number, input_cost in input_costs:
+            call, reply = self.calls[number], self._replies.get(number)
+            left, cost = call.output_tokens, max(call.cost - input_cost, 0)
+            for part in () if reply is None else self._parts.of(reply):
+                if part.source == ARGUMENTS and (size := min(part.size, left)):
+                    parts.append(Part(OUTPUT, part.tool, size, call.call, None, part.opening))
+                    figures.append((1, size, paid := cost * size / left))
+                    left, cost = left - size, cost - paid
+            parts.append(Part(OUTPUT, None, left, call.call))
+            figures.append((1, left, cost))
+        return Charged(model, parts, np.array(figures, float))
+
+
+def _split(tokens: int, charge: Charge) -> Split:
+    read, written = charge.cache_read_tokens, charge.cache_write_tokens
+    return Split(read, written, tokens - read - written)
+
+
+@lru_cache(maxsize=256)
+def _rates(prices: Prices, long_share: float) -> tuple[float, float, float]:
+    """The dollars for a token that is read, written and fresh."""
+    read, written, fresh = (prices.cost(one, 0, long_share) for one in _SINGLE_TOKENS)
+    return read, written, fresh
+
+
+def _places(nodes: NDArray[Any], starts: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The parts of these nodes in order, and how many of them the first 0, 1, 2... nodes have."""
+    counts = starts[nodes + 1] - starts[nodes]
+    offsets = np.append(0, counts.cumsum())
+    return np.repeat(starts[nodes] - offsets[:-1], counts) + np.arange(offsets[-1]), offsets
+
+
+def _shares(sizes: Numbers, sent: NDArray[Any], ends: Numbers, rates: Numbers) -> Numbers:
+    """Sends, tokens and cost of the hidden part and of each of `sizes`, of which call `n` sent `sent[n]`.
+
+    A call that was billed for less than those hold, such as a summary of some, pays for each in proportion.
+    """
+    edges = np.append(0, sizes.cumsum())
+    billed, shown = ends[:, -1], edges[sent]
+    scale = np.minimum(1, billed / np.maximum(shown, 1))[:, None]
+    hidden = np.maximum(0, billed - shown)[:, None]
+    # The first x tokens of a request cost the sum over its three ends of weight * min(x, end).
+    weights = -np.diff(rates, append=0)
+    bends = np.maximum(0, ends - hidden) / np.where(scale, scale, 1)
+    tokens = _ramps(edges, shown, scale).round()
+    cost = _ramps(edges, bends, weights * scale)
+    sends = len(sent) - np.searchsorted(np.sort(sent), np.arange(len(sizes)), "right")
+    first = len(sent), billed.sum() - tokens[-1], (weights * np.minimum(hidden, ends)).sum()
+    return np.vstack([first, np.column_stack([sends, np.diff(tokens), np.maximum(0, np.diff(cost))])])
+
+
+def _ramps(places: Numbers, bends: Numbers, weights: Numbers) -> Numbers:
+    """For each place, the sum of weight * min(place, bend), by prefix sums."""
+    order = np.argsort(bends, axis=None)
+    bends, weights = bends.ravel()[order], weights.ravel()[order]
+    passed = np.searchsorted(bends, places)
+    flat, slope = np.append(0, (weights * bends).cumsum()), np.append(weights[::-1].cumsum()[::-1], 0)
+    return np.asarray(flat[passed] + slope[passed] * places)
+
+
+class _Parts:
+    """A thread's nodes, split by source. Those of node `n` are `all[starts[n] : starts[n + 1]]`."""
+
+    def __init__(self, thread: RecordedThread) -> None:
+        self.all: list[Part] = []
+        self.starts = [0]
+        self._counter = thread.counter
+        self._recorded = thread.counter if isinstance(thread.counter, RecordedCounter) else None
+        self._sizes: list[int] = []
+        self._calls: dict[str | None, ToolCall] = {}
+        self._seen: set[str | tuple[str, str]] = set()
+
+    def of(self, node: int) -> list[Part]:
+        return self.all[self.starts[node] : self.starts[node + 1]]
+
+    def size(self, nodes: Iterable[int]) -> int:
+        return sum(map(self._sizes.__getitem__, nodes))
+
+    def add(self, message: Message, call: int, *, arriving: bool = True) -> None:
+        """A message that is not `arriving` replaces others, so it was not asked for again."""
+        self._sizes.append(size := self._counter.message(message))
+        if message.role == "assistant":
+            logged = min(size, self._recorded.output(message)) if self._recorded else size
+            self._add_reply(message, logged, call)
+        else:
+            markup = round(self._recorded.size(message).markup) if self._recorded else 0
+            logged = size - markup if markup > _MOST_MARKUP else size
+            if message.is_result:
+                self._add_result(message, logged, call, arriving)
+            else:
+                source = USER if message.is_prompt else REPLIES if message.origin == "checkpoint" else SYSTEM
+                self.all.append(Part(source, None, logged, call, None, message.text[:_OPENING]))
+        if logged < size:
+            self.all.append(Part(SYSTEM, None, size - logged, call))
+        self.starts.append(len(self.all))
+
+    def _add_reply(self, reply: Message, size: int, call: int) -> None:
+        counter, recorded = self._counter, self._recorded
+        reasoning = round(recorded.size(reply).extra) if recorded else counter.text(reply.reasoning)
+        if reasoning := min(reasoning, size):
+            self.all.append(Part(REASONING, None, reasoning, call))
+        left, weight = size - reasoning, counter.text(reply.text)
+        weights = [counter.text(made.arguments) + 1 for made in reply.tool_calls]
+        total = weight + sum(weights)
+        if weight or not weights:
+            share = round(left * weight / total) if weights else left
+            self.all.append(Part(REPLIES, None, share, call, None, reply.text[:_OPENING]))
+            left, total = left - share, total - weight
+        for made, weight in zip(reply.tool_calls, weights, strict=True):
+            self._calls[made.id], share = made, round(left * weight / total)
+            self.all.append(Part(ARGUMENTS, made.name, share, call, None, made.arguments[:_OPENING]))
+            left, total = left - share, total - weight
+
+    def _add_result(self, result: Message, size: int, call: int, arriving: bool) -> None:
+        made, text, repeat = self._calls.get(result.tool_call_id), result.text, None
+        if arriving:
+            if len(text) >= _SHORTEST_REPEAT and text in self._seen:
+                repeat = "same content"
+            elif made and (made.name, made.arguments) in self._seen:
+                repeat = "same call"
+            self._seen.update((text, (made.name, made.arguments)) if made else (text,))
+        tool, opening = (made.name, made.arguments) if made else (None, text)
+        self.all.append(Part(RESULTS, tool, size, call, repeat, opening[:_OPENING]))

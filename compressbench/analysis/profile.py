@@ -1,0 +1,215 @@
+"""Where the money of some logs went: frames from their threads' bills, and the same in a few sentences."""
+
+import math
+import re
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from compressbench.agents.replay import Replay
+from compressbench.analysis.lifetimes import OUTPUT, SYSTEM, CallRow, Charged, Miss, Part, ThreadBill
+from compressbench.analysis.wording import dollars, percent, rounded
+from compressbench.engine.bill import tariffs_for
+from compressbench.engine.pair import LogNote, Task
+from compressbench.engine.recorder import Recorder
+from compressbench.pricing.prices import Catalogue
+from compressbench.scrub import scrub
+from compressbench.session.events import AGENT
+from compressbench.session.tokens import TokenCounter
+from compressbench.text import distinct
+
+By = Literal["source", "tool", "session", "thread", "model"]
+
+MAIN, NO_TOOL = "main", "(no tool)"
+_FIGURES = ["tokens", "cost"]
+# The argument that says what a call is about, in JSON that may be cut short.
+_SUBJECT = re.compile(
+    r'"(?:file_path|notebook_path|path|command|cmd|pattern|url|query|description)":\s*"((?:[^"\\]|\\.)*)'
+)
+_CAUSES = {
+    "pause": "after pauses",
+    "compaction": "after compactions",
+    "change of model": "after changes of model",
+    "edit": "after rewinds and other edits",
+    "unexplained": "with no cause in the logs",
+}
+
+
+class ThreadProfile(NamedTuple):
+    """All that is kept of a thread once its log is closed."""
+
+    session: str
+    thread: str
+    items: Sequence[Charged]
+    calls: Sequence[CallRow]
+    misses: Sequence[Miss]
+
+
+async def profile_logs(
+    loaders: Iterable[Callable[[], Awaitable[Task | LogNote]]], catalogue: Catalogue
+) -> tuple[list[ThreadProfile], list[LogNote]]:
+    """One log at a time, so that memory follows the largest."""
+    sessions: list[list[ThreadProfile]] = []
+    notes: list[LogNote] = []
+    for load in loaders:
+        if isinstance(task := await load(), LogNote):
+            notes.append(task)
+        else:
+            notes += task.notes
+            sessions.append(await _profile_log(task, catalogue))
+        del task  # before the next is read
+    names = distinct(threads[0].session for threads in sessions)
+    named = zip(names, sessions, strict=True)
+    return [thread._replace(session=name) for name, threads in named for thread in threads], notes
+
+
+async def _profile_log(task: Task, catalogue: Catalogue) -> list[ThreadProfile]:
+    """The steps are those of a replay's baseline, so the two bills are one."""
+    recorder = Recorder(reducer=None, model=None, label=None, counter=TokenCounter())
+    await Replay().run(task.work, recorder)
+    tariffs, profiles = tariffs_for(recorder.steps(), catalogue), list[ThreadProfile]()
+    for recorded, thread in zip(task.work, recorder.threads, strict=True):
+        bill = ThreadBill(recorded, thread.meter.steps, tariffs)
+        name = scrub(recorded.name) if profiles else MAIN
+        profiles.append(ThreadProfile(task.name, name, bill.items, bill.calls, bill.misses))
+    return profiles
+
+
+class Spending:
+    """The frames of a profile. Shares are of the cost or, where a price is unknown, of the tokens."""
+
+    def __init__(self, threads: Sequence[ThreadProfile]) -> None:
+        self._threads = threads
+        self.sessions = len({thread.session for thread in threads})
+
+    @cached_property
+    def calls(self) -> pd.DataFrame:
+        return self._frame(CallRow._fields, lambda thread: thread.calls)
+
+    @cached_property
+    def misses(self) -> pd.DataFrame:
+        misses = self._frame(Miss._fields, lambda thread: thread.misses)
+        types = {"call": "int64", "idle_seconds": "float64", "tokens": "int64", "cost": "float64"}
+        return self._dearest_first(misses.astype(types))
+
+    @cached_property
+    def items(self) -> pd.DataFrame:
+        items = self._dearest_first(self._items)
+        about = [_subject(opening) for opening in items.pop("opening").tolist()]
+        return items.assign(about=about)
+
+    @cached_property
+    def _items(self) -> pd.DataFrame:
+        groups = [(thread, charged) for thread in self._threads for charged in thread.items]
+        figures = np.concatenate([charged.figures for _, charged in groups])
+        owners = pd.DataFrame(
+            [(thread.session, thread.thread, charged.model) for thread, charged in groups],
+            columns=["session", "thread", "model"],
+        ).take(np.repeat(np.arange(len(groups)), [len(charged.parts) for _, charged in groups]))
+        parts = pd.DataFrame([part for _, charged in groups for part in charged.parts], columns=Part._fields)
+        items = pd.concat([owners.reset_index(drop=True), parts], axis=1).assign(
+            sends=figures[:, 0].astype("int64"), tokens=figures[:, 1].astype("int64"), cost=figures[:, 2]
+        )
+        return items[(figures[:, 1] > 0) | (figures[:, 2] > 1e-9)]
+
+    @cached_property
+    def tokens(self) -> int:
+        return int(self._items["tokens"].sum())
+
+    @cached_property
+    def cost(self) -> float:
+        return float(self._items["cost"].sum(skipna=False))
+
+    @property
+    def priced(self) -> bool:
+        return self.cost > 0
+
+    @property
+    def _measure(self) -> Literal["cost", "tokens"]:
+        return "cost" if self.priced else "tokens"
+
+    def by(self, key: By) -> pd.DataFrame:
+        items = self._items
+        keys = items[key]
+        if key == "tool":
+            keys = keys.fillna(NO_TOOL)
+        elif key == "thread":
+            keys = keys.where(keys.eq(MAIN), items["session"] + ": " + keys).rename(key)
+        return self._totals(items, keys)
+
+    @property
+    def causes(self) -> pd.DataFrame:
+        """The misses by cause."""
+        return self._totals(self.misses, self.misses["cause"]).assign(
+            number=self.misses["cause"].value_counts()
+        )
+
+    @property
+    def repeats(self) -> pd.DataFrame:
+        """The results that were read again, by how they repeat an earlier one."""
+        repeated = self._items.dropna(subset="repeat")
+        return self._totals(repeated, repeated["repeat"]).assign(number=repeated["repeat"].value_counts())
+
+    def dearest(self, number: int) -> pd.DataFrame:
+        """Single messages. What every call carries or writes is in `by("source")`."""
+        items = self._items[self._items["source"].ne(SYSTEM) | self._items["opening"].ne("")]
+        items = self._dearest_first(items[items["source"].ne(OUTPUT)]).head(number)
+        return items.assign(about=items["opening"].map(_subject))
+
+    def contexts(self, number: int) -> pd.DataFrame:
+        """The main thread's calls in the dearest sessions, with the `cause` of each miss."""
+        sessions, calls = self.by("session").index[:number], self.calls
+        calls = calls[calls["session"].isin(sessions) & calls["thread"].eq(MAIN) & calls["purpose"].eq(AGENT)]
+        keys = ["session", "thread", "call"]
+        calls = calls.merge(self.misses[[*keys, "cause"]], on=keys, how="left")
+        return calls.assign(place=sessions.get_indexer(pd.Index(calls["session"])))
+
+    @cached_property
+    def headline(self) -> list[str]:
+        """A sentence on the three largest sources, and one on cache misses if there were any."""
+        if not self.tokens:
+            return ["These logs hold no tokens."]
+        (first, most), *others = list(self.by("source")["share"].items())[:3]
+        opening = f"{percent(most)} of the {'bill goes' if self.priced else 'tokens go'} to {first}"
+        *firsts, last = opening, *(f"{percent(share)} to {source}" for source, share in others)
+        sources = f"{', '.join(firsts)} and {last}." if firsts else f"{last}."
+        if (causes := self.causes).empty:
+            return [sources]
+        cause, total = causes.iloc[0], causes.sum()
+        paid = f"cost {dollars(total['cost'])}, {percent(total['share'])} of the bill"
+        size = paid if self.priced else f"sent {rounded(total['tokens'])} tokens anew"
+        part = dollars(cause["cost"]) if self.priced else rounded(cause["tokens"])
+        why = f"{f'{part} of that' if len(causes) > 1 else 'all'} {_CAUSES[causes.index[0]]}"
+        misses = f"{len(self.misses):,} cache miss{'es' if len(self.misses) > 1 else ''}"
+        return [sources, f"{misses} {size}, {why}."]
+
+    @property
+    def warnings(self) -> list[str]:
+        models = self.by("model")
+        if (unpriced := models[models["cost"].isna()]).empty:
+            return []
+        names, share = ", ".join(unpriced.index), percent(unpriced["share"].sum())
+        known = f" The rest cost {dollars(models['cost'].sum())}." if len(unpriced) < len(models) else ""
+        return [f"No price is known for {names}, with {share} of the tokens.{known} Pass prices."]
+
+    def _totals(self, rows: pd.DataFrame, keys: "pd.Series[Any]") -> pd.DataFrame:
+        """A sum with an unknown part is unknown."""
+        totals = rows[_FIGURES].groupby(keys, sort=False).sum()
+        totals["cost"] = totals["cost"].mask(rows["cost"].isna().groupby(keys, sort=False).any())
+        totals["share"] = totals[self._measure] / (getattr(self, self._measure) or math.nan)
+        return totals.sort_values("share", ascending=False, kind="stable")
+
+    def _dearest_first(self, rows: pd.DataFrame) -> pd.DataFrame:
+        return rows.sort_values(self._measure, ascending=False, kind="stable", ignore_index=True)
+
+    def _frame(self, columns: Sequence[str], rows: Callable[[ThreadProfile], Sequence[Any]]) -> pd.DataFrame:
+        named = [(thread.session, thread.thread, *row) for thread in self._threads for row in rows(thread)]
+        return pd.DataFrame(named, columns=["session", "thread", *columns])
+
+
+def _subject(opening: str) -> str:
+    """The file or command of a call, or else how the text begins."""
+    return found[1] if (found := _SUBJECT.search(opening)) else opening

@@ -1,0 +1,216 @@
+"""A profile's parts, on logs whose true sizes and prices are known."""
+
+import json
+import math
+import shutil
+import weakref
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import compressbench as cb
+from compressbench.errors import ConfigError, FileError
+from compressbench.logs.read import LogSource
+from compressbench.message import Usage
+from compressbench.session.events import NO_USAGE, Call
+from compressbench.session.sizes import counter_for
+from tests.support.drawn import NASTY, texts
+from tests.support.recorded import PRICES, TEXT, Log
+from tests.support.studies import LOGS, SHORT_LOGS
+
+KEYS = ("source", "tool", "session", "thread", "model")
+READ, WRITE, LONG_WRITE, OUTPUT = 0.30e-6, 3.75e-6, 6e-6, 15e-6
+
+
+def profile(log):
+    return cb.profile(log.session, prices=PRICES)
+
+
+def assert_adds_up(logs, prices=None):
+    made, report = cb.profile(logs, prices=prices), cb.replay(logs, cb.Control(), prices=prices)
+    steps = report.steps[report.steps["side"].eq("off")]
+    assert made.calls["input_tokens"].sum() == steps["input_tokens"].sum()
+    for key in KEYS:
+        assert made.by(key)["tokens"].sum() == made.calls[["input_tokens", "output_tokens"]].sum().sum()
+        assert made.by(key)["cost"].sum() == pytest.approx(steps["cost"].sum(), rel=1e-7)
+    assert made.items[["size", "sends", "tokens", "cost"]].min().min() >= 0
+    return made
+
+
+@pytest.mark.parametrize(("long", "write"), [(False, WRITE), (True, LONG_WRITE)])
+def test_a_result_pays_one_write_and_every_later_read(long, write):
+    made = profile(Log(long=long).turn(tool="first").turns(4).turn(None))
+    (result,) = made.items.query("tool == 'first' and source == 'tool results'").itertuples()
+    assert (result.size, result.sends, result.tokens, result.call) == (1500, 5, 7500, 2)
+    assert result.cost == pytest.approx(1500 * (write + 4 * READ))
+    sources = made.by("source")["cost"]
+    assert sources["system and tools"] == pytest.approx(15_000 * (write + 5 * READ), rel=0.001)
+    assert sources["output"] == pytest.approx(6 * 30 * OUTPUT)
+
+
+def test_a_compaction_ends_a_life_and_its_call_is_paid_by_what_it_read():
+    log = Log().turn(tool="first").turns(2)
+    usage = Usage(input_tokens=log.tokens, cache_read_tokens=0, output_tokens=3000)
+    log.session.record(Call(purpose="summary", model=log.model, usage=usage))
+    made = assert_adds_up(log.compact().turns(5).session, PRICES)
+    (result,) = made.items.query("tool == 'first' and source == 'tool results'").itertuples()
+    assert (result.sends, result.cost) == (3, pytest.approx(1500 * (WRITE + READ + 3e-6)))
+
+
+def test_each_call_has_its_own_tier():
+    log = Log(190_000, model="claude-sonnet-4-5").turn(tokens=2000, tool="first")
+    made = cb.profile(log.turns(8, tokens=2000).session)
+    (result,) = made.items.query("tool == 'first' and source == 'tool results'").itertuples()
+    assert result.cost == pytest.approx(2000 * (WRITE + 3 * READ + 4 * 2 * READ))
+
+
+def test_reasoning_arguments_and_unlogged_reminders_have_their_own_sources():
+    log = Log().turns(3).turn(TEXT[:120], 5030, output=2000, reasoning="hmm", tool="short")
+    made = profile(log.turn("ok", 5, output=1500, arguments=TEXT, tool="write").turn(None))
+    tokens = made.by("source")["tokens"]
+    assert tokens["reasoning"] == pytest.approx(2 * 2000, rel=0.02)
+    assert tokens["system and tools"] == pytest.approx(6 * 15_000 + 2 * 5000, rel=0.01)
+    assert made.by("tool")["tokens"]["short"] < 250
+    assert made.by("tool")["cost"]["write"] == pytest.approx(1500 * (OUTPUT + WRITE), rel=0.01)
+
+
+@st.composite
+def logs(draw):
+    log = Log(draw(st.sampled_from([0, 15_000])), long=draw(st.booleans()))
+    for _ in range(draw(st.integers(1, 10))):
+        pause, read = draw(st.sampled_from([1, 400, 4000])), draw(st.none() | st.integers(0, log.cached))
+        log.turn(TEXT[: draw(st.integers(0, 6000))], draw(st.integers(0, 9000)), pause=pause, read=read)
+        match draw(st.sampled_from(["turn", "prompt", "compact", "switch", "lose usage"])):
+            case "prompt":
+                log.turn(None, output=draw(st.integers(1, 3000)), reasoning="hmm").prompt()
+            case "compact":
+                log.compact()
+            case "switch":
+                log.model, log.cached = draw(st.sampled_from(["claude-opus-4-6", "claude-haiku-4-5"])), 0
+            case "lose usage":
+                log.session.log[-3] = replace(log.session.log[-3], usage=NO_USAGE)
+    return log.turn(None)
+
+
+@given(logs())
+def test_results_pay_what_a_walk_over_every_request_gives(log):
+    made, counter = assert_adds_up(log.session, PRICES), counter_for(log.session)
+    expected = Counter()
+    steps, _ = log.steps(cb.Control())
+    for request, step in zip(log.session.requests(), steps.itertuples(), strict=True):
+        end = step.input_tokens
+        for message in reversed(request):
+            start = end - counter.message(message)
+            read = max(0, min(end, step.cache_read_tokens) - start)
+            stored = max(0, min(end, step.cache_read_tokens + step.cache_write_tokens) - start)
+            cost = read * READ + (stored - read) * (LONG_WRITE if log.long else WRITE)
+            if message.is_result and counter.size(message).markup <= 100:
+                expected["least"] += cost + (end - start - stored) * 3e-6
+            expected["most"] += message.is_result * (cost + (end - start - stored) * 3e-6)
+            end = start
+    paid = made.by("source")["cost"].get("tool results", 0)
+    assert expected["least"] - 1e-4 <= paid <= expected["most"] + 1e-4
+
+
+def test_each_miss_has_its_cause_and_its_extra_dollars():
+    log = Log().turns(2).turn(pause=400).turn(read=15_000).compact().turn()
+    log.model, log.cached = "claude-opus-4-6", 0
+    log.turn(pause=400).turn(pause=290)
+    log.session.replace(0, 1, [cb.Message("user", "plain words " * 999)], by="claude-code rewind")
+    misses = profile(log.turn(read=15_000)).misses.sort_values("call")
+    assert misses["cause"].tolist() == ["pause", "unexplained", "compaction", "change of model", "edit"]
+    assert misses["tokens"].tolist()[:4] == [16_540, 3070, 3000, 18_000]
+    assert misses["cost"].tolist() == pytest.approx((misses["tokens"] * (WRITE - READ)).tolist())
+
+
+def test_a_pause_that_the_cache_outlives_explains_nothing():
+    assert profile(Log(long=True).turns(3, pause=400)).misses.empty
+    misses = profile(Log(long=True).turn().turn(pause=400, read=0).turn(pause=4000)).misses
+    assert misses.sort_values("call")["cause"].tolist() == ["unexplained", "pause"]
+
+
+def test_what_was_read_twice():
+    log = Log().turn(arguments="a").turn(arguments="b").turn("changed", arguments="a")
+    items = profile(log.turn("ok", arguments="c").turn("ok", arguments="d").turn(None)).items
+    results = items[items["source"].eq("tool results")].sort_values("call")
+    assert results["repeat"].fillna("").tolist() == ["", "same content", "same call", "", ""]
+
+
+def test_an_unknown_price_is_missing_and_tokens_lead():
+    made = cb.profile([Log().turns(2).session, Log(model="no-such-model").turns(2, pause=9).session])
+    assert math.isnan(made.cost)
+    assert made.by("source")["cost"].isna().all()
+    assert made.by("session")["cost"].notna().to_dict() == {"session": True, "session #2": False}
+    assert "of the tokens go to system and tools" in repr(made)
+    assert "No price is known for no-such-model, with 50%" in made.warnings[0]
+
+
+def test_subagents_and_logs_with_no_usage_add_up():
+    chat = cb.Session.from_messages([{"role": role, "content": TEXT} for role in ["user", "assistant"] * 3])
+    made = assert_adds_up([chat, *SHORT_LOGS[:3], LOGS / "drop-legacy-cart.jsonl.zst"], PRICES)
+    assert made.by("thread").index.tolist() == ["main", "audit-with-subagent.jsonl: a41c07e"]
+
+
+@pytest.mark.slow
+def test_real_logs_add_up(samples):
+    assert_adds_up(samples / "history")
+
+
+def test_an_unreadable_log_is_listed_and_skipped(tmp_path):
+    lines = SHORT_LOGS[-1].read_text("utf-8").split("\n")
+    (tmp_path / "bad.jsonl").write_text("\n".join([*lines[:5], "7", *lines[5:]]), "utf-8")
+    with pytest.raises(FileError, match=r"no log could be profiled.*line 6"):
+        cb.profile(tmp_path)
+    shutil.copy(SHORT_LOGS[1], tmp_path / "good.jsonl")
+    made = cb.profile(tmp_path)
+    assert made.by("session").index.tolist() == ["good.jsonl"]
+    assert made.warnings[0].startswith("Skipped bad.jsonl")
+    with pytest.raises(ConfigError, match="source"):
+        made.by("colour")
+
+
+def test_a_log_is_let_go_before_the_next_is_read(monkeypatch):
+    read, earlier, alive = LogSource.read, [], []
+
+    def watched(source):
+        alive.append(sum(session() is not None for session in earlier))
+        earlier.append(weakref.ref(session := read(source)))
+        return session
+
+    monkeypatch.setattr(LogSource, "read", watched)
+    cb.profile(SHORT_LOGS[:3])
+    assert alive == [0, 0, 0]
+
+
+def test_what_is_saved_quotes_no_log_and_names_stay_text(tmp_path):
+    log = Log().prompt("private prompt")
+    for name in NASTY:
+        log.turn(f"private result {TEXT}", tool=name, arguments='{"command": "cat private.txt"}')
+    made = profile(log.turn(None, pause=400, says="private reply"))
+    assert "cat private.txt" in made.items["about"].tolist()
+    assert "cat private.txt" in repr(made)
+    assert "\x1b" not in repr(made)
+    assert "constructor" in texts(made.chart("tool"))
+    saved = {
+        suffix: made.save(tmp_path / f"p.{suffix}").read_text("utf-8") for suffix in ("json", "html", "svg")
+    }
+    assert [suffix for suffix, text in saved.items() if "private" in text] == []
+    assert "<img src=x" not in saved["html"] + made._repr_html_()
+    assert sum(row["cost"] for row in json.loads(saved["json"])["items"]) == pytest.approx(made.cost)
+    with pytest.raises(FileError, match="holds no saved report"):
+        cb.load(tmp_path)
+    shutil.copy(SHORT_LOGS[1], tmp_path)
+    assert cb.profile(tmp_path).warnings == []
+
+
+@pytest.mark.browser
+def test_the_page_opens_with_the_answer_and_fits_a_phone(page, tmp_path):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(cb.profile(LOGS).save(tmp_path / "profile.html").as_uri())
+    page.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
+    assert "of the bill goes to" in page.inner_text("h1")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert page.problems == []
