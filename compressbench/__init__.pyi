@@ -9,6 +9,7 @@ from .api import compare as compare
 from .api import plan as plan
 from .api import profile as profile
 from .api import replay as replay
+from .engine.judge import Judge as Judge
 from .engine.schedule import UntilSettled as UntilSettled
 from .engine.side import Side as Side
 from .errors import CompressbenchError as CompressbenchError

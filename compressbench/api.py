@@ -15,6 +15,7 @@ from compressbench.agents.own import AgentFunction, OwnAgent
 from compressbench.agents.replay import Replay, load_log
 from compressbench.blocking import run_blocking
 from compressbench.engine.bill import charges, priced
+from compressbench.engine.judge import Judge
 from compressbench.engine.pair import Setup
 from compressbench.engine.recorder import CostCap
 from compressbench.engine.records import Section, Step
@@ -54,6 +55,7 @@ REVISION = 2
 
 _EXECUTOR_CONCURRENCY = 32  # pairs handed to an executor at once, where no model sets the pace
 _SUMMARY_SHARE = 0.1
+_JUDGE_TOKENS = 200  # its instructions and a short answer
 
 Scenarios = Annotated[Scenario | Iterable[Scenario], UNCHECKED]
 Logs = Annotated[StrPath | Session | Iterable[StrPath | Session], UNCHECKED]
@@ -104,7 +106,11 @@ class Comparison:
                 raise ConfigError(f"{model.label} is an agent already; with agent=, pass the model itself")
             self._agent = OwnAgent(self._agent.model, function=self.agent, any_form=isinstance(model, str))
         self._ideal = self._agent.player == "ideal reader"
-        self._tariffs = _tariffs(Catalogue(self.prices), self._agent.model, self._sides, self.max_cost)
+        checks = (scenario.case(0).check for scenario in self._scenarios if not scenario.built_in)
+        self._judges = [one.model for one in checks if isinstance(one, Judge)]
+        self._tariffs = _tariffs(
+            Catalogue(self.prices), self._agent.model, self._sides, self.max_cost, self._judges
+        )
 
     def study(self) -> Study:
         """Everything that can be checked is checked here, before any model is called."""
@@ -113,10 +119,13 @@ class Comparison:
             raise ConfigError(f"isolate_cache cannot change the requests of {agent.label}")
         for side in sides:
             agent.check(side)
+        for judge in self._judges:
+            judge.check()
+        holders: list[Model | Side] = [agent.model, *sides, *self._judges]
         setup = Setup(
             agent=agent,
             estimator=self._estimator,
-            secrets=(*agent.model.secrets(), *(key for side in sides for key in side.secrets())),
+            secrets=tuple(key for holder in holders for key in holder.secrets()),
             transcripts=bool(self.transcripts),
             isolate_cache=self.isolate_cache,
         )
@@ -141,19 +150,25 @@ class Comparison:
 
     async def _experiment(self, scenario: Scenario, setup: Setup) -> Experiment:
         agent, given = self._agent, self.budget or scenario.budget
-        budget = await self._budget(scenario, scenario.case(case_seed(self.seed, 0)))
+        agent.check_case(scenario.name, case := scenario.case(case_seed(self.seed, 0)))
+        budget, own_code = await self._budget(scenario, case), [scenario.identity_of(case)]
         users_own = scenario.varies and not scenario.built_in
         for repetition in range(1, self._most) if users_own else ():
             case = scenario.case(case_seed(self.seed, repetition))  # a bad one must not waste paid calls
+            agent.check_case(scenario.name, case)
+            own_code.append(scenario.identity_of(case))
             if given:
                 await self._budget(scenario, case)
         # The case of seed 0 stands for the scenario, so that studies with other seeds can be pooled.
         sample, identity = scenario.case(0), declared(agent)
-        sides = side_records(self._sides, setup.secrets, setup_declared=bool(identity))
+        sides = side_records(
+            self._sides, setup.secrets, setup_declared=bool(identity) and None not in own_code
+        )
         shared = (identity or agent.label, self._estimator, given, self.isolate_cache, sides[0].fingerprint)
+        code = [scenario.identity_of(sample)] if sample.tools or sample.check else []
         section = Section(
             scenario=scenario.name,
-            fingerprint=fingerprint(REVISION, sample.fingerprint, *shared),
+            fingerprint=fingerprint(REVISION, sample.fingerprint, *shared, *code),
             player=agent.player,
             model=scrub(agent.label, setup.secrets),
             estimator=scrub(repr(self._estimator), setup.secrets),
@@ -181,11 +196,11 @@ class Comparison:
 
     async def _budget(self, scenario: Scenario, case: Case) -> Budget:
         """The budget that was given, if the baseline fits it, or else one sized to the case."""
-        baseline = await dry_run(case, counter := TokenCounter(self._estimator))
+        counter = TokenCounter(self._estimator)
         if not (budget := self.budget or scenario.budget):
-            return sized_budget(self._agent, scenario, case, baseline, counter)
-        if self._sides[0].reducer is None and not self.agent:
-            check_budget(scenario.name, budget, baseline, ideal=self._ideal)
+            return await sized_budget(self._agent, scenario, case, counter)
+        if self._sides[0].reducer is None and not (self.agent or case.tools):
+            check_budget(scenario.name, budget, await dry_run(case, counter), ideal=self._ideal)
         return budget
 
     async def plan(self) -> "Plan":
@@ -196,6 +211,11 @@ class Comparison:
 
     async def _planned(self, scenario: Scenario, side: Side) -> dict[str, Any]:
         case, runs = scenario.case(case_seed(self.seed, 0)), self._most
+        if case.tools:
+            raise ConfigError(
+                f"no dry run can tell what a model does with the tools of {scenario.name!r}. Run one pair to "
+                "see its cost, and set max_cost."
+            )
         reducer = None if side.models() or self._agent.player == "host" else side.reducer
         steps = (await dry_run(case, TokenCounter(self._estimator), self._agent.model.label, reducer)).steps
         history = max(step.input_tokens for step in steps if step.purpose == AGENT)
@@ -203,6 +223,10 @@ class Comparison:
         steps += [
             summary(model=m.label, output_tokens=round(history * _SUMMARY_SHARE)) for m in side.models()
         ]
+        if isinstance(case.check, Judge):
+            asked = TokenCounter(self._estimator).text(" ".join([case.check.rubric, *case.task]))
+            judge = partial(summary, model=case.check.model.label, input_tokens=asked + _JUDGE_TOKENS)
+            steps.append(judge(output_tokens=_JUDGE_TOKENS // 4))
         for step in steps:
             step.scale = tokenizer_scale(step.model or "")
         costs = [math.nan if charge.cost is None else charge.cost for charge in charges(steps, self._tariffs)]
@@ -446,10 +470,18 @@ def profile(
 
 
 def _tariffs(
-    catalogue: Catalogue, main: Model | None, sides: Sequence[Side], max_cost: float | None
+    catalogue: Catalogue,
+    main: Model | None,
+    sides: Sequence[Side],
+    max_cost: float | None,
+    judges: Sequence[Model] = (),
 ) -> dict[str, Tariff]:
     """For the models that a study calls. A cap on the cost needs them all."""
-    models = {model.label: model for model in [main, *(m for side in sides for m in side.models())] if model}
+    models = {
+        model.label: model
+        for model in [main, *judges, *(m for side in sides for m in side.models())]
+        if model
+    }
     found: Mapping[str, Tariff | None] = {
         label: catalogue.tariff(label, main=main is not None and label == main.label) for label in models
     }

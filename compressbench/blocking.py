@@ -1,4 +1,4 @@
-"""The two bridges between blocking and async code. Neither patches the event loop."""
+"""The bridges between blocking and async code. Neither patches the event loop."""
 
 import asyncio
 import contextvars
@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -48,26 +50,62 @@ async def in_thread(work: Callable[[], T], *, interrupt: bool = False) -> T:
         return await asyncio.wrap_future(outcome)
     finally:
         if interrupt and not outcome.done():
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(SystemExit))
+            _interrupt(thread)
+
+
+class Worker:
+    """Runs blocking functions off the loop, all on one thread, as a SQLite connection demands."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._thread: int | None = None
+
+    async def call(self, function: Callable[[], Any]) -> Any:
+        """Cancelling it raises `SystemExit` in the function, so that an endless loop ends."""
+        self._thread = self._thread or _start(self._serve)[1]
+        outcome = _running()
+        self._jobs.put(partial(_settle, outcome, function))
+        try:
+            return await asyncio.wrap_future(outcome)
+        finally:
+            if not outcome.done():
+                _interrupt(self._thread)
+
+    def close(self) -> None:
+        self._jobs.put(None)
+
+    def _serve(self) -> None:
+        while job := self._jobs.get():
+            job()
+
+
+def _interrupt(thread: int) -> None:
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(SystemExit))
 
 
 def _start(work: Callable[[], T]) -> tuple[Future[T], int]:
     """The work's future, and its thread's id."""
-    outcome: Future[T] = Future()
-    outcome.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except StopIteration as error:  # an asyncio future refuses this one, and would never finish
-            outcome.set_exception(RuntimeError(repr(error)).with_traceback(error.__traceback__))
-        except BaseException as error:
-            with suppress(InvalidStateError):  # it was interrupted just as it finished
-                outcome.set_exception(error)
-
+    outcome = _running()
+    run = partial(_settle, outcome, work)
     thread = threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True)
     thread.start()
     return outcome, thread.ident or 0
+
+
+def _running() -> Future[Any]:
+    outcome: Future[Any] = Future()
+    outcome.set_running_or_notify_cancel()
+    return outcome
+
+
+def _settle(outcome: Future[T], work: Callable[[], T]) -> None:
+    try:
+        outcome.set_result(work())
+    except StopIteration as error:  # an asyncio future refuses this one, and would never finish
+        outcome.set_exception(RuntimeError(repr(error)).with_traceback(error.__traceback__))
+    except BaseException as error:
+        with suppress(InvalidStateError):  # it was interrupted just as it finished
+            outcome.set_exception(error)
 
 
 def _wait(outcome: Future[Any]) -> None:

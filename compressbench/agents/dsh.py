@@ -107,6 +107,10 @@ class Harness(Loop):
         if isinstance(reducer, Plugin):
             run_blocking(self._try_out(reducer))
 
+    def check_case(self, name: str, case: Case) -> None:
+        if case.tools or case.context is not None:
+            raise ConfigError(f'{_NAME} has tools of its own, so {name!r} needs files or delivery="tool"')
+
     async def _try_out(self, plugin: Plugin) -> None:
         """Find a plugin that cannot load before the baseline is paid for."""
         with closing(Runtime()) as runtime:

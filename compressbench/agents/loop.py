@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar
 
 from compressbench.engine.meter import Meter
@@ -9,13 +10,14 @@ from compressbench.engine.pair import Agent, Task
 from compressbench.engine.recorder import Recorder
 from compressbench.engine.records import Player
 from compressbench.engine.side import Side
-from compressbench.errors import ConfigError, ScenarioError
+from compressbench.errors import ConfigError, ScenarioError, SetupError
+from compressbench.fingerprint import fingerprint
 from compressbench.message import Message
 from compressbench.models.base import Model
 from compressbench.models.ideal import IdealReader
 from compressbench.reducers.base import Reducer
 from compressbench.scenarios.case import Case
-from compressbench.scenarios.checks import Check
+from compressbench.scenarios.checks import Check, FunctionCheck
 from compressbench.scenarios.scenario import Budget, Scenario
 from compressbench.scenarios.scoring import CaseFacts
 from compressbench.scenarios.workspace import Workspace
@@ -23,6 +25,7 @@ from compressbench.session.events import OfferTools
 from compressbench.session.tokens import TokenCounter
 
 _A_LITTLE_OVER = 1.25
+_WITH_OWN_TOOLS = Budget(input_tokens=1_000_000, turns=25, tool_calls=50, seconds=600)  # for each prompt
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,13 +60,25 @@ class Loop(Agent[Case]):
         (side.proxy or self.model).check()
         super().check(side)
 
+    def check_case(self, name: str, case: Case) -> None:
+        """Raise now if this case could not be played."""
+        if self.player == "ideal reader" and (case.tools or case.check):
+            raise ConfigError(
+                f"the ideal reader cannot play {name!r}, which has tools or a check of its own. Pass a "
+                'language model, such as model="deepseek:deepseek-flash" or model="local".'
+            )
+
     async def run(self, task: Case, recorder: Recorder) -> None:
         thread = recorder.thread()
-        session, workspace = thread.session, Workspace(task, thread.stash)
-        first, *others = workspace.tools
-        session.record(OfferTools((replace(first, description=recorder.nonce + first.description), *others)))
+        session, workspace = thread.session, Workspace(task, thread.stash, recorder.call)
+        if workspace.tools:
+            first, *others = workspace.tools
+            first = replace(first, description=recorder.nonce + first.description)
+            session.record(OfferTools((first, *others)))
         if system := recorder.nonce + task.system:
             session.append(Message("system", system))
+        if task.context is not None:
+            session.append(Message("user", task.context, origin="observation"))
         with session.hold("the agent"):
             for prompt in task.prompts:
                 session.append(Message("user", prompt))
@@ -72,7 +87,11 @@ class Loop(Agent[Case]):
                         recorder.budget.tool_calls - thread.meter.tool_calls if recorder.budget else None
                     )
                     for call in calls[:allowed]:
-                        session.append(await workspace.run(call))
+                        session.append(result := await workspace.run(call))
+                        if result.is_error and task.tools:  # it may be a fault in the user's function
+                            thread.notes[f"a call of the tool {call.name} failed"] = False
+        if thread.stash and not task.has_file_tools:
+            thread.notes["the scenario has no read tool, so the model could not fetch what was cut"] = False
 
 
 async def load_case(
@@ -82,11 +101,30 @@ async def load_case(
     case = scenario.case(seed)
     return Task(
         work=case,
-        id=case.fingerprint,
+        # Cases that read alike may differ in their tools' state.
+        id=fingerprint(case.fingerprint, seed) if case.tools and scenario.varies else case.fingerprint,
         name=scenario.name,
         checks=agent.checks(case),
         seed=seed,
-        budget=budget or sized_budget(agent, scenario, case, await dry_run(case, counter), counter),
+        budget=budget or await sized_budget(agent, scenario, case, counter),
+        renew=partial(_renew, scenario) if case.tools or case.check else None,
+    )
+
+
+async def _renew(scenario: Scenario, task: Task, recorder: Recorder) -> Task:
+    """The task with tools and a check that no other run has touched, made on the thread that uses them."""
+    try:
+        case: Case = await recorder.call(partial(scenario.case, task.seed or 0))
+        if case.fingerprint != task.work.fingerprint:
+            raise ScenarioError("its generator gave two different cases for one seed")
+        tools = await recorder.call(case.tools) if callable(case.tools) else case.tools
+        if callable(tools) or (case.tools and not tools):
+            raise ScenarioError("the function that is passed as tools= must give a list of functions")
+        case = case.replace(tools=tools) if callable(case.tools) else case
+    except ScenarioError as error:
+        raise SetupError(f"{scenario.name}: {error}") from None
+    return replace(
+        task, work=case, checks=[*task.checks, *([FunctionCheck(case.check)] if case.check else [])]
     )
 
 
@@ -101,11 +139,13 @@ async def dry_run(
     return recorder.threads[0].meter
 
 
-def sized_budget(
-    agent: Loop, scenario: Scenario, case: Case, baseline: Meter, counter: TokenCounter
-) -> Budget:
+async def sized_budget(agent: Loop, scenario: Scenario, case: Case, counter: TokenCounter) -> Budget:
     """The default budget, grown until a model can take twice the baseline's path."""
     default = agent.least_budget
+    if case.tools:  # no dry run may call them
+        generous = {limit: most * len(case.task) for limit, most in vars(_WITH_OWN_TOOLS).items()}
+        return Budget(**{limit: max(most, getattr(default, limit)) for limit, most in generous.items()})
+    baseline = await dry_run(case, counter)
     tokens = 2 * baseline.input_tokens
     if not scenario.built_in:
         # In a user's folder a model opens files that hold no fact, and resends them at each call.

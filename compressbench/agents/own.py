@@ -11,7 +11,7 @@ from numbers import Number
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from compressbench.agents.loop import Loop
-from compressbench.blocking import in_thread
+from compressbench.blocking import Worker
 from compressbench.engine.recorder import Recorder, StopRun, unusable
 from compressbench.engine.side import Side
 from compressbench.errors import ConfigError, SetupError
@@ -103,7 +103,7 @@ class OwnAgent(Loop):
         try:
             async with server.listening() as address:
                 returned = await _play(
-                    partial(self.function, task, Endpoint(address, server.key, name)), server
+                    partial(self.function, task, Endpoint(address, server.key, name)), server, recorder.worker
                 )
         finally:
             cut_off = _complete_record(server, recorder, task, returned)
@@ -118,10 +118,10 @@ class OwnAgent(Loop):
         recorder.answers = _answers(returned, task)
 
 
-async def _play(agent: Callable[[], Any], server: "Server") -> Any:
-    """What the agent returns. In a thread of its own, it can block neither the server nor a reducer."""
+async def _play(agent: Callable[[], Any], server: "Server", worker: Worker) -> Any:
+    """What the agent returns. In the run's own thread, it can block neither the server nor a reducer."""
     stop: Future[None] = Future()
-    playing = asyncio.create_task(in_thread(partial(_call, agent, stop), interrupt=True))
+    playing = asyncio.create_task(worker.call(partial(_call, agent, stop)))
     try:
         await asyncio.wait([playing, server.ended], return_when=asyncio.FIRST_COMPLETED)
         await server.finish()

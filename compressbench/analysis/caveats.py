@@ -63,10 +63,7 @@ def _design_limits(section: Section) -> Iterator[str]:
     if repetitions > 1 and section.order == "fixed" and not section.traits.deterministic:
         yield "The baseline always ran first, so an effect of order cannot be told from the reducer's."
     baseline = [fact for run in section.runs if run.side == section.sides[0].name for fact in run.facts]
-    if (
-        baseline
-        and (share := sum(fact.outcome == "correct" for fact in baseline) / len(baseline)) < _LOW_BASELINE
-    ):
+    if baseline and (share := sum(fact.credit for fact in baseline) / len(baseline)) < _LOW_BASELINE:
         yield f"The baseline found only {percent(share)} of the facts, so a reducer had little to lose."
 
 
@@ -83,7 +80,8 @@ def _run_notes(section: Section) -> Iterator[str]:
 
 
 def _unpriced(section: Section) -> Iterator[str]:
-    models = {step.model or UNNAMED for run in section.runs for step in run.steps} - section.tariffs.keys()
+    models = {step.model or UNNAMED for run in section.runs for step in (*run.steps, *run.judge_steps)}
+    models -= section.tariffs.keys()
     if section.traits.deterministic:
         models.discard(section.model)
     if models:

@@ -18,7 +18,7 @@ _MOST_BINS = 8
 
 
 class Loss(NamedTuple):
-    """A fact that the baseline got right and the side did not, with the side's run."""
+    """A fact that the side got less right than the baseline, with the side's run."""
 
     run: Run
     fact: FactRecord
@@ -54,12 +54,16 @@ def runs_by_side(evidence: Sequence[Evidence]) -> dict[tuple[str, str], list[Run
 
 
 def losses(evidence: Evidence) -> list[Loss]:
-    found = []
+    found: list[Loss] = []
     for off, on in counted_runs(evidence):
         # By place, since two threads of one log can use the same value.
-        for before, after in zip(off.facts, on.facts, strict=True):
-            if before.outcome == "correct" != after.outcome:
-                found.append(Loss(on, after))
+        pairs = zip(off.facts, on.facts, strict=False)
+        if not evidence.section.traits.replayed:  # a check may name other scores in each run
+            by_name = {(fact.kind, fact.fact): fact for fact in off.facts}
+            pairs = zip(
+                [by_name.get((fact.kind, fact.fact), fact) for fact in on.facts], on.facts, strict=True
+            )
+        found += (Loss(on, after) for before, after in pairs if after.credit < before.credit)
     return found
 
 
@@ -82,7 +86,7 @@ def fates(evidence: Evidence) -> list[tuple[str, str, int, int]]:
 def survival(evidence: Sequence[Evidence], by: By) -> pd.DataFrame:
     """The `share` of `facts` that were correct, by scenario, side and `group`. `rank` orders the groups."""
     rows = [
-        (scenario, side, value, fact.outcome == "correct")
+        (scenario, side, value, fact.credit)
         for (scenario, side), runs in runs_by_side(evidence).items()
         for run in runs
         for fact in run.facts

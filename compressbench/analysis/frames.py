@@ -51,6 +51,7 @@ RUN_COLUMNS = {
     "proxy": "bool",
     "sampling": "str",
 }
+_JUDGE_COLUMNS = {"judge_input_tokens": "int64", "judge_output_tokens": "int64", "judge_cost": "float64"}
 _RECORDED_STEP = {
     "thread": "int64",
     "turn": "int64",
@@ -89,15 +90,21 @@ _RECORDED_FACT = {
     "thread": "Int64",
     "tool": "str",
 }
-FACT_COLUMNS = {**_KEY, **_RECORDED_FACT, "log": "str"}
+FACT_COLUMNS = {**_KEY, **_RECORDED_FACT, "log": "str", "score": "float64"}
 
 
 def runs_frame(sections: Sequence[Section]) -> pd.DataFrame:
-    rows = []
-    for section, side, run in _ordered(sections):
-        row = run_row(section, side, run)
-        rows.append([row[column] for column in RUN_COLUMNS])
-    return typed_frame(rows, RUN_COLUMNS)
+    """The judge's columns are there only if one was called. A data set's own columns come last."""
+    rows = [run_row(*one) for one in _ordered(sections)]
+    columns = RUN_COLUMNS | (_JUDGE_COLUMNS if any(row["judge_steps"] for row in rows) else {})
+    frame = typed_frame([[row[column] for column in columns] for row in rows], columns)
+    own = pd.DataFrame([row["columns"] for row in rows])
+    names = list(columns)
+    for name in map(str, own):
+        while name in names:
+            name = f"row_{name}"
+        names.append(name)
+    return frame.join(own.set_axis(names[len(columns) :], axis="columns")) if len(own.columns) else frame
 
 
 def steps_frame(sections: Sequence[Section]) -> pd.DataFrame:
@@ -113,8 +120,9 @@ def steps_frame(sections: Sequence[Section]) -> pd.DataFrame:
 def facts_frame(sections: Sequence[Section]) -> pd.DataFrame:
     recorded = attrgetter(*_RECORDED_FACT)
     rows = [
-        (section.scenario, run.side, run.repetition, *recorded(fact), run.log)
+        (section.scenario, run.side, run.repetition, *recorded(fact), run.log, fact.credit)
         for section, _, run in _ordered(sections)
+        if run.status == "completed"
         for fact in run.facts
     ]
     return typed_frame(rows, FACT_COLUMNS)

@@ -115,7 +115,7 @@ def _side_keys(group: Sequence[Section]) -> list[_SideKeys]:
 
 def _result(run: Run) -> Hashable:
     sizes = tuple((step.input_tokens, step.output_tokens) for step in run.steps)
-    return run.seed, run.case, run.status, sizes, tuple(fact.outcome for fact in run.facts)
+    return run.seed, run.case, run.status, sizes, tuple((fact.outcome, fact.score) for fact in run.facts)
 
 
 def _each_pair_once(group: Sequence[Section], keys: list[_SideKeys]) -> list[_Pair]:

@@ -27,7 +27,7 @@ class Charge(NamedTuple):
 
 def priced(section: Section, catalogue: Catalogue) -> Section:
     """The section with the catalogue's tariff for each model that it called, where there is one."""
-    steps = (step for run in section.runs for step in run.steps)
+    steps = (step for run in section.runs for step in (*run.steps, *run.judge_steps))
     return replace(section, tariffs=tariffs_for(steps, catalogue))
 
 

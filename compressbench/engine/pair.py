@@ -4,11 +4,12 @@ import asyncio
 import inspect
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, TypeVar
 
+from compressbench.engine.judge import Judging
 from compressbench.engine.recorder import Limits, Recorder, StopRun
 from compressbench.engine.records import RAN_LATER, Run
 from compressbench.engine.side import Side
@@ -54,7 +55,10 @@ class LogNote:
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
-    """What every side of a pair gets. `work` goes to the agent, and `id` is its fingerprint."""
+    """What every side of a pair gets. `work` goes to the agent, and `id` is its fingerprint.
+
+    `renew` gives one run its own copy, where tools or a check have state.
+    """
 
     work: Any
     id: str
@@ -64,6 +68,8 @@ class Task:
     log: str | None = None
     budget: Budget | None = None
     notes: Sequence[LogNote] = ()
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    renew: Callable[["Task", Recorder], Awaitable["Task"]] | None = None
 
 
 Loader = Callable[[TokenCounter], Awaitable[Task | LogNote]]
@@ -110,7 +116,7 @@ class Pair:
         sides = sorted(self.sides, key=lambda side: ran.index(side.name) if side.name in ran else len(ran))
         for position, side in enumerate(sides):
             if (run := self.stored and self.stored.runs.get(side.name)) and run.case == task.id:
-                keep(replace(run, position=position))
+                keep(replace(run, position=position, columns=dict(task.columns)))
                 continue
             run = Run(
                 side=side.name,
@@ -119,6 +125,7 @@ class Pair:
                 position=position,
                 case=task.id,
                 log=task.log,
+                columns=dict(task.columns),
                 status="cancelled",
             )
             try:
@@ -152,15 +159,14 @@ class Pair:
         try:
             with recording_failure(run, setup.secrets):
                 async with recorder.time_limit(setup.timeout or setup.agent.patience):
+                    task = await task.renew(task, recorder) if task.renew else task
                     await setup.agent.run(task.work, recorder)
                 session = _session(recorder)
-                given = recorder.answers or (answers(session) if case else [])
-                view = RunView(session=session, case=case, answers=given)
-                for check in task.checks:
-                    scores = check.score(view)
-                    run.facts += await scores if inspect.isawaitable(scores) else scores
-                run.status, run.answers = "completed", view.answers
+                run.answers = recorder.answers or (answers(session) if case else [])
+                await _score(run, task, session, recorder)
+                run.status = "completed"
         finally:
+            recorder.worker.close()
             session = _session(recorder)
             session.name = (
                 session.name if run.log else f"{task.name}, {run.side}, repetition {run.repetition}"
@@ -189,6 +195,19 @@ class Pair:
             run.notes.append(RAN_LATER)
 
 
+async def _score(run: Run, task: Task, session: Session, recorder: Recorder) -> None:
+    """Checks have a recorder of their own, so that neither their time nor their calls are the side's."""
+    case, judging = task.work if isinstance(task.work, Case) else None, Judging(recorder)
+    view = RunView(session=session, case=case, answers=run.answers[:], call=judging.call, ask=judging.ask)
+    try:
+        with recorder.stopwatch.paused():
+            for check in task.checks:
+                scores = check.score(view)
+                run.facts += await scores if inspect.isawaitable(scores) else scores
+    finally:
+        run.judge_steps = judging.steps()
+
+
 def _session(recorder: Recorder) -> Session:
     """The run's main conversation, with the others as its threads."""
     main, *others = [thread.session for thread in recorder.threads] or [Session()]
@@ -202,7 +221,7 @@ def recording_failure(run: Run, secrets: Sequence[str] = ()) -> Iterator[None]:
     try:
         yield
     except BaseException as raised:
-        error, run.facts = raised, []
+        error, run.facts = raised, run.facts if run.answers else []
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         if isinstance(error, StopRun):
@@ -212,7 +231,7 @@ def recording_failure(run: Run, secrets: Sequence[str] = ()) -> Iterator[None]:
             raise
         else:
             run.status = "overflow" if isinstance(error, ContextOverflowError) else "error"
-            run.error = describe_error(error, secrets)
+            run.error = ("the check failed with " if run.answers else "") + describe_error(error, secrets)
             run.traceback = None if isinstance(error, ModelError) else trace(error)
             if isinstance(error, SetupError):
                 raise error from None

@@ -1,11 +1,13 @@
 """The Recorder, which every agent talks through: it reduces, checks the limits, sends, logs and meters."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Mapping
+import inspect
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from compressbench.blocking import Worker
 from compressbench.engine.bill import spent
 from compressbench.engine.meter import Meter
 from compressbench.engine.records import Status, Step
@@ -92,6 +94,7 @@ class Recorder:
     reducer_seconds: float | None = None
     calls_in_flight: int = 0
     last_activity: float = 0.0
+    worker: Worker = field(default_factory=Worker)
 
     def thread(
         self, session: Session | None = None, *, label: str | None = None, counter: TokenCounter | None = None
@@ -149,6 +152,18 @@ class Recorder:
             return reply
         thread.session.append(reply.message)  # it is paid for
         raise stop
+
+    async def call(self, function: Callable[[], Any]) -> Any:
+        """Call a scenario's own code. If it is sync, on this run's thread, one call at a time in a study."""
+        if inspect.iscoroutinefunction(function):
+            return await function()
+        with self.stopwatch.paused():
+            await self.limits.user_code_lock.acquire()
+        try:
+            result = await self.worker.call(function)
+        finally:
+            self.limits.user_code_lock.release()
+        return await result if inspect.isawaitable(result) else result
 
     def steps(self) -> list[Step]:
         """Every call so far, thread by thread."""

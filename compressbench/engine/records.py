@@ -77,7 +77,9 @@ class Step:
 class Run:
     """One side of one pair. `case` is the fingerprint of its case or, in a replay, of the `log`.
 
-    `private_notes` are those of its `notes` that may quote the conversation.
+    `private_notes` are those of its `notes` that may quote the conversation. One that has `answers` and
+    is not completed reached its end, and its check failed. `judge_steps` are on no side's bill. `columns`
+    are the other columns of its row in a data set.
     """
 
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -99,7 +101,9 @@ class Run:
     notes: list[str] = field(default_factory=list)
     private_notes: list[str] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
+    judge_steps: list[Step] = field(default_factory=list)
     facts: list[FactRecord] = field(default_factory=list)
+    columns: dict[str, bool | int | float | str | None] = field(default_factory=dict)
     transcript: dict[str, Any] | None = None
     totals: dict[str, float | str | None] = field(default_factory=dict)
     """Only for a run from another harness, which has no steps or facts: its columns of `report.runs`."""

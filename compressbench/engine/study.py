@@ -89,7 +89,10 @@ class Study:
             for repetition, stored in experiment.store.pairs.items() if experiment.store else ():
                 for run in stored.runs.values() if repetition < experiment.schedule.total else ():
                     if cap:
-                        cap.note(((index, repetition), run.side), spent(run.steps, cap.tariffs))
+                        cap.note(
+                            ((index, repetition), run.side),
+                            spent([*run.steps, *run.judge_steps], cap.tariffs),
+                        )
 
     @property
     def total(self) -> int:

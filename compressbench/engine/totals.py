@@ -21,7 +21,8 @@ def run_row(section: Section, side: SideRecord, run: Run) -> dict[str, Any]:
     others = [step for step in run.steps if not step.main]
     answered = [step for step in main if not step.failed]
     bill = list(charges(run.steps, section.tariffs))
-    correct = sum(fact.outcome == "correct" for fact in run.facts)
+    facts = run.facts if run.status == "completed" else []
+    judged = charges(run.judge_steps, section.tariffs)
     summed = ("tool_calls", "tool_failures", "characters_before", "characters_after")
     reported = ("provider_input_tokens", "provider_output_tokens", "provider_cache_read_tokens")
     live_sampling = "until-settled" if section.settling_tolerance else "fixed"
@@ -45,11 +46,14 @@ def run_row(section: Section, side: SideRecord, run: Run) -> dict[str, Any]:
         "other_output_tokens": sum(step.output_tokens for step in others),
         "turns": sum(step.purpose == AGENT for step in answered),
         "reductions": sum(step.reduced for step in main),
-        "facts": len(run.facts),
-        "facts_correct": correct,
-        "fact_coverage": correct / len(run.facts) if run.facts else None,
+        "facts": len(facts),
+        "facts_correct": sum(fact.outcome == "correct" for fact in facts),
+        "fact_coverage": sum(fact.credit for fact in facts) / len(facts) if facts else None,
         "cost": _total(charge.cost for charge in bill),
         "provider_cost": _total(known(billed)),
+        "judge_input_tokens": sum(step.input_tokens for step in run.judge_steps),
+        "judge_output_tokens": sum(step.output_tokens for step in run.judge_steps),
+        "judge_cost": _total(c.cost if c.provider_cost is None else c.provider_cost for c in judged),
         "answer": run.answers[-1] if run.answers else None,
         "error": "\n".join(filter(None, [run.traceback, run.error])) or None,
         # The ideal reader does the same with the same case, so repeating one adds no observation.

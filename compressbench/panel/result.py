@@ -134,6 +134,5 @@ class Result:
 
 
 def _describe(loss: Loss) -> str:
-    return one_line(
-        f"{loss.fact.fact} · {loss.run.log or f'repetition {loss.run.repetition}'} · {loss.fact.fate}"
-    )
+    where = loss.run.log or f"repetition {loss.run.repetition}"
+    return one_line(f"{loss.fact.fact} · {where} · {loss.fact.fate or loss.fact.outcome}")

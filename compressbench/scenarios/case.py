@@ -1,13 +1,14 @@
 """One concrete task: the prompts, files and facts that both sides of a pair get, and a run's limits."""
 
 import hashlib
+import inspect
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from compressbench.errors import ScenarioError
 from compressbench.scenarios.fact import Evidence, Fact
@@ -15,13 +16,17 @@ from compressbench.scenarios.folder import describe_left_out
 from compressbench.scenarios.labels import best_labels, find
 from compressbench.scenarios.matching import anchors, fold, holds
 from compressbench.scenarios.paths import is_within, relative
-from compressbench.settings import Count, Positive, check, settings
+from compressbench.scenarios.tools import TOOL_NAME, Function, Tools, listed
+from compressbench.settings import Count, Positive, settings
+from compressbench.settings import check as valid
 
 TOOL_NAMES = ("list", "read", "grep")
 SYSTEM = (
     "You answer questions about files. Read the files with your tools, then answer briefly from what they "
     "say. Do not guess a value."
 )
+TOOLS_SYSTEM = "Use your tools to do what is asked, then answer briefly. Do not guess a value."
+CheckFunction = Annotated[Callable[..., Any], "a function of a run's result, or a Judge"]
 # For one fact and for several. Without the number, a small model stops after the first line.
 _ANSWER_FORMS = {
     "en": (
@@ -82,7 +87,12 @@ class Case:
         task: One prompt, or a list of them.
         files: The text of each file, by relative path.
         facts: What a good answer gives.
+        tools: As for `Scenario`.
+        check: As for `Scenario`.
         system: The system prompt. By default, a short one.
+        data: Anything else that a check needs, as `result.case.data`. The model never sees it.
+        context: A text that is sent before the task, in place of any tool. Reducers take it for a result.
+        answers: For a row of a data set, the accepted answers.
         tool_names: Other names for the tools `list`, `read` and `grep`.
         answer_form: Whether a prompt with facts to score ends by asking for a `name: value` line for each.
         unreadable: Files that are listed but cannot be read, each with the message that says why.
@@ -97,6 +107,11 @@ class Case:
     answer_form: bool
     files: Mapping[str, str]
     facts: tuple[Fact, ...]
+    tools: tuple[Function, ...] | Callable[[], Any]
+    check: Function | None
+    data: Mapping[str, Any]
+    context: str | None
+    answers: tuple[str, ...]
     system: str
     tool_names: Mapping[str, str]
     unreadable: Mapping[str, str]
@@ -108,7 +123,12 @@ class Case:
         task: str | Sequence[str],
         files: Mapping[str, str] | None = None,
         facts: Iterable[Fact] = (),
+        tools: Tools = (),
+        check: Function | None = None,
         system: str | None = None,
+        data: Mapping[str, Any] | None = None,
+        context: str | None = None,
+        answers: Sequence[str] = (),
         tool_names: Mapping[str, str] | None = None,
         answer_form: bool = True,
         unreadable: Mapping[str, str] | None = None,
@@ -116,14 +136,20 @@ class Case:
     ) -> None:
         vars(self).update(
             task=_prompts(task),
-            answer_form=check("answer_form", bool, answer_form),
+            answer_form=valid("answer_form", bool, answer_form),
             files=_files({} if files is None else files),
             facts=_facts(facts),
-            system=SYSTEM if system is None else check("system", str, system),
+            check=valid("check", CheckFunction | None, check),
+            data=dict(valid("data", Mapping[str, Any] | None, data) or {}),
+            context=valid("context", str | None, context),
+            answers=tuple(valid("answers", Sequence[str], answers)),
             tool_names=tool_names_with(tool_names or {}),
             unreadable=dict(unreadable or {}),
             left_out=dict(left_out or {}),
         )
+        tools = _tools(tools, self.tool_names.values() if self.files else ())
+        usual = TOOLS_SYSTEM if tools and not self.files else SYSTEM
+        vars(self).update(tools=tools, system=usual if system is None else valid("system", str, system))
         if late := [fact for fact in self.facts if self.asked_at(fact) > len(self.task)]:
             raise ScenarioError(
                 f"fact {late[0].name!r}: prompt is {late[0].prompt}, but the task has {len(self.task)}"
@@ -134,6 +160,10 @@ class Case:
     def replace(self, **changes: Any) -> "Case":
         """This case with some of its arguments changed."""
         return Case(**{**{one.name: getattr(self, one.name) for one in fields(self)}, **changes})
+
+    @property
+    def has_file_tools(self) -> bool:
+        return bool(self.files) or not (self.tools or self.context is not None)
 
     @cached_property
     def prompts(self) -> tuple[str, ...]:
@@ -155,10 +185,11 @@ class Case:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A digest of everything in the case, the same on every platform."""
+        """A digest of the case, the same on every platform. Its tools, check and data are not in it."""
         facts = [vars(fact) for fact in self.facts]
         lengths = {path: len(text) for path, text in self.files.items()}
-        outline = [self.prompts, self.system, facts, self.tool_names, self.unreadable, lengths]
+        outline: list[object] = [self.prompts, self.system, facts, self.tool_names, self.unreadable, lengths]
+        outline += [self.context, self.answers] if self.answers or self.context else []
         digest = hashlib.sha256(json.dumps(outline, sort_keys=True).encode())
         for text in self.files.values():
             digest.update(text.encode("utf-8", "surrogatepass"))
@@ -253,7 +284,7 @@ class Case:
         if fact.forbids and not any(is_within(path, fact.forbids) for path in self.files):
             raise ScenarioError(f"{about} it forbids {fact.forbids!r}, but no file is there")
         for evidence in self.evidence(fact):
-            if not self.places(fact, evidence):
+            if not self.places(fact, evidence) and (fact.forbids or not self.tools):  # a tool may give it
                 raise ScenarioError(f"{about} its evidence {evidence.text!r} {self._why_unseen(evidence)}")
         if fact.evidence == (fact.value,) and not fact.forbids:
             is_asked = holds(fold(self.task[asked_at - 1]), fact.value)
@@ -281,8 +312,9 @@ class Case:
         return hash(self.fingerprint)
 
     def __repr__(self) -> str:
-        size = sum(map(len, self.files.values()))
+        size = sum(map(len, self.files.values())) + len(self.context or "")
         counts = f"prompts={len(self.prompts)}, files={len(self.files)}, facts={len(self.facts)}"
+        counts += "".join(f", own {part}" for part in ("tools", "check") if getattr(self, part))
         return f"<Case: {counts}, {size:,} characters>"
 
 
@@ -297,7 +329,7 @@ def tool_names_with(renamed: Mapping[str, str]) -> dict[str, str]:
     for tool, name in renamed.items():
         if tool not in TOOL_NAMES:
             raise ScenarioError(f"there is no tool {tool!r} to rename; the tools are {', '.join(TOOL_NAMES)}")
-        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        if not isinstance(name, str) or not TOOL_NAME.fullmatch(name):
             raise ScenarioError(f"{tool} must be named with 1 to 64 letters, digits, _ or -, not {name!r}")
     names = {tool: renamed.get(tool, tool) for tool in TOOL_NAMES}
     if len(set(names.values())) < len(names):
@@ -310,6 +342,18 @@ def _prompts(task: object) -> tuple[str, ...]:
     if not prompts or not all(isinstance(prompt, str) and prompt.strip() for prompt in prompts):
         raise ScenarioError("task must be a prompt or a list of prompts, and none may be empty")
     return prompts
+
+
+def _tools(given: Tools, taken: Iterable[str]) -> tuple[Function, ...] | Callable[[], Any]:
+    if not callable(given):
+        return listed(given, taken)
+    try:
+        inspect.signature(given).bind()
+    except TypeError:
+        raise ScenarioError(
+            "tools must be a list of functions, or a function without arguments that gives one"
+        ) from None
+    return given
 
 
 def _files(files: object) -> dict[str, str]:

@@ -9,28 +9,38 @@ from typing import Annotated, Any, Self
 
 from compressbench.errors import ScenarioError
 from compressbench.files import StrPath
-from compressbench.scenarios.case import Budget, Case, tool_names_with
+from compressbench.fingerprint import declared
+from compressbench.scenarios.case import Budget, Case, CheckFunction, tool_names_with
 from compressbench.scenarios.fact import Fact
 from compressbench.scenarios.folder import as_list, snapshot
 from compressbench.scenarios.planting import PlantCount, plant
 from compressbench.scenarios.scenario_file import read_scenario_file
-from compressbench.settings import CountOrZero, Name, check, checked
+from compressbench.scenarios.tools import Tools, name_of
+from compressbench.settings import CountOrZero, Name, checked
+from compressbench.settings import check as valid
 
 __all__ = ["Budget", "Scenario"]
 
 
 Generator = Callable[[int], Case]
+Version = int | str | None
 Patterns = Annotated[str | Sequence[str], "a pattern or a list of them"]
 
 
 class Scenario:
-    """A task over some files, with the facts that a good answer gives.
+    """A task over some files or tools, with the facts that a good answer gives or a check that scores it.
 
     Args:
         name: Its name in reports.
         task: One prompt, or a list of them.
         files: The text of each file, by relative path.
         facts: What a good answer gives.
+        tools: Functions, sync or async, for the model to call; they run with your rights. They replace the
+            file tools unless there are files. For fresh state in each run, pass a function that makes them.
+        check: A `Judge`, or a function that is given a run's result, with `answer`, `case`, `session` and
+            `tools`. It gives a bool, a score from 0 to 1, or a dict of them. Scores count as facts do.
+        version: Change it whenever your tools or check do. Without one, a store gives back only the model's
+            replies and never a finished run, and `combine` does not pool the studies.
         system: The system prompt. By default, a short one.
         budget: Limits for one run. By default, a study sizes one to the scenario.
         answer_form: Whether a prompt with facts to score ends by asking for a `name: value` line for each.
@@ -43,6 +53,11 @@ class Scenario:
         >>> files, facts = {"db.ini": "port = 5432"}, [cb.Fact("port", 5432)]
         >>> cb.Scenario(name="db", task="Which port?", files=files, facts=facts)
         <Scenario 'db': prompts=1, files=1, facts=1, 11 characters>
+        >>> def stock(item: str) -> int:
+        ...     "How many of an item are in stock."
+        ...     return {"bolt": 41}[item]
+        >>> cb.Scenario(name="shop", task="How many bolts?", tools=[stock], check=lambda r: "41" in r.answer)
+        <Scenario 'shop': prompts=1, files=0, facts=0, own tools, own check, 0 characters>
     """
 
     def __init__(
@@ -52,21 +67,36 @@ class Scenario:
         task: str | Sequence[str],
         files: Mapping[str, str] | None = None,
         facts: Iterable[Fact] = (),
+        tools: Tools = (),
+        check: CheckFunction | None = None,
+        version: Version = None,
         system: str | None = None,
         budget: Budget | None = None,
         answer_form: bool = True,
     ) -> None:
-        case = Case(task=task, files=files, facts=facts, system=system, answer_form=answer_form)
-        self._set(name, case, budget)
+        case = Case(
+            task=task,
+            files=files,
+            facts=facts,
+            tools=tools,
+            check=check,
+            system=system,
+            answer_form=answer_form,
+        )
+        self._set(name, case, budget, version)
 
     @classmethod
-    def generated(cls, name: str, generate: Generator, *, budget: Budget | None = None) -> Self:
+    def generated(
+        cls, name: str, generate: Generator, *, budget: Budget | None = None, version: Version = None
+    ) -> Self:
         """A scenario with a new case for each repetition.
 
         Args:
             name: Its name in reports.
             generate: A function from a seed to a `Case`. The same seed must always give the same case.
+                Where the case has tools or a check, it is called for each run, so no two share their state.
             budget: Limits for one run.
+            version: As for `Scenario`.
 
         Examples:
             >>> def build(seed):
@@ -75,8 +105,8 @@ class Scenario:
             >>> cb.Scenario.generated("builds", build).case(7).facts[0].value
             'B-7'
         """
-        check("generate", Annotated[Callable[..., Any], "a function from a seed to a Case"], generate)
-        return cls._of(name, generate, budget)
+        valid("generate", Annotated[Callable[..., Any], "a function from a seed to a Case"], generate)
+        return cls._of(name, generate, budget, version)
 
     @classmethod
     def from_folder(
@@ -85,6 +115,8 @@ class Scenario:
         *,
         task: str | Sequence[str],
         facts: Iterable[Fact] = (),
+        check: CheckFunction | None = None,
+        version: Version = None,
         name: str | None = None,
         system: str | None = None,
         budget: Budget | None = None,
@@ -96,7 +128,7 @@ class Scenario:
         """A scenario over a folder's text files, as they are now.
 
         Secrets, files that git ignores and installed packages are left out; `left_out` lists them. `task`,
-        `facts`, `system`, `budget` and `answer_form` are as in `Scenario`.
+        `facts`, `check`, `version`, `system`, `budget` and `answer_form` are as in `Scenario`.
 
         Args:
             path: The folder.
@@ -112,13 +144,17 @@ class Scenario:
             {}
         """
         found = snapshot(
-            check("path", Annotated[str | PathLike[str], "a folder's path"], path),
-            hidden=check("hidden", bool, hidden),
-            exclude=as_list(check("exclude", Patterns, exclude)),
-            include=as_list(check("include", Patterns, include)),
+            valid("path", Annotated[str | PathLike[str], "a folder's path"], path),
+            hidden=valid("hidden", bool, hidden),
+            exclude=as_list(valid("exclude", Patterns, exclude)),
+            include=as_list(valid("include", Patterns, include)),
         )
-        case = Case(task=task, facts=facts, system=system, answer_form=answer_form, **found._asdict())
-        return cls._of(Path(path).expanduser().resolve().name if name is None else name, case, budget)
+        case = Case(
+            task=task, facts=facts, check=check, system=system, answer_form=answer_form, **found._asdict()
+        )
+        return cls._of(
+            Path(path).expanduser().resolve().name if name is None else name, case, budget, version
+        )
 
     @classmethod
     def from_file(cls, path: StrPath) -> Self:
@@ -143,7 +179,7 @@ class Scenario:
 
     def case(self, seed: int = 0) -> Case:
         """The case for one repetition."""
-        seed = check("seed", CountOrZero, seed)
+        seed = valid("seed", CountOrZero, seed)
         if isinstance(self._source, Case):
             return self._source
         if not isinstance(case := self._source(seed), Case):
@@ -151,6 +187,19 @@ class Scenario:
                 f"the generator of {self.name!r} must return a Case, not {type(case).__name__}"
             )
         return case
+
+    def identity_of(self, case: Case) -> object:
+        """What decides a case's tools and scores beyond its fingerprint, or None if that is not declared.
+
+        Code is never inspected, so a function is known only by the scenario's `version`.
+        """
+        if not (case.tools or case.check):
+            return []
+        tools = [case.tools] if callable(case.tools) else case.tools
+        known = declared(case.check)
+        if self.version is None and (tools or not known or self.varies):
+            return None
+        return [self.version, [*map(name_of, tools)], known or name_of(case.check), declared(case.data)]
 
     @checked
     def plant(self, n: PlantCount) -> Self:
@@ -163,7 +212,7 @@ class Scenario:
             >>> cb.Scenario.from_file("fixtures/scenarios/runbook").plant(3).varies
             True
         """
-        planted = self._of(self.name, partial(_planted, self, n), self.budget)
+        planted = self._of(self.name, partial(_planted, self, n), self.budget, self.version)
         planted.name = f"{self.name}+{n} planted"
         planted.left_out = dict(planted.case(0).left_out)  # this also refuses what cannot be planted
         return planted
@@ -190,9 +239,12 @@ class Scenario:
         scenario._set(*parts)
         return scenario
 
-    def _set(self, name: str, source: Case | Generator, budget: Budget | None) -> None:
-        self.name: str = check("a scenario's name", Name, name)
-        self.budget: Budget | None = check("budget", Budget | None, budget)
+    def _set(
+        self, name: str, source: Case | Generator, budget: Budget | None, version: Version = None
+    ) -> None:
+        self.version: Version = valid("version", Version, version)
+        self.name: str = valid("a scenario's name", Name, name)
+        self.budget: Budget | None = valid("budget", Budget | None, budget)
         self.left_out = dict(source.left_out) if isinstance(source, Case) else {}
         self.built_in = False
         self._source = source

@@ -47,6 +47,8 @@ class CaseFacts:
 
     def content(self, result: str, call: ToolCall) -> str:
         """The part of a tool's result in which evidence counts: no file listing and no line number."""
+        if not self.case.has_file_tools:
+            return result
         if call.name == self.case.tool_names["list"]:
             return ""
         return _GREP_PLACE.sub("", result) if call.name == self.case.tool_names["grep"] else result
@@ -226,6 +228,7 @@ class _EvidenceLog:
 def _record(case: Case, fact: Fact, judged: Outcome, evidence: _EvidenceLog) -> FactRecord:
     state = evidence.states.get(fact.name, _State())
     fate: Fate
+    depths = [place.depth for one in case.evidence(fact) for place in case.places(fact, one)[:1]]
     if not state.arrived:
         fate = "never fetched"
     elif not state.visible:
@@ -241,6 +244,6 @@ def _record(case: Case, fact: Fact, judged: Outcome, evidence: _EvidenceLog) -> 
         outcome=judged,
         fate=fate,
         removed_at=state.removed_at,
-        depth=median_low(case.places(fact, one)[0].depth for one in case.evidence(fact)),
+        depth=median_low(depths) if depths else None,
         compactions=state.compactions,
     )

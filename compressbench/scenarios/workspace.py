@@ -5,7 +5,7 @@ import math
 import re
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from compressbench.errors import ScenarioError
 from compressbench.message import Message, Tool, ToolCall
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.paths import is_within, relative
+from compressbench.scenarios.tools import Function, FunctionTool
 
 MAX_LISTED_FILES = 200
 MAX_PATTERN_CHARACTERS = 2_000
@@ -53,25 +54,39 @@ class _ToolError(Exception):
 
 
 class Workspace:
-    """The tools of one run. `stash` holds further texts that `read` serves but `list` and `grep` omit."""
+    """The tools of one run. `stash` holds further texts that `read` serves but `list` and `grep` omit.
 
-    def __init__(self, case: Case, stash: Mapping[str, str] | None = None) -> None:
-        self.case = case
-        self.tools = tuple(replace(TOOLS[tool], name=name) for tool, name in case.tool_names.items())
+    `invoke` calls the case's own tools, which must have been made by now.
+    """
+
+    def __init__(
+        self,
+        case: Case,
+        stash: Mapping[str, str] | None = None,
+        invoke: Callable[[Function], Awaitable[Any]] = in_thread,
+    ) -> None:
+        assert not callable(case.tools)
+        self.case, self._invoke = case, invoke
+        self._names = case.tool_names if case.has_file_tools else {}
+        self._own = {tool.spec.name: tool for tool in map(FunctionTool, case.tools)}
+        file_tools = (replace(TOOLS[tool], name=name) for tool, name in self._names.items())
+        self.tools = (*file_tools, *(tool.spec for tool in self._own.values()))
         self._stash = {} if stash is None else stash
 
     async def run(self, call: ToolCall) -> Message:
         """The call's result. A bad call gives a result that is marked as an error."""
+        if own := self._own.get(call.name):
+            return await own.run(call, self._invoke)
         try:
             return Message("tool", await self._serve(call), tool_call_id=call.id)
         except (_ToolError, ScenarioError) as error:
             return Message("tool", f"Error: {error}", tool_call_id=call.id, is_error=True)
 
     async def _serve(self, call: ToolCall) -> str:
-        names = self.case.tool_names
-        tool = next((tool for tool, name in names.items() if name == call.name), None)
+        tool = next((tool for tool, name in self._names.items() if name == call.name), None)
         if tool is None:
-            raise _ToolError(f"there is no tool {call.name!r}; the tools are {', '.join(names.values())}")
+            names = ", ".join(tool.name for tool in self.tools) or "none"
+            raise _ToolError(f"there is no tool {call.name!r}; the tools are {names}")
         arguments = _arguments(call.arguments, TOOLS[tool].parameters)
         path = relative(arguments.pop("path", ""))
         if tool == "grep":
