@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
-from typing import cast
+from statistics import median
+from typing import NamedTuple, cast
 
 from compressbench.agents.used_values import UsedValues
 from compressbench.agents.values import written
@@ -19,19 +20,45 @@ from compressbench.errors import ConfigError, FileError
 from compressbench.fingerprint import fingerprint
 from compressbench.logs.read import LogSource
 from compressbench.message import Usage
-from compressbench.pricing.cache import HOUR
+from compressbench.pricing.cache import HOUR, cache_rules
+from compressbench.pricing.prices import fast
+from compressbench.reducers.base import chained
+from compressbench.reducers.compact import Compact
+from compressbench.reducers.context import NextCall
 from compressbench.scrub import scrub
 from compressbench.session.edits import Edit, is_rewording
-from compressbench.session.events import Append, Call, OfferTools, Replace
+from compressbench.session.events import Append, Call, CompactionEnd, CompactionStart, OfferTools, Replace
 from compressbench.session.session import Moment, Session
 from compressbench.session.sizes import RecordedCounter, counter_for
 from compressbench.session.tokens import TokenCounter
 
 _CALLS_BETWEEN_PAUSES = 256
+_WINDOWS = (200_000, 272_000, 1_000_000)
+_LATER = (
+    "Compact is later than some of the logs' own compactions. A log cannot tell what those had lost, so what "
+    "compacting later would keep is not in these figures."
+)
+_TOO_LATE = (
+    "Some of the logs' own compactions stay, since nothing shows that their model's window holds as much as "
+    "Compact allows."
+)
 _UNSIZED = (
     "The log omits its system prompt or tool schemas and has no usage to size them by, so its savings are "
     "overstated."
 )
+
+
+class _Compaction(NamedTuple):
+    """The request's size `at` which a harness compacted, and what that `left` beside the system part."""
+
+    at: int
+    left: int
+    manual: bool
+
+    @property
+    def latest(self) -> float:
+        """How late it could have been, as far as the log can tell: a harness compacts near a window's end."""
+        return max([self.at, *(0.9 * window for window in _WINDOWS if 0.7 * window <= self.at <= window)])
 
 
 @dataclass(frozen=True)
@@ -72,6 +99,31 @@ class RecordedThread:
         limit = min(self.counter.hidden) + self.counter.messages(opening)
         reads = (call.usage.cache_read_tokens or 0 for call in self.session.calls)
         return max((read for read in reads if 0 < read <= limit), default=limit)
+
+    @cached_property
+    def compactions(self) -> dict[int, "_Compaction"]:
+        """Those that its harness made, by the `id` of their `Replace`."""
+        found, nodes, size = dict[int, _Compaction](), self.session.nodes, self.counter.messages
+        start = None
+        for moment in self.session.timeline():
+            if isinstance(event := moment.event, CompactionStart | CompactionEnd):
+                start = event if isinstance(event, CompactionStart) else None
+            elif (
+                start and isinstance(event, Replace) and any(m.origin == "checkpoint" for m in event.messages)
+            ):
+                turn, surface = moment.turn, [nodes[node] for node in moment.surface]
+                before, after, first = (self.counter.preamble(moment.tools, n) for n in (turn - 1, turn, 0))
+                found[id(event)] = _Compaction(
+                    at=before + size(surface) - size(event.messages) + size(nodes[n] for n in moment.removed),
+                    left=max(0, after - first) + size(m for m in surface if m.role != "system"),
+                    manual=start.manual,
+                )
+        return found
+
+    @cached_property
+    def summary_tokens(self) -> int | None:
+        sizes = [compaction.left for compaction in self.compactions.values()]
+        return round(median(sizes)) if sizes else None
 
     @cached_property
     def writes(self) -> bool:
@@ -138,7 +190,13 @@ class _ThreadReplay:
         )
         self._covers: dict[int, frozenset[int]] = {}
         self._checkpoints_read = 0
-        self._long_share = 0.0
+        self._long_share = self._time = 0.0
+        self._ttl = recorder.cache_ttl if thread is recorder.threads[0] else None
+        self._compact_at = min(
+            (r.at for r in chained(recorder.reducer) if isinstance(r, Compact)), default=None
+        )
+        self._last_input = 0
+        self._skipped = False  # whether the log compacted since its last call, and this side did not
 
     async def run(self) -> None:
         for moment in self._recorded.session.timeline():
@@ -148,12 +206,22 @@ class _ThreadReplay:
                 self._covers[len(self._session.nodes)] = frozenset(moment.added)
                 self._session.record(event)
             elif isinstance(event, Replace):
-                self._replace(event, moment)
+                (self._skip if self._is_replaced(event) else self._replace)(event, moment)
             elif isinstance(event, Call | OfferTools):
                 self._session.record(event)
 
     async def _call(self, call: Call, moment: Moment) -> None:
         session, meter, usage = self._session, self._thread.meter, call.usage
+        if (share := long_write_share(usage)) is not None:
+            self._long_share = share
+        own_ttl = HOUR if self._long_share > 0.5 else None
+        self._time = call.time or self._time
+        if self._recorder.reducer:
+            model = fast(call.model) if call.model and usage.fast else call.model or meter.model
+            self._thread.next_call = NextCall(
+                model, self._time, self._ttl or own_ttl, self._recorded.summary_tokens
+            )
+        paid = len(self._recorder.paid)
         await self._recorder.reduce(self._thread)
         for made in session.checkpoints[self._checkpoints_read :]:
             cover = frozenset[int]().union(*(self._covers.pop(node) for node in made.shadowed))
@@ -165,16 +233,44 @@ class _ThreadReplay:
         meter.read()
         step = meter.steps[-1]
         step.scale, step.system_tokens = 1.0, int(min(step.system_tokens, self._recorded.system_limit))
-        if (share := long_write_share(usage)) is not None:
-            self._long_share = share
-        step.long_write_share, step.cache_ttl = self._long_share, HOUR if self._long_share > 0.5 else None
+        step.long_write_share, step.cache_ttl = self._long_share, own_ttl
         step.recorded = recorded = Recorded(output=self._recorded.outputs.get(moment.turn))
         if usage.input_tokens and usage.cache_read_tokens is not None:
             recorded.read = self._readable(step, usage.input_tokens, usage.cache_read_tokens, moment.surface)
             recorded.intact = recorded.read <= meter.untouched_tokens
             recorded.fresh = fresh_tokens(usage) if self._recorded.writes else None
+        if self._skipped:  # the miss that the log recorded here was its compaction's
+            recorded.read, self._skipped = None, False
+        if self._ttl:
+            self._change_ttl(step, recorded, self._ttl)
+        for summary in self._recorder.paid[paid:]:
+            if summary.seconds is None:
+                self._bill_what_if(summary, step, usage)
+        self._last_input = usage.input_tokens or self._last_input
         if moment.turn % _CALLS_BETWEEN_PAUSES == 1:
             await asyncio.sleep(0)  # a cancellation needs its chance
+
+    def _change_ttl(self, step: Step, recorded: Recorded, ttl: float) -> None:
+        """A pause between the log's cache life and this side's is a miss on one of them alone."""
+        usual = cache_rules(step.model or "").expiry
+        own, idle = step.cache_ttl or usual or math.inf, step.idle_seconds or 0
+        if ttl < idle <= own:
+            recorded.read = 0
+        elif own < idle <= ttl:
+            recorded.read = None
+        step.cache_ttl, step.long_write_share = (
+            ttl,
+            float(self._recorded.writes and ttl > (usual or math.inf)),
+        )
+
+    def _bill_what_if(self, summary: Step, step: Step, usage: Usage) -> None:
+        """A summary's call sends what this call would have, so it meets the same cache and the same miss."""
+        read = (summary.recorded and summary.recorded.read) or 0
+        if step.recorded and step.recorded.read is not None and usage.cache_read_tokens is not None:
+            missed = max(0, self._last_input - usage.cache_read_tokens)
+            read = max(read - missed, min(step.recorded.read, step.system_tokens))
+        summary.recorded = Recorded(read=read, fresh=0 if self._recorded.writes else None)
+        summary.main, summary.scale, summary.long_write_share = True, 1.0, step.long_write_share
 
     def _readable(
         self, step: Step, recorded_input: int, recorded_read: int, recorded_surface: list[int]
@@ -194,6 +290,29 @@ class _ThreadReplay:
                 break
             readable -= (size := sizes[node])
         return max(0, readable + min(-unread, size))
+
+    def _is_replaced(self, event: Replace) -> bool:
+        """Whether this is an automatic compaction, whose place the side's `Compact` takes."""
+        compaction = self._recorded.compactions.get(id(event)) if self._compact_at else None
+        if not compaction or not self._compact_at or compaction.manual:
+            return False
+        if self._compact_at > compaction.at:
+            self._thread.notes[_LATER if self._compact_at <= compaction.latest else _TOO_LATE] = False
+        return self._compact_at <= compaction.latest
+
+    def _skip(self, event: Replace, moment: Moment) -> None:
+        """Keep the history. The log's summary joins it, since the agent went on to use what it said."""
+        nodes, session = self._recorded.session.nodes, self._session
+        shadowed, summary = frozenset(moment.removed), frozenset(moment.added)
+        for node, cover in self._covers.items():
+            if not cover.isdisjoint(shadowed):
+                self._covers[node] = cover - shadowed | summary
+        known = {nodes[node] for node in shadowed}
+        new = [node for node in moment.added if nodes[node] not in known]
+        self._covers |= {node: frozenset([old]) for node, old in enumerate(new, len(session.nodes))}
+        session.replace(len(session.surface), len(session.surface), [nodes[n] for n in new], by=RECORDED)
+        self._checkpoints_read += 1
+        self._skipped = True
 
     def _replace(self, event: Replace, moment: Moment) -> None:
         """Make the log's own compaction here too, on whatever the reducer has left of its span."""

@@ -99,10 +99,12 @@ class Meter:
         if by_agent:
             self._turn(step, call, moment)
         elif usage.cache_read_tokens is not None or call.cached_estimate:
-            read = call.cached_estimate or usage.cache_read_tokens or 0
+            read = usage.cache_read_tokens or round((call.cached_estimate or 0) * (self._last or step).scale)
             step.recorded = Recorded(
                 read=read, fresh=fresh_tokens(usage) if usage.cache_write_tokens else None
             )
+        if call.cached_estimate is not None and self._last:
+            step.scale = self._last.scale
         if usage.input_tokens and step.input_tokens:
             step.scale = reported_input(usage) / step.input_tokens
         self.steps.append(step)

@@ -14,7 +14,7 @@ from compressbench.engine.recorder import Limits, Recorder, StopRun
 from compressbench.engine.records import RAN_LATER, Run
 from compressbench.engine.side import Side
 from compressbench.engine.store import Replies, StoredPair, StoredReply
-from compressbench.errors import ContextOverflowError, ModelError, SetupError
+from compressbench.errors import ConfigError, ContextOverflowError, ModelError, SetupError
 from compressbench.models.base import Model
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.checks import Check, RunView
@@ -40,6 +40,8 @@ class Agent(ABC, Generic[T]):
 
     def check(self, side: Side) -> None:
         """Raise now if this side could not be played."""
+        if side.cache_ttl and self.model:
+            raise ConfigError(f"side {side.name!r} has a cache_ttl, which needs a log's pauses; use replay")
         if side.reducer:
             side.reducer.check()
 
@@ -149,6 +151,7 @@ class Pair:
             limits=limits,
             replies=Replies(self.stored, run, keep) if self.stored else None,
             through_proxy=side.model is not None,
+            cache_ttl=side.cache_ttl,
             # Digits only, so that every nonce takes the same number of tokens.
             nonce=f"[run {nonce % 10**12:012}] " if self.setup.isolate_cache else "",
             key=(self.key, side.name),

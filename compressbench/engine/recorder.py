@@ -17,7 +17,7 @@ from compressbench.models.base import Model, Reply, Request
 from compressbench.models.truncation import TruncationCheck
 from compressbench.pricing.prices import Tariff
 from compressbench.reducers.base import Reducer, prepare_call
-from compressbench.reducers.context import Conversation, Stopwatch
+from compressbench.reducers.context import Conversation, NextCall, Stopwatch
 from compressbench.scenarios.scenario import Budget
 from compressbench.session.events import AGENT, Call
 from compressbench.session.session import Session
@@ -83,6 +83,7 @@ class Recorder:
     limits: Limits = field(default_factory=Limits)
     replies: Replies | None = None
     through_proxy: bool = False
+    cache_ttl: float | None = None
     nonce: str = ""
     key: object = None
     threads: list["Thread"] = field(default_factory=list)
@@ -109,6 +110,7 @@ class Recorder:
             counter=counter,
             stopwatch=self.stopwatch,
             user_code_lock=self.limits.user_code_lock,
+            next_call=NextCall(label or self.label),
             recorder=self,
             meter=meter,
             truncation=None if self.through_proxy else TruncationCheck(pieces),
@@ -271,7 +273,7 @@ class Thread(Conversation):
             )
         return reply, seconds
 
-    def _log(self, call: Call) -> None:
-        super()._log(call)
+    def record(self, call: Call) -> None:
+        super().record(call)
         self.meter.read()
         self.recorder.paid.append(self.meter.steps[-1])

@@ -14,7 +14,7 @@ from compressbench.models.resolve import resolve_model
 from compressbench.reducers.base import Reducer, settings_of, wrapped
 from compressbench.reducers.simple import Control
 from compressbench.scrub import scrub, scrub_data
-from compressbench.settings import Name, check
+from compressbench.settings import Name, Positive, check
 from compressbench.text import distinct, short_label
 
 BASELINE = "off"
@@ -28,6 +28,8 @@ class Side:
         name: What reports call it.
         reducer: What compresses its context.
         model: For a compressor that is a proxy: its address for the same model.
+        cache_ttl: In a replay, what if the main conversation's cache lived so many seconds? Its recorded
+            pauses then decide the misses. A life over the maker's usual one pays the one-hour write price.
 
     Examples:
         >>> sides = [cb.Side("whole"), cb.Side("cut", cb.LineReducer(limit=1000))]
@@ -38,9 +40,12 @@ class Side:
     name: str
     reducer: Reducer | None = None
     model: Model | str | None = None
+    cache_ttl: float | None = None
 
     def __post_init__(self) -> None:
         check("a side's name", Name, self.name)
+        if self.cache_ttl is not None:
+            check("cache_ttl", Positive, self.cache_ttl)
         if self.reducer is not None:
             _check_reducer(self.reducer)
 
@@ -58,7 +63,8 @@ class Side:
     def __repr__(self) -> str:
         parts = [repr(part) for part in (self.name, self.reducer) if part is not None]
         proxy = f", model={self.proxy!r}" if self.model else ""
-        return scrub(f"Side({', '.join(parts)}{proxy})", self.secrets())
+        ttl = f", cache_ttl={self.cache_ttl:g}" if self.cache_ttl else ""
+        return scrub(f"Side({', '.join(parts)}{proxy}{ttl})", self.secrets())
 
 
 Sides = Reducer | Side | Iterable[Reducer | Side] | Mapping[str, Reducer | Side | None]
@@ -86,7 +92,7 @@ def as_sides(given: Sides) -> tuple[Side, ...]:
     sides = [item if isinstance(item, Side) else Side(next(names), item) for item in items]
     if reducers or len(sides) < 2 or isinstance(given, Mapping):
         sides.sort(key=lambda side: side.name != BASELINE)
-        if sides and sides[0].name != BASELINE and (sides[0].reducer or sides[0].model):
+        if sides and sides[0].name != BASELINE and (sides[0].reducer or sides[0].model or sides[0].cache_ttl):
             sides.insert(0, Side(BASELINE))
     if len(sides) < 2:
         raise ConfigError("a comparison needs a baseline and at least one other side")
@@ -109,18 +115,19 @@ def side_records(sides: Sequence[Side], secrets: Sequence[str], *, setup_declare
     """`setup_declared` is whether all that the sides have in common declares its identity."""
     records: list[SideRecord] = []
     for side in sides:
-        reducer, identity = side.reducer, declared(side.reducer, side.proxy)
+        ttl = {"cache_ttl": float(side.cache_ttl)} if side.cache_ttl else {}
+        reducer, identity = side.reducer, declared(side.reducer, side.proxy, *ttl.values())
         label = scrub(reducer.label, secrets) if reducer else None
         proxy = scrub(side.proxy.label, secrets) if side.proxy else None
         records.append(
             SideRecord(
                 name=side.name,
-                fingerprint=identity or fingerprint(label, proxy),
+                fingerprint=identity or fingerprint(label, proxy, *ttl.values()),
                 declared=bool(identity) and (records[0].declared if records else setup_declared),
                 reducer=label,
                 proxy=proxy,
                 control=bool(records) and _is_plain(sides[0]) and _is_plain(side),
-                settings=_flat_settings(reducer) if reducer else {},
+                settings=(_flat_settings(reducer) if reducer else {}) | ttl,
                 details=scrub_data(reducer.details(), secrets) if reducer else {},
             )
         )
@@ -128,7 +135,11 @@ def side_records(sides: Sequence[Side], secrets: Sequence[str], *, setup_declare
 
 
 def _is_plain(side: Side) -> bool:
-    return side.model is None and (side.reducer is None or isinstance(side.reducer, Control))
+    return (
+        side.model is None
+        and not side.cache_ttl
+        and (side.reducer is None or isinstance(side.reducer, Control))
+    )
 
 
 def _flat_settings(reducer: Reducer) -> dict[str, float | bool]:

@@ -84,6 +84,8 @@ def _total(values: Iterable[float | None]) -> float | None:
 
 def changed_nothing(section: Section, side: SideRecord, pairs: "Pairs") -> bool:
     """Whether a side that should compress left the model's input as it was."""
+    if "cache_ttl" in side.settings:
+        return False
     if side.control or not (side.reducer or side.proxy) or pairs.measured("reductions")[1].any():
         return False
     if side.proxy:

@@ -237,7 +237,13 @@ def start_from_summary(session: Session, summary: Message, *, by: str) -> None:
 
 
 def compact(
-    session: Session, surface: Sequence[Message], *, summary: str, by: str, call: Call | None = None
+    session: Session,
+    surface: Sequence[Message],
+    *,
+    summary: str,
+    by: str,
+    call: Call | None = None,
+    manual: bool = False,
 ) -> None:
     """Make this the surface, in one bracket that replaces all between the start and end that stay."""
     old = session.messages
@@ -246,7 +252,7 @@ def compact(
     tail = next((at for at in range(shared - head) if old[-1 - at] != surface[-1 - at]), shared - head)
     bracket = f"compaction-{len(session.checkpoints) + 1}"
     session.end_round()
-    session.record(CompactionStart(bracket))
+    session.record(CompactionStart(bracket, manual))
     if call:
         session.record(call)
     if summary:

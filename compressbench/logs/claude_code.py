@@ -157,6 +157,7 @@ class Boundary(Node):
 
     kept: list[Node] = field(default_factory=list)
     kept_first: bool = False
+    manual: bool = False
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -317,7 +318,7 @@ class _Thread:
         # The logical parent can come before the lines that were kept.
         last = self.tips.get(line.get("logicalParentUuid", ""))
         before = max([last, *nodes] if last else self.nodes[-1:], key=lambda node: node.order, default=None)
-        boundary = Boundary(*place, before, kept=nodes)
+        boundary = Boundary(*place, before, kept=nodes, manual=metadata.get("trigger") == "manual")
         boundary.kept_first = (listed or segment).get("anchorUuid") == line["uuid"]
         self.tips.update(dict.fromkeys(uuids[-1:], boundary))  # the next line may name the last kept one
         self.replies.clear()  # a reply that is written again after this is a copy
@@ -415,7 +416,13 @@ class _Walk:
         summary = boundary.messages or [Message("user", origin="checkpoint")]
         boundary.messages = kept + summary if boundary.kept_first else summary + kept
         system = self.session.messages[: bool(self.system)]
-        compact(self.session, system + boundary.messages, summary=summary[0].text, by="claude-code compact")
+        compact(
+            self.session,
+            system + boundary.messages,
+            summary=summary[0].text,
+            by="claude-code compact",
+            manual=boundary.manual,
+        )
         self.path.clear()
 
     def clear(self, clearing: Clearing) -> None:

@@ -14,7 +14,7 @@ from compressbench.errors import ConfigError, SessionError
 from compressbench.fingerprint import declared
 from compressbench.message import Message
 from compressbench.models.base import Model
-from compressbench.reducers.context import Context, Conversation, conversation_of
+from compressbench.reducers.context import Context, Conversation, Draft, conversation_of, draft_of
 from compressbench.scrub import is_secret, scrub, secrets_in
 from compressbench.session.edits import edits, is_rewording, unpaired
 from compressbench.settings import check_fields, describe
@@ -105,6 +105,17 @@ class Reducer(ABC):
 
         return Compressor(self, form, conversations)
 
+    def only(self, *tools: str) -> "Reducer":
+        """This reducer's changes to the results of these tools, and to their calls. All else stays.
+
+        Examples:
+            >>> cb.LineReducer(limit=4000).only("Bash")
+            LineReducer(limit=4000).only('Bash')
+        """
+        from compressbench.reducers.wrappers import Only
+
+        return Only(self, tools)
+
     @property
     def label(self) -> str:
         """The reducer and its settings, as reports name it."""
@@ -143,8 +154,7 @@ class Reducer(ABC):
     def __or__(self, other: "Reducer") -> "Reducer":
         if not isinstance(other, Reducer):
             raise ConfigError(f"only reducers can be chained; wrap {other!r} with Reducer.from_text")
-        chains = (one.parts if isinstance(one, Chain) else (one,) for one in (self, other))
-        return Chain(tuple(part for parts in chains for part in parts))
+        return Chain((*chained(self), *chained(other)))
 
     def __repr__(self) -> str:
         return self.label
@@ -161,6 +171,16 @@ def wrapped(reducer: Reducer) -> list[Reducer]:
     """The reducers among its settings."""
     values = (value if isinstance(value, tuple) else (value,) for value in settings_of(reducer).values())
     return [part for parts in values for part in parts if isinstance(part, Reducer)]
+
+
+def chained(reducer: Reducer | None) -> tuple[Reducer, ...]:
+    """The parts of a chain, or else the one reducer."""
+    return reducer.parts if isinstance(reducer, Chain) else (reducer,) if reducer else ()
+
+
+def nested(reducer: Reducer) -> list[Reducer]:
+    """The reducer, and all those inside it."""
+    return [reducer, *(inner for part in wrapped(reducer) for inner in nested(part))]
 
 
 class TextReducer(Reducer):
@@ -190,6 +210,10 @@ class Chain(Reducer):
     parts: tuple[Reducer, ...]
 
     async def reduce(self, context: Context) -> Sequence[Message]:
+        if draft := draft_of(context):
+            for part in self.parts:
+                draft = draft.then(await preview(part, context, draft))
+            return draft.messages
         for part in self.parts:
             await apply(part, conversation_of(context))
         return context.session.messages
@@ -269,17 +293,28 @@ async def prepare_call(reducer: Reducer, conversation: Conversation) -> None:
     nodes = conversation.session.nodes
     conversation.fresh = {node for node in range(conversation.seen, len(nodes)) if nodes[node].is_result}
     await apply(reducer, conversation)
-    conversation.seen = len(nodes)
+    conversation.seen, conversation.last_call = len(nodes), conversation.next_call.made()
 
 
-async def propose(reducer: Reducer, conversation: Conversation) -> list[Message] | None:
-    """Run a reducer without making its result the surface. None means that it is the surface already."""
-    result = await conversation.call(reducer.reduce, Context(conversation, reducer))
-    if result == conversation.session.messages:  # the usual case, and quick to tell
+async def propose(
+    reducer: Reducer, conversation: Conversation, draft: Draft | None = None
+) -> list[Message] | None:
+    """Run a reducer without making its result the surface. None means that it changed nothing."""
+    result = await conversation.call(reducer.reduce, Context(conversation, reducer, draft))
+    if result == (draft or conversation.session).messages:  # the usual case, and quick to tell
         return None
     if not isinstance(result, Sequence) or not {Message}.issuperset(map(type, result)):
         raise TypeError(f"{reducer.label} must return a list of Message")
     return list(result)
+
+
+async def preview(reducer: Reducer, context: Context, draft: Draft) -> list[Message]:
+    """What a reducer would make of a draft, for another reducer that may then take only a part of it."""
+    known = len(context.session.checkpoints)
+    proposed = await propose(reducer, conversation_of(context), draft)
+    if len(context.session.checkpoints) > known:
+        raise ConfigError(f"{reducer.label} edits the session itself, so its changes cannot be held back")
+    return draft.messages if proposed is None else proposed
 
 
 async def apply(reducer: Reducer, conversation: Conversation) -> None:

@@ -10,9 +10,10 @@ from compressbench.blocking import run_blocking
 from compressbench.errors import ConfigError
 from compressbench.message import Message, Tool
 from compressbench.models.base import Model, Reply, Request
-from compressbench.reducers.base import Reducer, prepare_call, wrapped
+from compressbench.reducers.base import Reducer, nested, prepare_call
+from compressbench.reducers.compact import Compact
 from compressbench.reducers.context import Conversation
-from compressbench.reducers.simple import Recoverable
+from compressbench.reducers.wrappers import Recoverable
 from compressbench.session.events import Call, OfferTools
 from compressbench.settings import Count, check
 from compressbench.wire.history import Body, Form, History, Outgoing, form_of, is_same, read_history
@@ -29,6 +30,8 @@ class Compressor:
 
     def __init__(self, reducer: Reducer, form: Form | None = None, conversations: int = 1) -> None:
         reducer.check()
+        if any(isinstance(part, Compact) and not part.summarizer for part in nested(reducer)):
+            raise ConfigError("Compact with no summarizer is a what-if that writes no summary; give it one")
         self.reducer = reducer
         self._form: Form | None = check("form", Form | None, form)
         self._most: int = check("conversations", Count, conversations)
@@ -102,12 +105,11 @@ class Compressor:
 
 def refuse_recoverable(reducer: Reducer) -> None:
     """Where nothing serves the stash, its markers would promise the model a text that it cannot get."""
-    if isinstance(reducer, Recoverable):
-        raise ConfigError(
-            f"{reducer!r} needs the built-in read tool; with your own agent, use {reducer.reducer!r}"
-        )
-    for part in wrapped(reducer):
-        refuse_recoverable(part)
+    for part in nested(reducer):
+        if isinstance(part, Recoverable):
+            raise ConfigError(
+                f"{part!r} needs the built-in read tool; with your own agent, use {part.reducer!r}"
+            )
 
 
 def system_length(messages: Sequence[Message]) -> int:
@@ -130,7 +132,7 @@ class Follower:
     """
 
     def __init__(self, reducer: Reducer | None, host: Conversation, memory: Memory) -> None:
-        own = ("session", "stash", "states", "fresh", "seen")
+        own = ("session", "stash", "states", "fresh", "seen", "last_call")
         lent = {item.name: getattr(host, item.name) for item in fields(Conversation) if item.name not in own}
         self.conversation = _Remembering(**lent, host=host, earlier=memory)
         self.session, self.memory = self.conversation.session, self.conversation.memory
@@ -240,6 +242,9 @@ class _Remembering(Conversation):
         if isinstance(function, Hashable) and [*map(type, arguments)] == [str]:
             return await self._once((function, arguments), lambda: self.host.call(function, *arguments))
         return await self.host.call(function, *arguments)
+
+    def record(self, call: Call) -> None:
+        self.host.record(call)
 
     async def _once(self, question: Hashable, ask: Callable[[], Awaitable[T]]) -> T:
         self.asked[question] += 1  # a reducer that asks again wants another answer

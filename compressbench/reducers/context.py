@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from compressbench.blocking import in_thread
 from compressbench.message import Message, Usage
@@ -44,6 +44,22 @@ class Stopwatch:
                 self._origin += time.perf_counter() - self._paused_at
 
 
+class NextCall(NamedTuple):
+    """What is known of an agent's call before it is made. None is unknown, or the usual.
+
+    `time` is in seconds since the epoch, and left out it is now. `cache_ttl` is the cache's life in seconds.
+    `summary_tokens` is what a compaction by its harness leaves.
+    """
+
+    model: str | None = None
+    time: float | None = None
+    cache_ttl: float | None = None
+    summary_tokens: int | None = None
+
+    def made(self) -> "NextCall":
+        return self._replace(time=time.time()) if self.time is None else self
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
 class Conversation:
     """A session, with what its reducers keep from one call to the next.
@@ -64,6 +80,8 @@ class Conversation:
     labels: dict[int, str] = field(default_factory=dict)
     fresh: set[int] = field(default_factory=set)
     seen: int = 0
+    next_call: NextCall = field(default_factory=NextCall)
+    last_call: NextCall | None = None
 
     async def send(self, model: Model, request: Request, purpose: str, label: str | None = None) -> Reply:
         """Call a model and log the call, under `label` if that is given."""
@@ -74,7 +92,7 @@ class Conversation:
         if purpose != AGENT:
             sent = self.counter.request(request.messages, request.tools)
             call = replace(call, input_estimate=sent, output_estimate=self.counter.message(reply.message))
-        self._log(call)
+        self.record(call)
         return reply
 
     async def _complete(self, model: Model, request: Request) -> tuple[Reply, float]:
@@ -84,9 +102,9 @@ class Conversation:
         return reply, time.perf_counter() - started - reply.waited
 
     def _waste(self, label: str, usage: Usage) -> None:
-        self._log(Call(purpose=RETRY, model=label, usage=usage, failed=True))
+        self.record(Call(purpose=RETRY, model=label, usage=usage, failed=True))
 
-    def _log(self, call: Call) -> None:
+    def record(self, call: Call) -> None:
         self.session.record(call)
 
     async def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -100,6 +118,21 @@ class Conversation:
         finally:
             self.user_code_lock.release()
         return await result if inspect.isawaitable(result) else result
+
+
+class Draft(NamedTuple):
+    """Messages that a reducer is tried on, in place of the session's, and the fresh results' positions."""
+
+    messages: list[Message]
+    fresh: list[int]
+
+    def then(self, messages: list[Message]) -> "Draft":
+        """For the next reducer. A rewritten result is fresh only if the one that it replaces was."""
+        if len(messages) == len(self.messages):
+            return Draft(messages, self.fresh)
+        fresh = [self.messages[at] for at in self.fresh]
+        known = {message.tool_call_id or id(message) for message in fresh}
+        return Draft(messages, [at for at, m in enumerate(messages) if (m.tool_call_id or id(m)) in known])
 
 
 class Context:
@@ -121,17 +154,19 @@ class Context:
         'user'
     """
 
-    def __init__(self, session: Session | Conversation, reducer: object = None) -> None:
+    def __init__(
+        self, session: Session | Conversation, reducer: object = None, draft: Draft | None = None
+    ) -> None:
         self._conversation = (
             session
             if isinstance(session, Conversation)
             else Conversation(session=session, counter=counter_for(session))
         )
-        self._reducer = reducer
+        self._reducer, self._draft = reducer, draft
         self.session = self._conversation.session
         self.counter = self._conversation.counter
         self.stash = self._conversation.stash
-        self.messages: list[Message] = self.session.messages
+        self.messages: list[Message] = draft.messages.copy() if draft else self.session.messages
         self.state = self._conversation.states.setdefault(id(reducer), {})
 
     def tokens(self) -> int:
@@ -142,6 +177,8 @@ class Context:
 
     def fresh_results(self) -> list[int]:
         """The positions in `messages` of the tool results that the model has not seen yet."""
+        if self._draft:
+            return self._draft.fresh.copy()
         fresh, surface = sorted(self._conversation.fresh), self.session.surface
         start = len(surface) - len(fresh)
         if fresh == surface[start:]:  # as they arrived, at the end
@@ -168,3 +205,19 @@ class Context:
 def conversation_of(context: Context) -> Conversation:
     """For the library's own reducers that run other reducers, or set time aside."""
     return context._conversation
+
+
+def draft_of(context: Context) -> Draft | None:
+    """None unless the reducer is only being tried, and so must leave the session as it is."""
+    return context._draft
+
+
+def explain_if_idle(reducer: object, context: Context, *, acted: bool, reason: str) -> None:
+    """Have the report give the latest reason, unless the reducer acts in any thread of the run."""
+    conversation = conversation_of(context)
+    if (earlier := conversation.idle.get(id(reducer), "")) is None:
+        return
+    conversation.notes.pop(earlier, None)
+    conversation.idle[id(reducer)] = None if acted else reason
+    if not acted:
+        context.warn(reason)

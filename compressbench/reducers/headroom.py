@@ -15,8 +15,8 @@ from typing import Any, Literal
 from compressbench.errors import CompressbenchError, SetupError
 from compressbench.message import Message
 from compressbench.reducers.base import Reducer, restore
-from compressbench.reducers.context import Context
-from compressbench.reducers.third_party import environment, explain_if_idle, package_version, preload, use
+from compressbench.reducers.context import Context, explain_if_idle
+from compressbench.reducers.third_party import environment, package_version, preload, use
 from compressbench.settings import Count, CountOrZero, settings
 from compressbench.wire.openai import to_openai
 

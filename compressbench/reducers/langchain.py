@@ -15,8 +15,8 @@ from compressbench.models.base import Model, Request
 from compressbench.models.providers import PROVIDERS
 from compressbench.models.resolve import resolve_model
 from compressbench.reducers.base import Reducer
-from compressbench.reducers.context import Context
-from compressbench.reducers.third_party import explain_if_idle, package_version, preload, use
+from compressbench.reducers.context import Context, explain_if_idle
+from compressbench.reducers.third_party import package_version, preload, use
 from compressbench.session.edits import balanced_cuts
 from compressbench.settings import Count, CountOrZero, describe, settings
 from compressbench.wire.anthropic import call_input

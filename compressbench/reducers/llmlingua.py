@@ -11,8 +11,8 @@ from annotated_types import MaxLen, MinLen
 from compressbench.errors import SetupError
 from compressbench.message import Message
 from compressbench.reducers.base import TextReducer
-from compressbench.reducers.context import Context
-from compressbench.reducers.third_party import environment, explain_if_idle, package_version, preload, use
+from compressbench.reducers.context import Context, explain_if_idle
+from compressbench.reducers.third_party import environment, package_version, preload, use
 from compressbench.settings import Count, Fraction, settings
 
 Classifier = Literal[

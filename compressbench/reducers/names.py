@@ -11,18 +11,20 @@ from typing import Any
 
 from compressbench.errors import CompressbenchError, ConfigError
 from compressbench.reducers.base import Reducer
+from compressbench.reducers.cache_aware import CacheAware
+from compressbench.reducers.compact import Compact
 from compressbench.reducers.headroom import Headroom
 from compressbench.reducers.langchain import LangChainClearToolUses, LangChainSummarize, LangChainTrim
 from compressbench.reducers.llmlingua import LLMLingua
+from compressbench.reducers.masking import AnthropicClearToolUses, Dedupe, MaskOldResults
 from compressbench.reducers.simple import (
     Control,
     HeadTailPruner,
     LineReducer,
-    MaskOldResults,
-    Recoverable,
     SlidingWindow,
 )
 from compressbench.reducers.squeeze import Squeeze
+from compressbench.reducers.wrappers import Recoverable
 from compressbench.settings import parse_value
 
 BUILT_IN: dict[str, Callable[..., Reducer]] = {
@@ -36,6 +38,9 @@ BUILT_IN: dict[str, Callable[..., Reducer]] = {
 
 _ALL: dict[str, Callable[..., Reducer]] = {
     **BUILT_IN,
+    "dedupe": Dedupe,
+    "compact": Compact,
+    "anthropic-clear": AnthropicClearToolUses,
     "squeeze": Squeeze,
     "llmlingua": LLMLingua,
     "headroom": Headroom,
@@ -43,12 +48,13 @@ _ALL: dict[str, Callable[..., Reducer]] = {
     "langchain-clear": LangChainClearToolUses,
     "langchain-summarize": LangChainSummarize,
 }
+_WRAPPERS: dict[str, Callable[[Reducer], Reducer]] = {"recoverable": Recoverable, "cache-aware": CacheAware}
 _FILE = re.compile(r"(?P<path>.+\.py):(?P<name>\w+)")
 Defaults = Mapping[str, Mapping[str, Any]]
 
 
 def parse_reducer(spec: str, defaults: Defaults | None = None) -> Reducer:
-    """From `NAME`, `NAME:SETTING=VALUE,...`, `recoverable:SPEC` or `FILE.py:NAME`, chained with `+` or `|`.
+    """From `NAME`, `NAME:SETTING=VALUE,...`, `WRAPPER:SPEC` or `FILE.py:NAME`, chained with `+` or `|`.
 
     `defaults` holds settings, by name, for what the text leaves out.
     """
@@ -59,8 +65,8 @@ def parse_reducer(spec: str, defaults: Defaults | None = None) -> Reducer:
 
 def _one(spec: str, defaults: Defaults) -> Reducer:
     given, _, rest = spec.partition(":")
-    if given.lower() == "recoverable":
-        return Recoverable(_one(rest, defaults))
+    if wrapper := _WRAPPERS.get(given.lower()):
+        return wrapper(_one(rest, defaults))
     if match := _FILE.fullmatch(spec):
         return _from_file(Path(match["path"]).expanduser(), match["name"])
     name = next((name for name, kind in _ALL.items() if given.lower() in (name, kind.__name__.lower())), None)

@@ -1,18 +1,17 @@
 """The reducers that need no model and no extra."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Annotated, Any
+from typing import Annotated
 
 from annotated_types import Ge
 
 from compressbench.errors import ConfigError
 from compressbench.message import Message
-from compressbench.reducers.base import Reducer, TextReducer, propose
-from compressbench.reducers.context import Context, conversation_of
-from compressbench.session.edits import balanced_cuts, edits, is_rewording
-from compressbench.settings import Count, CountOrZero, check_fields, settings
+from compressbench.reducers.base import Reducer, TextReducer
+from compressbench.reducers.context import Context
+from compressbench.session.edits import balanced_cuts
+from compressbench.settings import Count, CountOrZero, settings
 
 
 @settings
@@ -105,40 +104,6 @@ class HeadTailPruner(TextReducer):
         return text[:head] + MARKER + text[len(text) - tail :]
 
 
-PLACEHOLDER = "[old tool result omitted]"
-_SHORTEST = len(PLACEHOLDER)
-
-
-@settings
-class MaskOldResults(Reducer):
-    """Replaces old tool results with a placeholder. One that is no longer than the placeholder stays.
-
-    Args:
-        keep: How many of the latest results stay.
-        every: Mask before every so many model calls. Each masking rewrites history and so breaks the
-            prompt cache; a larger number does that less often.
-
-    Examples:
-        >>> cb.MaskOldResults(keep=3, every=10)
-        MaskOldResults(keep=3, every=10)
-    """
-
-    version = 1
-    keep: CountOrZero = 10
-    every: Count = 1
-
-    async def reduce(self, context: Context) -> Sequence[Message]:
-        messages = context.messages
-        context.state["calls"] = context.state.get("calls", 0) + 1
-        if context.state["calls"] % self.every:
-            return messages
-        results = [at for at, message in enumerate(messages) if message.is_result]
-        for at in results[: max(0, len(results) - self.keep)]:
-            if len(messages[at].text) > _SHORTEST or messages[at].attachments:
-                messages[at] = replace(messages[at], text=PLACEHOLDER, attachments=())
-        return messages
-
-
 @settings
 class SlidingWindow(Reducer):
     """Drops the oldest turns until the request fits. A tool call and its results go together.
@@ -172,68 +137,3 @@ class SlidingWindow(Reducer):
             else:
                 excess -= context.counter.messages(messages[start:stop])
         return kept + messages[starts[-1] :]
-
-
-_FOLDER = "omitted/"
-
-
-@dataclass(frozen=True, repr=False)
-class Recoverable(Reducer):
-    """Lets the model fetch back what another reducer cut: each cut leaves a path that it can `read`.
-
-    No tool is added, so both sides' first requests stay the same. What the model fetches arrives uncut.
-
-    Args:
-        reducer: The reducer that cuts.
-
-    Examples:
-        >>> cb.Recoverable(cb.LineReducer())
-        Recoverable(LineReducer())
-    """
-
-    version = 1
-    reducer: Reducer
-
-    def __post_init__(self) -> None:
-        check_fields(self)
-
-    async def reduce(self, context: Context) -> Sequence[Message]:
-        before = context.messages
-        fetches = {call.id for m in before for call in m.tool_calls if _FOLDER in call.arguments}
-        fetched = {at for at in context.fresh_results() if before[at].tool_call_id in fetches}
-        after = before.copy()
-        proposed = await propose(self.reducer, conversation_of(context))
-        for edit in reversed(edits(before, context.session.messages if proposed is None else proposed)):
-            cut, added = before[edit.start : edit.stop], list(edit.messages)
-            if is_rewording(edit, before):
-                if edit.start in fetched:
-                    continue
-                marker = _stash(context, cut)
-                added = [added[0].with_text(f"{added[0].text.removesuffix(marker).rstrip()}\n{marker}")]
-            elif cut and all(message.role != "tool" for message in [cut[0], *before[edit.stop :][:1]]):
-                added.append(Message("user", _stash(context, cut), origin="injected"))
-            after[edit.start : edit.stop] = added
-        return after
-
-    @property
-    def label(self) -> str:
-        return f"Recoverable({self.reducer.label})"
-
-    def details(self) -> Mapping[str, Any]:
-        return self.reducer.details()
-
-
-def _stash(context: Context, cut: Sequence[Message]) -> str:
-    """Keep the messages' full text, and give the marker that leads to it."""
-    originals: dict[str, str] = context.state  # by marker
-    markers = [message.text.rpartition("\n")[2] for message in cut]
-    if len(cut) == 1 and markers[0] in originals:
-        return markers[0]  # cut a second time
-    path = f"{_FOLDER}{len(context.stash) + 1}"
-    readers = (
-        tool.name for tool in context.session.tools if "offset" in tool.parameters.get("properties", ())
-    )
-    marker = f"[The full text is at {path}; use the {next(readers, 'read')} tool to get it.]"
-    texts = [originals.get(known, message.text) for known, message in zip(markers, cut, strict=True)]
-    originals[marker] = context.stash[path] = "\n\n".join(filter(None, texts))
-    return marker

@@ -43,17 +43,6 @@ async def use(context: Context, load: Callable[[], Any], work: Callable[[Any], T
     return result
 
 
-def explain_if_idle(reducer: object, context: Context, *, acted: bool, reason: str) -> None:
-    """Have the report give the latest reason, unless the reducer acts in any thread of the run."""
-    conversation = conversation_of(context)
-    if (earlier := conversation.idle.get(id(reducer), "")) is None:
-        return
-    conversation.notes.pop(earlier, None)
-    conversation.idle[id(reducer)] = None if acted else reason
-    if not acted:
-        context.warn(reason)
-
-
 @contextmanager
 def environment(values: Mapping[str, str | None]) -> Iterator[None]:
     """Set these variables, or unset them with None, and afterwards put back what was there."""

@@ -66,9 +66,10 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class CompactionStart:
-    """Opens a bracket of start, summary, replace and end."""
+    """Opens a bracket of start, summary, replace and end. It is `manual` if the user asked for it."""
 
     id: str
+    manual: bool = False
     type: Literal["compaction-start"] = "compaction-start"
 
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 import compressbench as cb
 from compressbench.errors import ConfigError
+from compressbench.reducers.masking import PLACEHOLDER
 from compressbench.reducers.names import parse_reducer
-from compressbench.reducers.simple import PLACEHOLDER
 from compressbench.session.edits import unpaired
 from compressbench.session.tokens import TokenCounter
 from tests.support.studies import conversations, cutter, reduced, shortened, small, turn

@@ -1,0 +1,187 @@
+"""`CacheAware`, and what can be known of a conversation's prompt cache before a call is made."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property, lru_cache
+from itertools import compress, count, takewhile
+from operator import is_not
+from typing import Any
+
+from compressbench.message import Message
+from compressbench.pricing.cache import HOUR, Split, cache_rules
+from compressbench.pricing.prices import Catalogue, Prices, Tariff
+from compressbench.reducers.base import Reducer, nested, preview, propose
+from compressbench.reducers.context import Context, Draft, conversation_of, draft_of
+from compressbench.session.edits import edits, is_rewording
+from compressbench.session.events import AGENT, Append, Call, OfferTools, Replace
+from compressbench.settings import CountOrZero, Positive, check_fields, describe
+
+# For an unknown model: the common ratios, and the cache under which a rewrite is dearest.
+_USUAL = Tariff(
+    prices=Prices(input=1, cache_read=0.1, cache_write=1.25, output=5),
+    cache=replace(cache_rules("claude"), expiry=None),
+    source="the usual ratios",
+)
+
+
+@dataclass(frozen=True, repr=False)
+class CacheAware(Reducer):
+    """Holds a reducer's rewrites of history until the cache is cold anyway, or until one pays back soon.
+
+    A rewrite makes the provider bill everything after it again, at ten or twenty times the price of a read.
+    Changes to what was never sent are free, and pass at once. A reducer that calls a model, or `Compact`, is
+    run only when the cache is cold.
+
+    Args:
+        reducer: The reducer whose rewrites wait.
+        payback: With a warm cache, rewrite only if that is earned back within so many calls.
+        ttl: The cache's life in seconds. Left out, the log's or the maker's, or else an hour.
+        prices: `Prices` or a model's name. Left out, the list prices of the conversation's model, or else
+            the usual ratios.
+
+    Examples:
+        >>> cb.CacheAware(cb.MaskOldResults(arguments=True), ttl=300)
+        CacheAware(MaskOldResults(arguments=True), ttl=300)
+    """
+
+    version = 1
+    reducer: Reducer
+    _: KW_ONLY
+    payback: CountOrZero = 20
+    ttl: Positive | None = None
+    prices: Prices | str | None = None
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        Catalogue(self.prices)
+
+    async def reduce(self, context: Context) -> Sequence[Message]:
+        cache, before = CacheState.before_call(context, self.ttl, self.prices), context.messages
+        if not cache.sent:
+            proposed = await propose(self.reducer, conversation_of(context), draft := draft_of(context))
+            return (draft or context.session).messages if proposed is None else proposed
+        if self._pays:
+            return before
+        after = await preview(self.reducer, context, Draft(before, context.fresh_results()))
+        first = next(compress(count(), map(is_not, before, after)), min(len(before), len(after)))
+        while first < min(len(before), len(after)) and before[first] == after[first]:
+            first += 1
+        if first >= cache.sent:
+            return after
+        calls = cache.payback(first, context.counter.messages(before) - _size(context, after))
+        if calls is not None and calls <= self.payback:
+            return after
+        if len(after) == len(before) and after[cache.sent :] == before[cache.sent :]:
+            return before
+        free = before.copy()
+        for edit in edits(before, after):
+            if edit.start >= cache.sent and is_rewording(edit, before):
+                free[edit.start] = edit.messages[0]
+        return free
+
+    @cached_property
+    def _pays(self) -> bool:
+        """Whether merely trying the reducer would cost money."""
+        return bool(self.models()) or any(getattr(part, "summarizes", False) for part in nested(self.reducer))
+
+    @property
+    def label(self) -> str:
+        return describe(self).replace("reducer=", "", 1)
+
+    def details(self) -> Mapping[str, Any]:
+        return self.reducer.details()
+
+
+def _size(context: Context, after: list[Message]) -> int:
+    before, counter = context.messages, context.counter
+    if len(before) != len(after):
+        counter.replaced(before, after)
+        return counter.messages(after)
+    sized: dict[int, Message] = context.state.setdefault("sized", {})
+    for at in compress(count(), map(is_not, before, after)):
+        if id(after[at]) not in sized:
+            counter.replaced([before[at]], [sized.setdefault(id(after[at]), after[at])])
+    return counter.messages(after)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CacheState:
+    """A conversation's cache, from the clock, the sizes and the prices alone.
+
+    `sent` is how many of the context's messages it can serve: 0 when it is cold.
+    """
+
+    context: Context
+    tariff: Tariff
+    ttl: float
+    sent: int
+
+    @classmethod
+    def before_call(
+        cls, context: Context, ttl: float | None = None, prices: Prices | str | None = None
+    ) -> "CacheState":
+        conversation = conversation_of(context)
+        call, last = conversation.next_call.made(), conversation.last_call
+        idle = (call.time or 0) - (last.time or 0) if last and last.model == call.model else None
+        return cls.after(idle, context, call.model, ttl or call.cache_ttl, prices)
+
+    @classmethod
+    def after(
+        cls,
+        idle: float | None,
+        context: Context,
+        model: str | None,
+        ttl: float | None,
+        prices: Prices | str | None = None,
+    ) -> "CacheState":
+        """So many `idle` seconds after the last call. None means that this model has not been called."""
+        tariff = _tariff(model or "", prices)
+        ttl = ttl or tariff.cache.expiry or HOUR
+        sent = 0 if idle is None or idle > ttl else _unchanged(context, tariff)
+        return cls(context=context, tariff=tariff, ttl=ttl, sent=sent)
+
+    def served(self, first_change: int | None = None) -> int:
+        """The tokens that the cache would serve, were the request to differ from that message on."""
+        context, end = self.context, self.sent
+        if first_change is not None and first_change < end:
+            end = _opening(context.messages) if self.tariff.cache.stores == "ends" else first_change
+        return context.tokens() - context.counter.messages(context.messages[end:]) if self.sent else 0
+
+    def payback(self, first_change: int, freed: int, fee: float = 0.0) -> int | None:
+        """After how many calls a rewrite would have paid for itself. None means never."""
+        tokens, usual = self.context.tokens(), self.tariff.cache.expiry
+        read, still_read = self.served(), min(self.served(first_change), tokens - freed)
+        untouched, rewritten = (
+            Split(read, tokens - read, 0),
+            Split(still_read, tokens - freed - still_read, 0),
+        )
+        is_long = self.tariff.cache.stores == "ends" and usual is not None and self.ttl > usual
+        return self.tariff.payback(untouched, rewritten, fee, float(is_long))
+
+
+def _opening(messages: Sequence[Message]) -> int:
+    return len(list(takewhile(lambda message: message.role == "system", messages)))
+
+
+def _unchanged(context: Context, tariff: Tariff) -> int:
+    """How many messages are as the last call sent them, and in a prefix that the provider stored."""
+    length, first = len(context.session.surface), len(context.session.surface)
+    for event in reversed(context.session.log):
+        if isinstance(event, Call) and event.purpose == AGENT:
+            break
+        if isinstance(event, Append):
+            length -= 1
+        elif isinstance(event, Replace):
+            length, first = length - len(event.messages) + event.stop - event.start, min(first, event.start)
+        elif isinstance(event, OfferTools):
+            return 0
+    return length if first >= length else 0 if tariff.cache.stores == "ends" else first
+
+
+@lru_cache(maxsize=64)
+def _tariff(model: str, prices: Prices | str | None) -> Tariff:
+    tariff = Catalogue(prices).tariff(model, main=True) if model or prices else None
+    if tariff and tariff.cache.minimum:
+        return tariff
+    rules = cache_rules(model)
+    return replace(tariff or _USUAL, cache=rules if rules.minimum else _USUAL.cache)

@@ -1,0 +1,111 @@
+"""`Compact`: a harness's auto-compaction, with a real summarizer or as a what-if."""
+
+import math
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import Annotated, ClassVar
+
+from compressbench.errors import ConfigError
+from compressbench.message import Message
+from compressbench.models.base import Model, Request
+from compressbench.models.resolve import resolve_model
+from compressbench.reducers.base import Reducer
+from compressbench.reducers.cache_aware import CacheState
+from compressbench.reducers.context import Context, conversation_of, explain_if_idle
+from compressbench.reducers.squeeze.prompts import checkpoint, without_thinking
+from compressbench.session.events import Call
+from compressbench.settings import UNCHECKED, Count, settings
+
+USUAL_SUMMARY_TOKENS = 8000
+"""The median of what 34 real Claude Code compactions left: the summary, and the files put back with it."""
+
+_FILLER = " and" * 100
+_TASK = (
+    "The conversation above is about to be removed. Write the summary from which the work will go on, in at "
+    "most {words} words: what the user asked for, what was done and found, with exact names, paths and "
+    "values, and what is still to do. Call no tool."
+)
+_UPPER_BOUND = (
+    "Compact has no summarizer here, so its summary holds no fact. Its loss is an upper bound: a real "
+    "summary would keep some of them."
+)
+
+
+@settings
+class Compact(Reducer):
+    """Replaces the history with one summary once the request passes a size, as Claude Code and Codex do.
+
+    The system prompt stays, and a prompt that has no answer yet. The summarizer's call and the rewritten
+    cache are on the bill. In a replay it takes the place of the log's own automatic compactions.
+
+    Args:
+        at: The size in tokens of the whole request.
+        summary_tokens: The summary's size. Left out, that of the log's own compactions, or else 8,000.
+        summarizer: A model, or its name. Left out, this is a what-if: the conversation's model is billed
+            for a summary that holds nothing, so the loss is an upper bound.
+
+    Examples:
+        >>> cb.Compact(at=130_000)
+        Compact(at=130000)
+    """
+
+    version = 1
+    summarizes: ClassVar[bool] = True
+    at: Count
+    summary_tokens: Count | None = None
+    summarizer: Annotated[Model | str | None, UNCHECKED] = None
+
+    def __post_init__(self) -> None:
+        if self.summary_tokens and self.summary_tokens >= self.at:
+            raise ConfigError(f"summary_tokens={self.summary_tokens} must be below at={self.at}")
+        if self.summarizer is not None:
+            vars(self)["summarizer"] = resolve_model(self.summarizer)
+
+    def models(self) -> Sequence[Model]:
+        return [self.summarizer] if isinstance(self.summarizer, Model) else []
+
+    async def reduce(self, context: Context) -> Sequence[Message]:
+        messages = context.messages
+        usual = conversation_of(context).next_call.summary_tokens or min(USUAL_SUMMARY_TOKENS, self.at // 5)
+        tokens, start, stop = self.summary_tokens or usual, 0, 0
+        if context.tokens() > max(self.at, context.state.get("retry above", 0)):
+            start = len(list(takewhile(lambda message: message.role == "system", messages)))
+            stop = len(messages) - len(list(takewhile(_is_unanswered, reversed(messages))))
+        # Where the system prompt alone is near the limit, it would otherwise compact at every call.
+        acts = context.counter.messages(messages[start:stop]) >= 2 * max(1, tokens)
+        reason = f"No request passed at={self.at} tokens with enough history to summarize"
+        explain_if_idle(self, context, acted=acts, reason=reason)
+        if not acts:
+            return messages
+        task = Message("user", _TASK.format(words=tokens // 2))
+        if isinstance(self.summarizer, Model):
+            request = Request([*messages[:stop], task], context.session.tools, max_tokens=self.summary_tokens)
+            reply = await context.ask(self.summarizer, request, purpose="summary")
+            summary = without_thinking(reply.message.text).strip()
+        else:
+            summary = self._what_if(context, task, tokens)
+        context.state["retry above"] = 0 if summary else context.tokens() + 2 * tokens
+        if not summary:
+            context.warn("The summarizer wrote no summary, so the history was not compacted then.")
+            return messages
+        return [*messages[:start], checkpoint(summary), *messages[stop:]]
+
+    def _what_if(self, context: Context, task: Message, tokens: int) -> str:
+        """Bill the call that a harness would make, and give a text of its size that says nothing."""
+        context.warn(_UPPER_BOUND)
+        conversation = conversation_of(context)
+        sent = context.tokens() + context.counter.message(task)
+        conversation.record(
+            Call(
+                purpose="summary",
+                model=conversation.next_call.model,
+                input_estimate=sent,
+                cached_estimate=CacheState.before_call(context).served(),
+                output_estimate=tokens,
+            )
+        )
+        return " and" * math.ceil(100 * tokens / max(1, context.counter.text(_FILLER)))
+
+
+def _is_unanswered(message: Message) -> bool:
+    return message.role != "assistant" and not message.is_result

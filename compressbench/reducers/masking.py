@@ -1,0 +1,171 @@
+"""Reducers that put a placeholder where an old or a repeated tool result stood."""
+
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated
+
+from compressbench.message import Message, ToolCall
+from compressbench.reducers.base import Reducer
+from compressbench.reducers.context import Context, explain_if_idle
+from compressbench.session.tokens import TokenCounter
+from compressbench.settings import Count, CountOrZero, settings
+
+PLACEHOLDER = "[old tool result omitted]"
+OMITTED_ARGUMENT = "[old argument omitted]"
+_REPEATED = "[the same as the result of call {}]"
+_LARGE = 200  # characters; a path or a usual command has fewer
+
+_Names = Annotated[list[str] | tuple[str, ...], 'a list of tools, such as ["memory"]']
+
+
+@settings
+class MaskOldResults(Reducer):
+    """Replaces old tool results with a placeholder.
+
+    Args:
+        keep: How many of the latest results stay.
+        every: Mask before every so many model calls. Each masking rewrites history and so breaks the
+            prompt cache; a larger number does that less often, and `CacheAware` only when it is cheap.
+        arguments: Also mask old calls' arguments of over 200 characters, such as a file that was written.
+        over: A text of no more than this many characters stays. Short ones cost little and hold many facts.
+
+    Examples:
+        >>> cb.MaskOldResults(keep=3, every=10)
+        MaskOldResults(keep=3, every=10)
+    """
+
+    version = 1
+    keep: CountOrZero = 10
+    every: Count = 1
+    arguments: bool = False
+    over: CountOrZero = 0
+
+    async def reduce(self, context: Context) -> Sequence[Message]:
+        state = context.state
+        if not state:
+            state.update(calls=0, masks=_Masks(context.counter, self.over, self.arguments))
+        state["calls"] += 1
+        masks: _Masks = state["masks"]
+        return context.messages if state["calls"] % self.every else masks.apply(context.messages, self.keep)
+
+
+@settings
+class AnthropicClearToolUses(Reducer):
+    """A stand-in for Anthropic's server-side `clear_tool_uses_20250919`, with its documented defaults.
+
+    The client sends its whole history each time, so once that is past the trigger, every call is cleared.
+
+    Args:
+        trigger: The size in tokens of the whole request, before any clearing.
+        keep: How many of the latest results stay.
+        clear_at_least: Nothing is cleared while fewer tokens than this would go.
+        exclude_tools: The tools whose results always stay.
+        clear_tool_inputs: Also clear old calls' large arguments.
+
+    Examples:
+        >>> cb.AnthropicClearToolUses(trigger=50_000, exclude_tools=["memory"])
+        AnthropicClearToolUses(trigger=50000, exclude_tools=['memory'])
+    """
+
+    version = 1
+    trigger: Count = 100_000
+    keep: CountOrZero = 3
+    clear_at_least: CountOrZero = 0
+    exclude_tools: _Names = ()
+    clear_tool_inputs: bool = False
+
+    async def reduce(self, context: Context) -> Sequence[Message]:
+        state, size = context.state, context.counter.messages
+        if not state:
+            state["masks"] = _Masks(context.counter, 0, self.clear_tool_inputs, self.exclude_tools)
+        masks: _Masks = state["masks"]
+        whole = [masks.originals.get(id(message), message) for message in context.messages]
+        cleared = masks.apply(whole, self.keep)
+        tokens = context.tokens() - size(context.messages) + size(whole)
+        acts = tokens > self.trigger and size(whole) - size(cleared) >= max(1, self.clear_at_least)
+        reason = f"No request passed trigger={self.trigger} tokens with enough to clear"
+        explain_if_idle(self, context, acted=acts, reason=reason)
+        return cleared if acts else whole
+
+
+@settings
+class Dedupe(Reducer):
+    """Replaces a new tool result with a pointer, where the same text is still in the context.
+
+    It never rewrites history, so it costs nothing in the prompt cache.
+
+    Examples:
+        >>> cb.Dedupe() | cb.LineReducer()
+        Dedupe() | LineReducer()
+    """
+
+    version = 1
+
+    async def reduce(self, context: Context) -> Sequence[Message]:
+        messages = context.messages
+        for at in context.fresh_results():
+            new = messages[at]
+            if len(new.text) > _LARGE and not new.attachments:
+                same = (old for old in messages[:at] if old.text == new.text and old.tool_call_id)
+                if first := next(same, None):
+                    messages[at] = new.with_text(_REPEATED.format(first.tool_call_id))
+        return messages
+
+
+@dataclass
+class _Masks:
+    """Each message's masked form, made once. `originals` leads back, by the `id` of that form."""
+
+    counter: TokenCounter
+    over: int
+    arguments: bool
+    excluded: Collection[str] = ()
+    originals: dict[int, Message] = field(default_factory=dict)
+    _masked: dict[int, Message] = field(default_factory=dict)
+    _excluded_calls: set[str | None] = field(default_factory=set)
+
+    def apply(self, messages: list[Message], keep: int) -> list[Message]:
+        end = len(messages)
+        while keep and end:
+            end -= 1
+            keep -= messages[end].is_result
+        masked = [self._masked.get(id(message)) or self._add(message) for message in messages[:end]]
+        call = end - 1
+        while call > 0 and messages[call].is_result:
+            call -= 1
+        if 0 < end < len(messages) and messages[call].tool_calls:  # one of its results stays
+            masked[call] = messages[call]
+        return masked + messages[end:]
+
+    def _add(self, old: Message) -> Message:
+        new = old
+        if old.is_result and old.tool_call_id not in self._excluded_calls:
+            if len(old.text) > max(self.over, len(PLACEHOLDER)) or old.attachments:
+                new = replace(old, text=PLACEHOLDER, attachments=())
+        elif old.tool_calls:
+            self._excluded_calls.update(call.id for call in old.tool_calls if call.name in self.excluded)
+            if self.arguments and (calls := tuple(map(self._call, old.tool_calls))) != old.tool_calls:
+                new = replace(old, tool_calls=calls)
+        self.counter.replaced([old], [new])
+        self._masked[id(old)] = self._masked[id(new)] = new
+        self.originals[id(new)] = old
+        return new
+
+    def _call(self, call: ToolCall) -> ToolCall:
+        """It stays valid JSON, with its short values, which say what the call was about."""
+        if len(call.arguments) <= max(self.over, _LARGE) or call.name in self.excluded:
+            return call
+        try:
+            given = json.loads(call.arguments)
+        except (ValueError, RecursionError):  # a free-form tool, such as Codex's apply_patch
+            return replace(call, arguments=OMITTED_ARGUMENT)
+        short = self._short(given)
+        return call if short == given else replace(call, arguments=json.dumps(short, ensure_ascii=False))
+
+    def _short(self, value: object) -> object:
+        if isinstance(value, dict):
+            return {key: self._short(part) for key, part in value.items()}
+        if isinstance(value, list):
+            return [self._short(part) for part in value]
+        return OMITTED_ARGUMENT if isinstance(value, str) and len(value) > max(self.over, _LARGE) else value
