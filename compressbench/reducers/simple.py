@@ -112,6 +112,8 @@ class SlidingWindow(Reducer):
 
     Args:
         tokens: The size of the whole request to get under.
+        keep_prompts: Keep every prompt of the user's, and any summary of earlier work. They are small, and
+            an instruction that is dropped does harm that a replay cannot see.
 
     Examples:
         >>> cb.SlidingWindow(tokens=50_000)
@@ -120,19 +122,24 @@ class SlidingWindow(Reducer):
 
     version = 1
     tokens: Count = 8000
+    keep_prompts: bool = False
 
     async def reduce(self, context: Context) -> Sequence[Message]:
         messages = context.messages
         if (excess := context.tokens() - self.tokens) <= 0:
             return messages
-        prompt = max((at for at, message in enumerate(messages) if message.is_prompt), default=-1)
+        prompt = next((at for at in reversed(range(len(messages))) if messages[at].is_prompt), -1)
         starts = [cut for cut in balanced_cuts(messages) if cut < len(messages)]
         kept: list[Message] = []
         for start, stop in pairwise(starts):
+            first = messages[start]
             # Providers want a conversation to open with the user, so an answer goes with its prompt.
-            if excess <= 0 and (start >= prompt or messages[start].role == "user"):
+            if excess <= 0 and (
+                start >= prompt or first.role == "user" or (kept and kept[-1].role == "user")
+            ):
                 return kept + messages[start:]
-            if start == prompt or messages[start].role == "system":
+            is_kept = self.keep_prompts and (first.is_prompt or first.origin == "checkpoint")
+            if is_kept or start == prompt or first.role == "system":
                 kept += messages[start:stop]
             else:
                 excess -= context.counter.messages(messages[start:stop])
