@@ -14,7 +14,7 @@ from pydantic import BaseModel
 import compressbench as cb
 from compressbench.errors import ConfigError, SessionError
 from compressbench.message import ToolCall
-from compressbench.reducers.simple import PLACEHOLDER
+from compressbench.reducers.masking import PLACEHOLDER
 from compressbench.wire.anthropic import to_anthropic
 from compressbench.wire.history import form_of, read_history
 from compressbench.wire.openai import to_openai
