@@ -7,12 +7,12 @@ import pytest
 import compressbench as cb
 
 EXPORTS = """
-AnthropicMessages Budget Case CharEstimator CompressbenchError Context Control Endpoint Estimator Fact
-HeadTailPruner Headroom IdealReader Judge LLMLingua LangChainClearToolUses LangChainSummarize LangChainTrim
-LineReducer LocalModel MaskOldResults Message Model OpenAIChat OpenAIResponses Panel PieceEstimator Prices
-Profile Recoverable Reducer Reply Report Request Scenario Session SessionMap Side SlidingWindow Squeeze
-TokenizerEstimator UntilSettled acompare combine compare dsh errors hooks load plan profile read_session
-read_sessions replay scenarios summarize
+AnthropicClearToolUses AnthropicMessages Budget CacheAware Case CharEstimator Compact CompressbenchError
+Context Control Dedupe Endpoint Estimator Fact HeadTailPruner Headroom IdealReader Judge LLMLingua
+LangChainClearToolUses LangChainSummarize LangChainTrim LineReducer LocalModel MaskOldResults Message Model
+OpenAIChat OpenAIResponses Panel PieceEstimator Prices Profile Recoverable Reducer Reply Report Request
+Scenario Session SessionMap Side SlidingWindow Squeeze TokenizerEstimator UntilSettled acompare combine
+compare dsh errors hooks load plan profile read_session read_sessions replay scenarios summarize
 """
 
 
