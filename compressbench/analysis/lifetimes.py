@@ -48,10 +48,13 @@ class Part(NamedTuple):
 
 
 class Charged(NamedTuple):
-    """What one model's calls paid for some `parts`. `figures` has the sends, tokens and cost of each."""
+    """What one model's calls paid for some parts: a column for each field of `Part`, and their figures.
+
+    `figures` has the sends, tokens and cost of each part. Columns, unlike rows, cost next to nothing to keep.
+    """
 
     model: str
-    parts: Sequence[Part]
+    columns: list[tuple[Any, ...]]
     figures: Numbers
 
 
@@ -178,7 +181,7 @@ class ThreadBill:
                     )
             numbers = np.flatnonzero(models == model)
             hidden = Part(SYSTEM, None, round(figures[0, 1] / len(numbers)), calls[numbers[0]].call)
-            yield Charged(model, [hidden, *parts], figures)
+            yield Charged(model, list(zip(hidden, *parts, strict=True)), figures)
             inputs = (np.diff(ends[numbers], prepend=0) * rates[numbers]).sum(axis=1)
             yield self._outputs(model, zip(numbers.tolist(), inputs.tolist(), strict=True))
 
@@ -200,7 +203,7 @@ class ThreadBill:
                     left, cost = left - size, cost - paid
             parts.append(Part(OUTPUT, None, left, call.call))
             figures.append((1, left, cost))
-        return Charged(model, parts, np.array(figures, float))
+        return Charged(model, list(zip(*parts, strict=True)), np.array(figures, float))
 
 
 def _split(tokens: int, charge: Charge) -> Split:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -108,8 +109,9 @@ class Spending:
         owners = pd.DataFrame(
             [(thread.session, thread.thread, charged.model) for thread, charged in groups],
             columns=["session", "thread", "model"],
-        ).take(np.repeat(np.arange(len(groups)), [len(charged.parts) for _, charged in groups]))
-        parts = pd.DataFrame([part for _, charged in groups for part in charged.parts], columns=Part._fields)
+        ).take(np.repeat(np.arange(len(groups)), [len(charged.figures) for _, charged in groups]))
+        columns = zip(Part._fields, *(charged.columns for _, charged in groups), strict=True)
+        parts = pd.DataFrame({name: list(chain(*pieces)) for name, *pieces in columns})
         items = pd.concat([owners.reset_index(drop=True), parts], axis=1).assign(
             sends=figures[:, 0].astype("int64"), tokens=figures[:, 1].astype("int64"), cost=figures[:, 2]
         )

@@ -172,7 +172,7 @@ class Profile:
             headline=spending.headline,
             shares=Figure("Shares by source", partial(share_chart, spending, "source")),
             growth=Figure("Context size and cache misses, call by call", partial(growth_chart, spending)),
-            tables=list(_tables(spending, quoting=quoting))[1:],  # the chart has the first
+            tables=list(_tables(spending, quoting=quoting))[1:],  # the chart shows the first
             report=self,
             version=__version__,
             count=count,

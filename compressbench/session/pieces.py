@@ -8,10 +8,12 @@ prices were fitted to cl100k's counts on prose, code, JSON and logs.
 import math
 import re
 import string
+from collections.abc import Iterable
 from enum import IntEnum, auto
-from itertools import product
+from itertools import accumulate, pairwise, product
 
 import numpy as np
+from numpy.typing import NDArray
 
 
 class _Kind(IntEnum):
@@ -95,17 +97,55 @@ _CHUNK = 2**16  # keeps the working arrays in the processor's cache
 
 
 def count_pieces(text: str) -> int:
+    data, hundredths = _encoded(text), 0
+    for start in range(0, len(data) - 2, _CHUNK):
+        hundredths += int(np.add.reduce(_prices(data[start : start + _CHUNK + 2]), None, np.uint32))
+    return _tokens(hundredths, data.translate(_IS_LETTER))
+
+
+def count_many(texts: Iterable[str]) -> list[int]:
+    """The same counts, sooner: short texts are priced together, since each pass has a fixed cost."""
+    counts: list[int] = []
+    batch: list[tuple[int, bytes]] = []
+    size = 0
+    for at, text in enumerate(texts):
+        if 0 < len(text) < _CHUNK // 4:
+            batch.append((at, _encoded(text)))
+            counts.append(0)
+            size += len(text)
+        else:
+            counts.append(count_pieces(text))
+        if size > _CHUNK:
+            _count_batch(batch, counts)
+            batch, size = [], 0
+    if batch:
+        _count_batch(batch, counts)
+    return counts
+
+
+def _count_batch(batch: list[tuple[int, bytes]], counts: list[int]) -> None:
+    data = b"".join(encoded for _, encoded in batch)
+    starts = [0, *accumulate(len(encoded) for _, encoded in batch)]
+    # Between two texts lie the prices of the second's opening bytes, which belong to neither.
+    cuts = [cut for start in starts[:-1] for cut in (start - 2, start)][1:]
+    sums, letters = np.add.reduceat(_prices(data), cuts, dtype=np.uint32)[::2], data.translate(_IS_LETTER)
+    for (at, _), hundredths, (start, stop) in zip(batch, sums.tolist(), pairwise(starts), strict=True):
+        counts[at] = _tokens(hundredths, letters[start:stop])
+
+
+def _encoded(text: str) -> bytes:
+    """After two opening bytes, which give the first their context."""
     data = b"\0\n" + text.encode("utf-8", "surrogatepass")
     if not text.isascii():
         # Most texts have few characters beyond ASCII, and searching only those is far quicker.
         for symbol in set(_RUN.findall(data.translate(None, _ASCII).decode("utf-8", "surrogatepass"))):
             data = _shorten_runs(data, symbol.encode(), _PER_TOKEN[symbol])
-    hundredths = 0
-    for start in range(0, len(data) - 2, _CHUNK):
-        hundredths += _priced(data[start : start + _CHUNK + 2])
-    letters = data.translate(_IS_LETTER)
+    return data
+
+
+def _tokens(hundredths: int, letters: bytes) -> int:
     long_words = letters.count(_LONG_WORD) if _LONG_WORD in letters else 0
-    return max(math.ceil(hundredths / 100) + long_words * _LONG_WORD_TOKENS, bool(text))
+    return max(math.ceil(hundredths / 100) + long_words * _LONG_WORD_TOKENS, int(len(letters) > 2))
 
 
 def _shorten_runs(data: bytes, symbol: bytes, per_token: int) -> bytes:
@@ -114,8 +154,8 @@ def _shorten_runs(data: bytes, symbol: bytes, per_token: int) -> bytes:
     return run.sub(lambda found: symbol * (1 + math.ceil(len(found[1]) / len(symbol) / per_token)), data)
 
 
-def _priced(data: bytes) -> int:
-    """The price of all but the first two bytes."""
+def _prices(data: bytes) -> NDArray[np.uint8]:
+    """The prices of all but the first two bytes."""
     raw = np.frombuffer(data, np.uint8)
     kinds = np.frombuffer(data.translate(_KINDS), np.uint8)
     same = raw[1:] == raw[:-1]
@@ -123,4 +163,4 @@ def _priced(data: bytes) -> int:
     entry = (kinds[:-2] * _BASE + kinds[1:-1]).astype(np.uint16)
     entry *= _WIDE_BASE
     entry += ((same[1:] & same[:-1]).view(np.uint8) * _BASE + kinds[2:]).astype(np.uint16)
-    return int(np.add.reduce(_HUNDREDTHS.take(entry), None, np.uint32))
+    return _HUNDREDTHS.take(entry)

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from statistics import median
 from typing import TYPE_CHECKING, NamedTuple
 
-from compressbench.message import Message, Tool
-from compressbench.session.events import Append, Call, Replace
+from compressbench.message import Message, Tool, Usage
+from compressbench.session.events import Append, Replace
 from compressbench.session.tokens import FRAMING_TOKENS, TokenCounter
 
 if TYPE_CHECKING:
@@ -49,6 +49,9 @@ class _Growth(NamedTuple):
     surface: list[int]
 
 
+_Plain = tuple[int, int, int]
+
+
 def counter_for(session: "Session", estimate: TokenCounter | None = None) -> TokenCounter:
     """Counts as the session's provider did or, if it recorded no usage, by the estimate."""
     estimate = estimate or TokenCounter()
@@ -66,10 +69,12 @@ class RecordedCounter(TokenCounter):
         super().__init__(estimate.estimator)
         self._estimate, self._nodes = estimate, session.nodes
         self._sizes: dict[int, Size] = {}
-        self._calls: dict[int, Call] = {}  # by the `id` of their reply
+        self._usages: dict[int, Usage] = {}  # by the `id` of each reply whose output was recorded
+        estimate.prepare(session.nodes)
         growths = list(self._growths(session))
-        self.scale = self._fit_scale(growths, session.tools)
-        self._markup = self._fit_markup(growths)
+        plain = list(self._plain_growths(growths))
+        self.scale = self._fit_scale(plain, growths[0], session.tools)
+        self._markup = self._fit_markup(plain)
         for growth in growths:
             self._share_out(growth)
         self._messages.clear()
@@ -110,9 +115,7 @@ class RecordedCounter(TokenCounter):
 
     def _written(self, reply: Message) -> int:
         """The recorded output of its call, or 0 where that is unknown or far below its text."""
-        call = self._calls.get(id(reply))
-        written = (call and call.usage.output_tokens) or 0
-        return written if 2 * written >= self._estimate.message(reply) - FRAMING_TOKENS else 0
+        return (usage.output_tokens or 0) if (usage := self._usages.get(id(reply))) else 0
 
     def _expected(self, message: Message) -> Size:
         """Its size, before the growth that it is a part of is known."""
@@ -123,7 +126,7 @@ class RecordedCounter(TokenCounter):
             return Size(self.scale * FRAMING_TOKENS, text, self.text(message.reasoning))
         # A log may summarize reasoning or leave it out, so it is what the visible part does not explain.
         unseen = written - text if message.reasoning or message.native else 0
-        reasoning = min(written, max(0, self._calls[id(message)].usage.reasoning_tokens or unseen))
+        reasoning = min(written, max(0, self._usages[id(message)].reasoning_tokens or unseen))
         return Size(max(0, written - reasoning - text), min(text, written - reasoning), reasoning)
 
     def _reworded(self, old: Message, new: Message) -> Size:
@@ -144,7 +147,12 @@ class RecordedCounter(TokenCounter):
             if isinstance(event := moment.event, Append):
                 arrived.append(event.message)
                 if unanswered and event.message.role == "assistant":
-                    self._calls[id(event.message)], unanswered = unanswered, None
+                    usage, unanswered = unanswered.usage, None
+                    if (
+                        2 * (usage.output_tokens or 0)
+                        >= self._estimate.message(event.message) - FRAMING_TOKENS
+                    ):
+                        self._usages[id(event.message)] = usage
             elif isinstance(event, Replace):
                 replacements.append(([self._nodes[node] for node in moment.removed], event.messages))
             elif (call := moment.call) and (unanswered := call) and (tokens := call.usage.input_tokens):
@@ -154,35 +162,39 @@ class RecordedCounter(TokenCounter):
                 arrived, replacements, last = [], [], call
         self._last_replacements = replacements
 
-    def _plain_growths(self, growths: Iterable[_Growth]) -> Iterator[tuple[int, int, int]]:
+    def _plain_growths(self, growths: Iterable[_Growth]) -> Iterator[_Plain]:
         """For each growth of text alone: its tokens, their estimate, and how many messages that is.
 
         A reply whose output was recorded is taken out, since its reasoning need not be in the log.
         """
         for tokens, _, arrived, _, _ in growths:
             if tokens and tokens > 0 and not any(message.attachments for message in arrived):
-                written = [self._written(message) for message in arrived]
-                others = [message for message, known in zip(arrived, written, strict=True) if not known]
-                yield tokens - sum(written), self._estimate.messages(others), len(others)
+                size = messages = 0
+                for message in arrived:
+                    if written := self._written(message):
+                        tokens -= written
+                    else:
+                        size, messages = size + self._estimate.message(message), messages + 1
+                yield tokens, size, messages
 
-    def _fit_scale(self, growths: Sequence[_Growth], tools: Sequence[Tool]) -> float:
+    def _fit_scale(self, plain: Sequence[_Plain], first: _Growth, tools: Sequence[Tool]) -> float:
         """The median ratio, weighted by size, so that neither markup nor one odd text decides it."""
-        ratios = sorted((tokens / size, size) for tokens, size, _ in self._plain_growths(growths) if size)
+        ratios = sorted((tokens / size, size) for tokens, size, _ in plain if size)
         ratios = [(ratio, size) for ratio, size in ratios if ratio > 0 and size >= _SHORT_TOKENS]
-        opening = [self._nodes[node] for node in growths[0].surface]
+        opening = [self._nodes[node] for node in first.surface]
         if not ratios and tools and opening and opening[0].role == "system":  # the log shows all of it
-            return growths[0].input_tokens / self._estimate.request(opening, tools)
+            return first.input_tokens / self._estimate.request(opening, tools)
         half = sum(size for _, size in ratios) / 2
         for ratio, size in ratios:
             if (half := half - size) <= 0:
                 return ratio
         return 1.0
 
-    def _fit_markup(self, growths: Sequence[_Growth]) -> float:
+    def _fit_markup(self, plain: Sequence[_Plain]) -> float:
         """What the provider puts around a message, as the short ones show it."""
         unexplained = [
             (tokens - self.scale * (size - FRAMING_TOKENS * messages)) / messages
-            for tokens, size, messages in self._plain_growths(growths)
+            for tokens, size, messages in plain
             if 0 < size < _SHORT_TOKENS
         ]
         plausible = [tokens for tokens in unexplained if abs(tokens) < _SHORT_TOKENS]
@@ -250,9 +262,13 @@ class RecordedCounter(TokenCounter):
         total = 0
         for old, new in self._last_replacements:
             self.replaced(old, new)
+        sizes = [round(self.size(message).total) for message in self._nodes]
+        self._messages.update(zip(map(id, self._nodes), sizes, strict=True))
         for moment in session.timeline():
-            total += sum(self.message(self._nodes[node]) for node in moment.added)
-            total -= sum(self.message(self._nodes[node]) for node in moment.removed)
+            for node in moment.added:
+                total += sizes[node]
+            for node in moment.removed:
+                total -= sizes[node]
             if call := moment.call:
                 recorded = call.usage.input_tokens
                 hidden.append(recorded - total if recorded else hidden[-1] if hidden else None)

@@ -14,7 +14,7 @@ from typing import Any
 from compressbench.errors import ConfigError, MissingExtraError
 from compressbench.files import StrPath
 from compressbench.message import Message, Tool
-from compressbench.session.pieces import count_pieces
+from compressbench.session.pieces import count_many, count_pieces
 from compressbench.settings import settings
 from compressbench.wire.openai import tool_to_openai
 
@@ -144,6 +144,14 @@ class TokenCounter:
         if (tokens := self._texts.get(text)) is None:
             tokens = self._texts[text] = self._whole(self.estimator.count(text))
         return tokens
+
+    def prepare(self, messages: Sequence[Message]) -> None:
+        """Count these messages' texts in one go, where that is quicker than one by one."""
+        if type(self.estimator) is PieceEstimator:
+            texts = {text for message in messages for text in (message.text, message.reasoning)}
+            texts.update(call.arguments for message in messages for call in message.tool_calls)
+            new = texts.difference(self._texts)
+            self._texts.update(zip(new, count_many(new), strict=True))
 
     def _whole(self, count: object) -> int:
         if not isinstance(count, Real) or not 0 <= float(count) < math.inf:

@@ -16,6 +16,7 @@ from rich.table import Table
 
 import compressbench as cb
 from compressbench.errors import ConfigError
+from compressbench.session.pieces import count_many, count_pieces
 from compressbench.session.tokens import TokenCounter
 from tests.support.third_party import use_bundled_vocabularies
 
@@ -177,3 +178,9 @@ def test_a_bad_tokenizer_file_is_named(tmp_path):
     (tmp_path / "tokenizer.json").write_text("{}", "utf-8")
     with pytest.raises(ConfigError, match="cannot load the tokenizer"):
         cb.TokenizerEstimator(tmp_path)
+
+
+@given(st.lists(st.tuples(st.text() | st.sampled_from(["a", "──", " "]), st.sampled_from([1, 30, 9000]))))
+def test_counting_many_texts_at_once_changes_no_count(pieces):
+    texts = [piece * times for piece, times in pieces]
+    assert count_many(texts) == [count_pieces(text) for text in texts]

@@ -6,7 +6,7 @@ from compressbench.analysis.lifetimes import COMPACTION, EDIT, MODEL, PAUSE, UNE
 from compressbench.analysis.profile import MAIN, By, Spending
 from compressbench.analysis.wording import dollars, percent, rounded
 from compressbench.report.charts import parts
-from compressbench.report.charts.drawing import INK, PAPER, Layers
+from compressbench.report.charts.drawing import INK, PAPER, QUIET, Layers
 
 _BARS, _SESSIONS = 12, 6
 _ROW = 28  # pixels
@@ -23,8 +23,8 @@ def share_chart(spending: Spending, by: By = "source", width: int = parts.WIDE) 
     totals = totals.head(_BARS)
     names, rows = parts.short_names(totals.index, width * 0.33), []
     for name, row in zip(names.values(), totals.to_dict("records"), strict=True):
-        tokens = [f"{rounded(row['tokens'])} tokens"] if width > parts.NARROW or not priced else []
-        figures = [percent(row["share"]), *([dollars(row["cost"])] if priced else []), *tokens]
+        figures = [percent(row["share"]), *([dollars(row["cost"])] if priced else []), rounded(row["tokens"])]
+        figures = [*figures[:-1], f"{figures[-1]} tokens"] if width > parts.NARROW else figures[-2:]
         rows.append({"name": name, "share": row["share"], "label": " · ".join(figures)})
     # The labels stand beyond their bars, in room that is kept for them.
     taken = sum(max(parts.pixels_of(row[key]) for row in rows) for key in ("name", "label"))
@@ -58,7 +58,7 @@ def growth_chart(spending: Spending, width: int = parts.WIDE) -> alt.TopLevelMix
     base = alt.Chart().encode(
         x=alt.X("call:Q", scale=alt.Scale(nice=False), axis=x_axis), y=alt.Y("input_tokens:Q", axis=y_axis)
     )
-    blue, *fills = parts.colours(1 + len(_CAUSES))
+    blue, *fills = *parts.colours(len(_CAUSES)), QUIET
     layers = [base.mark_area(color=blue, opacity=0.25), base.mark_line(color=blue, strokeWidth=1.5)]
     if met := {c: fill for c, fill in zip(_CAUSES, fills, strict=True) if calls["cause"].eq(c).any()}:
         scale = alt.Scale(domain=list(met), range=list(met.values()))
