@@ -9,6 +9,7 @@ from compressbench.report.notebook import execute, read_template
 
 ROOT = Path(__file__).parent.parent
 COURSE = sorted((ROOT / "notebooks").glob("*.ipynb"))
+NEEDS = {"06-your-agent": pytest.mark.extras}
 PICTURE = re.compile(r"image/(png|svg\+xml)|!\[.*\]\(")
 
 
@@ -18,7 +19,7 @@ def shown(notebook):
 
 @pytest.mark.parametrize(
     "path",
-    [COURSE[0], *(pytest.param(path, marks=pytest.mark.slow) for path in COURSE[1:])],
+    [COURSE[0], *(pytest.param(path, marks=NEEDS.get(path.stem, pytest.mark.slow)) for path in COURSE[1:])],
     ids=lambda path: path.stem,
 )
 def test_it_runs_in_a_real_kernel_and_draws(path, tmp_path):
