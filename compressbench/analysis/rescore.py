@@ -69,7 +69,8 @@ def _judged(run: Run, given: Scenario | Sequence[Fact]) -> Run:
             f for f in facts if f is not fact and not f.forbids and (f.prompt or len(run.answers)) == number
         ]
         question = case.task[number - 1] if case and number <= len(case.task) else ""
-        outcome = outcomes([fact, *beside, *others], run.answers[number - 1], question)[0]
+        files = [*case.files.values()] if case else []
+        outcome = outcomes([fact, *beside, *others], run.answers[number - 1], question, files)[0]
         records[fact.name] = _record(fact, outcome, old.get(fact.name))
     return replace(run, facts=[records[name] for name in dict.fromkeys([*old, *records]) if name in records])
 

@@ -1,18 +1,21 @@
 """Grades what an answer says about each fact. It needs only the answer, so saved ones can be graded again.
 
-The answer is cut into clauses. A fact's own `name: value` line decides; without one, the clauses that name
-no other fact do. The value must be stated there with no doubt and no rival, or the outcome is `unclear`.
+Thinking and pasted text are dropped, and the rest is cut into clauses. A fact's own `name: value` line
+decides; without one, the clauses that name no other fact do. The value must be stated there with no doubt and
+no rival, or the outcome is `unclear`. After a self-correction, only what follows it counts.
 """
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise, takewhile
+from functools import cached_property
+from itertools import islice, pairwise, takewhile
 from typing import Literal
 
 from compressbench.scenarios.fact import Fact
 from compressbench.scenarios.labels import words_in
 from compressbench.scenarios.matching import Span, fold, look_alikes, spans, typed_spans
+from compressbench.scenarios.pasting import without_pastes
 
 Outcome = Literal["correct", "wrong", "missing", "unclear"]
 
@@ -21,34 +24,47 @@ _SPARE_BYTES, _SPARE_LINES = 600, 9
 NOT_SEEN = "(not in my context)"
 
 _THINKING = re.compile(r"\A.*</(?:think|thinking|reasoning)>|<(?:think|thinking|reasoning)>.*", re.DOTALL)
-_MARKUP = re.compile(r"~~[^\n~]*~~|\\boxed\{|\\(?=[^\w\s]|_)|[*`\"“”「」]|</\w+>|^[ \t>#•+]*(?:- )?", re.M)
+_TOOL_CALL = re.compile(r'<tool_call>.*|\{\s*"name": ?"\w+",\s*"(?:arguments|parameters)".*', re.DOTALL)
+_MARKUP = re.compile(
+    r"~~[^\n~]*~~|\\boxed\{|\\(?=[^\w\s]|_)|[*`\"“”「」]|</\w+>|<value>$|^[ \t>#•+]*(?:- )?", re.M
+)
 _NUMBERING = re.compile(r"^\(?\d{1,2}(?:[.)] |、)(?=.*\w)", re.MULTILINE)
 _CLAUSE_END = re.compile(
-    r"(?P<sentence>[\n。]|[.!?](?!\S))|[;、(){}]|,(?!\d{3}\b| in \S+:)| [—/-] |和|但"
-    r"|\b(?:and|but|while|so|which|because|since)\b|(?=\b(?:out of|instead of|rather than|replacing)\b|而)"
+    r"(?P<sentence>[\n。]|[.!?](?!\S)(?<!\b[md][rs]\.)(?<!\bmrs\.))"
+    r"|[;、(){}]|,(?!\d{3}\b| in \S+:)| [—/-] |和|但"
+    r"|\b(?:and|but|while|so|which|because|since|whereas|(?:after|before)(?! \d))\b"
+    r"|(?=\b(?:out of|instead of|rather than|replacing)\b|而)"
 )
 _LIST_GAP = re.compile(r"(?:[\s,、/|&和与]|\b(?:and|the)\b)*+")
 _NEGATION = re.compile(
     r"\b(?:no|not|never|neither|nor|incorrect|wrong|instead|rather|old|older|earlier|previous(?:ly)?|used to"
     r"|former(?:ly)?|original(?:ly)?|initial(?:ly)?|obsolete|outdated|deprecated|revoked|replac(?:es|ing)"
     r"|(?:replaced|superseded)(?! (?:by|with) +\0))\b|n't\b"
-    r"|[不没未无非旧原曾]|之前|以前|此前|最初|作废|废弃|错误的"
+    r"|[不没未无非旧曾]|原(?!因)|之前|以前|此前|最初|作废|废弃|错误的"
 )
 _HEDGE = re.compile(
-    r"\b(?:or|either|maybe|may|might|could|would|perhaps|possibly|probably|likely|think|believe|if|whether"
-    r"|plausibl[ey]|seems?|usually|typical(?:ly)?|common(?:ly)?|example|e\.g|at (?:least|most)"
-    r"|(?:more|less) than)\b|\b(?:over|under|above|below) \0|\?"
+    r"\b(?:or|either|maybe|may|might|could|would|perhaps|possibly|probably|likely|think|believe|if(?! you)"
+    r"|whether|plausibl[ey]|seems?|usually|typical(?:ly)?|common(?:ly)?|(?:for|an) example|e\.g"
+    r"|at (?:least|most)|(?:more|less) than)\b|\b(?:over|under|above|below) \0|\?"
     r"|或|还是|可能|也许|大概|应该|似乎|好像|估计|通常|一般|例如|如果|是否|至少"
 )
 _GIVES_UP = re.compile(
     r"\b(?:cannot|can't|couldn't|could not|unable|unknown|unsure|unclear|uncertain|unverified|unconfirmed"
     r"|n/a|null|tbd|guess\w*|assum\w+|from memory|made (?:\w+ )?up|no (?:information|idea|way)"
-    r"|(?:not|\w+n't) (?:sure|certain|know|find|found|see|able|available|visible|confirm\w*|verif\w+|say))\b"
+    r"|(?:not|\w+n't) (?:sure|certain|know|find|found|see|able|available|visible|confirm\w*|verif\w+|say)"
+    r"|i (?:do not|don't|no longer) have)\b"
     r"|无法|不能确|不确定|不知|不清楚|不详|未知|[找看]不到|[未没]有?能?[找看查]到|未经?(?:确认|核实|验证)|猜|推测|凭记忆"
 )
-_COMMON_WORDS = ("yes", "no", "true", "false", "none", "on", "off", "是", "否", "无", "有")
+_CORRECTION = re.compile(
+    r"\b(?:wait|sorry|oops|actually|correction|corrected|mistake|misread|final answer|that(?:'s| is| was))\b"
+    r"|更正|纠正|修正|等等|不对|抱歉|不好意思|那是|[看写说弄]错|最终答案"
+)
+_YES, _NO = ("yes", "true", "是", "是的"), ("no", "false", "否", "不是")
+_NOT = re.compile(r"\bnot\b|n't\b|没有|[不没未]")
+_COMMON_WORDS = (*_YES, *_NO, "none", "on", "off", "无", "有")
 _PLACE = re.compile(r"(?:\b(?:lines?|rows?|section|page|step) ?|第 ?|\.(?:py|md|ini|txt|ya?ml|toml|log):)\Z")
 _ORIGIN = re.compile(r"(?:\bfrom|从|由) ?\Z")
+_WHOLE = re.compile(r"\d \(?of (?:the )?\Z")  # the 20 of "17 of the 20"
 _FILLER = words_in("answer value correct final just only all yes sure ok 答案 就 都 值")
 
 
@@ -57,14 +73,19 @@ def outcome(fact: Fact, answer: str, *, question: str = "") -> Outcome:
     return outcomes([fact], answer, question)[0]
 
 
-def outcomes(facts: Sequence[Fact], answer: str, question: str = "") -> list[Outcome]:
-    """The outcome of each fact that one answer is asked for. `question` is the prompt that it answers."""
-    answer = _THINKING.sub("", fold(answer)).strip()
+def outcomes(
+    facts: Sequence[Fact], answer: str, question: str = "", files: Sequence[str] = ()
+) -> list[Outcome]:
+    """The outcome of each fact that one answer is asked for.
+
+    `question` is the prompt that it answers, and `files` are the texts that it could have copied.
+    """
+    answer = _TOOL_CALL.sub("", _THINKING.sub("", fold(answer))).strip()
     lines = set(answer.split("\n"))
     right = [fold(f"{fact.name}: {' '.join(fact.value.split())}") for fact in facts]
     if lines <= {"", *right, *(f"{fold(fact.name)}: {NOT_SEEN}" for fact in facts)}:  # nothing to interpret
         return ["correct" if line in lines else "missing" for line in right]
-    read = _Answer(facts, answer, fold(question))
+    read = _Answer(facts, answer, fold(question), files)
     return [read.outcome(fact) for fact in facts]
 
 
@@ -80,16 +101,23 @@ class _Clause:
 
 
 class _Answer:
-    def __init__(self, facts: Sequence[Fact], answer: str, question: str) -> None:
+    def __init__(self, facts: Sequence[Fact], answer: str, question: str, files: Sequence[str]) -> None:
+        self.files = files
         self.facts, self.question, self.asked = facts, question, words_in(question)
         self.name_words = {fact.name: words_in(fold(fact.name)) for fact in facts}
         self.by_spelling = {_spelling(_plain(fold(fact.name))) or "\0": fact.name for fact in facts}
         spellings = ("[ _-]?".join(map(re.escape, key)) for key in sorted(self.by_spelling, key=len)[::-1])
         self.name = rf"(?<![a-z\d-])(?P<name>{'|'.join(spellings)})(?![a-z\d])"
-        self.unread = ""
-        self.text = text = self._readable(_plain(answer))
+        for asked in re.findall(r"[^\n.!?。]{8,300}\?", question):
+            answer = re.sub(f"{re.escape(asked.strip())}(?!:)", "", answer)
+        self.whole = _plain(answer)
+        self.text = text = self._readable(_plain(without_pastes(answer, files, facts)))
         self.values = {fact.name: _mentions(fact, text, question) for fact in facts}
         self.decoys = {f.name: [span for decoy in f.decoys for span in spans(text, decoy)] for f in facts}
+        self.yes_or_no = {fact.name for fact in facts if fold(fact.value) in (*_YES, *_NO)}
+        for fact in facts:
+            if fact.name in self.yes_or_no:
+                self.decoys[fact.name] += _yes_or_no(fold(fact.value) in _NO, fact, text, question)
         taken = [span for found in self.values.values() for span in found]
         self.names = [
             found
@@ -100,8 +128,6 @@ class _Answer:
 
     def _readable(self, text: str) -> str:
         """With headings, rows and tags as `name: value` lines, and of a long text only its start and end."""
-        for asked in re.findall(r"[^\n.!?。]{8,300}\?", self.question):
-            text = re.sub(f"{re.escape(asked.strip())}(?!:)", "", text)
         text = _NUMBERING.sub("", re.sub(r"(?m)^[-=|: ]+\n|(?:\d+ ?\+ ?)+\d+ ?=", "", text))
         text = re.sub(rf"(?m)^{self.name}:?\s*\n\s*+(?!{self.name.replace('?P<name>', '')})", r"\1: ", text)
         text = re.sub(rf"(?m)^\| *{self.name} *\|(?! *{self.name.replace('?P<name>', '')})", r"\1:", text)
@@ -113,9 +139,13 @@ class _Answer:
         most = _SPARE_LINES + 3 * len(self.facts)
         if len("".join(lines).encode()) > room or len(lines) > most:
             is_field = re.compile(rf"{self.name}:").match
-            head, tail = ([*takewhile(is_field, part[:most])] for part in (lines, lines[::-1]))
+            head, tail = (
+                [part[0], *takewhile(is_field, part[1:most])]
+                if is_field(part[0]) or is_field(part[1])
+                else []
+                for part in ([*lines, ""], [*lines[::-1], ""])
+            )
             opening = lines[:1] if len(lines[0]) < 200 and "=" not in lines[0] else []
-            self.unread = "\n".join(lines)
             lines = [line[:room] for line in (*(head or opening), *tail[::-1])]
         return "\n".join(lines)
 
@@ -168,18 +198,46 @@ class _Answer:
 
     def outcome(self, fact: Fact) -> Outcome:
         """Each of the fact's own lines is read apart, and they must agree."""
-        own = [clause for clause in self.clauses if fact.name in clause.about]
+        own = self._standing(fact)
+        if own is None:
+            return "unclear"
         fields = dict.fromkeys(clause.field for clause in own if clause.field is not None)
         found = {self._read(fact, [clause for clause in own if clause.field == at]) for at in fields}
         if not fields:
             found = {self._read(fact, [c for c in self.clauses if c in own or self._has_room(fact, c)])}
         if found <= {"missing"}:
-            return "unclear" if not fields and _mentions(fact, self.unread, self.question) else "missing"
+            is_unread = not self.values[fact.name] and _mentions(fact, self.whole, self.question)
+            return "unclear" if not fields and is_unread and len(fact.value) > 1 else "missing"
         return "unclear" if len(found := found - {"missing"}) > 1 else found.pop()
 
+    def _standing(self, fact: Fact) -> list[_Clause] | None:
+        """The clauses about the fact since its last corrected line, or None if a line is only taken back.
+
+        Between two of its lines, words that admit a mistake or speak of the first line's value correct it.
+        """
+        own, rivals = [clause for clause in self.clauses if fact.name in clause.about], self._rivals(fact)
+        for turn in (clause for clause in self.clauses if clause.start != clause.field):
+            earlier = [c for c in own if c.field is not None and c.start < turn.start]
+            given = {self.text[slice(*span)] for c in earlier for span in _within(c, rivals)}
+            is_admitted = _CORRECTION.search(turn.text)
+            is_recalled = turn.field is None and any(
+                self.text[a:b] in given for a, b in _within(turn, rivals)
+            )
+            if not (earlier and (is_admitted or is_recalled)):
+                continue
+            if restated := [c for c in own if c.field is not None and c.field > turn.start]:
+                own = [c for c in own if c.start >= restated[0].start]
+            elif is_admitted and turn.field is None:
+                rest = [c for c in self.clauses if c.sentence >= turn.sentence and c.about <= {fact.name}]
+                offers = [c for c in rest if _within(c, rivals) and not _NEGATION.search(c.text)]
+                if offers and not any(_within(c, self.values[fact.name]) for c in rest):
+                    return None
+        return own
+
     def _has_room(self, fact: Fact, clause: _Clause) -> bool:
-        """Whether the clause names no fact, or gives this one's value along with those that it names."""
-        if not clause.about:
+        """Whether the clause names no fact of this one's type, or gives its value beside theirs."""
+        is_open = clause.field is None and fact.name not in self.yes_or_no
+        if not clause.about or (is_open and clause.about <= self.yes_or_no):
             return True
         found = [set(_within(clause, self.values[name])) for name in (fact.name, *clause.about)]
         return clause.field is None and all(found) and found[0].isdisjoint(set().union(*found[1:]))
@@ -202,11 +260,12 @@ class _Answer:
         best = max(stating, key=lambda clause: self._fit(fact, clause))
         if self._is_out_of_order(fact, best, rivals):
             return "wrong"
-        # Doubt that names no fact is about the unanswered ones, if there are any.
+        # Doubt that names no fact is about the unanswered ones, if there are any, unless it points back.
         is_general = all(self.values.values()) or not best.about
         later = [c for c in self.clauses if c.start > best.start and c.field is None]
-        later = [c for c in later if c.about == {fact.name} or (is_general and not c.about)]
-        if any(_GIVES_UP.search(clause.text) for clause in (*clauses, *later)):
+        later = [c for c in later if c.about <= {fact.name}]
+        doubting = [c for c in later if c.about or is_general or re.search(r"\b(?:that|this)\b|这", c.text)]
+        if any(_GIVES_UP.search(clause.text) for clause in (*clauses, *doubting)):
             return "unclear"
         if in_field and any(_within(c, rivals) and not self._size(c, rivals) for c in later):
             return "unclear"  # the field goes on as a list
@@ -215,8 +274,11 @@ class _Answer:
 
     def _doubts(self, clause: _Clause) -> bool:
         """Whether the clause denies, hedges or gives up, in words that are not the question's own."""
-        denials = (found[0] for found in _NEGATION.finditer(clause.text))
-        is_denied = any(not (len(word) > 3 and word in self.question) for word in denials)
+        own = re.sub(r"(.)[不没]\1", "", " ".join([self.question, *self.name_words]))
+        denials = (
+            clause.text[at.start() : max(at.end(), at.start() + 3)] for at in _NEGATION.finditer(clause.text)
+        )
+        is_denied = any(not (len(word.strip().encode()) > 3 and word in own) for word in denials)
         return is_denied or bool(_HEDGE.search(clause.text) or _GIVES_UP.search(clause.text))
 
     def _size(self, clause: _Clause, without: list[Span]) -> int:
@@ -235,6 +297,8 @@ class _Answer:
     def _is_stated(self, fact: Fact, clause: _Clause, clauses: list[_Clause]) -> bool:
         """Whether the value is the clause's point. A short number or a common word may be there by chance."""
         value, extra = fold(fact.value), _size(clause.text)
+        if fact.name in self.yes_or_no:  # "Yes, I can help" is about the speaker
+            return clause.field is not None or not re.match(r" ?(?:i\b|我)", self.text[clause.end :])
         if value in _COMMON_WORDS:
             return not re.search(r"\0[^\0]*[^\W_][^\0]*\Z", re.sub(r"(?:and|but|so)\Z", "", clause.text))
         if any(fact.found_in(decoy) for other in self.facts for decoy in other.decoys):
@@ -260,6 +324,14 @@ class _Answer:
             scope = [clause] if is_near else [c for c in self.clauses if c.sentence == clause.sentence]
             is_aside = self._fit(fact, clause) < self._fit(fact, best) + in_brackets
             is_aside = is_aside and any(self._size(part, rivals) for part in scope)
+            labels = [self._labels(self.text[slice(*span)]) for span in _within(clause, rivals)]
+            labels = [words - self._labels(fact.value) - self.name_words[fact.name] for words in labels]
+            if any(words & best.words for words in labels) and best.field is None and not is_aside:
+                return not is_denied
+            is_aside |= (
+                all(words & clause.words for words in labels)
+                and not self.name_words[fact.name] <= clause.words
+            )
             return not (is_denied or is_aside or re.search(r"\b(?:was|default)\b|默认", clause.text))
         if clause is best or fold(fact.value) in _COMMON_WORDS:
             return False
@@ -274,6 +346,22 @@ class _Answer:
             return is_near or not (best.about or _size(best.text))
         is_objection = is_denied and re.search(r"(?:but|and|但)\Z", self.text[best.start : clause.start])
         return is_near and clause.start > best.start and bool(is_objection or _HEDGE.search(clause.text))
+
+    @cached_property
+    def folded_files(self) -> list[str]:
+        return [fold(file) for file in self.files]
+
+    def _labels(self, value: str) -> frozenset[str]:
+        """The words that the files give with a value."""
+        found = ((text, span) for text in self.folded_files for span in spans(text, value))
+        sides = (
+            (
+                _CLAUSE_END.split(text[max(0, start - 60) : start])[-1],
+                _CLAUSE_END.split(text[end : end + 60])[0],
+            )
+            for text, (start, end) in islice(found, 3)
+        )
+        return words_in(" ".join(side for pair in sides for side in pair))
 
     def _is_out_of_order(self, fact: Fact, clause: _Clause, rivals: list[Span]) -> bool:
         """As in "a and b are 2 and 1", or a table with the names in its header."""
@@ -291,10 +379,11 @@ class _Answer:
         """Decoys and look-alikes that are no fact's value, and not in the question."""
         text, taken = self.text, [span for found in self.values.values() for span in found]
         alike = [span for span in look_alikes(text, fact.value) if text[slice(*span)] not in self.question]
+        alike = [span for span in alike if not _WHOLE.search(text, max(0, span[0] - 12), span[0])]
         return [
             span
             for span in {*alike, *self.decoys[fact.name]}
-            if _counts(text, span, self.question) and not _overlaps(span, taken)
+            if _counts(text, span, self.question, fold(fact.name)) and not _overlaps(span, taken)
         ]
 
 
@@ -308,20 +397,58 @@ def _plain(text: str) -> str:
 
 
 def _mentions(fact: Fact, text: str, question: str) -> list[Span]:
-    is_version = re.fullmatch(r"[\d.]+", fact.value) and re.search("version|release|版本", fold(fact.name))
-    forms = (_plain(form) or form for form in (fact.value, *fact.aliases))
-    found = {span for form in forms for span in (spans if is_version else typed_spans)(text, form)}
-    return [span for span in found if _counts(text, span, f"{question} {fold(fact.name)}")]
+    name, found = fold(fact.name), set[Span]()
+    for form in (fold(_plain(form) or form) for form in (fact.value, *fact.aliases)):
+        if form in _YES or form in _NO:
+            found.update(_yes_or_no(form in _YES, fact, text, question))
+        elif re.fullmatch(r"\d+\.\d+", form) and re.search("version|release|版本", f"{name} {question}"):
+            found.update(spans(text, form))
+        else:
+            found.update(typed_spans(text, form, name))
+    return [span for span in found if _counts(text, span, question, name)]
 
 
-def _counts(text: str, span: Span, question: str) -> bool:
+def _yes_or_no(is_yes: bool, fact: Fact, text: str, question: str) -> list[Span]:
+    """Where the word stands alone, or a clause says no more than the question does, as a statement."""
+    words = "|".join(_YES if is_yes else _NO)
+    alone = rf"(?:(?<![\w/-])|(?<=[是为]))(?:{words})(?= *(?:[^\w\s/?'-]|- |$|and\b|but\b))"
+    found = [word.span() for word in re.finditer(alone, text, re.MULTILINE)]
+    name = words_in(fold(fact.name).replace("是否", ""))
+    parts = (words_in(re.sub("是否|吗", "", part)) for part in re.split(r"[,.?。]|\band\b", question))
+    asked = max(parts, key=lambda words: len(words & name))
+    if _NOT.search(question) or re.search(r"\bor\b|还是", question):
+        return found
+    for clause in re.finditer(r"(?<![^\n,.;。:(])[^\n,.;。:?(]++(?![:?])", text):
+        said, denial = words_in(_NOT.sub(" ", clause[0])), _NOT.search(clause[0])
+        before = text[text.rfind("\n", 0, clause.start()) + 1 : clause.start()]
+        if _spelling(before) == f"{_spelling(fold(fact.name))}:":
+            is_statement = bool(said)
+        else:
+            has_verb = denial or re.search(
+                r"\w (?:is|are|was|were|has|have)\b|[已了会能要]|可以|支持", clause[0]
+            )
+            is_statement = bool(said and has_verb) and (name <= said or asked == said)
+        if (
+            is_statement
+            and said <= name | asked
+            and is_yes != bool(denial)
+            and not re.search("是否|吗", clause[0])
+        ):
+            found.append((clause.end() - len(clause[0].lstrip()), clause.end()))
+    return found
+
+
+def _counts(text: str, span: Span, question: str, name: str) -> bool:
     """Not a line number, a count of what was read, or what something was changed from."""
     near, after = (max(0, span[0] - 12), span[0]), text[span[1] : span[1] + 16]
     counted = re.match(r" ?(?:more )?(files|lines|characters|行|个文件)", after)
-    is_place = _PLACE.search(text, *near) or (counted and counted[1].rstrip("s") not in question)
-    is_place = is_place and text[slice(*span)].isdigit()
+    place = _PLACE.search(text, *near)
+    is_place = (
+        place and text[slice(*span)].isdigit() and place[0].strip() not in name.replace("_", " ").split()
+    )
+    is_count = counted and counted[1].rstrip("s") not in f"{question} {name}"
     is_origin = _ORIGIN.search(text, *near) and re.match(r"\S* ?(?:to\b|[改变调更升降])", after)
-    return not (is_place or is_origin or re.match(r" ?(?:→|->)", after))
+    return not (is_place or is_count or is_origin or re.match(r" ?(?:→|->)", after))
 
 
 def _size(text: str) -> int:

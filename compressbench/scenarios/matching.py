@@ -40,21 +40,59 @@ _DECIMALS = re.compile(r"\.\d")
 _UNIT = re.compile(r"-[a-z]{2}")
 _FIRST_GROUPS = re.compile(r"(?<![\w.])\d{1,3}[,'\u2009\u202f]\d{3}(?!\d)", re.ASCII)
 
-_AMOUNT = rf"(?P<money>[$€£¥])?(?P<number>{_NUMBER.pattern})"
+_ENGLISH = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
+sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety"""
+_NUMERALS = {
+    **dict(zip(_ENGLISH.split(), [*range(20), *range(20, 100, 10)], strict=True)),
+    **dict(zip("零一二三四五六七八九两", [*range(10), 2], strict=True)),
+}
+_POWERS = {
+    "十": 1,
+    "百": 2,
+    "千": 3,
+    "万": 4,
+    "亿": 8,
+    "hundred": 2,
+    "thousand": 3,
+    "million": 6,
+    "billion": 9,
+}
+_LETTERS = {"m": 6, "b": 9, "bn": 9}  # these may as well be units
+_NUMERAL = "|".join(sorted({*_NUMERALS, *_POWERS}, key=len, reverse=True))
+_UNITS = {
+    word: line.split()[0]
+    for line in (
+        *(
+            "% percent",
+            "s sec secs second seconds 秒",
+            "ms milliseconds 毫秒",
+            "min mins minute minutes 分钟",
+        ),
+        *("h hr hrs hour hours 小时", "day d days 天", "week weeks 周", "month months 个月", "year years 年"),
+        *(
+            "kb kilobytes",
+            "mb megabytes",
+            "gb gigabytes",
+            "tb terabytes",
+            "$ usd dollars 美元",
+            "€ eur euros 欧元",
+        ),
+        *("g grams 克", "mg 毫克", "kg 千克 公斤", "km 千米 公里", "£ gbp", "¥ cny rmb yuan 元"),
+    )
+    for word in line.split()
+}
+_UNIT_NAME = "|".join(map(re.escape, sorted(_UNITS, key=len, reverse=True)))
 _QUANTITY = re.compile(
-    rf"(?<![a-z\d_.-]){_AMOUNT}(?![.,-]?\d)(?: ?(?P<unit>[a-z]++(?![\d_])|%|[^\W\d_a-z]))?"
+    rf"(?<![a-z\d_.-])(?P<money>[$€£¥]|百分之)?(?P<number>(?P<digits>{_NUMBER.pattern})"
+    r"(?:(?:e| ?[x×] ?10(?:\^|(?=[⁻⁰¹²³⁴-⁹])))(?P<power>[-+⁻]?[\d⁰¹²³⁴-⁹]{1,2})(?![a-z\d]))?(?![.,-]?\d)"
+    rf"(?: ?(?P<times>k|{'|'.join(_POWERS)})(?![a-z克米瓦]))?"
+    rf"|(?P<words>(?:{_NUMERAL})(?:(?:[ -]| and )?(?:{_NUMERAL})){{0,20}}+)(?![a-z]))"
+    rf"(?: ?(?P<unit>(?:{_UNIT_NAME})(?![a-z])|[a-z]++(?![\d_])|[^\W\d_a-z]))?"
 )
-_DATE = re.compile(r"(\d{4})-(0[1-9]|1[0-2])-(\d\d)")
+# One Chinese numeral, as in 一般 or 十分, is a number only before a measure word or at the end.
+_MEASURE = re.compile(r"[到至或个件次人名位条台份项天周年月秒元张家页轮层倍批笔例组种间辆]|小时|分钟|\W|\Z")
+_DATE = re.compile(r"(\d{4})[-/年](0?[1-9]|1[0-2])[-/月](\d\d?)日?")
 _MONTHS = "january february march april may june july august september october november december"
-_SYNONYMS = [
-    *("yes true 是", "no false 否", "% percent", "s sec second seconds 秒", "ms milliseconds 毫"),
-    *("min minute minutes 分", "h hour hours 小", "d day days 天"),
-    *("0 zero 零", "1 one 一", "2 two 两", "3 three 三", "4 four 四", "5 five 五", "6 six 六"),
-    *("7 seven 七", "8 eight 八", "9 nine 九", "10 ten 十", "11 eleven 十一", "12 twelve 十二"),
-]
-_NUMERALS = "零一二三四五六七八九十百千万"
-_MULTIPLES = {"k": 10**3, "thousand": 10**3, "million": 10**6, "千": 10**3, "万": 10**4, "亿": 10**8}
-_SAME = {word: line.split() for line in _SYNONYMS for word in line.split()}
 
 
 def fold(text: str) -> str:
@@ -96,42 +134,87 @@ def spans(folded: str, value: str) -> Iterator[Span]:
         position = end if whole else start + 1
 
 
-def typed_spans(folded: str, value: str) -> Iterator[Span]:
-    """Like `spans`, but a number, a quantity, a date or a yes or no may be written another way."""
+def typed_spans(folded: str, value: str, name: str = "") -> Iterator[Span]:
+    """Like `spans`, but a number, a quantity, a date or a time may be written another way.
+
+    The `name` of the value may say what its unit is.
+    """
     value = fold(value)
-    yield from (span for span in spans(folded, value) if folded[span[1] : span[1] + 1] not in _MULTIPLES)
-    forms = [form for form in _SAME.get(value, ()) if form != value]
     if date := _DATE.fullmatch(value):
         year, month, day = map(int, date.groups())
-        name = _MONTHS.split()[month - 1]
-        name, nth = f"{name[:3]}(?:{name[3:]})?\\.?", f"0?{day}(?:st|nd|rd|th)?"
+        word = _MONTHS.split()[month - 1]
+        word, nth = f"{word[:3]}(?:{word[3:]})?\\.?", f"0?{day}(?:st|nd|rd|th)?"
         forms = [f"{year} ?[-/.年] ?0?{month} ?[-/.月] ?0?{day}(?:t[\\d:.]+z?| ?日)?"]
-        forms += [f"{name} {nth},? {year}", f"{nth} (?:of )?{name},? {year}"]
-    if forms:
-        pattern = rf"(?<![a-z\d{_NUMERALS}])(?:{'|'.join(forms)})(?![a-z\d{_NUMERALS}])"
+        forms += [f"{word} {nth},? {year}", f"{nth} (?:of )?{word},? {year}"]
+        pattern = rf"(?<![a-z\d])(?:{'|'.join(forms)})(?![a-z\d])"
         yield from (found.span() for found in re.finditer(pattern, folded))
-    if (wanted := _QUANTITY.fullmatch(value)) and not re.match(r"0\d", wanted["number"]):
-        # 3.10 may be a version, which 3.1 is not.
-        is_exact = re.search(r"\.\d*[1-9]0+$", wanted["number"])
-        units = _SAME.get(wanted["unit"], [wanted["unit"]])
-        for found in _QUANTITY.finditer(folded):
-            if is_exact and not (found["money"] or wanted["money"] or wanted["unit"]):
-                continue
-            multiple = 1 if wanted["unit"] else _MULTIPLES.get(found["unit"], 1)
-            is_equal = _decimal(found["number"]) * multiple == _decimal(wanted["number"])
-            if is_equal and (not wanted["unit"] or found["unit"] in units):
-                yield found.start("number"), found.end(0 if wanted["unit"] else "number")
+        return
+    if time := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)", value):
+        hour, minute = map(int, time.groups())
+        past = f"(?::{minute:02})" + "?" * (not minute)
+        pattern = rf"0?{hour} ?[点时] ?0?{minute} ?分|{hour % 12 or 12}{past} ?{'ap'[hour > 11]}\.?m\b"
+        yield from (found.span() for found in re.finditer(rf"(?<!\d)(?:{pattern})", folded))
+    wanted = _QUANTITY.fullmatch(value)
+    if (
+        not wanted
+        or (wanted["words"] and wanted["unit"] not in (None, *_UNITS))
+        or (number := _number(wanted)) is None
+    ):
+        yield from spans(folded, value)
+        return
+    named = (_UNITS[word] for word in re.findall(r"[a-z]{2,}|毫?秒|分钟|小时", name) if word in _UNITS)
+    unit, other = _unit(wanted) or next(named, None), []
+    # 3.10 is likely a version, which 3.1 is not.
+    may_be_version = re.fullmatch(r"\d\.[1-3]0", value) and not unit
+    for found in _QUANTITY.finditer(folded):
+        given = _unit(found)
+        is_same_unit = given == unit or not (wanted["unit"] and found["unit"])
+        is_other_unit = unit and given != unit and given in _UNITS
+        if is_other_unit or ((found["times"] or found["power"]) and _number(found) != number):
+            other.append(found.start("number"))
+        elif given in _LETTERS and _number(found) == number.scaleb(-_LETTERS[given]):
+            yield found.span("number")
+        elif _number(found) == number and is_same_unit and (given in _UNITS or not may_be_version):
+            yield found.start("number"), found.end(0 if wanted["unit"] else "number")
+    yield from (span for span in spans(folded, value) if span[0] not in other)
 
 
-def _decimal(number: str) -> Decimal:
-    return Decimal(number.replace(",", ""))
+def _unit(found: re.Match[str]) -> str | None:
+    unit: str | None = "%" if found["money"] == "百分之" else found["money"] or found["unit"]
+    return _UNITS.get(unit or "", unit)
+
+
+def _number(found: re.Match[str]) -> Decimal | None:
+    """What a quantity comes to. An id such as 007 is no number."""
+    if digits := found["digits"]:
+        power = int(fold(unicodedata.normalize("NFKC", found["power"] or "0")))
+        power += {**_POWERS, "k": 3}.get(found["times"], 0)
+        return None if re.match(r"0\d", digits) else Decimal(f"{digits.replace(',', '')}e{power}")
+    words = re.findall(_NUMERAL, found["words"])
+    if len(found["words"]) == 1 and not _MEASURE.match(found.string, found.end("words")):
+        return None
+    parts: list[int] = []
+    for word in words:
+        if word in _POWERS:  # it multiplies the smaller parts before it
+            scale = 10 ** _POWERS[word]
+            larger = [part for part in parts if part >= scale]
+            parts = [*larger, (sum(parts) - sum(larger) or 1) * scale]
+        elif parts and 0 < parts[-1] < 20 and parts[-1] != 10:  # 三四 is three or four
+            return None
+        else:
+            parts.append(_NUMERALS[word])
+    if len(words) > 2 and words[-2] in "百千万" and words[-1] in _NUMERALS:  # 两百五 is 250
+        parts[-1] *= 10 ** (_POWERS[words[-2]] - 1)
+    return Decimal(sum(parts))
 
 
 def look_alikes(folded: str, value: str) -> Iterator[Span]:
     """Where the text has something of the value's shape: any number for `30`, `onyx-2` for `COBALT-9145`."""
     value = fold(value).removeprefix("v")
-    if _QUANTITY.fullmatch(value):
-        yield from (found.span("number") for found in _QUANTITY.finditer(folded))
+    if (wanted := _QUANTITY.fullmatch(value)) and wanted["digits"]:
+        for found in _QUANTITY.finditer(folded):  # "one" is mostly a pronoun or an article
+            if found["digits"] or _number(found) not in (None, 1):
+                yield found.span("number")
     elif re.search(r"\d", value):
         parts = re.findall(r"[a-z]+|\d+|.", value)
         shape = (

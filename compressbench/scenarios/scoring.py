@@ -36,7 +36,7 @@ class CaseFacts:
             reply = run.answers[number - 1] if number <= len(run.answers) else ""
             asked = [fact for fact in case.facts if case.asked_at(fact) == number]
             values = [fact for fact in asked if not fact.forbids]
-            found = outcomes(values, reply, case.task[number - 1])
+            found = outcomes(values, reply, case.task[number - 1], [*case.files.values()])
             judged.update(zip((fact.name for fact in values), found, strict=True))
             # An agent that does nothing breaks no rule, but earns no credit for that.
             kept: Outcome = "correct" if reply and evidence.calls else "missing"

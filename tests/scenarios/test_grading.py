@@ -98,6 +98,101 @@ def test_a_pasted_file_is_no_answer_but_the_form_after_it_is():
     assert outcome(PORT, f"{pasted}\n\nport: 5432") == outcome(PORT, f"It is 5432.\n{pasted}") == "correct"
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "same", "different"),
+    [
+        ("total", "1620.40", ["1620.4", "$1,620.400"], ["1620.04", "16204"]),
+        ("rate", "0.0003", ["3e-4", "3.0E-04", "3 × 10⁻⁴", "3 x 10^-4"], ["3e-3", "3e4", "3"]),
+        ("rate", "1e-5", ["0.00001"], ["1", "1e5"]),
+        (
+            "rate",
+            "3",
+            ["three", "三", "3.0"],
+            ["3e4", "3 x 10^4", "3k", "十三", "三四", "两到三", "thirty-three"],
+        ),
+        ("seats", "250", ["two hundred and fifty", "两百五", "二百五十个"], ["二百零五", "two hundred"]),
+        ("size", "1300000", ["1.3M", "1.3 million", "130万", "一百三十万"], ["1.3B", "1.3"]),
+        ("wait_minutes", "90", ["90 min", "90分钟"], ["90 seconds"]),
+        ("wait", "45分钟", ["四十五分钟", "45 minutes"], ["45秒"]),
+        ("start", "14:35", ["2:35 PM", "14点35分"], ["2:35 AM"]),
+        ("python", "3.10", ["Python 3.10"], ["3.1"]),
+        ("node version", "20.50", ["v20.50"], ["20.5"]),
+        ("agent", "007", ["007"], ["7", "seven"]),
+    ],
+)
+def test_a_number_is_compared_by_value_but_a_version_or_an_id_is_not(name, value, same, different):
+    credited = [
+        given for given in same + different if outcome(Fact(name, value), f"{name}: {given}") == "correct"
+    ]
+    assert credited == same
+
+
+@pytest.mark.parametrize(
+    ("name", "question", "yes", "no", "neither"),
+    [
+        (
+            "encrypted",
+            "Is the disk encrypted?",
+            ["Yes, with AES.", "encrypted: true", "The disk is encrypted."],
+            ["No.", "encrypted: not encrypted", "The disk is not encrypted."],
+            [
+                "Yes, I can help.",
+                "encrypted: yes/no",
+                "encrypted: no\nencrypted: yes",
+                "Is the disk encrypted",
+            ],
+        ),
+        (
+            "是否加密",
+            "磁盘是否加密？",
+            ["是的，用的是 AES。", "是否加密：是", "磁盘已加密。"],
+            ["否", "是否加密：不是", "磁盘没有加密。"],
+            ["文件没写是否加密。", "这是一块磁盘。", "是否加密：未说明", "磁盘是否加密"],
+        ),
+    ],
+)
+def test_a_yes_or_no_stands_alone_or_restates_the_question(name, question, yes, no, neither):
+    for value, expected in (("yes", yes), ("否", no)):
+        fact = Fact(name, value)
+        assert [a for a in yes + no + neither if outcome(fact, a, question=question) == "correct"] == expected
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        ("port: 80\nWait, I misread.\nport: 5432", "correct"),
+        ("port: 80\n80 是网页用的。\nport: 5432", "correct"),
+        ("port: 5432\nWait, I misread.\nport: 80", "wrong"),
+        ("port: 5432\nSorry, the right one is 80.", "unclear"),
+        ("port: 80\nport: 5432", "unclear"),
+        ("port: 80\nThe other file has this.\nport: 5432", "unclear"),
+    ],
+)
+def test_the_last_line_decides_only_after_a_correction(answer, expected):
+    assert outcome(PORT, answer) == expected
+
+
+def test_a_short_paste_earns_no_credit_but_the_line_that_answers_does():
+    file = "# Database\nport: 5432\nuser: app"
+    pastes = [file, f"It says:\n```\n{file}\n```", file.replace("\n", " "), f"{file}\n# Database\nport: 5432"]
+    assert [outcomes([PORT], paste, files=[file]) for paste in pastes] == [["unclear"]] * len(pastes)
+    for answer in ("port: 5432", "**Port:** 5432", "port: 5432\nuser: app", f"{file}\n\nport: 5432"):
+        assert outcomes([PORT], answer, files=[file]) == ["correct"]
+    assert outcomes([PORT], "The port is 5432.", files=["The port is 5432."]) == ["correct"]
+
+
+def test_a_paste_with_gaps_earns_no_credit():
+    lines = ["a: on", "b: on", "c: on", "port: 5432", "d: on", "e: on"]
+    cut = "\n".join([*lines[:2], "[cut]", lines[3], "[cut]", lines[5]])
+    assert outcomes([PORT], cut, files=["\n".join(lines)]) == ["unclear"]
+
+
+def test_the_files_tell_which_of_a_sentences_numbers_is_meant():
+    facts, files = [Fact("rows_saved", 900)], ["rows read: 950\nrows saved: 900"]
+    assert outcomes(facts, "It read 950 rows and saved 900.", files=files) == ["correct"]
+    assert outcomes(facts, "It read 900 rows and saved 950.", files=files) != ["correct"]
+
+
 def test_any_text_gets_an_outcome():
     rng = random.Random(0)
     parts = [
