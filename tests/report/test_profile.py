@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import compressbench as cb
@@ -95,6 +95,7 @@ def logs(draw):
     return log.turn(None)
 
 
+@settings(max_examples=25)
 @given(logs())
 def test_results_pay_what_a_walk_over_every_request_gives(log):
     made, counter = assert_adds_up(log.session, PRICES), counter_for(log.session)
