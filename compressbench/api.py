@@ -3,9 +3,9 @@
 import inspect
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import KW_ONLY, asdict, dataclass
+from dataclasses import KW_ONLY, asdict, dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypeVar
@@ -19,7 +19,7 @@ from compressbench.engine.judge import Judge
 from compressbench.engine.pair import Setup
 from compressbench.engine.recorder import CostCap
 from compressbench.engine.records import Section, Step
-from compressbench.engine.schedule import Fixed, Order, Settling, UntilSettled, case_seed
+from compressbench.engine.schedule import Fixed, Order, Settling, UntilSettled, case_seeds
 from compressbench.engine.side import Side, Sides, as_sides, side_records
 from compressbench.engine.store import Store
 from compressbench.engine.study import Experiment, Study, Transcripts, Watcher, log_warnings, shows_bar
@@ -150,11 +150,12 @@ class Comparison:
 
     async def _experiment(self, scenario: Scenario, setup: Setup) -> Experiment:
         agent, given = self._agent, self.budget or scenario.budget
-        agent.check_case(scenario.name, case := scenario.case(case_seed(self.seed, 0)))
+        seeds = self._seeds(scenario)
+        agent.check_case(scenario.name, case := scenario.case(seeds[0]))
         budget, own_code = await self._budget(scenario, case), [scenario.identity_of(case)]
         users_own = scenario.varies and not scenario.built_in
-        for repetition in range(1, self._most) if users_own else ():
-            case = scenario.case(case_seed(self.seed, repetition))  # a bad one must not waste paid calls
+        for seed in seeds[1:] if users_own else ():
+            case = scenario.case(seed)  # a bad one must not waste paid calls
             agent.check_case(scenario.name, case)
             own_code.append(scenario.identity_of(case))
             if given:
@@ -179,20 +180,33 @@ class Comparison:
             files=list(sample.files),
             sides=sides,
             tariffs=self._tariffs,
+            notes=list(self._row_notes(scenario)),
             created=_now(),
         )
         key = fingerprint(scenario.name, self.order, self.seed)
         load = partial(load_case, agent, scenario, given if users_own else budget)
         return Experiment(
             section=section,
-            schedule=Settling(section, self._until, self.order, self.seed)
+            schedule=Settling(section, replace(self._until, max=len(seeds)), self.order, self.seed)
             if self._until
-            else Fixed(total=self._most, sides=len(sides), order=self.order, seed=self.seed),
-            loader=lambda repetition: partial(load, case_seed(self.seed, repetition)),
+            else Fixed(total=len(seeds), sides=len(sides), order=self.order, seed=self.seed),
+            loader=lambda repetition: partial(load, seeds[repetition]),
             store=None
             if self.store is None
             else Store(self.store, key, section, transcripts=self.transcripts is True),
         )
+
+    def _seeds(self, scenario: Scenario) -> list[int]:
+        return case_seeds(self.seed, self._most, len(scenario.data_set.rows) if scenario.data_set else None)
+
+    def _row_notes(self, scenario: Scenario) -> Iterator[str]:
+        if (data := scenario.data_set) and data.repeats:
+            yield f"{scenario.name}: left out {count(data.repeats, 'row')} that only repeated an earlier one."
+        if data and len(data.rows) < self._most and not self._until:
+            yield (
+                f"{scenario.name} has {count(len(data.rows), 'row')}, so it ran that many pairs and not "
+                f"{self._most:,}: repeating a row is no new evidence."
+            )
 
     async def _budget(self, scenario: Scenario, case: Case) -> Budget:
         """The budget that was given, if the baseline fits it, or else one sized to the case."""
@@ -210,7 +224,8 @@ class Comparison:
         return Plan(pd.DataFrame(rows))
 
     async def _planned(self, scenario: Scenario, side: Side) -> dict[str, Any]:
-        case, runs = scenario.case(case_seed(self.seed, 0)), self._most
+        seeds = self._seeds(scenario)
+        case, runs = scenario.case(seeds[0]), len(seeds)
         if case.tools:
             raise ConfigError(
                 f"no dry run can tell what a model does with the tools of {scenario.name!r}. Run one pair to "

@@ -94,7 +94,7 @@ class Harness(Loop):
         return min(self.model.concurrency, _MOST_RUNTIMES)
 
     def checks(self, case: Case) -> list[Check]:
-        return [DshFacts(case)]
+        return [DshFacts(case) if type(check) is CaseFacts else check for check in super().checks(case)]
 
     def check(self, side: Side) -> None:
         if not isinstance(reducer := side.reducer, HostReducer | Control | None):

@@ -18,6 +18,7 @@ from compressbench.models.ideal import IdealReader
 from compressbench.reducers.base import Reducer
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.checks import Check, FunctionCheck
+from compressbench.scenarios.qa import AnswerScore
 from compressbench.scenarios.scenario import Budget, Scenario
 from compressbench.scenarios.scoring import CaseFacts
 from compressbench.scenarios.workspace import Workspace
@@ -52,7 +53,7 @@ class Loop(Agent[Case]):
         return [self.label, self.model]
 
     def checks(self, case: Case) -> list[Check]:
-        return [CaseFacts(case)]
+        return [case.check if isinstance(case.check, AnswerScore) else CaseFacts(case)]
 
     def check(self, side: Side) -> None:
         if side.proxy and self.player != "model":
@@ -62,7 +63,7 @@ class Loop(Agent[Case]):
 
     def check_case(self, name: str, case: Case) -> None:
         """Raise now if this case could not be played."""
-        if self.player == "ideal reader" and (case.tools or case.check):
+        if self.player == "ideal reader" and _has_own_code(case):
             raise ConfigError(
                 f"the ideal reader cannot play {name!r}, which has tools or a check of its own. Pass a "
                 'language model, such as model="deepseek:deepseek-flash" or model="local".'
@@ -107,8 +108,14 @@ async def load_case(
         checks=agent.checks(case),
         seed=seed,
         budget=budget or await sized_budget(agent, scenario, case, counter),
-        renew=partial(_renew, scenario) if case.tools or case.check else None,
+        renew=partial(_renew, scenario) if _has_own_code(case) else None,
+        question=case.question_fingerprint if scenario.data_set else None,
+        columns=scenario.data_set.columns(seed) if scenario.data_set else {},
     )
+
+
+def _has_own_code(case: Case) -> bool:
+    return bool(case.tools) or not isinstance(case.check, AnswerScore | None)
 
 
 async def _renew(scenario: Scenario, task: Task, recorder: Recorder) -> Task:

@@ -62,6 +62,14 @@ def _design_limits(section: Section) -> Iterator[str]:
         yield f"{cause}, so {effect}. Use scenario.plant(n) or a generator to get a new case each time."
     if repetitions > 1 and section.order == "fixed" and not section.traits.deterministic:
         yield "The baseline always ran first, so an effect of order cannot be told from the reducer's."
+    named: dict[int, set[tuple[str, ...]]] = {}
+    for run in (run for run in section.runs if run.status == "completed"):
+        named.setdefault(run.repetition, set()).add(tuple(fact.fact for fact in run.facts))
+    if uneven := sum(len(names) > 1 for names in named.values()):
+        yield (
+            f"In {count(uneven, 'pair')} the check named other scores on one side than on another, so their "
+            "means are not of the same thing. Give every score in every run."
+        )
     baseline = [fact for run in section.runs if run.side == section.sides[0].name for fact in run.facts]
     if baseline and (share := sum(fact.credit for fact in baseline) / len(baseline)) < _LOW_BASELINE:
         yield f"The baseline found only {percent(share)} of the facts, so a reducer had little to lose."

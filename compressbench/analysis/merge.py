@@ -64,10 +64,12 @@ def _pool(group: Sequence[Section]) -> Section:
     names = dict(zip(sides, labels, strict=True))
     pairs = _each_pair_once(group, keys)
     # Pairs that share their baseline's run, as those of one study do, share a repetition.
-    repetitions: dict[str, dict[str, Run]] = {}
+    # The same run under another check is not the same baseline.
+    repetitions: dict[Hashable, dict[str, Run]] = {}
     for pair in pairs:
         named = (replace(run, side=names[keys[pair.source][run.side]]) for run in pair.runs)
-        repetitions.setdefault(pair.runs[0].id, {}).update((run.side, run) for run in named)
+        baseline = pair.runs[0].id, *(fact.score for fact in pair.runs[0].facts if fact.score is not None)
+        repetitions.setdefault(baseline, {}).update((run.side, run) for run in named)
     unused = count(max((pair.runs[0].repetition for pair in pairs), default=0) + 1)
     runs: list[Run] = []
     taken: set[int] = set()

@@ -1,53 +1,136 @@
-"""Judges saved answers again, with corrected facts."""
+"""Scores saved answers again, with corrected facts or a new check."""
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any, NoReturn, cast
 
+from compressbench.blocking import Worker, run_blocking
+from compressbench.engine.pair import recording_failure
 from compressbench.engine.records import Run, Section
 from compressbench.errors import ConfigError
-from compressbench.fingerprint import fingerprint
-from compressbench.scenarios.checks import FactRecord
+from compressbench.fingerprint import declared, fingerprint
+from compressbench.scenarios.case import Case, CheckFunction
+from compressbench.scenarios.checks import FactRecord, FunctionCheck, RunView
 from compressbench.scenarios.fact import Fact
 from compressbench.scenarios.grading import outcomes
+from compressbench.scenarios.qa import AnswerScore
 from compressbench.scenarios.scenario import Scenario
+from compressbench.scenarios.tools import Function
+from compressbench.session.session import session_from_data
+from compressbench.settings import check as valid
 
 
-def rescore(sections: Sequence[Section], facts: Scenario | Sequence[Fact], name: str | None) -> list[Section]:
-    """A scenario's facts replace all of a run's. Listed facts replace those of their names, or are added."""
+def rescore(
+    sections: Sequence[Section], facts: Scenario | Sequence[Fact], check: Function | None, name: str | None
+) -> list[Section]:
+    """A scenario's facts replace all of a run's. Listed facts replace those of their names, or are added.
+
+    A check, the scenario's or this one, replaces the scores of the check before.
+    """
+    valid("check", CheckFunction | None, check)
     if not isinstance(facts, Scenario):
         facts = [facts] if isinstance(facts, Fact) else list(facts)
-        if not facts or not all(isinstance(fact, Fact) for fact in facts):
-            raise ConfigError("rescore takes a Scenario or a list of Fact")
+        if not (facts or check) or not all(isinstance(fact, Fact) for fact in facts):
+            raise ConfigError("rescore takes a Scenario, a check or a list of Fact")
     names = [section.scenario for section in sections if not section.traits.replayed]
     if not names:
         raise ConfigError("a replay has no answers to score")
     name = name or (names[0] if len(names) == 1 else facts.name if isinstance(facts, Scenario) else None)
     if name not in names:
         raise ConfigError(f"scenario must be one of {', '.join(map(repr, names))}, not {name!r}")
-    return [_rescored(section, facts) if section.scenario == name else section for section in sections]
+    return [_rescored(section, facts, check) if section.scenario == name else section for section in sections]
 
 
-def _rescored(section: Section, facts: Scenario | Sequence[Fact]) -> Section:
+def _rescored(section: Section, facts: Scenario | Sequence[Fact], check: Function | None) -> Section:
     if not isinstance(facts, Scenario):
         for fact in facts:
             if len({old.value for run in section.runs for old in run.facts if old.fact == fact.name}) > 1:
                 raise ConfigError(
                     f"fact {fact.name!r} has a new value for each seed; pass the corrected Scenario"
                 )
-    standard = facts.case(0).fingerprint if isinstance(facts, Scenario) else facts
+    standard: object = facts
+    code: object = []
+    if isinstance(facts, Scenario):
+        standard, code = facts.case(0).fingerprint, facts.identity_of(facts.case(0))
+    code = declared(check) if check else code
+    standard_name = "corrected facts" if code == [] else "a new check"
+
+    async def runs() -> list[Run]:
+        return [await _scored(run, facts, check) if run.answers else run for run in section.runs]
+
     return replace(
         section,
-        fingerprint=fingerprint(section.fingerprint, standard),
-        notes=[*section.notes, f"The answers of {section.scenario} were scored again with corrected facts."],
-        runs=[_judged(run, facts) if run.status == "completed" else run for run in section.runs],
+        fingerprint=fingerprint(section.fingerprint, standard, code),
+        sides=[replace(side, declared=side.declared and code is not None) for side in section.sides],
+        notes=[
+            *section.notes,
+            f"The answers of {section.scenario} were scored again with {standard_name}.",
+        ],
+        runs=run_blocking(runs()),
     )
 
 
-def _judged(run: Run, given: Scenario | Sequence[Fact]) -> Run:
+async def _scored(run: Run, given: Scenario | Sequence[Fact], check: Function | None) -> Run:
     case = given.case(run.seed or 0) if isinstance(given, Scenario) else None
-    facts = case.facts if case else given
-    assert not isinstance(facts, Scenario)
-    old = {record.fact: record for record in run.facts}
+    if isinstance(given, Scenario) and case:
+        if run.question and run.question != case.question_fingerprint:
+            raise ConfigError(
+                "the scenario asks other questions than the report's; keep its rows and their order"
+            )
+        if case.tools and given.varies and not check and case.check:
+            raise ConfigError(f"the check of a generated case may read its tools' state. {_RUN_AGAIN}")
+    scores = [record for record in run.facts if record.score is not None]
+    facts = _judged(run, case.facts if case else cast(Sequence[Fact], given), case)
+    if not (check := check or (case.check if case else None)):
+        return replace(run, facts=facts if case else [*facts, *scores])
+    worker = Worker()
+
+    async def call(function: Function) -> Any:
+        result = await worker.call(function)
+        return await result if inspect.isawaitable(result) else result
+
+    session = session_from_data(run.transcript, "the transcript") if run.transcript else _NO_SESSION
+    view = _SavedRun(session=session, case=case or _NO_CASE, answers=run.answers[:], call=call)
+    run = replace(run, status="completed", error=None, traceback=None, facts=facts)
+    try:
+        if isinstance(check, AnswerScore):
+            run.facts.append(_with_fate(check.record(view), scores[0] if scores else None))
+        else:
+            run.facts += await FunctionCheck(check).score(view)
+    except ConfigError:
+        raise
+    except Exception:
+        with recording_failure(run):
+            raise
+    finally:
+        worker.close()
+    return run
+
+
+class _NotSaved:
+    """Stands for a part of a run that the report does not hold. An empty one would give a wrong score."""
+
+    def __init__(self, message: str) -> None:
+        self._message = message
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise ConfigError(self._message)
+
+
+_RUN_AGAIN = "Run the comparison again with the new check: with the same store=, no reply is paid for twice."
+_NO_SESSION: Any = _NotSaved(f"result.session is kept only with transcripts=True. {_RUN_AGAIN}")
+_NO_CASE: Any = _NotSaved("a report holds no result.case; pass the scenario: rescore(scenario, check=...)")
+
+
+class _SavedRun(RunView):
+    @property
+    def tools(self) -> NoReturn:
+        raise ConfigError(f"the state of result.tools ended with the run. {_RUN_AGAIN}")
+
+
+def _judged(run: Run, facts: Sequence[Fact], case: Case | None) -> list[FactRecord]:
+    old = {record.fact: record for record in run.facts if record.score is None}
     kept = (
         {} if case else {name: record for name, record in old.items() if name not in {f.name for f in facts}}
     )
@@ -71,13 +154,14 @@ def _judged(run: Run, given: Scenario | Sequence[Fact]) -> Run:
         question = case.task[number - 1] if case and number <= len(case.task) else ""
         files = [*case.files.values()] if case else []
         outcome = outcomes([fact, *beside, *others], run.answers[number - 1], question, files)[0]
-        records[fact.name] = _record(fact, outcome, old.get(fact.name))
-    return replace(run, facts=[records[name] for name in dict.fromkeys([*old, *records]) if name in records])
+        new = FactRecord(fact=fact.name, kind=fact.kind, value=fact.value, outcome=outcome, fate=None)
+        records[fact.name] = _with_fate(new, old.get(fact.name))
+    return [records[name] for name in dict.fromkeys([*old, *records]) if name in records]
 
 
-def _record(fact: Fact, outcome: str, old: FactRecord | None) -> FactRecord:
-    if old is None or old.value != fact.value:  # its fate would need the transcript
-        return FactRecord(fact=fact.name, kind=fact.kind, value=fact.value, outcome=outcome, fate=None)
+def _with_fate(new: FactRecord, old: FactRecord | None) -> FactRecord:
+    if old is None or old.value != new.value:  # its fate would need the transcript
+        return new
     if old.fate in ("kept", "kept but unused"):
-        old = replace(old, fate="kept" if outcome == "correct" else "kept but unused")
-    return replace(old, kind=fact.kind, outcome=outcome)
+        old = replace(old, fate="kept" if new.outcome == "correct" else "kept but unused")
+    return replace(old, kind=new.kind, outcome=new.outcome, score=new.score)

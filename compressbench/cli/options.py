@@ -40,7 +40,8 @@ ScenariosOption = Annotated[
         "--scenario",
         "-s",
         metavar="NAME",
-        help="A built-in scenario, suite, or a scenario.toml. Repeatable.  [default: large_read]",
+        help="A built-in scenario, suite, a scenario.toml, or a .csv or .jsonl with the columns question, "
+        "answer and context. Repeatable.  [default: large_read]",
     ),
 ]
 ReducersOption = Annotated[

@@ -128,6 +128,7 @@ def _compare(*arguments: Any, **settings: Any) -> "Report":
 
 def _scenarios(name: str, size: int | None, language: str) -> Iterator["Scenario"]:
     from compressbench import Scenario, scenarios
+    from compressbench.scenarios.dataset import SUFFIXES
     from compressbench.scenarios.folder import describe_left_out
 
     factories: dict[str, Callable[..., Scenario]] = scenarios.BUILT_IN
@@ -135,7 +136,7 @@ def _scenarios(name: str, size: int | None, language: str) -> Iterator["Scenario
     if key in factories or key == "suite":
         for member in [scenario.name for scenario in scenarios.suite()] if key == "suite" else [key]:
             yield factories[member](language=language, **({} if size is None else {"size": size}))
-    elif name.lower().endswith(".toml") or Path(name).expanduser().exists():
+    elif name.lower().endswith((".toml", *SUFFIXES)) or Path(name).expanduser().exists():
         if (scenario := Scenario.from_file(name)).left_out:
             say(f"{scenario.name}: {describe_left_out(scenario.left_out)}", error=True)
         yield scenario

@@ -70,6 +70,7 @@ class Task:
     log: str | None = None
     budget: Budget | None = None
     notes: Sequence[LogNote] = ()
+    question: str | None = None
     columns: Mapping[str, Any] = field(default_factory=dict)
     renew: Callable[["Task", Recorder], Awaitable["Task"]] | None = None
 
@@ -118,7 +119,7 @@ class Pair:
         sides = sorted(self.sides, key=lambda side: ran.index(side.name) if side.name in ran else len(ran))
         for position, side in enumerate(sides):
             if (run := self.stored and self.stored.runs.get(side.name)) and run.case == task.id:
-                keep(replace(run, position=position, columns=dict(task.columns)))
+                keep(replace(run, position=position))
                 continue
             run = Run(
                 side=side.name,
@@ -127,6 +128,7 @@ class Pair:
                 position=position,
                 case=task.id,
                 log=task.log,
+                question=task.question,
                 columns=dict(task.columns),
                 status="cancelled",
             )

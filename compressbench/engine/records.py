@@ -78,8 +78,8 @@ class Run:
     """One side of one pair. `case` is the fingerprint of its case or, in a replay, of the `log`.
 
     `private_notes` are those of its `notes` that may quote the conversation. One that has `answers` and
-    is not completed reached its end, and its check failed. `judge_steps` are on no side's bill. `columns`
-    are the other columns of its row in a data set.
+    is not completed reached its end, and its check failed. `judge_steps` are on no side's bill. For a row
+    of a data set, `question` is a digest of what was asked, and `columns` are its other cells.
     """
 
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -103,6 +103,7 @@ class Run:
     steps: list[Step] = field(default_factory=list)
     judge_steps: list[Step] = field(default_factory=list)
     facts: list[FactRecord] = field(default_factory=list)
+    question: str | None = None
     columns: dict[str, bool | int | float | str | None] = field(default_factory=dict)
     transcript: dict[str, Any] | None = None
     totals: dict[str, float | str | None] = field(default_factory=dict)

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from compressbench.engine.records import Run, Section
 from compressbench.engine.totals import changed_nothing, run_row
+from compressbench.scenarios.rng import Rng
 from compressbench.settings import Count, Fraction, settings
 from compressbench.stats import DEFAULT_TOLERANCE
 
@@ -132,6 +133,13 @@ class Settling:
         )
         pairs = Pairs(off=off, on=on, method=Sequential())
         return more_pairs(pairs, self._until.tolerance, idle=changed_nothing(self._section, side, pairs))
+
+
+def case_seeds(seed: int, most: int, rows: int | None) -> list[int]:
+    """Each repetition's seed. In a data set of so many `rows` it is a row's number, and none comes twice."""
+    if rows is None:
+        return [case_seed(seed, repetition) for repetition in range(most)]
+    return Rng("rows", seed).shuffled(range(rows))[:most]
 
 
 def case_seed(seed: int, repetition: int) -> int:

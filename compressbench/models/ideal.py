@@ -13,6 +13,7 @@ from compressbench.scenarios.fact import Evidence, Fact
 from compressbench.scenarios.grading import NOT_SEEN
 from compressbench.scenarios.matching import fold, holds
 from compressbench.scenarios.paths import is_within
+from compressbench.scenarios.qa import AnswerEvidence
 from compressbench.scenarios.scoring import CaseFacts
 from compressbench.settings import settings
 
@@ -44,7 +45,7 @@ class IdealReader(Model):
         return "ideal reader (refetch)" if self.refetch else "ideal reader"
 
     def for_case(self, case: Case) -> Model:
-        return _Player(self, case)
+        return _RowPlayer(self, case) if case.answers else _Player(self, case)
 
     async def complete(self, request: Request) -> Reply:
         raise SetupError(
@@ -74,7 +75,7 @@ class _Player(Model):
 
     async def complete(self, request: Request) -> Reply:
         asked = [fact for fact in self.case.facts if self.case.asked_at(fact) == self._prompt]
-        if not self._calls:
+        if not self._calls and self.case.has_file_tools:
             return self._call([("list", {"path": "."})])
         if reads := self._reads(self._files_to_read(asked)):
             return self._call(reads)
@@ -186,6 +187,23 @@ class _Player(Model):
 
     def __repr__(self) -> str:
         return f"<{self.reader!r} at prompt {self._prompt} of {len(self.case.task)}>"
+
+
+class _RowPlayer(_Player):
+    """Plays a row of a data set, where the evidence of any one accepted answer is enough."""
+
+    async def complete(self, request: Request) -> Reply:
+        if reads := self._reads(list(self.case.files)):
+            return self._call(reads)
+        evidence = AnswerEvidence(self.case)
+        answer = evidence.shown(message for message in request.messages if not message.tool_calls)
+        if answer is None and self.reader.refetch and self.case.files and not self._searched:
+            self._searched, (path, *_) = True, self.case.files
+            offers = [offer for message in request.messages for offer in _OFFER.findall(message.text)]
+            first = list(evidence.by_answer.values())[:1]
+            if searches := self._reads(offers) or list(self._look_up(path, first)):
+                return self._call(searches)
+        return Reply(message=Message("assistant", answer or NOT_SEEN))
 
 
 def _lines_with(evidence: Evidence, lines: list[str], line: int) -> tuple[int, int]:

@@ -15,6 +15,7 @@ from compressbench.pricing.prices import Catalogue, PricesArgument
 from compressbench.report.file import Saved, to_json, without_private_text
 from compressbench.scenarios.fact import Fact
 from compressbench.scenarios.scenario import Scenario
+from compressbench.scenarios.tools import Function
 from compressbench.session.session import Session, session_from_data
 from compressbench.settings import Fraction, check, checked
 from compressbench.stats import CONFIDENCE, DEFAULT_TOLERANCE
@@ -330,16 +331,31 @@ class Report:
         catalogue = Catalogue(prices)
         return self._with([priced(section, catalogue) for section in self.sections])
 
-    def rescore(self, facts: Scenario | Sequence[Fact], *, scenario: str | None = None) -> "Report":
+    def rescore(
+        self,
+        facts: Scenario | Sequence[Fact] | Function = (),
+        *,
+        check: Function | None = None,
+        scenario: str | None = None,
+    ) -> "Report":
         """The saved answers, scored again. No model is called.
 
         Args:
-            facts: Facts that correct those of their names or are added, or a scenario that replaces them all.
+            facts: Facts that correct those of their names or are added, or a scenario that replaces them all,
+                and the check too. A function here is taken for `check`.
+            check: A function that replaces the scores of the check before, also where that one failed. It
+                gets `result.case` only if a scenario is passed, and `result.session` only with transcripts.
             scenario: Which scenario of the report to score, if it has several.
+
+        Examples:
+            >>> report = cb.compare(cb.scenarios.large_read(size=4000), cb.LineReducer(limit=1000))
+            >>> report.rescore(check=lambda result: len(result.answer) < 500).runs["facts_correct"].tolist()
+            [4, 3]
         """
         from compressbench.analysis.rescore import rescore
 
-        return self._with(rescore(self.sections, facts, scenario))
+        facts, check = ((), facts) if callable(facts) else (facts, check)
+        return self._with(rescore(self.sections, facts, check, scenario))
 
     def shareable(self) -> "Report":
         """The same report without transcripts, and without any text from replayed logs."""

@@ -11,6 +11,7 @@ from functools import cached_property, partial
 from typing import Annotated, Any, NamedTuple
 
 from compressbench.errors import ScenarioError
+from compressbench.fingerprint import fingerprint
 from compressbench.scenarios.fact import Evidence, Fact
 from compressbench.scenarios.folder import describe_left_out
 from compressbench.scenarios.labels import best_labels, find
@@ -194,6 +195,11 @@ class Case:
         for text in self.files.values():
             digest.update(text.encode("utf-8", "surrogatepass"))
         return digest.hexdigest()
+
+    @property
+    def question_fingerprint(self) -> str:
+        """A digest of what is asked, which corrected answers leave as it is."""
+        return fingerprint(self.task, self.context, self.files)
 
     def asked_at(self, fact: Fact) -> int:
         """The number, from 1, of the prompt whose answer is scored for this fact."""

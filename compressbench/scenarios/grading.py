@@ -68,6 +68,10 @@ _WHOLE = re.compile(r"\d \(?of (?:the )?\Z")  # the 20 of "17 of the 20"
 _FILLER = words_in("answer value correct final just only all yes sure ok 答案 就 都 值")
 
 
+def without_thinking(answer: str) -> str:
+    return _THINKING.sub("", answer).strip()
+
+
 def outcome(fact: Fact, answer: str, *, question: str = "") -> Outcome:
     """The outcome of the one fact that an answer is asked for."""
     return outcomes([fact], answer, question)[0]
@@ -80,7 +84,7 @@ def outcomes(
 
     `question` is the prompt that it answers, and `files` are the texts that it could have copied.
     """
-    answer = _TOOL_CALL.sub("", _THINKING.sub("", fold(answer))).strip()
+    answer = _TOOL_CALL.sub("", without_thinking(fold(answer))).strip()
     lines = set(answer.split("\n"))
     right = [fold(f"{fact.name}: {' '.join(fact.value.split())}") for fact in facts]
     if lines <= {"", *right, *(f"{fold(fact.name)}: {NOT_SEEN}" for fact in facts)}:  # nothing to interpret

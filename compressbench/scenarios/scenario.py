@@ -5,19 +5,25 @@ from copy import copy
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from compressbench.errors import ScenarioError
 from compressbench.files import StrPath
 from compressbench.fingerprint import declared
 from compressbench.scenarios.case import Budget, Case, CheckFunction, tool_names_with
+from compressbench.scenarios.dataset import SUFFIXES, DataSet, Delivery, read_frame
 from compressbench.scenarios.fact import Fact
 from compressbench.scenarios.folder import as_list, snapshot
 from compressbench.scenarios.planting import PlantCount, plant
+from compressbench.scenarios.qa import AnswerScore, Metric
 from compressbench.scenarios.scenario_file import read_scenario_file
 from compressbench.scenarios.tools import Tools, name_of
 from compressbench.settings import CountOrZero, Name, checked
 from compressbench.settings import check as valid
+from compressbench.text import count
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 __all__ = ["Budget", "Scenario"]
 
@@ -48,6 +54,7 @@ class Scenario:
     Attributes:
         left_out: The paths of its folder that the model never sees, each with the reason.
         built_in: Whether the library made it.
+        data_set: Its rows, if it was made from a frame.
 
     Examples:
         >>> files, facts = {"db.ini": "port = 5432"}, [cb.Fact("port", 5432)]
@@ -157,16 +164,73 @@ class Scenario:
         )
 
     @classmethod
-    def from_file(cls, path: StrPath) -> Self:
-        """A scenario from a TOML file.
+    def from_frame(
+        cls,
+        frame: "pd.DataFrame",
+        question: str = "question",
+        answer: str | None = "answer",
+        context: str = "context",
+        *,
+        delivery: Delivery = "prompt",
+        score: Metric | CheckFunction = "contains",
+        name: str = "questions",
+        system: str | None = None,
+        budget: Budget | None = None,
+        version: Version = None,
+    ) -> Self:
+        """A scenario over a data set. Each repetition draws a row, and no row is drawn twice.
+
+        Other columns reach `report.runs`, and a check as `result.case.data`. `name`, `system`, `budget` and
+        `version` are as in `Scenario`.
 
         Args:
-            path: The file, or a folder that holds a `scenario.toml`.
+            frame: A row for each question.
+            question: The column with the question.
+            answer: The column with the accepted answer, or a list of them. None, if your check needs none.
+            context: The column with the text to answer from, or a list of passages.
+            delivery: With `"prompt"` there is one call, in which reducers take the context for a tool's
+                result and leave the question alone. With `"tool"` the model reads the context from a file.
+            score: `"contains"`, SQuAD's `"exact"` or `"f1"`, or a check.
+
+        Examples:
+            >>> import pandas as pd
+            >>> rows = [("Which port?", port, f"The database listens on {port}.") for port in (5432, 6432)]
+            >>> ports = cb.Scenario.from_frame(pd.DataFrame(rows, columns=["question", "answer", "context"]))
+            >>> cb.compare(ports, cb.Control(), repetitions=2).runs["fact_coverage"].tolist()
+            [1.0, 1.0, 1.0, 1.0]
+        """
+        import pandas as pd
+
+        valid("frame", Annotated[pd.DataFrame, "a pandas DataFrame"], frame, private=True)
+        score = valid("score", Metric | CheckFunction, score)
+        rows = DataSet(
+            frame,
+            question=valid("question", str, question),
+            answer=valid("answer", str | None, answer),
+            context=valid("context", str, context),
+            delivery=valid("delivery", Delivery, delivery),
+            check=score if callable(score) else AnswerScore(score),
+            system=valid("system", str | None, system),
+        )
+        return cls._of(name, rows, budget, version)
+
+    @classmethod
+    def from_file(cls, path: StrPath) -> Self:
+        """A scenario from a TOML file, or from a data set in a `.csv`, `.tsv` or `.jsonl` file.
+
+        Args:
+            path: The file, or a folder that holds a `scenario.toml`. A data set has the columns
+                `question`, `answer` and `context`; for anything else, use `from_frame`.
 
         Examples:
             >>> cb.Scenario.from_file("fixtures/scenarios/runbook").name
             'orders runbook'
         """
+        if (file := Path(path)).suffix.lower() in SUFFIXES:
+            try:
+                return cls.from_frame(read_frame(file), name=file.stem)
+            except ScenarioError as error:
+                raise ScenarioError(f"{file}: {error}") from None
         name, source, budget = read_scenario_file(path)
         scenario = cls._of(name, source, budget)
         scenario.left_out = dict(scenario.case().left_out)
@@ -197,9 +261,10 @@ class Scenario:
             return []
         tools = [case.tools] if callable(case.tools) else case.tools
         known = declared(case.check)
-        if self.version is None and (tools or not known or self.varies):
+        if self.version is None and (tools or not known or (self.varies and not self.data_set)):
             return None
-        return [self.version, [*map(name_of, tools)], known or name_of(case.check), declared(case.data)]
+        data = self.data_set.fingerprint if self.data_set else declared(case.data)
+        return [self.version, [*map(name_of, tools)], known or name_of(case.check), data]
 
     @checked
     def plant(self, n: PlantCount) -> Self:
@@ -212,6 +277,8 @@ class Scenario:
             >>> cb.Scenario.from_file("fixtures/scenarios/runbook").plant(3).varies
             True
         """
+        if self.data_set:
+            raise ScenarioError("a data set has a new case in each row already, so nothing is planted in it")
         planted = self._of(self.name, partial(_planted, self, n), self.budget, self.version)
         planted.name = f"{self.name}+{n} planted"
         planted.left_out = dict(planted.case(0).left_out)  # this also refuses what cannot be planted
@@ -247,10 +314,12 @@ class Scenario:
         self.budget: Budget | None = valid("budget", Budget | None, budget)
         self.left_out = dict(source.left_out) if isinstance(source, Case) else {}
         self.built_in = False
+        self.data_set = source if isinstance(source, DataSet) else None
         self._source = source
 
     def __repr__(self) -> str:
         about = "a new case for each seed" if self.varies else repr(self._source)[len("<Case: ") : -1]
+        about = count(len(self.data_set.rows), "row") if self.data_set else about
         about += f", {len(self.left_out):,} left out (see left_out)" if self.left_out else ""
         return f"<Scenario {self.name!r}: {about}>"
 

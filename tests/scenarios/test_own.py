@@ -5,6 +5,7 @@ import sqlite3
 from functools import partial
 from typing import Literal
 
+import httpx
 import numpy as np
 import pandas as pd
 import pytest
@@ -232,3 +233,51 @@ def test_a_judge_that_gives_no_score_marks_the_run(reply):
         report, _ = study(check=cb.Judge(judge.model(), "Right."))
     assert set(report.runs["status"]) == {"error"}
     assert report.runs["judge_input_tokens"].gt(0).all()
+
+
+def test_a_new_check_scores_saved_answers_and_brings_back_the_runs_where_the_old_one_failed(tmp_path):
+    broken, _ = study(check=lambda result: 1 / 0, facts=[cb.Fact("total", 4127)])
+    assert broken.facts.empty
+    again = cb.load(broken.save(tmp_path / "r.json")).rescore(has_total)
+    assert again.runs[["status", "facts", "fact_coverage"]].values.tolist() == [
+        ["completed", 2, 1],
+        ["completed", 2, 0],
+    ]
+    assert set(again.rescore(check=lambda result: 1 / 0).runs["status"]) == {"error"}
+
+
+@pytest.mark.parametrize(
+    ("check", "message"),
+    [
+        (lambda result: len(result.session.messages) < 9, "transcripts=True"),
+        (lambda result: result.case.data["a"], "pass the scenario"),
+        (lambda result: result.tools["ledger"](), "ended with the run"),
+        (cb.Judge("judge@http://127.0.0.1:9/v1", "Right."), "only in a study"),
+    ],
+)
+def test_a_new_check_is_told_what_a_report_does_not_hold(check, message):
+    with pytest.raises(ConfigError, match=message):
+        study()[0].rescore(check)
+
+
+def test_the_same_runs_under_two_checks_keep_each_their_own_baseline():
+    report, _ = study(options={"repetitions": 2, "transcripts": True})
+    both = [report.rescore(lambda result, to=to: len(result.session.messages) / to) for to in (5, 10)]
+    assert cb.combine(both).pairs["fact_loss"].tolist() == [0] * 4
+
+
+def test_a_check_that_names_other_scores_on_each_side_is_warned_of():
+    report, _ = study(check=lambda result: dict.fromkeys(result.answer.split(), True))
+    assert any("named other scores" in warning for warning in report.warnings)
+    assert report.render(".html")
+
+
+def test_a_users_agent_gets_fresh_tools_on_its_own_thread_and_is_scored():
+    def agent(case, endpoint):
+        body = {"model": endpoint.model, "messages": [{"role": "user", "content": case.task[0]}]}
+        headers = {"authorization": f"Bearer {endpoint.api_key}"}
+        httpx.post(f"{endpoint.base_url}/chat/completions", json=body, headers=headers, trust_env=False)
+        return str(case.tools[0]())
+
+    report, _ = study(lambda body: "ok", options={"agent": agent}, tools=database, check=ordered_once)
+    assert report.runs["fact_coverage"].tolist() == [1, 1]

@@ -1,0 +1,199 @@
+"""A data set of questions, from a frame or a file. Each row is a case."""
+
+import ast
+import io
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from compressbench.errors import FileError, ScenarioError
+from compressbench.files import read_text
+from compressbench.fingerprint import fingerprint
+from compressbench.scenarios.case import Case
+from compressbench.scenarios.qa import AnswerScore
+from compressbench.scenarios.tools import Function
+from compressbench.settings import parse_value
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Delivery = Literal["prompt", "tool"]
+
+SUFFIXES = (".csv", ".tsv", ".jsonl")
+CONTEXT_FILE = "context.txt"
+MAX_FILE_BYTES = 2**30
+
+_SYSTEM = "Answer the question from the text that you are given."
+_BRIEF = " Reply with the answer alone, in as few words as possible."
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_YES_OR_NO = {"true": "yes", "false": "no"}
+
+
+class Row(NamedTuple):
+    question: str
+    context: str
+    answers: tuple[str, ...]
+    data: dict[str, Any]
+
+
+class DataSet:
+    """From a row's number to its case. `repeats` counts the rows left out as copies of an earlier one."""
+
+    def __init__(
+        self,
+        frame: "pd.DataFrame",
+        *,
+        question: str,
+        answer: str | None,
+        context: str,
+        delivery: Delivery,
+        check: Function,
+        system: str | None,
+    ) -> None:
+        is_metric = isinstance(check, AnswerScore)
+        if answer is None and is_metric:
+            raise ScenarioError("with no answer column, score must be a check of your own or a Judge")
+        if frame.empty:
+            raise ScenarioError("the data set has no rows")
+        if not frame.columns.is_unique:
+            raise ScenarioError(f"two columns are named {frame.columns[frame.columns.duplicated()][0]!r}")
+        names = [None if name is None else _column(frame, name) for name in (question, context, answer)]
+        self._delivery, self._check = delivery, check
+        self._system = _SYSTEM + _BRIEF * is_metric if system is None else system
+        rows: dict[object, Row] = {}
+        for label, cells in zip(frame.index, frame.to_dict("records"), strict=True):
+            row = _row(_plain(label), {name: _plain(cell) for name, cell in cells.items()}, *names)
+            rows.setdefault((row.question, row.context, frozenset(row.answers)), row)
+        self.rows, self.repeats = list(rows.values()), len(frame) - len(rows)
+        self.fingerprint = fingerprint([(*row[:3], repr(row.data)) for row in self.rows])
+
+    def __call__(self, number: int) -> Case:
+        row = self.rows[number % len(self.rows)]
+        parts: dict[str, Any] = {"task": row.question, "context": row.context}
+        if self._delivery == "tool":
+            task = f"Read {CONTEXT_FILE}, then answer: {row.question}"
+            parts = {"task": task, "files": {CONTEXT_FILE: row.context}}
+        return Case(**parts, answers=row.answers, data=row.data, check=self._check, system=self._system)
+
+    def columns(self, number: int) -> dict[str, Any]:
+        """The row's cells that are fit for grouping. Lists and the like are only in its case's `data`."""
+        data = self.rows[number % len(self.rows)].data
+        return {name: cell for name, cell in data.items() if not isinstance(cell, list | dict)}
+
+
+def _column(frame: "pd.DataFrame", name: str) -> Any:
+    """Failing its exact name, the one that differs only in letter case, spaces around it or a plural."""
+    if name in frame.columns:
+        return name
+    alike = [one for one in frame.columns if str(one).strip().lower() in (name.lower(), f"{name.lower()}s")]
+    if len(alike) != 1:
+        there = ", ".join(repr(one)[:40] for one in frame.columns)
+        raise ScenarioError(f"the data set needs one column named {name!r}; its columns are {there}")
+    return alike[0]
+
+
+def _plain(cell: Any) -> Any:
+    """As JSON could hold it, with None for what is missing."""
+    import pandas as pd
+
+    cell = cell.tolist() if hasattr(cell, "tolist") else cell
+    if isinstance(cell, Mapping):
+        return {str(key): _plain(item) for key, item in cell.items()}
+    if isinstance(cell, list | tuple | set | frozenset):
+        return list(map(_plain, cell if isinstance(cell, Sequence) else sorted(cell, key=str)))
+    if pd.isna(cell) or (isinstance(cell, float) and math.isinf(cell)):
+        return None
+    return cell if isinstance(cell, str | int | float) else str(cell).removesuffix(" 00:00:00")
+
+
+def _row(label: object, cells: dict[Any, Any], question: Any, context: Any, answer: Any) -> Row:
+    def texts(column: Any, items: Any) -> list[str]:
+        items = items if isinstance(items, list) else [items]
+        if any(isinstance(item, list | dict) for item in items):
+            raise ScenarioError(f"row {label}: {column!r} must be text, a number or a list of them")
+        if not (found := [text for item in items if item is not None and (text := _text(item)).strip()]):
+            raise ScenarioError(
+                f"row {label}: {column!r} is empty. Drop or fill the row; if it should say NA or None, read "
+                "the file with keep_default_na=False."
+            )
+        return found
+
+    given = [] if answer is None else [text.strip() for text in texts(answer, _listed(cells[answer]))]
+    accepted = [form for text in given for form in (_YES_OR_NO.get(text.lower(), text), text)]
+    others = {str(name): cell for name, cell in cells.items() if name not in (question, context, answer)}
+    return Row(
+        question="\n".join(texts(question, cells[question])).strip(),
+        context="\n\n".join(texts(context, cells[context])),
+        answers=tuple(dict.fromkeys(accepted)),
+        data={"row": label, **others},
+    )
+
+
+def _text(item: object) -> str:
+    """pandas makes floats of a column of whole numbers that has a gap or one fraction."""
+    return str(item).removesuffix(".0") if isinstance(item, float) else str(item)
+
+
+def _listed(cell: Any) -> Any:
+    """The accepted answers in a cell: also as SQuAD's `{"text": [...]}`, or as a list that became text."""
+    if isinstance(cell, str) and re.fullmatch(r"\s*[\[{].*[\]}]\s*", cell, re.DOTALL):
+        with suppress(ValueError, SyntaxError, TypeError):
+            if re.fullmatch(rf"\s*\[\s*(?:(?:{_QUOTED})[\s,]*)*\]\s*", cell):
+                with suppress(ValueError):
+                    return json.loads(cell)
+                # One by one, since NumPy writes no commas and Python would join the texts.
+                return list(map(ast.literal_eval, re.findall(_QUOTED, cell)))
+            parsed = ast.literal_eval(cell.strip())
+            if isinstance(parsed, list) or (isinstance(parsed, dict) and "text" in parsed):
+                cell = parsed
+    return cell["text"] if isinstance(cell, dict) and "text" in cell else cell
+
+
+def read_frame(file: Path) -> "pd.DataFrame":
+    """Every cell as it was written, so `007` and `NA` are answers. Rows are numbered as an editor shows."""
+    import pandas as pd
+
+    text = read_text(file, max_bytes=MAX_FILE_BYTES)
+    if file.suffix.lower() == ".jsonl":
+        lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
+        return pd.DataFrame([_record(file, *line) for line in lines.items()], index=list(lines), dtype=object)
+    separator = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+    try:
+        # With no header, a row that has too many cells is an error and not an index.
+        cells = pd.read_csv(
+            io.StringIO(text.lstrip("\n")),
+            sep=separator,
+            header=None,
+            dtype=str,
+            keep_default_na=False,
+            skip_blank_lines=False,
+        ).fillna("")
+    except ValueError as error:
+        raise FileError(f"{file} is not a table: {str(error).rpartition('C error: ')[2].strip()}") from None
+    cells.index += 1
+    cells = cells.loc[cells.ne("").any(axis="columns"), cells.ne("").any()]
+    if cells.empty:
+        return cells
+    frame = cells.iloc[1:].set_axis([name.strip() or "unnamed" for name in cells.iloc[0]], axis="columns")
+    return frame.apply(_typed)
+
+
+def _typed(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Numbers for grouping, but only where each would be written back as it stands."""
+    numbers = [parse_value(cell) if cell else None for cell in column]
+    is_same = all(
+        not cell or (isinstance(number, int | float) and _text(number) == cell)
+        for cell, number in zip(column, numbers, strict=True)
+    )
+    return type(column)(numbers, index=column.index, dtype=object) if is_same else column
+
+
+def _record(file: Path, number: int, line: str) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(record := json.loads(line), dict):
+            return record
+    raise FileError(f"{file}, line {number}, is not a JSON object")
