@@ -25,11 +25,11 @@ def _no_real_keys(monkeypatch):
 
 @pytest.fixture(scope="session")
 def samples():
-    """Recorded logs and replies, which are kept beside the checkout."""
-    folder = ROOT.parent / "shared" / "samples"
-    if not folder.is_dir():
-        pytest.skip("the recorded samples are not beside this checkout")
-    return folder
+    """Recorded third-party logs and replies, which are not ours to publish."""
+    if not (folder := os.environ.get("COMPRESSBENCH_SAMPLES")):
+        pytest.skip("COMPRESSBENCH_SAMPLES names no folder of recorded samples")
+    assert (ROOT / folder).is_dir(), f"COMPRESSBENCH_SAMPLES is {folder}, which is not a folder"
+    return ROOT / folder
 
 
 @pytest.fixture

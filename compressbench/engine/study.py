@@ -311,7 +311,8 @@ def watching(progress: bool | Watcher | None, unit: str) -> Iterator[Watcher]:
 
 
 def shows_bar(progress: bool | None) -> bool:
-    return "ipykernel" in sys.modules or sys.stderr.isatty() if progress is None else progress
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return hasattr(shell, "kernel") or sys.stderr.isatty() if progress is None else progress
 
 
 def _show(bar: Any, state: Progress) -> None:
