@@ -157,7 +157,7 @@ def test_subagents_and_logs_with_no_usage_add_up():
 
 @pytest.mark.slow
 def test_real_logs_add_up(samples):
-    assert_adds_up(samples / "history")
+    assert_adds_up(samples / "history", {"gpt-5.3-codex-spark": PRICES})  # it has no list price
 
 
 def test_an_unreadable_log_is_listed_and_skipped(tmp_path):
