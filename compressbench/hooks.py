@@ -83,7 +83,8 @@ def _from_langchain(request: Any) -> dict[str, Any]:
             }
         entries.append(entry)
     tools = [tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in request.tools]
-    return {"messages": entries, "tools": tools}
+    model = getattr(request.model, "model_name", None) or getattr(request.model, "model", None)
+    return {"messages": entries, "tools": tools, "model": model if isinstance(model, str) else None}
 
 
 def _type(block: Any) -> object:
@@ -141,7 +142,9 @@ def openai_agents(
         ]
         handoffs = (one if isinstance(one, Handoff) else handoff(one) for one in data.agent.handoffs)
         tools += (Tool(one.tool_name, one.tool_description, one.input_json_schema) for one in handoffs)
-        body = await compress.acall({**vars(data.model_data), "tools": tools})
+        model = getattr(data.agent.model, "model", data.agent.model)
+        name = model if isinstance(model, str) else None
+        body = await compress.acall({**vars(data.model_data), "tools": tools}, model=name)
         return ModelInputData(input=body["input"], instructions=body.get("instructions"))
 
     return compress_input
@@ -166,7 +169,8 @@ def pydantic_ai(reducer: Reducer, *, conversations: int = _CONVERSATIONS) -> Any
     class Compress(AbstractCapability[Any]):
         async def before_model_request(self, ctx: Any, request_context: Any) -> Any:
             history = _PydanticHistory(request_context)
-            return history.write(await compress.reduce(history.messages, history.tools))
+            model = request_context.model.model_name
+            return history.write(await compress.reduce(history.messages, history.tools, model))
 
     return Compress()
 

@@ -19,13 +19,13 @@ from compressbench.message import ToolCall
 from compressbench.models.ideal import IdealReader
 from compressbench.models.providers import public_name
 from compressbench.models.served import ServedModel
-from compressbench.reducers.base import function_name
 from compressbench.reducers.compressor import refuse_recoverable
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.checks import Check, FactRecord, RunView
 from compressbench.scenarios.paths import split
 from compressbench.scenarios.scenario import Budget
 from compressbench.scenarios.scoring import CaseFacts, arguments
+from compressbench.scenarios.tools import name_of
 from compressbench.session.events import AGENT, Append, Event
 from compressbench.session.session import Session
 
@@ -80,7 +80,7 @@ class OwnAgent(Loop):
 
     @property
     def label(self) -> str:
-        return f"{self.model.label} in {function_name(self.function)}"
+        return f"{self.model.label} in {name_of(self.function).strip('<>')}"
 
     def identity(self) -> object:
         version = getattr(self.function, "version", None)

@@ -1,7 +1,6 @@
 """`Reducer`, the extension point: its kinds, and how its result becomes a session's surface."""
 
 import dataclasses
-import functools
 import inspect
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -15,6 +14,7 @@ from compressbench.fingerprint import declared
 from compressbench.message import Message
 from compressbench.models.base import Model
 from compressbench.reducers.context import Context, Conversation, Draft, conversation_of, draft_of
+from compressbench.scenarios.tools import name_of
 from compressbench.scrub import is_secret, scrub, secrets_in
 from compressbench.session.edits import edits, is_rewording, unpaired
 from compressbench.settings import check_fields, describe
@@ -239,15 +239,10 @@ class _Function(Reducer):
 
     @property
     def label(self) -> str:
-        return self.name or function_name(self.function)
+        return self.name or name_of(self.function).strip("<>")
 
     def secrets(self) -> tuple[str, ...]:
         return secrets_in(getattr(self.function, "keywords", self.function))
-
-
-def function_name(function: Callable[..., Any]) -> str:
-    function = function.func if isinstance(function, functools.partial) else function
-    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
 
 
 class TextFunction(_Function, TextReducer):

@@ -12,7 +12,7 @@ from compressbench.message import Message, Tool
 from compressbench.models.base import Model, Reply, Request
 from compressbench.reducers.base import Reducer, nested, prepare_call
 from compressbench.reducers.compact import Compact
-from compressbench.reducers.context import Conversation
+from compressbench.reducers.context import Conversation, NextCall
 from compressbench.reducers.wrappers import Recoverable
 from compressbench.session.events import Call, OfferTools
 from compressbench.settings import Count, check
@@ -38,25 +38,32 @@ class Compressor:
         self._idle: list[Follower] = []  # the latest comes last
         self._lock = threading.Lock()
 
-    def __call__(self, history: H, *, system: Any = None, tools: Sequence[Any] | None = None) -> H:
+    def __call__(
+        self, history: H, *, system: Any = None, tools: Sequence[Any] | None = None, model: str | None = None
+    ) -> H:
         """What to send in place of `history`, in the same form. The input is never changed.
 
         Args:
             history: The whole list of messages or items, or a whole request as a dict.
             system: Beside a list: Anthropic's `system`, or the `instructions` of the Responses API.
             tools: Beside a list: the tools that the request offers. Both count toward a size in tokens.
+            model: The model's name, for a reducer that goes by its prices and its cache.
         """
-        return run_blocking(self.acall(history, system=system, tools=tools))
+        return run_blocking(self.acall(history, system=system, tools=tools, model=model))
 
-    async def acall(self, history: H, *, system: Any = None, tools: Sequence[Any] | None = None) -> H:
+    async def acall(
+        self, history: H, *, system: Any = None, tools: Sequence[Any] | None = None, model: str | None = None
+    ) -> H:
         """The same call, for async code."""
         if isinstance(history, Mapping):
             if system is not None or tools is not None:
                 raise ConfigError("a whole request holds its own system prompt and tools")
             read = read_history(history, self._form)
-            return cast(H, read.write(await self.reduce(read.messages, read.tools)))
+            return cast(
+                H, read.write(await self.reduce(read.messages, read.tools, model or history.get("model")))
+            )
         read = self._read_list(history, system, tools)
-        body = read.write(await self.reduce(read.messages, read.tools))
+        body = read.write(await self.reduce(read.messages, read.tools, model))
         if {**body, "messages": None} != {**read.body, "messages": None}:
             raise ConfigError(
                 f"{self.reducer!r} changed the system prompt, which a list cannot give back. Pass the whole "
@@ -75,11 +82,14 @@ class Compressor:
             raise ConfigError("in OpenAI's chat form the system prompt is a message of the list")
         return read_history(body | {"instructions" if form == "responses" else "system": system}, form)
 
-    async def reduce(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> list[Outgoing]:
+    async def reduce(
+        self, messages: Sequence[Message], tools: Sequence[Tool] = (), model: str | None = None
+    ) -> list[Outgoing]:
         """For a hook into a framework with types of its own: each message to send, with its `source`."""
         if not messages:
             return []
         follower = self._take(messages, tools := tuple(tools))
+        follower.conversation.next_call = NextCall(check("model", str | None, model))
         outgoing = await follower.follow(messages, tools)
         with self._lock:  # only now, so that no other call shares it, and a failure leaves nothing behind
             self._idle = [*self._idle, follower][-self._most :]

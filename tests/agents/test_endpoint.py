@@ -218,6 +218,16 @@ def test_a_summary_is_charged_to_its_side_and_shipped_alike(server):
     assert sorted(map(json.dumps, server.requests)) == sorted(map(json.dumps, measured))
 
 
+def test_a_reducer_that_goes_by_the_models_cache_ships_as_it_was_measured(server):
+    reducer, name, asked = cb.CacheAware(cb.MaskOldResults(keep=1), payback=5), "deepseek-chat", []
+    agent = loop(before=lambda _, body: asked.append(body["messages"]) or body)
+    compare(server, agent, reducer, model=f"{name}@{server.url}")
+    measured = [body["messages"] for body in server.requests[7:]]
+    told, untold = reducer.compressor(), reducer.compressor()
+    assert [told(messages, tools=[TOOLS["chat"]], model=name) for messages in asked[7:]] == measured
+    assert [untold(messages, tools=[TOOLS["chat"]]) for messages in asked[7:]] != measured
+
+
 def test_reasoning_that_the_agent_drops_is_output_but_no_input(server):
     def forget(endpoint, body):
         return body | {"messages": [m | {"reasoning_content": ""} for m in body["messages"]]}

@@ -8,6 +8,7 @@ from itertools import product
 import pytest
 
 import compressbench as cb
+from compressbench.reducers.context import conversation_of
 from tests.support.agents import PAGES, TOOLS, pager, pages
 from tests.support.server import ModelServer, calls, chat_messages, error, raw
 
@@ -22,7 +23,8 @@ class Rewrite(cb.Reducer):
 
     async def reduce(self, context):
         system, prompt, *turns = context.messages
-        note = cb.Message("user", f"{context.tokens()} tokens so far.", origin="checkpoint")
+        model = conversation_of(context).next_call.model.removeprefix("custom:")
+        note = cb.Message("user", f"{context.tokens()} tokens for {model}.", origin="checkpoint")
         turns = turns[-4:] if len(turns) > 4 else turns
         turns = [message for message in turns if message.origin is None]
         for at, message in enumerate(turns[:-2]):
