@@ -33,6 +33,7 @@ from compressbench.models.ideal import IdealReader
 from compressbench.models.resolve import resolve_model
 from compressbench.pricing.prices import Catalogue, PricesArgument, Tariff, tokenizer_scale
 from compressbench.report.report import Report
+from compressbench.scenarios import about
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.scenario import Budget, Scenario
 from compressbench.scrub import scrub
@@ -170,6 +171,7 @@ class Comparison:
         section = Section(
             scenario=scenario.name,
             fingerprint=fingerprint(REVISION, sample.fingerprint, *shared, *code),
+            about=about(scenario, sample),
             player=agent.player,
             model=scrub(agent.label, setup.secrets),
             estimator=scrub(repr(self._estimator), setup.secrets),

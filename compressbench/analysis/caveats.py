@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,8 @@ from compressbench.analysis.verdict_text import failures_text
 from compressbench.analysis.verdicts import Evidence
 from compressbench.analysis.wording import percent
 from compressbench.engine.bill import UNNAMED
-from compressbench.engine.records import Section
+from compressbench.engine.records import Section, SideRecord
+from compressbench.models.ideal import IdealReader
 from compressbench.text import count
 
 _CLEARLY_MORE_OUTPUT = 0.2
@@ -23,32 +25,73 @@ _SIZE_GAP = 0.3
 _LOW_BASELINE = 0.5
 
 
-def caveats(sections: Sequence[Section], evidence: Sequence[Evidence], pairs: pd.DataFrame) -> list[str]:
-    found = [section.traits.warning for section in sections if section.traits.warning]
+Place = Literal["first", "beside", "folded", "implied"]
+"""Where a page puts it: before the answer, beside the ranking, among the warnings, or nowhere, since the
+page's own words and figures say it."""
+
+
+class Caveat(NamedTuple):
+    """`scenarios` is empty where it holds in all of them, and `sides` where it is not about a side."""
+
+    place: Place
+    text: str
+    scenarios: Sequence[str] = ()
+    sides: Sequence[SideRecord] = ()
+
+    @property
+    def warning(self) -> str:
+        return self._line([side.name for side in self.sides])
+
+    @property
+    def shown(self) -> str:
+        return self._line([side.title for side in self.sides])
+
+    def _line(self, sides: Sequence[str]) -> str:
+        return ": ".join(filter(None, [", ".join(self.scenarios), ", ".join(sides), self.text]))
+
+
+_Found = tuple[Place, str, SideRecord | None]
+
+
+def caveats(sections: Sequence[Section], evidence: Sequence[Evidence], pairs: pd.DataFrame) -> list[Caveat]:
+    """What holds of several sides or scenarios stands once."""
+    where: dict[tuple[Place, str, str | None], list[str]] = {}
+    records: dict[str | None, SideRecord] = {}
     for section in sections:
-        where = f"{section.scenario}: " if len(sections) > 1 else ""
-        found += section.notes
-        found += _unpriced(section)
-        found += (where + text for text in (*_design_limits(section), *_run_notes(section)))
-        for side in (side for side in evidence if side.section is section):
-            rows = pairs[pairs["scenario"].eq(section.scenario) & pairs["side"].eq(side.contrast.side)]
-            texts = [
-                *_left_out(side),
-                *_hidden_costs(side, rows[rows["complete"]]),
-                *_usage_gaps(side.contrast),
-            ]
-            found += (f"{where}{side.contrast.side}: {text}" for text in texts)
-    return list(dict.fromkeys(found))
+        for place, text, side in _found(section, [e for e in evidence if e.section is section], pairs):
+            where.setdefault((place, text, side.name if side else None), []).append(section.scenario)
+            records |= {side.name: side} if side else {}
+    merged: dict[tuple[Place, str, tuple[str, ...]], list[SideRecord]] = {}
+    for (place, text, name), scenarios in where.items():
+        some = tuple(dict.fromkeys(scenarios)) if len(set(scenarios)) < len(sections) else ()
+        merged.setdefault((place, text, some), []).extend([records[name]] if name else [])
+    return [Caveat(*key, sides) for key, sides in merged.items()]
+
+
+def _found(section: Section, evidence: Sequence[Evidence], pairs: pd.DataFrame) -> Iterator[_Found]:
+    if section.traits.warning:
+        yield "implied", section.traits.warning, None
+    for note in section.notes:
+        yield "first" if note.startswith("The study ") else "folded", note, None
+    if not section.traits.replayed and len({run.repetition for run in section.runs}) == 1:
+        yield "implied", "This is one observation, with no interval. Raise repetitions to get one.", None
+    yield from (("folded", text, None) for text in (*_unpriced(section), *_design_limits(section)))
+    yield from _run_notes(section)
+    for side in evidence:
+        rows = pairs[pairs["scenario"].eq(section.scenario) & pairs["side"].eq(side.contrast.side)]
+        rows = rows[rows["complete"]]
+        yield from (("beside", text, side.side) for text in _never_fetched(side))
+        yield from (("implied", text, side.side) for text in _restated(side.contrast, rows))
+        yield from (("folded", text, side.side) for text in _hidden_costs(side, rows))
+        yield from (("folded", text, side.side) for text in _usage_gaps(side.contrast))
 
 
 def _design_limits(section: Section) -> Iterator[str]:
     repetitions = len({run.repetition for run in section.runs})
     cases = len({run.case for run in section.runs})
-    if section.traits.replayed or not repetitions:
+    if section.traits.replayed:
         return
-    if repetitions == 1:
-        yield "This is one observation, with no interval. Raise repetitions to get one."
-    elif cases < repetitions:
+    if cases < repetitions:
         cause = (
             f"The generator gave {count(cases, 'distinct case')}"
             if section.varies
@@ -75,16 +118,16 @@ def _design_limits(section: Section) -> Iterator[str]:
         yield f"The baseline found only {percent(share)} of the facts, so a reducer had little to lose."
 
 
-def _run_notes(section: Section) -> Iterator[str]:
-    notes = Counter((run.side, note) for run in section.runs for note in run.notes)
-    yield from (f"{side}: {note.rstrip('.')} ({count(runs, 'run')})." for (side, note), runs in notes.items())
-    causes = {
-        (run.side, run.status): run.error for run in reversed(section.runs) if run.status != "cancelled"
-    }
-    for (side, status), cause in causes.items():
-        if status != "completed":
-            runs = sum(run.side == side and run.status == status for run in section.runs)
-            yield f"{side}: {failures_text(Counter({status: runs}))}. The first cause: {cause}"
+def _run_notes(section: Section) -> Iterator[_Found]:
+    for side in section.sides:
+        runs = [run for run in section.runs if run.side == side.name]
+        for note, number in Counter(note for run in runs for note in run.notes).items():
+            yield "folded", f"{note.rstrip('.')} ({count(number, 'run')}).", side
+        failed = [run for run in runs if run.status not in ("completed", "cancelled")]
+        for status, number in Counter(run.status for run in failed).items():
+            cause = next(run.error for run in failed if run.status == status)
+            text = f"of {count(len(runs), 'run')}, {failures_text(Counter({status: number}))}."
+            yield "first", text + (f" The first cause: {cause}" if cause else ""), side
 
 
 def _unpriced(section: Section) -> Iterator[str]:
@@ -99,10 +142,32 @@ def _unpriced(section: Section) -> Iterator[str]:
         )
 
 
-def _left_out(evidence: Evidence) -> Iterator[str]:
-    complete = evidence.contrast.complete
-    if left := int((~complete).sum()):
-        yield f"{left:,} of {count(len(complete), 'pair')} left out, for a run that did not finish."
+def _never_fetched(evidence: Evidence) -> Iterator[str]:
+    section, contrast = evidence.section, evidence.contrast
+    if "Recoverable(" not in (evidence.side.reducer or "") or not contrast.pairs:
+        return
+    off, on = contrast.values("tool_calls")
+    if section.traits.replayed:
+        yield "a replay never fetches, so nothing that was cut came back, and no fetch was paid for."
+    elif section.model == IdealReader().label:
+        yield (
+            "this reader never fetches, so nothing that was cut came back. IdealReader(refetch=True), or "
+            "--model ideal:refetch in the shell, does fetch."
+        )
+    elif (on <= off).all() and (contrast.losses > 0).any():
+        yield "the model made no more tool calls than the baseline, so it seems never to fetch what was cut."
+
+
+def _restated(contrast: Contrast, pairs: pd.DataFrame) -> Iterator[str]:
+    if left := int((~contrast.complete).sum()):
+        yield f"{left:,} of {count(len(contrast.complete), 'pair')} left out, for a run that did not finish."
+    if not contrast.pairs or contrast.exact:
+        return
+    off, on = (float(values.mean()) for values in contrast.values("fact_coverage"))
+    if on < off - 1e-9:
+        yield f"lower fact coverage, {percent(on)} against {percent(off)}."
+    if differing := int((pairs["lines_only_in_baseline"] + pairs["lines_only_in_side"]).gt(0).sum()):
+        yield f"in {differing:,} of {count(len(pairs), 'pair')}, some lines are in only one side's answer."
 
 
 def _hidden_costs(evidence: Evidence, pairs: pd.DataFrame) -> Iterator[str]:
@@ -114,9 +179,6 @@ def _hidden_costs(evidence: Evidence, pairs: pd.DataFrame) -> Iterator[str]:
         off, on = contrast.values(column)
         return float(off.mean()), float(on.mean())
 
-    off, on = means("fact_coverage")
-    if on < off - 1e-9:
-        yield f"lower fact coverage, {percent(on)} against {percent(off)}."
     for column in ("turns", "tool_calls", "repeated_calls"):
         off, on = means(column)
         if on > off:
@@ -128,8 +190,6 @@ def _hidden_costs(evidence: Evidence, pairs: pd.DataFrame) -> Iterator[str]:
     off, on = means("output_tokens") if np.isnan(off + on) else (off, on)
     if on > off * (1 + _CLEARLY_MORE_OUTPUT):
         yield f"more output, {on:,.0f} tokens a run against {off:,.0f}."
-    if differing := int((pairs["lines_only_in_baseline"] + pairs["lines_only_in_side"]).gt(0).sum()):
-        yield f"in {differing:,} of {count(len(pairs), 'pair')}, some lines are in only one side's answer."
     if not evidence.section.traits.deterministic:
         yield from _order_effects(pairs)
 

@@ -1,73 +1,20 @@
-"""The figures behind the charts: trade-offs, sweeps over a setting, and context size call by call."""
+"""Figures for views: sweeps over a setting, context size call by call, and what decides a replay."""
 
-import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
+from compressbench.analysis.facts import counted_runs, losses
 from compressbench.analysis.verdicts import Evidence
 from compressbench.engine.bill import charges
 from compressbench.engine.records import Run, Section, SideRecord
 from compressbench.errors import ConfigError
 from compressbench.session.events import AGENT
-from compressbench.stats.effects import Effect
-from compressbench.text import short_label
-
-Rank = Literal["best", "other", "unranked"]
-
-
-class Tradeoff(NamedTuple):
-    evidence: Evidence
-    savings: Effect
-    loss: Effect
-    rank: Rank = "other"
-
-    @property
-    def known(self) -> bool:
-        return not math.isnan(self.savings.estimate + self.loss.estimate)
-
-
-def tradeoffs(evidence: Sequence[Evidence], metric: str) -> list[Tradeoff]:
-    """Each side's savings in `metric` and its loss, judged against the other sides of its scenario.
-
-    A side is `best` when it saves something, keeps something, does not cost more, and no rival is as good on
-    both estimates and better on one.
-    One that failed unevenly, changed nothing or is a control is nobody's rival.
-    """
-    points = [
-        Tradeoff(side, side.effects[metric], side.effects["fact_loss"], _initial_rank(side))
-        for side in evidence
-    ]
-    return [point._replace(rank="best") if _is_best(point, points) else point for point in points]
-
-
-def _initial_rank(side: Evidence) -> Rank:
-    unranked = (
-        side.side.control
-        or side.verdict == "not-applied"
-        or (side.fails_unevenly and side.verdict != "saves")
-    )
-    return "unranked" if unranked else "other"
-
-
-def _is_best(point: Tradeoff, points: Sequence[Tradeoff]) -> bool:
-    section, (saved, kept) = point.evidence.section, _saved_and_kept(point)
-    if point.rank == "unranked" or len(section.sides) < 3 or not (saved > 0 and kept > 0):
-        return False
-    if point.evidence.verdict == "costs-more":
-        return False
-    rivals = (_saved_and_kept(p) for p in points if p.evidence.section is section and p.rank != "unranked")
-    return not any(
-        more >= saved and safer >= kept and (more, safer) != (saved, kept) for more, safer in rivals
-    )
-
-
-def _saved_and_kept(point: Tradeoff) -> tuple[float, float]:
-    # Rounded, so that the order of a sum cannot break a tie.
-    return round(point.savings.estimate, 9), round(1 - point.loss.estimate, 9)
+from compressbench.text import count, short_label
 
 
 class Sweep(NamedTuple):
@@ -122,8 +69,9 @@ def _without(side: SideRecord, setting: str) -> str:
 
 
 def by_call(section: Section, runs: Mapping[str, Sequence[Run]]) -> pd.DataFrame:
-    """Mean `tokens` and `cached` for each side and `call` of the main thread, over the runs that made it.
+    """Mean `tokens` and `cached` for each side and `call`, over the runs that made it.
 
+    Subagents' calls follow the main thread's, and `thread` says whose they are.
     Only the provider sees what comes out of a proxy, so where there is one these are the provider's counts.
     """
     reported = any(side.proxy for side in section.sides)
@@ -131,14 +79,52 @@ def by_call(section: Section, runs: Mapping[str, Sequence[Run]]) -> pd.DataFrame
     for side, of_side in runs.items():
         for run in of_side:
             calls = [
-                (step.provider_input_tokens, step.provider_cache_read_tokens)
+                (step.thread, step.provider_input_tokens, step.provider_cache_read_tokens)
                 if reported
-                else (step.input_tokens, charge.cache_read_tokens)
+                else (step.thread, step.input_tokens, charge.cache_read_tokens)
                 for step, charge in zip(run.steps, charges(run.steps, section.tariffs), strict=True)
-                if step.purpose == AGENT and step.thread == 0 and not step.failed
+                if step.purpose == AGENT and not step.failed
             ]
+            calls.sort(key=lambda call: call[0])
             rows += [(side, number, *call) for number, call in enumerate(calls, 1)]
-    frame = pd.DataFrame(rows, columns=["side", "call", "tokens", "cached"])
+    frame = pd.DataFrame(rows, columns=["side", "call", "thread", "tokens", "cached"])
     frame = frame.astype({"tokens": "float64", "cached": "float64"})
     grouped = frame.groupby(["side", "call"], sort=False)
     return grouped.mean().where(grouped.count().eq(grouped.size(), axis="index")).reset_index()
+
+
+class Share(NamedTuple):
+    """One session's or tool's part in a replay. `saved` is in dollars or tokens, and unknown for a tool."""
+
+    name: str
+    facts: int
+    lost: int
+    baseline: float = np.nan
+    saved: float = np.nan
+
+
+def by_session(evidence: Evidence, column: str) -> list[Share]:
+    """First those that move the totals most, by their part of all the change in `column` and of the loss."""
+    lost = Counter(loss.run.repetition for loss in losses(evidence))
+    off, on = evidence.contrast.values(column)
+    shares = [
+        Share(run.log or f"session {run.repetition}", len(run.facts), lost[run.repetition], before, saved)
+        for (_, run), before, saved in zip(counted_runs(evidence), off, off - on, strict=True)
+    ]
+    moved = np.nansum(np.abs(off - on)) or 1
+    return sorted(shares, key=lambda s: -abs(np.nan_to_num(s.saved)) / moved - s.lost / (lost.total() or 1))
+
+
+def by_tool(evidence: Evidence) -> list[Share]:
+    """The tools that supplied the lost facts, the most first."""
+    facts = Counter(fact.tool for _, run in counted_runs(evidence) for fact in run.facts)
+    lost = Counter(loss.fact.tool for loss in losses(evidence))
+    return [Share(tool or "(no tool named)", facts[tool], number) for tool, number in lost.most_common()]
+
+
+def leading(shares: Sequence[Share], most: int, noun: str) -> list[Share]:
+    """The first few, and then the sum of the rest."""
+    if len(rest := shares[most:]) < 2:
+        return list(shares)
+    facts, lost, baseline, saved = np.nansum([share[1:] for share in rest], axis=0).tolist()
+    return [*shares[:most], Share(count(len(rest), noun), int(facts), int(lost), baseline, saved)]

@@ -38,6 +38,10 @@ class Overall:
     name: str
     scenarios: Sequence[Evidence]
 
+    @property
+    def title(self) -> str:
+        return self.scenarios[0].side.title
+
     @cached_property
     def acting(self) -> list[Evidence]:
         return [side for side in self.scenarios if side.verdict != "not-applied"]
@@ -86,6 +90,15 @@ class Overall:
             for name, column in REREAD_METRICS.items()
             if replays
         }
+
+    def effect(self, by: By) -> Effect:
+        """The savings as views show them. Only a lone scenario's interval is exactly at its level."""
+        if len(self.scenarios) > 1:
+            return Effect(self.savings(by).estimate)
+        return self.scenarios[0].effects["cost_savings" if by == "cost" else "token_savings"]
+
+    def savings_after_rereads(self, by: By) -> float:
+        return self.after_rereads().get(f"{by.removesuffix('s')}_savings_after_rereads", math.nan)
 
     def is_usable(self, max_loss: float, by: By) -> bool:
         """Whether it is shown to save, and to stay within the limit wherever it acts."""
@@ -138,12 +151,12 @@ def overall(evidence: Iterable[Evidence]) -> list[Overall]:
 
 
 def best(sides: Sequence[Overall], max_loss: float, by: By | None) -> str | None:
-    by = by or _usual_measure(sides)
+    by = by or usual_measure(sides)
     usable = [side for side in sides if side.is_usable(max_loss, by)]
     return max(usable, key=lambda side: _merit(side, by)).name if usable else None
 
 
-def _usual_measure(sides: Sequence[Overall]) -> By:
+def usual_measure(sides: Sequence[Overall]) -> By:
     return "cost" if any(not math.isnan(side.savings("cost").estimate) for side in sides) else "tokens"
 
 
@@ -153,16 +166,19 @@ def _merit(side: Overall, by: By) -> tuple[float, float]:
     return round(float(saved), 9), float(kept)
 
 
-def ranking_frame(sides: Sequence[Overall], tolerance: float) -> pd.DataFrame:
+def rank(sides: Sequence[Overall], tolerance: float) -> list[Overall]:
     """First the sides that can be used, then the others that save by their loss, then those that do not."""
-    by = _usual_measure(sides)
+    by = usual_measure(sides)
 
     def place(side: Overall) -> tuple[float, ...]:
         group = _LAST.index(side.verdict) + 1 if side.verdict in _LAST else 0
         excess = math.inf if math.isnan(loss := side.worst[0]) else round(max(loss, tolerance), 9)
         return not side.is_usable(tolerance, by), group, excess, *(-merit for merit in _merit(side, by))
 
-    ranked = sorted(sides, key=place)
+    return sorted(sides, key=place)
+
+
+def ranking_frame(ranked: Sequence[Overall]) -> pd.DataFrame:
     rows = [
         (s.name, s.verdict, s.savings("tokens").estimate, s.savings("cost").estimate, s.loss, *s.worst)
         for s in ranked

@@ -5,10 +5,11 @@ from functools import cached_property
 
 import pandas as pd
 
-from compressbench.analysis.caveats import caveats
+from compressbench.analysis.answer import Answer, answer
+from compressbench.analysis.caveats import Caveat, caveats
 from compressbench.analysis.contrast import contrast, pairs_frame
 from compressbench.analysis.frames import facts_frame, runs_frame, steps_frame
-from compressbench.analysis.ranking import Overall, overall, ranking_frame
+from compressbench.analysis.ranking import Overall, overall, rank, ranking_frame
 from compressbench.analysis.verdict_text import verdicts_frame
 from compressbench.analysis.verdicts import Evidence
 from compressbench.engine.records import Section
@@ -58,11 +59,19 @@ class Results:
         return overall(self.evidence)
 
     @cached_property
-    def ranking(self) -> pd.DataFrame:
-        return ranking_frame(self.overall, self.tolerance)
+    def ranked(self) -> list[Overall]:
+        return rank(self.overall, self.tolerance)
 
     @cached_property
-    def warnings(self) -> list[str]:
+    def ranking(self) -> pd.DataFrame:
+        return ranking_frame(self.ranked)
+
+    @cached_property
+    def answer(self) -> Answer:
+        return answer(self.ranked, self.tolerance)
+
+    @cached_property
+    def caveats(self) -> list[Caveat]:
         return caveats(self.sections, self.evidence, self.pairs)
 
     def sides_of(self, scenario: str | None = None) -> list[Evidence]:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from compressbench.analysis.frames import typed_frame
 from compressbench.analysis.verdicts import Evidence
-from compressbench.analysis.wording import change, dollars, percent, span, with_interval
+from compressbench.analysis.wording import change, dollars, interval, percent, span, with_interval
 from compressbench.engine.bill import charges
 from compressbench.engine.records import RAN_LATER
 from compressbench.stats.effects import Effect
@@ -35,22 +35,25 @@ def verdicts_frame(evidence: Iterable[Evidence]) -> pd.DataFrame:
 def verdict_text(evidence: Evidence, *, labelled: bool = False) -> str:
     """`labelled` adds the ideal reader's label, for text that stands apart from a page."""
     traits = evidence.section.traits
-    sentences = [part(evidence) for part in (_uneven_failures, _figures, _rereads, _payback, _conclusion)]
-    return " ".join(filter(None, [*sentences, traits.label if labelled and traits.deterministic else ""]))
+    failures = _uneven_failures(evidence, evidence.side.name if labelled else evidence.side.title)
+    sentences = [part(evidence) for part in (_figures, _rereads, _payback, conclusion)]
+    return " ".join(
+        filter(None, [failures, *sentences, traits.label if labelled and traits.deterministic else ""])
+    )
 
 
 def failures_text(failures: Counter[str]) -> str:
     return ", ".join(f"{number:,} {_FAILED.get(status, status)}" for status, number in failures.items())
 
 
-def _uneven_failures(evidence: Evidence) -> str:
+def _uneven_failures(evidence: Evidence, side: str) -> str:
     if not evidence.fails_unevenly:
         return ""
     contrast = evidence.contrast
     parts = [
         f"{name} left {failures.total():,} of {count(len(contrast.repetitions), 'run')} unfinished"
         + (f" ({failures_text(failures)})" if failures else "")
-        for name, failures in zip((contrast.baseline, contrast.side), evidence.failures, strict=True)
+        for name, failures in zip((contrast.baseline, side), evidence.failures, strict=True)
     ]
     if evidence.failures[1].total() >= evidence.failures[0].total():
         parts.reverse()
@@ -129,7 +132,7 @@ def _payback(evidence: Evidence) -> str:
     return f"The median rewrite of history pays back after {count(int(median), 'later call')}."
 
 
-def _conclusion(evidence: Evidence) -> str:
+def conclusion(evidence: Evidence) -> str:
     tokens, loss, cost = (evidence.effects[name] for name in ("token_savings", "fact_loss", "cost_savings"))
     tolerance, exact = f"the tolerance of {percent(evidence.tolerance)}", evidence.contrast.exact
     control = "This is an A/A control, so any difference is noise. " if evidence.side.control else ""
@@ -147,8 +150,9 @@ def _conclusion(evidence: Evidence) -> str:
         case "no-saving" if exact:
             text = f"It does not lower {measures} by over {percent(LEAST_CHANGE)}."
         case "no-saving":
+            ends = f", {interval(tokens)}," if interval(tokens) else ""
             text = (
-                f"The savings interval, {span(tokens)}, shows no saving: it cannot lower {measures} by over "
+                f"The savings interval{ends} shows no saving: it cannot lower {measures} by over "
                 f"{percent(LEAST_CHANGE)}."
             )
         case "saves" | "saves-with-loss" if exact:

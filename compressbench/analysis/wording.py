@@ -27,8 +27,14 @@ def span(effect: Effect) -> str:
     return "{1} to {2}".format(*_shown(effect))
 
 
+def interval(effect: Effect) -> str:
+    """Empty where there is none, or where its ends look the same and so would say nothing."""
+    _, low, high = _shown(effect)
+    return "" if math.isnan(effect.low) or low == high else f"{low} to {high}"
+
+
 def with_interval(effect: Effect) -> str:
-    return percent(effect.estimate) if math.isnan(effect.low) else "{} ({} to {})".format(*_shown(effect))
+    return f"{_shown(effect)[0]} ({ends})" if (ends := interval(effect)) else percent(effect.estimate)
 
 
 def _shown(effect: Effect) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from compressbench.pricing.prices import Tariff
 from compressbench.scenarios.checks import FactRecord
+from compressbench.text import short_label
 
 Status = Literal["completed", "budget-stopped", "overflow", "truncated", "error", "cancelled"]
 RAN_LATER = "it ran later than the rest of its pair, which came from the store, so its order is not balanced"
@@ -131,6 +132,13 @@ class SideRecord:
     control: bool = False
     settings: dict[str, float | bool] = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)
+    about: str = ""
+    """What its reducer does, in a line."""
+
+    @property
+    def title(self) -> str:
+        """What pages call it. A lone reducer's side is named `on`, which tells a reader nothing."""
+        return short_label(self.reducer) if self.name == "on" and self.reducer else self.name
 
 
 class Traits(NamedTuple):
@@ -181,6 +189,8 @@ class Section:
     """
 
     scenario: str
+    about: str = ""
+    """What the scenario is, in a line."""
     fingerprint: str
     player: Player
     model: str

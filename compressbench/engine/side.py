@@ -1,6 +1,7 @@
 """The sides of a comparison, and how a report records them."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -129,9 +130,20 @@ def side_records(sides: Sequence[Side], secrets: Sequence[str], *, setup_declare
                 control=bool(records) and _is_plain(sides[0]) and _is_plain(side),
                 settings=(_flat_settings(reducer) if reducer else {}) | ttl,
                 details=scrub_data(reducer.details(), secrets) if reducer else {},
+                about=scrub(_about(reducer), secrets) if reducer else "",
             )
         )
     return records
+
+
+def _about(reducer: Reducer) -> str:
+    """The first sentence of its docstring, and of those of the reducers inside it."""
+    kind = type(reducer)
+    sentence = re.split(r"(?<=\.)\s|\n", (kind.__doc__ or "").strip())[0].replace("`", "")
+    # A dataclass with no docstring gets its signature for one, and a chain or a function is plumbing.
+    if sentence.startswith(f"{kind.__name__}(") or kind.__module__ == Reducer.__module__:
+        sentence = ""
+    return " ".join(dict.fromkeys(filter(None, [sentence, *map(_about, wrapped(reducer))])))
 
 
 def _is_plain(side: Side) -> bool:

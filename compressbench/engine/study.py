@@ -20,6 +20,7 @@ from compressbench.engine.side import Side
 from compressbench.engine.store import Store, StoredReply
 from compressbench.errors import ConfigError, FileError
 from compressbench.models.transport import connections
+from compressbench.scrub import describe_error
 
 if TYPE_CHECKING:
     from compressbench.report.report import Report
@@ -82,6 +83,7 @@ class Study:
         self._unit = experiments[0].section.traits.unit
         self._started = self._done = self._reused = self._turn = 0
         self._stopped = False
+        self._error = ""
         self._dearest_pair: float | None = None
         self._executor_error: str | None = None
         self._log_notes: list[LogNote] = []
@@ -126,6 +128,8 @@ class Study:
                 if not self._stopped:
                     raise
             except Exception as error:
+                private = self._experiments[0].section.traits.replayed  # a message can quote the log
+                self._error = type(error).__name__ if private else describe_error(error, self._setup.secrets)
                 vars(error)["report"] = self.report()
                 raise
         for experiment in self._experiments:
@@ -249,6 +253,8 @@ class Study:
         reached = f"after {self._done:,} of {self.total:,} {self._unit}s."
         if self._stopped and self._done < self.total:
             notes.append(f"The study was stopped {reached}")
+        elif self._error:
+            notes.append(f"The study failed {reached} {self._error}")
         elif cap and cap.reached and self._done < self.total:
             notes.append(f"The study reached max_cost=${cap.limit:g} {reached}")
         if self._executor_error:

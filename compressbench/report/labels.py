@@ -1,14 +1,21 @@
 """Text for any view: names made safe and short, and the words that say where figures came from."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from rich.cells import cell_len, chop_cells
 from rich.console import Console
 from rich.text import Text
 
-from compressbench.analysis.verdicts import Evidence
 from compressbench.engine.records import Section
 from compressbench.text import count, visible
+
+if TYPE_CHECKING:
+    from compressbench.analysis.caveats import Place
+    from compressbench.analysis.results import Results
+    from compressbench.analysis.verdicts import Evidence
+
+_MOST_FAILURES = 3
 
 VERDICTS = {
     "saves": "Saves",
@@ -19,6 +26,9 @@ VERDICTS = {
     "single-run": "Single run",
     "not-applied": "Not applied",
 }
+_GREEN, _ORANGE, _RED, _BLUE, _GREY = "23,160,94", "224,134,26", "229,83,61", "61,143,209", "125,134,142"
+TONES = dict(zip(VERDICTS, (_GREEN, _ORANGE, _RED, _RED, _BLUE, _BLUE, _GREY), strict=True))
+"""Each verdict's colour, as red, green and blue."""
 
 
 def one_line(text: str, most: int | None = None) -> str:
@@ -51,7 +61,7 @@ def subject(sections: Sequence[Section]) -> str:
     return one_line(sections[0].scenario, 60) if len(sections) == 1 else count(len(sections), "scenario")
 
 
-def source(evidence: Sequence[Evidence]) -> str:
+def source(evidence: Sequence["Evidence"]) -> str:
     """Such as "deepseek-flash · 30 pairs"."""
     sections = [side.section for side in evidence]
     models = dict.fromkeys(one_line(section.model, 40) for section in sections if not section.traits.replayed)
@@ -60,3 +70,25 @@ def source(evidence: Sequence[Evidence]) -> str:
     if min(sizes) < max(sizes):
         size = f"{min(sizes):,} to {size}"
     return " · ".join([*models, f"{size} each" if len(sizes) > 1 else size])
+
+
+def context(results: "Results") -> list[str]:
+    """What was measured on, and by what reader. The ideal reader's label names it, so nothing else does."""
+    sections = results.sections
+    facts = f"{subject(sections)} · {source(results.evidence)}"
+    facts = facts.replace(" · ideal reader · ", " · ").removeprefix("replay · ")
+    about = sections[0].about if len(sections) == 1 else ""
+    return [f"{facts}. {about}".strip(), *player_labels(sections)]
+
+
+def caveats(results: "Results", place: "Place") -> list[str]:
+    """Why a study ended leads. Only a few failures precede the answer, and the rest are folded."""
+
+    def at(place: "Place") -> list[str]:
+        found = (caveat for caveat in results.caveats if caveat.place == place)
+        return [caveat.shown for caveat in sorted(found, key=lambda caveat: bool(caveat.sides))]
+
+    first, rest = at("first")[:_MOST_FAILURES], at("first")[_MOST_FAILURES:]
+    if place == "first":
+        return first + ([f"The warnings list {count(len(rest), 'more failure')}."] if rest else [])
+    return rest + at(place) if place == "folded" else at(place)

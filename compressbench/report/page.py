@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import altair as alt
 
-from compressbench.analysis.charting import swept_settings
+from compressbench.analysis.charting import Share, by_session, by_tool, leading, swept_settings
 from compressbench.analysis.facts import (
     AnswerSimilarity,
     By,
@@ -22,7 +22,7 @@ from compressbench.analysis.results import Results
 from compressbench.analysis.usage import Line, usage
 from compressbench.analysis.verdict_text import verdict_text
 from compressbench.analysis.verdicts import Evidence
-from compressbench.analysis.wording import percent, with_interval
+from compressbench.analysis.wording import dollars, percent
 from compressbench.engine.records import Section
 from compressbench.pages import render
 from compressbench.pricing.prices import Prices
@@ -35,13 +35,13 @@ from compressbench.report.charts.parts import NARROW, WIDE
 from compressbench.report.charts.survival import survival_chart
 from compressbench.report.charts.sweep import sweep_chart
 from compressbench.report.charts.tradeoff import tradeoff_chart
-from compressbench.report.labels import VERDICTS
+from compressbench.report.labels import TONES, VERDICTS
+from compressbench.report.ranking_table import ranking_table
 from compressbench.scenarios.answers import Change, line_diff
-from compressbench.stats import CONFIDENCE
 from compressbench.text import count, short_label, visible
 from compressbench.version import __version__
 
-_MOST_VERDICTS = 8  # more than these are folded away, and the table leads
+_MOST_SHARES = 5
 _HEADLINES = ("input_tokens", "turns", "tool_success", "fact_coverage")
 
 
@@ -54,14 +54,9 @@ class Diff(NamedTuple):
 class SideView:
     def __init__(self, evidence: Evidence) -> None:
         self.evidence, self.section, self.record = evidence, evidence.section, evidence.side
-        self.name, self.baseline = evidence.side.name, evidence.contrast.baseline
+        self.name, self.baseline = evidence.side.title, evidence.contrast.baseline
         self.verdict, self.label = evidence.verdict, VERDICTS[evidence.verdict]
         self.text, self.pairs = verdict_text(evidence), evidence.contrast.pairs
-
-    def effect(self, metric: str) -> tuple[str, str]:
-        """The estimate, and its interval if it has one."""
-        estimate, _, interval = with_interval(self.evidence.effects[metric]).partition(" ")
-        return estimate, interval
 
     @property
     def priced(self) -> bool:
@@ -69,20 +64,19 @@ class SideView:
 
     @property
     def headlines(self) -> list[Line]:
-        return [self._usage[name] for name in (*_HEADLINES, *(["cost"] if self.priced else []))]
+        return [line for name in (*_HEADLINES, "cost") if not math.isnan((line := self._usage[name]).on)]
 
     @property
     def usage(self) -> list[Line]:
         """Without the items that neither side has any of."""
-        always = (*_HEADLINES, "cost", "tool_failures")
         lines = dict(self._usage)
         if self.section.traits.deterministic:
             del lines["seconds"]  # it would time this library, and no model
-        return [line for name, line in lines.items() if name in always or line.off > 0 or line.on > 0]
+        return [line for line in lines.values() if line.off > 0 or line.on > 0]
 
     @property
     def similarity(self) -> str:
-        return percent(self._answer_similarity.mean if self._answer_similarity else math.nan)
+        return percent(self._answer_similarity.mean) if self._answer_similarity else ""
 
     @property
     def diff(self) -> Diff | None:
@@ -96,6 +90,20 @@ class SideView:
     def fates(self) -> list[tuple[str, str, int, int]]:
         return fates(self.evidence)
 
+    @property
+    def sessions(self) -> list[tuple[str, ...]]:
+        """The replayed sessions that decide most, and the rest as one: size, saving and facts lost."""
+        shares = by_session(self.evidence, "cost" if self.priced else "input_tokens")
+        amount = dollars if self.priced else "{:,.0f}".format
+        return [
+            (s.name, amount(s.baseline), ("-" if s.saved < 0 else "") + amount(abs(s.saved)), _lost(s))
+            for s in leading(shares, _MOST_SHARES, "other session")
+        ]
+
+    @property
+    def tools(self) -> list[tuple[str, ...]]:
+        return [(s.name, _lost(s)) for s in leading(by_tool(self.evidence), _MOST_SHARES, "other tool")]
+
     @cached_property
     def losses(self) -> list[Loss]:
         return losses(self.evidence)
@@ -107,6 +115,10 @@ class SideView:
     @cached_property
     def _answer_similarity(self) -> AnswerSimilarity | None:
         return answer_similarity(self.evidence)
+
+
+def _lost(share: Share) -> str:
+    return f"{share.lost:,} of {share.facts:,}"
 
 
 def settings_rows(sections: Sequence[Section]) -> list[tuple[str, str]]:
@@ -123,12 +135,14 @@ def settings_rows(sections: Sequence[Section]) -> list[tuple[str, str]]:
 
 
 def _rows(section: Section) -> Iterator[tuple[str, str]]:
-    yield "Model", section.model
+    if not section.traits.label:
+        yield "Model", section.model
     for side in section.sides:
         about = [side.reducer, side.proxy and f"through {side.proxy}", _listed(side.details)]
         text = "; ".join(filter(None, about)) or "no reducer"
-        named = "" if short_label(text).startswith(side.name) else f"{side.name}: "
-        yield "Baseline" if side is section.sides[0] else "Side", named + text
+        named = "" if short_label(text).startswith(side.title) else f"{side.title}: "
+        if side is section.sides[0] or side.details:  # the ranking describes the others
+            yield "Baseline" if side is section.sides[0] else "Side", named + text
     for sent in dict.fromkeys(_listed(run.sent) for run in section.runs if run.sent):
         yield "Sampling settings sent", sent
     yield "Token estimator", section.estimator
@@ -180,20 +194,14 @@ def is_one_pair(results: Results) -> bool:
     return len(results.evidence) == 1 and len(results.evidence[0].contrast.repetitions) == 1
 
 
-def tradeoff_figure(results: Results) -> Figure:
-    return Figure("Token savings against fact loss", partial(tradeoff_chart, results, "tokens"))
-
-
 def more_figures(results: Results) -> Iterator[Figure]:
     """Those that have something to show."""
-    if any(side.effects["cost_savings"].pairs for side in results.evidence):
-        yield Figure("Cost savings against fact loss", partial(tradeoff_chart, results, "cost"))
     if settings := swept_settings(results.evidence):
-        yield Figure(f"Savings and loss by {settings[0]}", partial(sweep_chart, results, None))
+        yield Figure(f"Savings and loss by {settings[0]}", partial(sweep_chart, results, None, alone=False))
     for by in _GROUPINGS:
         groups = survival(results.evidence, by).groupby(["scenario", "side"])["group"].nunique()
         if groups.gt(1).any():
-            yield Figure(f"Fact survival by {by}", partial(survival_chart, results, by))
+            yield Figure(f"Fact survival by {by}", partial(survival_chart, results, by, alone=False))
     # One run shows each rewrite and the misses that follow it, which a mean would blur.
     baselines = results.runs[results.runs["status"].eq("completed")].drop_duplicates(
         ["scenario", "repetition"]
@@ -202,7 +210,8 @@ def more_figures(results: Results) -> Iterator[Figure]:
         longest = baselines.sort_values("turns", ascending=False, kind="stable").iloc[0]
         sides = results.sides_of(longest["scenario"])
         yield Figure(
-            "The longest run, call by call", partial(context_chart, sides, int(longest["repetition"]))
+            "The longest run, call by call",
+            partial(context_chart, sides, int(longest["repetition"]), alone=False),
         )
 
 
@@ -220,20 +229,25 @@ def report_fragment(results: Results) -> str:
 def report_html(template: str, results: Results, **more: Any) -> str:
     """A template, given all that the parts of a report are made from."""
     sides = [SideView(evidence) for evidence in results.evidence]
+    leader = results.answer.side
     page = render(
         template,
         report=results,
         sides=sides,
-        few=len(sides) <= _MOST_VERDICTS,
+        answer=results.answer,
+        leader=next(
+            (s for s in sides if leader and s.record.name == leader.name and s.section.traits.replayed), None
+        ),
+        table=partial(ranking_table, results),
+        caveats=partial(labels.caveats, results),
+        context=labels.context(results),
         created=min((section.created[:10] for section in results.sections), default=""),
-        priced=any(side.priced for side in sides),
         subject=labels.subject(results.sections),
-        source=labels.source(results.evidence),
-        player_labels=labels.player_labels(results.sections),
         unit=labels.unit(results.sections),
-        figure=tradeoff_figure(results),
-        confidence=percent(CONFIDENCE),
+        figure=Figure("Savings against fact loss", partial(tradeoff_chart, results, None, alone=False)),
         tolerance=percent(results.tolerance),
+        labels=VERDICTS,
+        tones=TONES,
         version=__version__,
         count=count,
         **more,

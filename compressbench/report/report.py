@@ -35,7 +35,7 @@ LeastSavings = Annotated[float, Le(1), "a fraction of at most 1, such as 0.2"]
 class Report:
     """A study's runs, with their frames, verdicts and charts. `compare`, `replay` and `load` return one.
 
-    In a notebook it displays as verdicts, table, chart and warnings. Each frame or list that it gives is a
+    In a notebook it displays as the answer, the ranking and a chart. Each frame or list that it gives is a
     copy, which you may edit freely.
 
     Args:
@@ -133,7 +133,7 @@ class Report:
     @property
     def warnings(self) -> list[str]:
         """Limits of the study's design, failures, and costs that tokens do not show."""
-        return list(self._results.warnings)
+        return [caveat.warning for caveat in self._results.caveats]
 
     @property
     def evidence(self) -> list["Evidence"]:
@@ -222,11 +222,11 @@ class Report:
         return summarize(self._results.runs, baseline, confidence)
 
     @checked
-    def chart(self, x: Literal["tokens", "cost"] = "tokens") -> "alt.TopLevelMixin":
-        """Savings against fact loss, with both intervals and the best trade-offs marked.
+    def chart(self, x: Literal["tokens", "cost"] | None = None) -> "alt.TopLevelMixin":
+        """Savings against fact loss: a point for each side, and a star for the one to use.
 
         Args:
-            x: Which savings go on the horizontal axis.
+            x: Which savings go on the horizontal axis. Left out, cost where it is known.
 
         Examples:
             >>> report = cb.compare(cb.scenarios.large_read(size=4000), cb.LineReducer(limit=1000))
@@ -249,7 +249,7 @@ class Report:
 
     @checked
     def sweep_chart(self, setting: str | None = None) -> "alt.TopLevelMixin":
-        """Savings and loss as curves over one numeric setting of a reducer.
+        """The bill, tokens and loss as curves over one numeric setting of a reducer.
 
         Args:
             setting: Its name. Left out, the one in which the reducers differ most.

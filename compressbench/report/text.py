@@ -1,60 +1,74 @@
 """A report as plain text, for the repr and the shell."""
 
-import math
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from rich.cells import cell_len
 
 from compressbench.analysis.results import Results
-from compressbench.analysis.verdict_text import verdict_text
-from compressbench.analysis.verdicts import Evidence
-from compressbench.analysis.wording import percent, with_interval
-from compressbench.report.labels import one_line, source, unit, wrap
-from compressbench.stats import CONFIDENCE
+from compressbench.analysis.verdict_text import conclusion
+from compressbench.report.labels import caveats, context, one_line, wrap
+from compressbench.report.ranking_table import Table, ranking_table
 
 _GAP = "  "
 
 
 def report_text(results: Results, width: int | None = None) -> str:
-    """Verdicts, effects and warnings. Left out, `width` is the terminal's, from 80 to 100 columns."""
-    width = width or min(max(shutil.get_terminal_size().columns, 80), 100)
-    blocks: list[list[str]] = []
-    for section in results.sections:
-        sides = [side for side in results.evidence if side.section is section]
-        blocks.append(wrap(f"{section.scenario} · {source(sides)}", width))
-        blocks += (
-            [*wrap(f"{side.side.name}: {side.verdict}", width), *wrap(verdict_text(side), width, _GAP)]
-            for side in sides
-        )
-        blocks.append(list(_table(sides, width)))
-    if not blocks:
+    """The answer, the ranking and warnings. Left out, `width` is the terminal's, from 80 to 100 columns."""
+    if not results.sections:
         return "An empty report."
-    if any(side.contrast.pairs > 1 for side in results.evidence):
-        blocks[-1].append(f"In brackets: {percent(CONFIDENCE)} intervals.")
-    if results.warnings:
-        blocks.append(["Warnings", *(line for text in results.warnings for line in wrap(text, width, "- "))])
-    return "\n\n".join("\n".join(block) for block in blocks)
+    width = width or min(max(shutil.get_terminal_size().columns, 80), 100)
 
+    def lines(*texts: str, lead: str = "") -> list[str]:
+        return [line for text in texts if text for line in wrap(text, width, lead)]
 
-def _table(sides: Sequence[Evidence], width: int) -> Iterator[str]:
-    metrics = {"token_savings": "Tokens saved", "fact_loss": "Facts lost"}
-    if any(not math.isnan(side.effects["cost_savings"].estimate) for side in sides):
-        metrics["cost_savings"] = "Cost saved"
-    names = ["Side", *(one_line(side.side.name, width) for side in sides)]
-    columns = [
-        [title, *(with_interval(s.effects[metric]) for s in sides)] for metric, title in metrics.items()
+    answer, table = results.answer, ranking_table(results)
+    if max(map(cell_len, _table(table, width))) > width:
+        table = ranking_table(results, intervals=False)
+    # The figures explain the other verdicts.
+    doubts = [
+        conclusion(side.scenarios[0])
+        if side.verdict in ("not-applied", "inconclusive")
+        and len(side.scenarios) == 1
+        and side is not answer.side
+        else ""
+        for side in results.ranked
     ]
-    columns.append([f"{unit([sides[0].section]).title()}s", *(f"{side.contrast.pairs:,}" for side in sides)])
-    padded = [[_pad(cell, max(map(cell_len, column))) for cell in column] for column in columns]
+    about = [
+        f"{row.title}: {'. '.join(filter(None, [row.about, doubt]))}"
+        for row, doubt in zip(table.rows, doubts, strict=True)
+        if row.about or doubt
+    ]
+    if len(results.sections) > 1:
+        about += (f"{section.scenario}: {section.about}" for section in results.sections if section.about)
+    warnings = lines(*caveats(results, "beside"), *caveats(results, "folded"), lead="- ")
+    blocks = [
+        lines(*caveats(results, "first"), lead="! "),
+        lines(f"{answer.headline}.", answer.reason),
+        [*_table(table, width), *lines(table.footnote)],
+        lines(*context(results)),
+        lines(*about, lead="- "),
+        ["Warnings", *warnings] if warnings else [],
+    ]
+    return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _table(table: Table, width: int) -> Iterator[str]:
+    names = ["Side", *(one_line(row.title, width) for row in table.rows)]
+    rows = [["Verdict", *table.headings]]
+    for row in table.rows:
+        cells = (f"{figure} ({one_line(note, 24)})" if note else figure for figure, note, _ in row.cells)
+        rows.append([row.verdict, *cells])
+    padded = [
+        [_pad(cell, max(map(cell_len, column))) for cell in column] for column in zip(*rows, strict=True)
+    ]
     figures = [_GAP.join(row) for row in zip(*padded, strict=True)]
-    room = min(max(map(cell_len, names)), width - cell_len(figures[0]) - len(_GAP))
-    # A name that does not fit beside its figures stands above them.
-    stacked = room < max(map(cell_len, names))
-    for name, row in zip(names, figures, strict=True):
-        if stacked and name is not names[0]:
+    room, longest = width - cell_len(figures[0]) - len(_GAP), max(map(cell_len, names))
+    # Names that do not fit beside their figures stand above them.
+    for name, line in zip(names, figures, strict=True):
+        if room < longest and name is not names[0]:
             yield name
-        yield f"{'' if stacked else _pad(name, room)}{_GAP}{row}".rstrip()
+        yield f"{'' if room < longest else _pad(name, longest)}{_GAP}{line}".rstrip()
 
 
 def _pad(text: str, width: int) -> str:

@@ -3,6 +3,7 @@
 Each takes `language`, "en" or "zh", and `size`, the bytes of text to read.
 """
 
+import re
 from collections.abc import Callable
 
 from compressbench.scenarios.builtin.conversations import drift, long_session, pending_work, standing_rule
@@ -14,7 +15,9 @@ from compressbench.scenarios.builtin.documents import (
     many_facts,
 )
 from compressbench.scenarios.builtin.modules import multi_file
+from compressbench.scenarios.case import Case
 from compressbench.scenarios.scenario import Scenario
+from compressbench.text import count
 
 __all__ = [
     "BUILT_IN",
@@ -36,6 +39,17 @@ _SUITE = (standing_rule, pending_work, corrected_value, long_log, large_json, ma
 BUILT_IN: dict[str, Callable[..., Scenario]] = {
     factory.__name__: factory for factory in (large_read, multi_file, long_session, *_SUITE)
 }
+
+
+def about(scenario: Scenario, case: Case) -> str:
+    """A line for reports, with the sizes of one case. It quotes nothing of a user's scenario."""
+    size = sum(map(len, [*case.prompts, *case.files.values()]))
+    if scenario.built_in and (factory := BUILT_IN.get(scenario.name.partition("-")[0])):
+        line = (factory.__doc__ or "").partition("\n")[0]
+        return f"{re.sub(' of `size` bytes( in all)?', '', line)} {count(size, 'character')}."
+    parts = {"prompt": len(case.prompts), "file": len(case.files), "fact": len(case.facts), "character": size}
+    sizes = ", ".join(count(number, noun) for noun, number in parts.items() if number)
+    return f"Its first case has {sizes}." if scenario.varies else f"One case: {sizes}."
 
 
 def suite(*, language: str = "en") -> list[Scenario]:

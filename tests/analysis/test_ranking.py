@@ -2,7 +2,6 @@ import pandas as pd
 import pytest
 
 import compressbench as cb
-from compressbench.analysis.charting import tradeoffs
 from compressbench.errors import ConfigError
 from tests.support.studies import small
 
@@ -125,5 +124,5 @@ def test_settings_are_columns_even_inside_a_wrapper_or_a_chain():
 
 
 def test_a_side_that_costs_more_gets_no_star_for_its_tokens():
-    points = tradeoffs(report_of(s=SIDES).evidence, "token_savings")
-    assert [point.evidence.side.name for point in points if point.rank == "best"] == ["junk"]
+    made = report_of(s=SIDES)
+    assert [point["side"] for point in made.chart("tokens").data.values if point["starred"]] == [made.best()]

@@ -5,52 +5,12 @@ import math
 import pytest
 
 import compressbench as cb
-from compressbench.analysis.charting import by_call, sweep, tradeoffs
+from compressbench.analysis.charting import by_call, sweep
 from compressbench.analysis.facts import answer_similarity, fates, losses, runs_by_side, survival
 from compressbench.analysis.usage import usage
 from compressbench.engine.records import SideRecord
 from compressbench.errors import ConfigError
 from tests.support.drawn import report, run, section
-
-
-def ranks(made):
-    return {point.evidence.side.name: point.rank for point in tradeoffs(made.evidence, "token_savings")}
-
-
-def test_the_best_trade_offs_are_those_that_no_rival_beats_on_both():
-    made = report(
-        {
-            "safe": {"tokens": 800},
-            "twin": {"tokens": 800},
-            "bold": {"tokens": 200, "correct": 2},
-            "beaten": {"tokens": 500, "correct": 2},
-            "loses all": {"tokens": 10, "correct": 0},
-        }
-    )
-    assert [name for name, rank in ranks(made).items() if rank == "best"] == [
-        "safe",
-        "twin",
-        "bold",
-    ]
-
-
-def test_a_side_that_failed_unevenly_or_changed_nothing_is_neither_best_nor_a_rival():
-    made = section(
-        {
-            "modest": {"tokens": 900, "correct": 3},
-            "flaky": lambda n: {"tokens": 100, "status": "completed" if n else "overflow"},
-            "idle": {"tokens": 500},
-        }
-    )
-    for idle in (one for one in made.runs if one.side == "idle"):
-        idle.steps[0].reduced = False
-    assert ranks(cb.Report([made])) == {"modest": "best", "flaky": "unranked", "idle": "unranked"}
-
-
-def test_sides_compete_only_within_their_scenario():
-    first = section({"a": {"tokens": 900}, "b": {"tokens": 950}})
-    second = section({"c": {"tokens": 100}}, scenario="other")
-    assert ranks(cb.Report([first, second])) == {"a": "best", "b": "other", "c": "other"}
 
 
 def test_the_usage_leaves_an_unfinished_pair_out_whole():

@@ -40,7 +40,7 @@ def test_run_needs_no_option_and_writes_under_the_current_folder(shell):
     status, printed = shell("run")
     assert status == 0
     assert "single-run" in printed
-    assert "ideal reader" in printed
+    assert printed.lower().count("ideal reader") == 1
     (folder,) = (file.parent for file in saved())
     assert sorted(file.name for file in folder.iterdir()) == ["report.html", "report.json", "report.svg"]
     assert 'width="880" height="560"' in (folder / "report.svg").read_text("utf-8")

@@ -8,6 +8,7 @@ import pytest
 import compressbench as cb
 from compressbench.errors import ChartError, ConfigError
 from compressbench.report.charts import drawing
+from tests.conftest import ROOT
 from tests.support.drawn import NASTY, report, section, texts
 from tests.support.server import ModelServer
 
@@ -35,7 +36,7 @@ def test_one_pair_has_no_bars_and_an_unknown_is_named_but_not_drawn():
     made = report({"a": {"tokens": 100}, "b": {"status": "overflow"}}, pairs=1)
     (point,) = made.chart().data.values
     assert (point["savings_low"], point["loss_high"]) == (None, None)
-    assert "Not drawn: b in s. No pair is complete." in texts(made.chart())
+    assert "Not drawn: b. No pair is complete." in texts(made.chart())
     assert any("The cost is unknown" in text for text in texts(made.chart("cost")))
     assert "unknown" in texts(made.comparison_chart())
 
@@ -44,8 +45,36 @@ def test_points_that_coincide_stay_in_place_and_can_be_told_apart():
     chart = report({name: {"tokens": 500} for name in "abc"}).chart()
     points = chart.data.values
     assert {point["savings"] for point in points} == {0.5}
-    assert points[0]["size"] > points[1]["size"] > points[2]["size"]
-    assert "1, 2, 3" in texts(chart)
+    assert len({(point["label_x"], point["label_y"]) for point in points}) == 3
+    assert {"a", "b", "c"} <= set(texts(chart))
+
+
+def test_only_the_side_to_use_has_a_star_and_cost_is_the_axis_where_it_is_known():
+    sides = {"mild": {"tokens": 800}, "safe": {"tokens": 500}, "harsh": {"tokens": 50, "correct": 1}}
+    made = report(sides, pairs=40)
+    assert [point["side"] for point in made.chart().data.values if point["starred"]] == ["safe"]
+    assert not any(point["starred"] for point in made.with_tolerance(0.01).chart().data.values)
+    assert "Tokens saved" in texts(made.chart())
+    assert "Bill saved" in texts(made.with_prices(cb.Prices(input=1, output=1)).chart())
+
+
+def test_a_side_far_off_the_scale_stands_at_the_edge_with_its_figure():
+    assert "dear (-400%)" in texts(report({"dear": {"tokens": 5000}, "cheap": {"tokens": 500}}).chart())
+
+
+def test_the_sweep_shows_the_bill_where_it_is_known():
+    made = cb.Report([sweepable()])
+    assert "Bill saved" not in texts(made.sweep_chart())
+    assert "Bill saved" in texts(made.with_prices(cb.Prices(input=1, output=1)).sweep_chart())
+
+
+def test_call_by_call_holds_the_subagents_calls():
+    made = cb.replay(ROOT / "fixtures/logs/audit-with-subagent.jsonl", cb.MaskOldResults(keep=1))
+    chart, steps = made.context_chart(repetition=0), made.steps.query("side == 'off'")
+    drawn = [row["tokens"] for row in chart.data.values if row["place"] == 0][:-1]
+    assert steps["thread"].nunique() == 2
+    assert sum(drawn) == steps["input_tokens"].sum()
+    assert "1 subagent" in " ".join(texts(chart))
 
 
 def test_a_side_set_against_other_runs_of_the_baseline_gets_its_own_baseline_bar():

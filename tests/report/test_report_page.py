@@ -13,7 +13,7 @@ def test_the_inline_report_is_small_and_needs_no_trust():
     assert 'src="data:image/svg+xml;base64,' in html
     assert "mathjax_ignore" in html
     assert not any(part in html for part in ("<script", "<style", "<svg", "http"))
-    assert len(html) < 30_000
+    assert len(html) < 50_000
 
 
 @pytest.mark.slow
@@ -27,10 +27,9 @@ def test_the_page_holds_the_whole_result():
         "<del>port 5432</del>",
         "<ins>no port</ins>",
         "fact 3 <small>V-3</small>",
-        "lower fact coverage",
         "temperature = 0",
         "$3 input, $15 output per million tokens",
-        'alt="Cost savings against fact loss"',
+        "Bill saved",
     ):
         assert part in page
 
@@ -41,7 +40,7 @@ def test_an_empty_or_failed_report_still_displays():
     for html in (failed._repr_html_(), failed.render(".html").decode()):
         assert "No pair is complete." in html
     for html in (cb.Report([])._repr_html_(), cb.Report([]).render(".html").decode()):
-        assert "0 pairs" in html
+        assert "Nothing was measured" in html
 
 
 @pytest.mark.slow
@@ -65,7 +64,7 @@ def test_the_page_works_offline_and_text_stays_text(page, tmp_path, width, schem
     page.emulate_media(color_scheme=scheme)
     page.goto(made.save(tmp_path / "report.html").as_uri())
     page.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
-    assert page.inner_text("h1") == NASTY[0]
+    assert NASTY[0] in page.inner_text("header")
     assert NASTY[3] in page.locator("ins").all_inner_texts()
     sizes = page.evaluate("[...document.images].map(image => image.naturalWidth)")
     assert len(sizes) == page.locator("picture").count() >= 3

@@ -8,16 +8,16 @@ from tests.support.drawn import NASTY, report
 
 def test_each_effect_stands_beside_its_interval():
     lines = repr(report({"on": {"tokens": 250, "correct": 3}}, pairs=10)).splitlines()
-    assert "on: saves-with-loss" in lines
-    assert "on    75% (75% to 75%)  25% (0% to 49%)  10" in lines
-    assert "- on: lower fact coverage, 75% against 100%." in lines
+    assert lines[0] == "Do not use on: 75% fewer tokens, 25% of facts lost."
+    assert "on    saves-with-loss  75%           25% (0% to 49%)" in lines
+    assert not any("lower fact coverage" in line for line in lines)
 
 
 def test_one_pair_has_no_interval_and_the_unknown_is_no_number():
     text = repr(report({"a": {"tokens": 250}, "b": {"status": "error"}}, pairs=1))
     rows = [line.split() for line in text.splitlines()]
-    assert ["a", "75%", "0%", "1"] in rows
-    assert ["b", "–", "–", "0"] in rows
+    assert ["a", "single-run", "75%", "0%"] in rows
+    assert ["b", "inconclusive", "–", "–"] in rows
     assert repr(cb.Report([])) == "An empty report."
 
 
@@ -30,7 +30,10 @@ def test_it_fits_the_terminal(width):
 
 def test_columns_line_up_under_chinese_names():
     lines = repr(report({"按行截断": {"tokens": 500}, "plain": {"tokens": 500}})).splitlines()
-    assert [cell_len(line.partition("50% (")[0]) for line in lines if "50% (" in line] == [10, 10]
+    assert [cell_len(line.partition("inconclusive")[0]) for line in lines if "  inconclusive" in line] == [
+        10,
+        10,
+    ]
 
 
 def test_control_characters_never_reach_the_terminal():

@@ -60,9 +60,8 @@ def _heading(sides: Sequence[Evidence]) -> Iterator[parts.Row]:
     about = f"{source(sides)} · mean for a run"
     lines = []
     if len(sides) == 1:
-        about = f"{one_line(sides[0].side.reducer or sides[0].side.name, 56)} · {about}"
         lines = wrap(f"{VERDICTS[sides[0].verdict]}. {verdict_text(sides[0])}", room)
-    elif uneven := [side.side.name for side in sides if side.fails_unevenly]:
+    elif uneven := [side.side.title for side in sides if side.fails_unevenly]:
         lines = wrap(f"Failed unevenly, and only complete pairs are drawn: {', '.join(uneven)}.", room)
     yield _text(one_line(about, room), _MARGIN, 66, colour=QUIET)
     if len(lines) > 2:
@@ -82,7 +81,7 @@ def _bars(sides: Sequence[Evidence]) -> Iterator[_Bar]:
         if pairs is None or (counted and counted != pairs):
             pairs = counted
             yield _Bar(contrast.baseline, lines)
-        yield _Bar(contrast.side, lines, colour)
+        yield _Bar(side.side.title, lines, colour)
 
 
 def _panel(figure: str, bars: Sequence[_Bar], left: float, top: float) -> Iterator[parts.Row]:

@@ -12,14 +12,14 @@ from compressbench.engine.records import Run
 from compressbench.errors import ConfigError
 from compressbench.report.charts import parts
 from compressbench.report.charts.drawing import QUIET
-from compressbench.report.labels import source, subject
+from compressbench.text import count
 
 _TITLE = "Context size and cache hits, call by call"
 _AREAS = {"tokens": ("Not read from the cache", "#eba15f"), "cached": ("Read from the cache", "#4b97c6")}
 
 
 def context_chart(
-    sides: Sequence[Evidence], repetition: int | None = None, width: int = parts.WIDE
+    sides: Sequence[Evidence], repetition: int | None = None, width: int = parts.WIDE, *, alone: bool = True
 ) -> alt.TopLevelMixin:
     """For the sides of one scenario."""
     if not sides:
@@ -27,22 +27,32 @@ def context_chart(
     section = sides[0].section
     runs, about = _runs(sides, repetition)
     frame = by_call(section, runs)
+    one_run = all(len(of_side) <= 1 for of_side in runs.values())
     proxied = any(side.proxy for side in section.sides)
     origin = "These are the provider's counts" if proxied else "Hits come from the cache model"
-    notes = [f"{subject([section])} · {about}", f"{origin}. The line is the baseline's size."]
-    heading = parts.title(_TITLE, notes, [section], width)
+    notes = [about, f"{origin}. The line is the baseline's size."]
+    if subagents := len(
+        {step.thread for of_side in runs.values() for run in of_side for step in run.steps} - {0}
+    ):
+        whose = f"The calls of {count(subagents, 'subagent')}" if one_run else "Subagents' calls"
+        notes.append(f"{whose} follow the main thread's{', each after a dashed line' if one_run else ''}.")
+    heading = parts.heading(_TITLE, filter(None, notes), sides, width, alone=alone)
     if frame["tokens"].isna().all():
         return parts.nothing_to_draw(heading, "No call of a known size was made in a complete pair.", width)
 
     columns, plot = parts.grid(frame["side"].nunique(), width, most=3 if len(runs) > 6 else 2)
-    names = parts.short_names(frame["side"], plot * 0.92)
+    titles = {side.name: side.title for side in section.sides}
+    labels = parts.short_names(titles.values(), plot * 0.92)
+    names = {name: labels[titles[name]] for name in frame["side"].unique()}
     baseline = frame[frame["side"].eq(section.sides[0].name)].set_index("call")["tokens"].to_dict()
     rows: list[parts.Row] = []
     for place, (side, panel) in enumerate(names.items()):
-        calls = frame[frame["side"].eq(side)].drop(columns="side").to_dict("records")
+        of_side = frame[frame["side"].eq(side)]
+        calls = of_side.assign(opens=of_side["thread"].diff().gt(0) & one_run).to_dict("records")
         # A call is a step one unit wide, so the last one needs its right edge.
         for call, edge in [*((call, -0.5) for call in calls), (calls[-1], 0.5)]:
             where = {"panel": panel, "place": place, "x": call["call"] + edge}
+            where["opens"] = call["opens"] and edge < 0
             rows.append(where | {"baseline": baseline.get(call["call"])} | {key: call[key] for key in _AREAS})
 
     last = int(frame["call"].max())
@@ -64,7 +74,9 @@ def context_chart(
         for field, (text, _) in areas.items()
     ]
     line = alt.Chart().mark_line(interpolate="step-after", color=QUIET, strokeWidth=1.2)
-    chart = parts.assemble(rows, [*layers, line.encode(x=x, y="baseline:Q")], heading, (plot, 140), columns)
+    opening = alt.Chart().transform_filter("datum.opens").mark_rule(color=QUIET, strokeDash=[3, 3])
+    layers += [line.encode(x=x, y="baseline:Q"), opening.encode(x=x)]
+    chart = parts.assemble(rows, layers, heading, (plot, 140), columns)
     return chart.resolve_axis(x="independent") if len(names) > 1 else chart
 
 
@@ -73,10 +85,10 @@ def _runs(sides: Sequence[Evidence], repetition: int | None) -> tuple[dict[str, 
     if repetition is None:
         runs = {side: runs for (_, side), runs in runs_by_side(sides).items()}
         averaged = any(len(of_side) > 1 for of_side in runs.values())
-        return runs, source(sides) + (" · mean of the runs that reached each call" if averaged else "")
+        return runs, "The mean of the runs that reached each call." if averaged else ""
     chosen = [run for run in section.runs if run.repetition == repetition]
     if not chosen:
         raise ConfigError(f"{section.scenario!r} has no repetition {repetition!r}")
     unfinished = [f"{run.side}: {run.status}" for run in chosen if run.status != "completed"]
-    about = " · ".join([chosen[0].log or f"{section.model} · repetition {repetition}", *unfinished])
+    about = " · ".join([chosen[0].log or f"{section.scenario}, repetition {repetition}", *unfinished])
     return {side.name: [run for run in chosen if run.side == side.name] for side in section.sides}, about

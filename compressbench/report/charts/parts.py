@@ -11,9 +11,10 @@ from typing import Any
 import altair as alt
 from rich.cells import cell_len
 
+from compressbench.analysis.verdicts import Evidence
 from compressbench.engine.records import Section
 from compressbench.report.charts.drawing import QUIET, Layers, Panels
-from compressbench.report.labels import one_line, player_labels, wrap
+from compressbench.report.labels import one_line, player_labels, source, subject, wrap
 
 Row = Mapping[Any, Any]
 
@@ -62,6 +63,15 @@ def title(text: str, notes: Iterable[str], sections: Sequence[Section], width: i
     lines = [line for note in (*notes, *player_labels(sections)) for line in wrap(note, columns_in(width))]
     heading = wrap(text, columns_in(width * 0.7))
     return alt.TitleParams(heading, subtitle=lines, anchor="start", frame="bounds")
+
+
+def heading(
+    text: str, notes: Iterable[str], sides: Sequence[Evidence], width: int, *, alone: bool
+) -> alt.TitleParams:
+    """A chart that stands `alone` says where its figures came from. On a page, the page does."""
+    sections = list({id(side.section): side.section for side in sides}.values())
+    origin = [f"{subject(sections)} · {source(sides)}"] if alone else []
+    return title(text, [*origin, *notes], sections if alone else [], width)
 
 
 def legend(columns: int = 1, **options: Any) -> alt.Legend:

@@ -7,7 +7,6 @@ from compressbench.analysis.results import Results
 from compressbench.analysis.wording import percent
 from compressbench.report.charts import parts
 from compressbench.report.charts.drawing import PAPER
-from compressbench.report.labels import source, subject
 
 _AXES = {
     "depth": "Depth in the file or conversation",
@@ -18,17 +17,17 @@ _AXES = {
 _CELLS, _ON_CELLS = ["#e8825f", "#f6dfa9", "#c5e3d6"], "#20252a"
 
 
-def survival_chart(results: Results, by: By = "depth", width: int = parts.WIDE) -> alt.TopLevelMixin:
+def survival_chart(
+    results: Results, by: By = "depth", width: int = parts.WIDE, *, alone: bool = True
+) -> alt.TopLevelMixin:
     frame = survival(results.evidence, by)
-    notes = [
-        f"{subject(results.sections)} · {source(results.evidence)}",
-        "The share of facts that came out right. It has no interval: a run's facts are not independent.",
-    ]
-    heading = parts.title(f"Fact survival by {by}", notes, results.sections, width)
+    notes = ["The share of facts that came out right. It has no interval: a run's facts are not independent."]
+    heading = parts.heading(f"Fact survival by {by}", notes, results.evidence, width, alone=alone)
     if frame.empty:
         reason = f"No fact of a complete pair has its {by} recorded." if results.sections else "No runs."
         return parts.nothing_to_draw(heading, reason, width)
 
+    frame["side"] = frame["side"].replace({side.name: side.title for side in results.overall})
     sides = parts.short_names(frame["side"], width * 0.33)
     room = width - max(map(parts.pixels_of, sides.values()))
     most = frame["group"].nunique() if by == "depth" else frame.groupby("scenario")["group"].nunique().max()

@@ -6,24 +6,28 @@ from typing import Literal
 import altair as alt
 
 from compressbench.analysis.charting import Sweep, sweep
+from compressbench.analysis.ranking import usual_measure
 from compressbench.analysis.results import Results
 from compressbench.analysis.wording import percent
 from compressbench.report.charts import parts
 from compressbench.report.charts.drawing import PAPER
-from compressbench.report.labels import one_line, source, subject
+from compressbench.report.labels import one_line
 from compressbench.stats import CONFIDENCE
 
-_METRICS = {"token_savings": "Token savings", "fact_loss": "Fact loss"}
+_METRICS = {"cost_savings": "Bill saved", "token_savings": "Tokens saved", "fact_loss": "Facts lost"}
 _WIDE_RANGE = 8
 
 
-def sweep_chart(results: Results, setting: str | None = None, width: int = parts.WIDE) -> alt.TopLevelMixin:
+def sweep_chart(
+    results: Results, setting: str | None = None, width: int = parts.WIDE, *, alone: bool = True
+) -> alt.TopLevelMixin:
     found = sweep(results.evidence, setting)
-    columns, plot = parts.grid(2, width, most=2)
+    metrics = list(_METRICS)[0 if usual_measure(results.overall) == "cost" else 1 :]
+    columns, plot = parts.grid(len(metrics), width, most=3)
     names = parts.short_names(found.curves, width - 90)
-    rows = list(_rows(results, found, names, plot))
-    notes = [f"{subject(results.sections)} · {source(results.evidence)}", *_notes(found)]
-    heading = parts.title(f"Savings and loss by {found.setting}", notes, results.sections, width)
+    rows = list(_rows(results, found, metrics, names, plot))
+    title = f"Savings and loss by {found.setting}"
+    heading = parts.heading(title, _notes(found), results.evidence, width, alone=alone)
 
     values = sorted({row["value"] for row in rows})
     kind: Literal["log", "linear"] = "log" if 0 < values[0] * _WIDE_RANGE <= values[-1] else "linear"
@@ -42,7 +46,7 @@ def sweep_chart(results: Results, setting: str | None = None, width: int = parts
         base.transform_filter("!datum.uneven").mark_point(filled=True, opacity=1, size=60, xOffset=shift),
         base.transform_filter("datum.uneven").mark_point(fill=PAPER, opacity=1, size=60, xOffset=shift),
     ]
-    height = 220 if len(results.sections) == 1 else 140
+    height = 220 if len(results.sections) == 1 and columns > 1 else 140
     drawn = parts.assemble(rows, layers, heading, (plot, height), columns)
     chart: alt.TopLevelMixin = drawn.resolve_axis(x="independent")
     if len(results.sections) == 1:
@@ -50,17 +54,19 @@ def sweep_chart(results: Results, setting: str | None = None, width: int = parts
     return chart
 
 
-def _rows(results: Results, found: Sweep, names: dict[str, str], plot: int) -> Iterator[parts.Row]:
+def _rows(
+    results: Results, found: Sweep, metrics: list[str], names: dict[str, str], plot: int
+) -> Iterator[parts.Row]:
     scenarios = parts.short_names((section.scenario for section in results.sections), plot - 130)
     for curve, sides in found.curves.items():
         for side in sides:
             scenario = side.section.scenario
-            for number, (metric, text) in enumerate(_METRICS.items()):
-                effect = side.effects[metric]
+            for number, metric in enumerate(metrics):
+                effect, text = side.effects[metric], _METRICS[metric]
                 floor = min(-1.0, effect.estimate * 1.5)  # two pairs can give an interval without end
                 yield {
                     "panel": f"{scenarios[scenario]}· {text}" if len(scenarios) > 1 else text,
-                    "place": list(scenarios).index(scenario) * len(_METRICS) + number,
+                    "place": list(scenarios).index(scenario) * len(metrics) + number,
                     "curve": names[curve],
                     "shift": (list(names).index(curve) - (len(names) - 1) / 2) * 4,
                     "value": side.side.settings[found.setting],

@@ -1,99 +1,95 @@
-"""Savings against fact loss: a point for each side, and a panel for each scenario."""
+"""Savings against fact loss: a named point for each side, over all scenarios."""
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import altair as alt
 
-from compressbench.analysis.charting import Tradeoff, tradeoffs
+from compressbench.analysis.ranking import By, Overall, usual_measure
 from compressbench.analysis.results import Results
 from compressbench.analysis.wording import percent, with_interval
 from compressbench.report.charts import parts
 from compressbench.report.charts.drawing import BASELINE, PAPER, QUIET, SAFE
-from compressbench.report.labels import one_line, source, subject
+from compressbench.report.labels import TONES, VERDICTS
 from compressbench.stats import CONFIDENCE
 from compressbench.stats.effects import Effect
 
-_STAR = "M0-1.4L.41-.57 1.33-.43.67.22.82 1.13 0 .7-.82 1.13-.67.22-1.33-.43-.41-.57Z"
-_CROSS = "M-.9-.5L-.5-.9 0-.4.5-.9.9-.5.4 0 .9.5.5.9 0 .4-.5.9-.9.5-.4 0Z"
-_SHAPES = {"best": _STAR, "other": "circle", "unranked": _CROSS}
-_KEYS = {
-    "best": "Best trade-off: no side beats it on both",
-    "unranked": "Not ranked: uneven failures, no change or A/A",
-}
-_NEAR = 14  # pixels within which points share a label
+STAR = "M0-1.4L.41-.57 1.33-.43.67.22.82 1.13 0 .7-.82 1.13-.67.22-1.33-.43-.41-.57Z"
+_MOST_LABELS = 12
+_FLOOR = -1.0  # a side that more than doubles the bill stands at the edge, so that the others stay apart
+_LINE = 15  # pixels that a label is high
 Range = tuple[float, float]
 _Box = tuple[float, float, float, float]
 
 
-def tradeoff_chart(results: Results, x: str = "tokens", width: int = parts.WIDE) -> alt.TopLevelMixin:
-    noun = "Token" if x == "tokens" else "Cost"
-    everything = tradeoffs(results.evidence, f"{noun.lower()}_savings")
+class _Point(NamedTuple):
+    side: Overall
+    savings: Effect
+    loss: Effect
+
+    @property
+    def known(self) -> bool:
+        return not math.isnan(self.savings.estimate + self.loss.estimate)
+
+
+def tradeoff_chart(
+    results: Results, x: By | None = None, width: int = parts.WIDE, *, alone: bool = True
+) -> alt.TopLevelMixin:
+    x = x or usual_measure(results.ranked)
+    everything = [_Point(side, side.effect(x), _worst_loss(side)) for side in results.ranked]
     points = [point for point in everything if point.known]
-    notes = [f"{subject(results.sections)} · {source(results.evidence)}", *_notes(everything)]
-    heading = parts.title(f"{noun} savings against fact loss", notes, results.sections, width)
+    noun = "Token" if x == "tokens" else "Cost"
+    notes = _notes(everything, results.tolerance)
+    heading = parts.heading(f"{noun} savings against fact loss", notes, results.evidence, width, alone=alone)
     if not points:
         return parts.nothing_to_draw(heading, _why_not(everything[0]) if everything else "No runs.", width)
 
-    scenarios = [point.evidence.section.scenario for point in points]
-    columns, plot = parts.grid(len(set(scenarios)), width, most=3)
-    size = plot, min(340, round(plot * 0.8))
+    size = width - 74, 300 if len(points) > 2 else 200
     across = _range([point.savings for point in points], at_least=0.05)
     up = _range([point.loss for point in points], at_least=results.tolerance * 1.5)
-    names = parts.short_names((point.evidence.side.name for point in everything), width - 90)
-    if list(names) == ["on"] and (reducer := points[0].evidence.side.reducer):
-        names["on"] = one_line(f"on: {reducer}", parts.columns_in(width - 90))
-    numbers = {name: number for number, name in enumerate(names, 1)}
-    sides = {name: f"{numbers[name]}\N{EN SPACE}{label}" for name, label in names.items()}
-    rows: list[dict[str, Any]] = []
-    for place, (scenario, panel) in enumerate(parts.short_names(scenarios, plot * 0.9).items()):
-        mine = [
-            _row(point, across, up) | {"side": sides[name], "number": numbers[name]}
-            for point in points
-            if point.evidence.section.scenario == scenario and (name := point.evidence.side.name)
-        ]
-        _tell_apart(mine, (across, up), size)
-        rows += (row | {"panel": panel, "place": place, "first": row is mine[0]} for row in mine)
+    chosen = results.answer.side if results.answer.recommended else None
+    rows = [_row(point, across, up, starred=point.side is chosen) for point in points]
+    _label(rows, (across, up), size, results.tolerance)
 
-    colour = alt.Color(
-        "side:N",
-        scale=alt.Scale(domain=list(sides.values()), range=parts.colours(len(sides))),
-        legend=parts.legend(symbolType="circle", symbolOpacity=1, symbolLimit=0, symbolStrokeWidth=0),
-    )
-    horizontal = alt.X("savings:Q", scale=_scale(across), axis=parts.percent_axis(f"{noun} savings"))
-    vertical = alt.Y("loss:Q", scale=_scale(up), axis=parts.percent_axis("Fact loss"))
-    layers = [*_backdrop(results.tolerance, up), *_marks(rows, horizontal, vertical, colour)]
-    chart = parts.assemble(rows, layers, heading, size, columns)
-    return chart.resolve_axis(x="independent") if len(set(scenarios)) > 1 else chart
+    lost = "Facts lost in the worst scenario" if len(results.sections) > 1 else "Facts lost"
+    saved = "Tokens saved" if x == "tokens" else "Bill saved"
+    horizontal = alt.X("savings:Q", scale=_scale(across), axis=parts.percent_axis(saved))
+    vertical = alt.Y("loss:Q", scale=_scale(up), axis=parts.percent_axis(lost))
+    layers = [*_backdrop(results.tolerance, up), *_marks(horizontal, vertical)]
+    return parts.assemble(rows[::-1], layers, heading, size, 1)  # the best is drawn on top
 
 
-def _notes(points: Sequence[Tradeoff]) -> Iterator[str]:
+def _worst_loss(side: Overall) -> Effect:
+    deciding = (one for one in side.scenarios if one.section.scenario == side.worst[1])
+    return next(deciding, side.scenarios[0]).effects["fact_loss"]
+
+
+def _notes(points: Sequence[_Point], tolerance: float) -> Iterator[str]:
     if known := [point for point in points if point.known]:
-        bars = any(not math.isnan(point.savings.low) for point in known)
-        spread = f"Bars are {percent(CONFIDENCE)} intervals" if bars else "One observation, so no interval"
-        tolerance = percent(known[0].evidence.tolerance)
-        yield f"{spread}. Lower right is better. The green band is the tolerance: a loss under {tolerance}."
+        bars = any(not math.isnan(point.loss.low) for point in known)
+        spread = f" Bars are {percent(CONFIDENCE)} intervals." if bars else ""
+        yield f"Lower right is better. The green band is a loss under {percent(tolerance)}.{spread}"
+        if known[_MOST_LABELS:]:
+            yield f"The first {_MOST_LABELS} of the ranking are named."
         if missing := [point for point in points if not point.known]:
-            contrast, more = missing[0].evidence.contrast, len(missing) - 1
-            others = f", and {more:,} more" if more else ""
-            yield f"Not drawn: {contrast.side} in {contrast.scenario}{others}. {_why_not(missing[0])}"
+            others = f", and {len(missing) - 1:,} more" if missing[1:] else ""
+            yield f"Not drawn: {missing[0].side.title}{others}. {_why_not(missing[0])}"
 
 
-def _why_not(point: Tradeoff) -> str:
-    if not point.evidence.contrast.pairs:
+def _why_not(point: _Point) -> str:
+    if not any(one.contrast.pairs for one in point.side.scenarios):
         return "No pair is complete."
-    if math.isnan(point.evidence.effects["token_savings"].estimate):
+    if math.isnan(point.side.effect("tokens").estimate):
         return "The tokens are unknown."
     if math.isnan(point.savings.estimate):
-        return "The cost is unknown; give prices with results.with_prices(...)."
+        return "The cost is unknown; give prices with report.with_prices(...)."
     return "No fact was at stake, so the loss is unknown."
 
 
 def _range(effects: Sequence[Effect], at_least: float) -> Range:
-    """Room for 0, the estimates and their intervals. A bar that reaches far below runs off the edge."""
-    floor = min(-1.0, *(effect.estimate * 1.5 for effect in effects))
-    values = [0.0, at_least, *(max(v, floor) for effect in effects for v in effect[:3] if not math.isnan(v))]
+    """Room for 0, the estimates and their intervals."""
+    values = [0.0, at_least, *(max(v, _FLOOR) for effect in effects for v in effect[:3] if not math.isnan(v))]
     margin = (max(values) - min(values)) * 0.07
     return min(values) - margin, max(values) + margin
 
@@ -102,53 +98,63 @@ def _scale(domain: Range) -> alt.Scale:
     return alt.Scale(domain=list(domain), nice=False, zero=False)
 
 
-def _row(point: Tradeoff, across: Range, up: Range) -> dict[str, Any]:
-    row: dict[str, Any] = {"rank": _KEYS.get(point.rank, "Other"), "verdict": point.evidence.verdict}
+def _row(point: _Point, across: Range, up: Range, *, starred: bool) -> dict[str, Any]:
+    verdict = point.side.verdict
+    row: dict[str, Any] = {"panel": "", "side": point.side.title, "verdict": VERDICTS[verdict]}
+    row |= {"colour": f"rgb({TONES[verdict]})", "starred": starred, "label": None, "shape": "circle"}
+    if point.savings.estimate < _FLOOR:
+        row |= {"side": f"{row['side']} ({percent(point.savings.estimate)})", "shape": "triangle-left"}
+    row |= {"shape": STAR} if starred else {}
     for name, effect, (least, _) in (("savings", point.savings, across), ("loss", point.loss, up)):
-        low = least if effect.low < least else effect.low
-        row |= {name: effect.estimate, f"{name}_low": low, f"{name}_high": effect.high}
+        low, high = (least if end < least else end for end in (effect.low, effect.high))
+        row |= {name: max(effect.estimate, _FLOOR), f"{name}_low": low, f"{name}_high": high}
         row[f"{name}_text"] = with_interval(effect)
     return row
 
 
-def _tell_apart(rows: list[dict[str, Any]], ranges: tuple[Range, Range], size: tuple[int, int]) -> None:
-    """No point is moved. Those that coincide nest, largest at the back, and one label lists them all."""
+def _label(
+    rows: list[dict[str, Any]], ranges: tuple[Range, Range], size: tuple[int, int], limit: float
+) -> None:
+    """Give each name the nearest free place, to which a line leads, clear of the line at `limit`."""
     (left, right), (bottom, top) = ranges
-
-    def pixel(row: dict[str, Any]) -> tuple[float, float]:
-        return (row["savings"] - left) / (right - left) * size[0], row["loss"] / (top - bottom) * size[1]
-
-    groups: list[list[dict[str, Any]]] = []
-    for row in rows:
-        near = next((group for group in groups if math.dist(pixel(group[0]), pixel(row)) < _NEAR), None)
-        if near is None:
-            groups.append([row])
-        else:
-            near.append(row)
-    for group in groups:
-        for place, row in enumerate(group):
-            covering = sum(math.dist(pixel(row), pixel(other)) < 6 for other in group[place + 1 :])
-            row |= {"size": (12 + covering * min(7, 24 / len(group))) ** 2, "label": None}
-    centres = [pixel(group[0]) for group in groups]
-    radii = [max(row["size"] for row in group) ** 0.5 * 0.5 for group in groups]
-    taken = [(x - r, y - r, x + r, y + r) for (x, y), r in zip(centres, radii, strict=True)]
-    for group, (x, y), radius in zip(groups, centres, radii, strict=True):
-        label, gap = ", ".join(str(row["number"]) for row in group), radius * 0.8 + 3
-        corners = {}
-        for dx, up in ((gap, gap), (-gap, gap), (gap, -gap - 3), (-gap, -gap - 3)):
-            start, end = sorted((x + dx, x + dx + math.copysign(6 * len(label), dx)))
-            corners[dx, up] = start, y + up - 5, end, y + up + 5
-        dx, up = min(corners, key=lambda corner: _crowding(corners[corner], taken, size[0]))
-        taken.append(corners[dx, up])
-        group[0] |= {"label": label, "dx": dx, "dy": -up, "align": "left" if dx > 0 else "right"}
+    across, up = size[0] / (right - left), size[1] / (top - bottom)
+    centres = [((row["savings"] - left) * across, (row["loss"] - bottom) * up) for row in rows]
+    taken = [(x - 7, y - 7, x + 7, y + 7) for x, y in centres]
+    dashes = (limit - bottom) * up
+    names = parts.short_names((row["side"] for row in rows), min(size[0] * 0.9, 300))
+    for row, (x, y) in zip(rows[:_MOST_LABELS], centres, strict=False):
+        length = parts.pixels_of(label := names[row["side"]])
+        starts = [min(max(start, 2), size[0] - length) for start in (x + 7, x - 7 - length)]
+        middles = [y + sign * _LINE * step for step in range(1, 10) for sign in (1, -1)]
+        boxes = [(s, m - _LINE / 2, s + length, m + _LINE / 2) for m in middles for s in starts]
+        # Beside another point, a name could be taken for that point's.
+        near = [(a - 9, b - 16, a + 9, b + 16) for a, b in centres if math.dist((a, b), (x, y)) > 9]
+        near.append((0, dashes - 0.5, size[0], dashes + 0.5))
+        costs = [
+            20 * _overlap(box, taken, size[1]) + _overlap(box, near, size[1]) + 3 * _gap(box, x, y)
+            for box in boxes
+        ]
+        taken.append(box := boxes[costs.index(min(costs))])
+        # Text is anchored at the end that faces its point, since its length is only an estimate.
+        align, anchor = ("right", box[2]) if box[2] < x else ("left", box[0])
+        edge = box[1] + 2 if box[1] > y else box[3] - 2
+        row |= {"label": label, "align": align, "label_x": left + anchor / across}
+        row |= {"label_y": bottom + (box[1] + _LINE / 2) / up, "end_y": bottom + edge / up}
+        row["end_x"] = left + min(max(x, box[0]), box[2]) / across
+    rows[0]["first"] = True
 
 
-def _crowding(box: _Box, taken: Sequence[_Box], width: int) -> float:
-    """The area of a label that would cover a point or another label, or lie beside the plot."""
+def _gap(box: _Box, x: float, y: float) -> int:
+    """From a point to the nearer end of its label, in steps of a few pixels."""
+    return round(min(math.dist((end, (box[1] + box[3]) / 2), (x, y)) for end in (box[0], box[2])) / 3) * 3
+
+
+def _overlap(box: _Box, taken: Sequence[_Box], height: int) -> float:
+    """The area of a label that would cover a point or another label, or leave the plot."""
     left, low, right, high = box
-    beside = (max(0, -left) + max(0, right - width - 12)) * (high - low)
-    return beside + sum(
-        max(0, min(right, x2) - max(left, x1)) * max(0, min(high, y2) - max(low, y1))
+    outside = (max(0, -low) + max(0, high - height - 6)) * (right - left)
+    return round(outside) + sum(
+        round(max(0, min(right, x2) - max(left, x1)) * max(0, min(high, y2) - max(low, y1)))
         for x1, y1, x2, y2 in taken
     )
 
@@ -163,27 +169,21 @@ def _backdrop(tolerance: float, up: Range) -> list[alt.Chart]:
     ]
 
 
-def _marks(rows: Sequence[parts.Row], x: alt.X, y: alt.Y, colour: alt.Color) -> list[alt.Chart]:
-    base = alt.Chart().encode(x=x, y=y)
-    bars = base.mark_rule(strokeWidth=1.5, opacity=0.75).encode(color=colour)
-    shown = [text for text in _KEYS.values() if any(row["rank"] == text for row in rows)]
-    shape = alt.Shape(
-        "rank:N",
-        scale=alt.Scale(domain=[_KEYS.get(key, "Other") for key in _SHAPES], range=list(_SHAPES.values())),
-        legend=parts.legend(values=shown, symbolFillColor=QUIET, symbolStrokeWidth=0) if shown else None,
-    )
-    dx, dy, align = (alt.ExprRef(f"datum.{key}") for key in ("dx", "dy", "align"))
+def _marks(x: alt.X, y: alt.Y) -> list[alt.Chart]:
+    base, colour = alt.Chart().encode(x=x, y=y), alt.Color("colour:N", scale=None)
+    bars = base.mark_rule(strokeWidth=1.5, opacity=0.4).encode(color=colour)
+    named = base.transform_filter("datum.label")
     tips = {"side": "Side", "verdict": "Verdict", "savings_text": "Savings", "loss_text": "Fact loss"}
+    shape, size = alt.ExprRef("datum.shape"), alt.ExprRef("datum.starred ? 260 : 110")
+    weight = alt.ExprRef("datum.starred ? 700 : 400")
     return [
         bars.transform_filter("isValid(datum.savings_low)").encode(x="savings_low:Q", x2="savings_high:Q"),
         bars.transform_filter("isValid(datum.loss_low)").encode(y="loss_low:Q", y2="loss_high:Q"),
-        base.mark_point(filled=True, opacity=1, stroke=PAPER, strokeWidth=1).encode(
-            color=colour,
-            shape=shape,
-            size=alt.Size("size:Q", scale=None),
-            tooltip=[alt.Tooltip(f"{field}:N", title=text) for field, text in tips.items()],
+        named.mark_rule(color=QUIET, strokeWidth=0.7).encode(x2="end_x:Q", y2="end_y:Q"),
+        base.mark_point(filled=True, opacity=1, stroke=PAPER, strokeWidth=1, shape=shape, size=size).encode(
+            color=colour, tooltip=[alt.Tooltip(f"{field}:N", title=text) for field, text in tips.items()]
         ),
-        base.transform_filter("datum.label")
-        .mark_text(fontWeight=600, dx=dx, dy=dy, align=align)
-        .encode(text="label:N"),
+        named.mark_text(align=alt.ExprRef("datum.align"), fontSize=11.5, fontWeight=weight).encode(
+            x="label_x:Q", y="label_y:Q", text="label:N"
+        ),
     ]

@@ -1,0 +1,82 @@
+import re
+
+import pytest
+
+import compressbench as cb
+from compressbench.errors import ModelAccessError
+from compressbench.report.page import SideView
+from tests.conftest import ROOT
+from tests.support.drawn import report, section
+from tests.support.server import ModelServer, error
+
+SAFE, LOSSY, DEAR = {"tokens": 600}, {"tokens": 100, "correct": 2}, {"tokens": 1500}
+PRICES = cb.Prices(input=1, output=1)
+
+
+def words(made):
+    return " ".join(repr(made).split())
+
+
+@pytest.mark.parametrize(
+    ("sides", "pairs", "opening"),
+    [
+        ({"a": SAFE}, 40, "Use a: 40% lower bill, no facts lost. It is shown to lose at most 10%"),
+        ({"a": LOSSY, "b": SAFE}, 40, "Use b: 40% lower bill, no facts lost. It is the only side"),
+        ({"a": LOSSY}, 40, "Do not use a: 90% lower bill, 50% of facts lost. That loss is over"),
+        ({"a": LOSSY, "b": LOSSY}, 40, "None of these is safe. The nearest is a: 90% lower bill"),
+        ({"a": DEAR, "b": LOSSY}, 40, "None of these lowers the bill safely. The nearest is b"),
+        ({"a": DEAR, "b": DEAR}, 40, "None of these lowers the bill. The nearest is a: 50% higher bill"),
+        ({"a": SAFE}, 5, "a is not shown to be safe: 40% lower bill, no facts lost. Fact loss could be"),
+        ({"a": SAFE}, 1, "One pair cannot judge a: 40% lower bill"),
+    ],
+)
+def test_a_report_opens_with_the_answer_that_best_gives(sides, pairs, opening):
+    made = report(sides, pairs=pairs).with_prices(PRICES)
+    assert words(made).startswith(opening)
+    assert opening.startswith(f"Use {made.best()}:") == (made.best() is not None)
+
+
+def test_a_suite_has_a_row_for_each_side_and_names_the_scenario_that_rules_one_out():
+    easy = section({"a": SAFE, "b": {"tokens": 100}}, pairs=40, scenario="easy")
+    made = cb.Report([easy, section({"a": SAFE, "b": LOSSY}, pairs=40, scenario="hard")])
+    assert words(made).startswith("Use a: 40% fewer tokens")
+    assert "b saves more, but loses 50% in hard." in words(made)
+    assert re.findall(r"^(\w) +saves", repr(made), re.MULTILINE) == ["a", "b"]
+    assert words(made).count("No price is known") == 1
+
+
+def test_failures_and_a_stop_come_before_the_answer():
+    made = section({"a": lambda n: SAFE | {"status": "completed" if n else "error"}})
+    made.runs[1].error, made.notes = "HTTP 500", ["The study was stopped after 3 of 9 pairs."]
+    text = words(cb.Report([made]))
+    assert text.startswith(
+        f"! {made.notes[0]} ! a: of 3 runs, 1 ended in an error. The first cause: HTTP 500"
+    )
+    assert text.count("HTTP 500") == 1
+
+
+def test_a_study_that_an_error_ended_says_so_first():
+    with ModelServer(lambda _: error(401, "bad key")) as server, pytest.raises(ModelAccessError) as caught:
+        cb.compare(cb.scenarios.large_read(size=2000), cb.LineReducer(), model=f"m@{server.url}")
+    assert words(caught.value.report).startswith("! The study failed after 0 of 1 pairs. ModelAccessError")
+
+
+def test_a_lone_reducer_goes_by_its_name_and_each_thing_is_described():
+    made = cb.compare(cb.scenarios.large_read(size=4000), cb.Recoverable(cb.LineReducer(limit=1000)))
+    for view in (words(made), made._repr_html_()):
+        assert not re.search(r"(^|>|- )on\b", view)
+        assert view.lower().count("ideal reader") == 1
+        assert all(part in view for part in ("A handbook with three", "Cuts a long tool", "never fetches"))
+    fetching = cb.compare(cb.scenarios.large_read(), cb.Recoverable(cb.LineReducer()), model="ideal:refetch")
+    assert "never fetches" not in words(fetching)
+    assert "with limit=12000" in words(fetching)
+
+
+def test_the_sessions_and_tools_that_decide_a_replay_add_up_to_its_totals():
+    logs = sorted((ROOT / "fixtures/logs").glob("[a-f]*.jsonl"))
+    made = cb.replay(logs, cb.MaskOldResults(keep=1))
+    side, lost = SideView(made.evidence[0]), made.facts.query("side == 'on' and outcome != 'correct'")
+    for rows in (side.sessions, side.tools):
+        assert sum(int(row[-1].split()[0]) for row in rows) == len(lost) > 0
+    assert side.tools[0][0] == lost["tool"].value_counts().index[0]
+    assert side.sessions[0][0] in made._repr_html_()
