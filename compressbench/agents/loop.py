@@ -88,9 +88,8 @@ class Loop(Agent[Case]):
                         recorder.budget.tool_calls - thread.meter.tool_calls if recorder.budget else None
                     )
                     for call in calls[:allowed]:
-                        session.append(result := await workspace.run(call))
-                        if result.is_error and task.tools:  # it may be a fault in the user's function
-                            thread.notes[f"a call of the tool {call.name} failed"] = False
+                        session.append(await workspace.run(call))
+                    thread.notes |= dict.fromkeys(workspace.notes(), False)
         if thread.stash and not task.has_file_tools:
             thread.notes["the scenario has no read tool, so the model could not fetch what was cut"] = False
 

@@ -116,10 +116,8 @@ def _row(label: object, cells: dict[Any, Any], question: Any, context: Any, answ
         if any(isinstance(item, list | dict) for item in items):
             raise ScenarioError(f"row {label}: {column!r} must be text, a number or a list of them")
         if not (found := [text for item in items if item is not None and (text := _text(item)).strip()]):
-            raise ScenarioError(
-                f"row {label}: {column!r} is empty. Drop or fill the row; if it should say NA or None, read "
-                "the file with keep_default_na=False."
-            )
+            hint = " (pd.read_csv blanks NA and None unless keep_default_na=False)" * (items == [None])
+            raise ScenarioError(f"row {label}: {column!r} is empty{hint}; drop or fill the row")
         return found
 
     given = [] if answer is None else [text.strip() for text in texts(answer, _listed(cells[answer]))]
@@ -171,15 +169,17 @@ def read_frame(file: Path) -> "pd.DataFrame":
             dtype=str,
             keep_default_na=False,
             skip_blank_lines=False,
+            skipinitialspace=True,
         ).fillna("")
     except ValueError as error:
-        raise FileError(f"{file} is not a table: {str(error).rpartition('C error: ')[2].strip()}") from None
+        cause = str(error).rpartition("C error: ")[2].strip()
+        raise FileError(f"{file} is not a table whose first line names its columns: {cause}") from None
     cells.index += 1
     cells = cells.loc[cells.ne("").any(axis="columns"), cells.ne("").any()]
     if cells.empty:
         return cells
-    frame = cells.iloc[1:].set_axis([name.strip() or "unnamed" for name in cells.iloc[0]], axis="columns")
-    return frame.apply(_typed)
+    names = [name.strip() or f"column {number}" for number, name in enumerate(cells.iloc[0], 1)]
+    return cells.iloc[1:].set_axis(names, axis="columns").apply(_typed)
 
 
 def _typed(column: "pd.Series[Any]") -> "pd.Series[Any]":

@@ -39,13 +39,17 @@ def listed(tools: object, taken: Iterable[str] = ()) -> tuple[Function, ...]:
 
 
 class FunctionTool:
-    """A function, with the schema that its annotations and docstring give."""
+    """A function, with the schema that its annotations and docstring give.
+
+    `raised` names the kinds of exception that it has raised.
+    """
 
     def __init__(self, function: Function) -> None:
         from docstring_parser import parse
         from pydantic import ConfigDict, Field, PydanticUserError, create_model
         from pydantic.fields import FieldInfo
 
+        self.raised: set[str] = set()
         self._function, name = function, name_of(function)
         # What a partial has bound, such as a connection or a key, is not the model's to see or to set.
         inner, bound = (function.func, function.keywords) if isinstance(function, partial) else (function, {})
@@ -90,8 +94,11 @@ class FunctionTool:
         arguments = {key.removeprefix("of_"): value for key, value in given if key in passed}
         try:
             value = await invoke(partial(self._function, **arguments))
-            return result(value if isinstance(value, str) else to_json(value, fallback=_plain).decode())
+            if not isinstance(value, str | bytes):
+                value = to_json(value, bytes_mode="base64", fallback=_plain)
+            return result(value if isinstance(value, str) else value.decode(errors="replace"))
         except (Exception, SystemExit) as error:
+            self.raised.add(type(error).__name__)
             return result(f"Error: {describe_error(error)}", is_error=True)
 
 

@@ -82,6 +82,14 @@ class Workspace:
         except (_ToolError, ScenarioError) as error:
             return Message("tool", f"Error: {error}", tool_call_id=call.id, is_error=True)
 
+    def notes(self) -> list[str]:
+        """For the report's warnings, since the fault may lie in the user's function and not in the call."""
+        return [
+            f"the tool {name} raised {kind}"
+            for name, tool in self._own.items()
+            for kind in sorted(tool.raised)
+        ]
+
     async def _serve(self, call: ToolCall) -> str:
         tool = next((tool for tool, name in self._names.items() if name == call.name), None)
         if tool is None:

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import time
 from functools import partial
 from typing import Literal
 
@@ -90,6 +91,19 @@ def test_bad_arguments_and_exceptions_are_tool_failures_that_the_model_sees():
     assert "by: Input should be a valid integer" in results[1]
     assert results[2:] == ["Error: there is no tool 'read'; the tools are divide", '{"quotient":3}']
     assert report.runs.loc[0, ["status", "tool_failures"]].tolist() == ["completed", 3]
+    assert "off: the tool divide raised ZeroDivisionError (1 run)." in report.warnings
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("part", "status"), [("tools", "budget-stopped"), ("check", "error")])
+def test_a_function_that_never_returns_ends_only_its_run(part, status):
+    def ledger(result=None):
+        while True:
+            time.sleep(0.01)
+
+    parts = {part: [ledger] if part == "tools" else ledger}
+    report, _ = study(options={"budget": cb.Budget(seconds=2)}, **parts)
+    assert report.runs["status"].tolist() == [status] * 2
 
 
 def database():
