@@ -180,9 +180,9 @@ def test_a_check_sees_the_row_and_needs_no_answer():
     assert runs.groupby("place")["fact_coverage"].mean().tolist() == [1, 0]
 
 
-def test_the_shell_takes_a_data_set(tmp_path, capsys, monkeypatch):
+def test_the_shell_takes_a_data_set(tmp_path, monkeypatch):
     (file := tmp_path / "q.jsonl").write_text("\n".join(map(json.dumps, ports().to_dict("records"))))
     monkeypatch.setattr("sys.argv", ["compressbench", "run", "-s", str(file), "-n", "8", "-o", str(tmp_path)])
     with pytest.raises(SystemExit, match="0"):
         main()
-    assert "q · ideal reader · 8 pairs" in capsys.readouterr().out
+    assert set(cb.load(next(tmp_path.glob("*/report.json"))).runs["row"]) == set(range(1, 9))
