@@ -60,3 +60,6 @@ from .session.tokens import PieceEstimator as PieceEstimator
 from .session.tokens import TokenizerEstimator as TokenizerEstimator
 
 __version__: str
+from .report.tuning import Tuning as Tuning
+from .tuning.candidates import grid as grid
+from .tuning.search import tune as tune

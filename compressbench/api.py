@@ -59,7 +59,7 @@ _SUMMARY_SHARE = 0.1
 _JUDGE_TOKENS = 200  # its instructions and a short answer
 
 Scenarios = Annotated[Scenario | Iterable[Scenario], UNCHECKED]
-Logs = Annotated[StrPath | Session | Iterable[StrPath | Session], UNCHECKED]
+Logs = Annotated[StrPath | Session | Iterable[StrPath | Session | LogSource], UNCHECKED]
 _Sides = Annotated[Sides, UNCHECKED]
 _Prices = Annotated[PricesArgument, UNCHECKED]
 _Executor = Annotated[Executor, "a concurrent.futures.Executor (for Dask, client.get_executor())"]
@@ -93,7 +93,7 @@ class Comparison:
 
     def __post_init__(self) -> None:
         check_fields(self)
-        self._scenarios, self._sides = _as_scenarios(self.scenarios), as_sides(self.sides)
+        self._scenarios, self._sides = as_scenarios(self.scenarios), as_sides(self.sides)
         self._estimator, model = self.estimator or PieceEstimator(), self.model
         self._agent = (
             model
@@ -405,7 +405,7 @@ def replay(
         True
     """
     arms, agent, catalogue = as_sides(sides), Replay(), Catalogue(prices)
-    sources, unread = _as_logs(sessions)
+    sources, unread = as_logs(sessions)
     for side in arms:
         agent.check(side)
     setup = Setup(
@@ -476,7 +476,7 @@ def profile(
     from compressbench.analysis.profile import Spending, profile_logs
     from compressbench.report.profile import Profile
 
-    catalogue, (sources, unread) = Catalogue(prices), _as_logs(logs)
+    catalogue, (sources, unread) = Catalogue(prices), as_logs(logs)
     with tqdm(sources, unit="session", leave=False, disable=not shows_bar(progress)) as bar:
         loaders = (partial(load_log, source, TokenCounter(estimator)) for source in bar)
         threads, notes = run_blocking(profile_logs(loaders, catalogue))
@@ -508,9 +508,9 @@ def _tariffs(
     return {label: tariff for label, tariff in found.items() if tariff}
 
 
-def _as_scenarios(given: Scenarios) -> list[Scenario]:
+def as_scenarios(given: Scenarios) -> list[Scenario]:
     scenarios: list[Scenario] = []
-    for scenario in _listed(given):
+    for scenario in listed(given):
         if not isinstance(scenario, Scenario):
             name = getattr(scenario, "__name__", None)
             hint = f"call it: {name}()" if name else "use Scenario.from_file or a function of cb.scenarios"
@@ -523,10 +523,10 @@ def _as_scenarios(given: Scenarios) -> list[Scenario]:
     return scenarios
 
 
-def _as_logs(given: Logs) -> tuple[list[LogSource | Session], list[str]]:
+def as_logs(given: Logs) -> tuple[list[LogSource | Session], list[str]]:
     """The sessions, and warnings about the files that were left out."""
-    items = _listed(given)
-    sessions = [item for item in items if isinstance(item, Session)]
+    items = listed(given)
+    sessions = [item for item in items if isinstance(item, Session | LogSource)]
     paths = [item for item in items if isinstance(item, str | os.PathLike)]
     if len(sessions) + len(paths) < len(items):
         raise ConfigError("logs are files, folders or Sessions; wrap a message list in Session.from_messages")
@@ -536,7 +536,7 @@ def _as_logs(given: Logs) -> tuple[list[LogSource | Session], list[str]]:
     return [*dict.fromkeys(sessions), *found], found.warnings
 
 
-def _listed(given: object) -> list[object]:
+def listed(given: object) -> list[object]:
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 

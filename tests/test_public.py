@@ -11,8 +11,8 @@ AnthropicClearToolUses AnthropicMessages Budget CacheAware Case CharEstimator Co
 Context Control Dedupe Endpoint Estimator Fact HeadTailPruner Headroom IdealReader Judge LLMLingua
 LangChainClearToolUses LangChainSummarize LangChainTrim LineReducer LocalModel MaskOldResults Message Model
 OpenAIChat OpenAIResponses Panel PieceEstimator Prices Profile Recoverable Reducer Reply Report Request
-Scenario Session SessionMap Side SlidingWindow Squeeze TokenizerEstimator UntilSettled acompare combine
-compare dsh errors hooks load plan profile read_session read_sessions replay scenarios summarize
+Scenario Session SessionMap Side SlidingWindow Squeeze TokenizerEstimator Tuning UntilSettled acompare combine
+compare dsh errors grid hooks load plan profile read_session read_sessions replay scenarios summarize tune
 """
 
 

@@ -6,7 +6,7 @@ import typer
 
 from compressbench.cli.output import say
 from compressbench.cli.sessions import session_map, squeeze, status
-from compressbench.cli.studies import profile, replay, report, run
+from compressbench.cli.studies import profile, replay, report, run, tune
 from compressbench.errors import CompressbenchError
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
 app.command()(run)
 app.command()(profile)
 app.command()(replay)
+app.command()(tune)
 app.command()(report)
 app.command()(status)
 app.command()(squeeze)

@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from compressbench.pricing.prices import PricesArgument
 
 
-def _fraction(text: str) -> float:
+def _fraction(text: str | float) -> float:
     try:
-        value = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        value = float(str(text).removesuffix("%")) / (100 if str(text).endswith("%") else 1)
     except ValueError:
         value = float("nan")
     if not -1 <= value <= 1:
@@ -50,9 +50,9 @@ ReducersOption = Annotated[
         "--reducer",
         "-r",
         metavar="SPEC",
-        help="lines, head-tail, mask, window, control, squeeze, llmlingua, headroom, langchain-trim, "
-        "langchain-clear, langchain-summarize or FILE.py:NAME. Add settings as in mask:keep=3,every=5; "
-        "chain with +; wrap as in recoverable:lines. Repeatable.",
+        help="lines, head-tail, mask, window, dedupe, compact, anthropic-clear, control, squeeze, llmlingua, "
+        "headroom, langchain-trim, langchain-clear, langchain-summarize or FILE.py:NAME. Add settings as in "
+        "mask:keep=3,every=5; chain with +; wrap as in recoverable:lines or cache-aware:mask. Repeatable.",
     ),
 ]
 ModelOption = Annotated[
@@ -90,6 +90,10 @@ def _limit(wanted: str) -> Any:
     return typer.Option(parser=_fraction, metavar="SHARE", help=f"Exit with 3 unless each side {wanted}.")
 
 
+MaxLossOption = Annotated[
+    float,
+    typer.Option(parser=_fraction, metavar="SHARE", help="The most of the facts that a setting may lose."),
+]
 MaxFactLossOption = Annotated[float | None, _limit("is shown to lose at most this share of the facts")]
 MinSavingsOption = Annotated[float | None, _limit("is shown to save at least this share of the tokens")]
 MinCostSavingsOption = Annotated[float | None, _limit("is shown to save at least this share of the bill")]

@@ -1,4 +1,4 @@
-"""The commands that run a study: `run`, `profile`, `replay` and `report`."""
+"""The commands that run a study: `run`, `profile`, `replay`, `tune` and `report`."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from compressbench.cli import options
-from compressbench.cli.output import check_limits, run_and_save, say
+from compressbench.cli.output import INTERRUPTED, check_limits, run_and_save, say
 from compressbench.errors import ConfigError
-from compressbench.files import RESULTS
+from compressbench.files import RESULTS, check_writable
 
 if TYPE_CHECKING:
     from compressbench.report.report import Report
@@ -162,6 +162,37 @@ def profile(
     for name in ("profile.json", "profile.html"):
         result.save(folder / name)
     say(f"\nSaved profile.json and profile.html in {folder}")
+
+
+def tune(
+    paths: options.LogsArgument,
+    reducer: options.ReducersOption = None,
+    max_loss: options.MaxLossOption = 0.05,
+    by: Annotated[str, typer.Option(help="What to lower: cost or tokens.")] = "cost",
+    seed: Annotated[int, typer.Option(help="Decides which sessions are held out.")] = 0,
+    out: options.OutOption = RESULTS,
+    prices: options.PricesOption = None,
+) -> None:
+    """Find the setting that saves most on real agent logs, and confirm it on sessions that were held out.
+
+    It needs no key, and never writes to the logs or to your settings. With no --reducer it tries the
+    settings of Claude Code or Codex, and reducers for an agent of your own.
+    """
+    import compressbench as cb
+    from compressbench.reducers.names import parse_reducer
+    from compressbench.report.history import new_folder
+
+    check_writable(out)
+    candidates = list(map(parse_reducer, reducer)) if reducer else None
+    goal: dict[str, Any] = {"max_loss": max_loss, "by": by, "seed": seed}
+    tuning = cb.tune(paths, candidates, **goal, prices=options.parse_prices(prices))
+    say(tuning.advice)
+    folder = new_folder(out)
+    saved = [tuning.report.save(folder / "report.json")] if tuning.report else []
+    saved += [tuning.save(folder / name) for name in ("trials.csv", "tuning.html")]
+    say(f"\nSaved {', '.join(path.name for path in saved)} in {folder}")
+    if tuning.stopped:
+        raise typer.Exit(INTERRUPTED)
 
 
 _USUAL = ["head-tail", "head-tail:threshold=2000", "mask", "mask:every=10", "mask:keep=1"]

@@ -1,0 +1,224 @@
+"""`Tuning`: what a search chose and how that held up, as advice, a frame, a chart and a page."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import pandas as pd
+
+from compressbench.analysis.ranking import By, Overall
+from compressbench.analysis.wording import change, percent, with_interval
+from compressbench.engine.side import Side
+from compressbench.files import StrPath, write_atomic
+from compressbench.pages import render
+from compressbench.report.labels import wrap
+from compressbench.report.report import Report
+from compressbench.scrub import scrub
+from compressbench.settings import check, checked
+from compressbench.stats.effects import Effect
+from compressbench.stats.pairs import LEAST_CHANGE
+from compressbench.text import count, visible
+from compressbench.version import __version__
+
+if TYPE_CHECKING:
+    import altair as alt
+
+
+class Choice(NamedTuple):
+    """The best of so many candidates in the search, if any would do, and its `result` on held-out work."""
+
+    title: str
+    candidates: int
+    side: Side | None = None
+    where: str = ""
+    lines: str = ""
+    note: str = ""
+    result: Overall | None = None
+
+    def effects(self, by: By) -> tuple[Effect, Effect]:
+        """Savings, and the loss in the worst scenario. Only a lone scenario has intervals at their level."""
+        assert self.result
+        one, *others = self.result.scenarios
+        if others:
+            return Effect(self.result.savings(by).estimate), Effect(self.result.worst[0])
+        return one.effects["cost_savings" if by == "cost" else "token_savings"], one.effects["fact_loss"]
+
+    def after_rereads(self, by: By) -> float:
+        figures = self.result.after_rereads() if self.result else {}
+        return figures.get(f"{by.removesuffix('s')}_savings_after_rereads", math.nan)
+
+
+class Answer(NamedTuple):
+    title: str
+    text: str
+    lines: str = ""
+    note: str = ""
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Tuning:
+    """The result of `tune`. In a notebook it displays as advice and a chart.
+
+    Attributes:
+        report: The chosen sides on the held-out work alone. None if nothing could be held out.
+        search: Every candidate on the work that was searched. Its figures flatter whichever is best.
+        screen: For scenarios on a model, the ideal reader's trial that decided which candidates were run.
+
+    Examples:
+        >>> tuning = cb.tune("fixtures/logs/slow-stock-query.jsonl", [cb.Dedupe()])
+        >>> tuning.advice[:32]
+        'Too few sessions to hold any out'
+    """
+
+    search: Report
+    screen: Report | None = None
+    max_loss: float
+    by: By
+    report: Report | None = None
+    choices: Sequence[Choice] = ()
+    order: Sequence[str] = ()
+    """The chosen sides' names, as the search ranked them."""
+    basis: str = ""
+    unconfirmed: str = ""
+    stopped: bool = False
+    notes: Sequence[str] = field(default_factory=list)
+
+    @property
+    def best(self) -> Side | None:
+        """The side to use: the search's first choice among those that held up. None means change nothing."""
+        return self._best.side if self._best else None
+
+    @property
+    def trials(self) -> pd.DataFrame:
+        """A row for each candidate: its settings, the `stage` that it reached, and its figures there."""
+        stages = {"search": self.search, "screen": self.screen}
+        frames = [report.ranking.assign(stage=stage) for stage, report in stages.items() if report]
+        trials = pd.concat(frames).drop_duplicates("side").reset_index(drop=True)
+        trials.insert(1, "stage", trials.pop("stage").mask(trials["side"].isin(self.order), "chosen"))
+        return trials
+
+    @property
+    def advice(self) -> str:
+        """What to change, with the lines to paste. Its figures are from the held-out work alone."""
+        blocks = [wrap(self._headline, 100)]
+        for title, text, lines, note in self._answers():
+            blocks += [wrap(f"{title}: {text}", 100), *([[f"    {lines}"]] * bool(lines)), wrap(note, 100)]
+        blocks += (wrap(text, 100) for text in (self._basis, *self._caveats))
+        return "\n\n".join("\n".join(block) for block in blocks if any(block))
+
+    def chart(self) -> "alt.TopLevelMixin":
+        """The search's frontier of savings against loss, and the choices with their held-out intervals."""
+        from compressbench.report.charts.frontier import frontier_chart
+
+        return frontier_chart(self)
+
+    @checked
+    def save(self, path: StrPath) -> Path:
+        """Write it to a file, and give its path. `report.save` keeps the held-out runs.
+
+        Args:
+            path: Its suffix decides: `.html` (one offline page), `.svg` or `.png` (the chart), or `.csv`
+                (the trials).
+        """
+        from compressbench.report.charts.drawing import png, svg
+
+        suffix = check(
+            "the file's suffix", Literal[".html", ".svg", ".png", ".csv"], Path(path).suffix.lower()
+        )
+        if suffix == ".html":
+            return write_atomic(path, self._html("tuning.html"))
+        if suffix == ".csv":
+            return write_atomic(path, self.trials.to_csv(index=False))
+        return write_atomic(path, png(self.chart()) if suffix == ".png" else svg(self.chart()))
+
+    def __repr__(self) -> str:
+        return self.advice
+
+    def _repr_html_(self) -> str:
+        return self._html("tuning_inline.html")
+
+    def holds(self, choice: Choice) -> bool:
+        """Whether the held-out work bore it out."""
+        usable = choice.result and choice.result.is_usable(self.max_loss, self.by)
+        return bool(usable) and not choice.after_rereads(self.by) <= LEAST_CHANGE
+
+    @property
+    def _best(self) -> Choice | None:
+        held = {choice.side.name: choice for choice in self.choices if choice.side and self.holds(choice)}
+        return next((held[name] for name in self.order if name in held), None)
+
+    @property
+    def _headline(self) -> str:
+        if self.unconfirmed or self.stopped:
+            return f"{self.unconfirmed or 'The search was stopped.'} No setting is advised; the trials are unconfirmed."
+        if not (best := self._best):
+            return f"Change nothing: no setting is shown to save and lose at most {percent(self.max_loss)}."
+        savings, loss = best.effects(self.by)
+        return f"{self._saved(savings.estimate).capitalize()} is within reach, for {percent(loss.estimate)} of the facts."
+
+    def _saved(self, savings: float) -> str:
+        if self.by == "cost":
+            return f"a {change(savings, 'lower bill', 'higher bill', 'bill that is the same')}"
+        return change(savings, "fewer tokens", "more tokens", "no change in tokens")
+
+    def _answers(self) -> list[Answer]:
+        return list(map(self._answer, self.choices))
+
+    def _answer(self, choice: Choice) -> Answer:
+        limit = percent(self.max_loss)
+        if not choice.side:
+            tried = count(choice.candidates, "candidate")
+            return Answer(
+                choice.title, f"change nothing. Of {tried}, none saved with a loss safely under {limit}."
+            )
+        if not choice.result:
+            return Answer(choice.title, "change nothing. There is no session of it to confirm a setting on.")
+        savings, loss = choice.effects(self.by)
+        what = "of the bill" if self.by == "cost" else "of the tokens"
+        figures = f"saved {with_interval(savings)} {what} and lost {with_interval(loss)} of the facts."
+        if not math.isnan(after := choice.after_rereads(self.by)) and loss.estimate > 0:
+            figures += f" Had the agent fetched those again, {percent(after)} would be saved."
+        if not self.holds(choice):
+            text = f"change nothing. The search chose {choice.side.name}, and that was not confirmed: it {figures}"
+            return Answer(choice.title, text)
+        lines = scrub(choice.lines, choice.side.secrets())
+        return Answer(choice.title, f"this setting {figures} Put it in {choice.where}:", lines, choice.note)
+
+    @property
+    def _basis(self) -> str:
+        return self.basis and f"{self.basis} {(self.report or self.search).sections[0].traits.label}".strip()
+
+    @property
+    def _caveats(self) -> list[str]:
+        """Of the logs, and of the sides that are advised."""
+        advised = {choice.side.name for choice in self.choices if choice.side and self.holds(choice)}
+        sections = self.report.sections if self.report else ()
+        runs = [run for section in sections for run in section.runs if run.side in advised]
+        notes = [note for run in runs for note in run.notes if note not in run.private_notes]
+        failed = self.search.runs.query("status == 'error'")["side"].unique()
+        failures = [f"Runs of {', '.join(failed)} failed in the search; see tuning.search."] * bool(
+            len(failed)
+        )
+        return list(dict.fromkeys([*notes, *failures, *self.notes]))
+
+    def _html(self, template: str) -> str:
+        from compressbench.report.charts.frontier import frontier_chart
+        from compressbench.report.page import Figure
+
+        saved = "cost_savings" if self.by == "cost" else "token_savings"
+        trials = self.trials[["side", saved, "fact_loss"]].itertuples(index=False)
+        page = render(
+            template,
+            headline=self._headline,
+            answers=self._answers(),
+            basis=self._basis,
+            caveats=self._caveats,
+            figure=Figure("The candidates' savings against their loss", partial(frontier_chart, self)),
+            saved="Bill saved" if self.by == "cost" else "Tokens saved",
+            trials=[(side, percent(savings), percent(loss)) for side, savings, loss in trials],
+            version=__version__,
+        )
+        return visible(page)

@@ -1,0 +1,1 @@
+"""Tuning: which settings to try, and the search that chooses one and confirms it."""
