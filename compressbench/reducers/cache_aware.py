@@ -140,6 +140,11 @@ class CacheState:
         sent = 0 if idle is None or idle > ttl else _unchanged(context, tariff)
         return cls(context=context, tariff=tariff, ttl=ttl, sent=sent)
 
+    @property
+    def is_listed(self) -> bool:
+        """Whether its prices are dollars, and not just the usual ratios."""
+        return self.tariff.source != _USUAL.source
+
     def served(self, first_change: int | None = None) -> int:
         """The tokens that the cache would serve, were the request to differ from that message on."""
         context, end = self.context, self.sent

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import pandas as pd
 
 from compressbench.analysis.ranking import By, Overall
-from compressbench.analysis.wording import change, percent, with_interval
+from compressbench.analysis.wording import percent, with_interval
 from compressbench.engine.side import Side
 from compressbench.files import StrPath, write_atomic
 from compressbench.pages import render
@@ -27,16 +27,26 @@ if TYPE_CHECKING:
     import altair as alt
 
 
+class Setting(NamedTuple):
+    """Something to change: the side that stands for it in a study, and what to paste where."""
+
+    side: Side
+    where: str
+    lines: str
+    note: str = ""
+
+
 class Choice(NamedTuple):
     """The best of so many candidates in the search, if any would do, and its `result` on held-out work."""
 
     title: str
     candidates: int
-    side: Side | None = None
-    where: str = ""
-    lines: str = ""
-    note: str = ""
+    setting: Setting | None = None
     result: Overall | None = None
+
+    @property
+    def side(self) -> Side | None:
+        return self.setting and self.setting.side
 
     def effects(self, by: By) -> tuple[Effect, Effect]:
         """Savings, and the loss in the worst scenario. Only a lone scenario has intervals at their level."""
@@ -89,7 +99,10 @@ class Tuning:
     @property
     def best(self) -> Side | None:
         """The side to use: the search's first choice among those that held up. None means change nothing."""
-        return self._best.side if self._best else None
+        held = {
+            choice.side.name: choice.side for choice in self.choices if choice.side and self.holds(choice)
+        }
+        return next((held[name] for name in self.order if name in held), None)
 
     @property
     def trials(self) -> pd.DataFrame:
@@ -146,46 +159,40 @@ class Tuning:
         return bool(usable) and not choice.after_rereads(self.by) <= LEAST_CHANGE
 
     @property
-    def _best(self) -> Choice | None:
-        held = {choice.side.name: choice for choice in self.choices if choice.side and self.holds(choice)}
-        return next((held[name] for name in self.order if name in held), None)
-
-    @property
     def _headline(self) -> str:
         if self.unconfirmed or self.stopped:
-            return f"{self.unconfirmed or 'The search was stopped.'} No setting is advised; the trials are unconfirmed."
-        if not (best := self._best):
+            return f"{self.unconfirmed or 'The search was stopped.'} So no setting is advised."
+        if not (held := list(filter(self.holds, self.choices))):
             return f"Change nothing: no setting is shown to save and lose at most {percent(self.max_loss)}."
-        savings, loss = best.effects(self.by)
-        return f"{self._saved(savings.estimate).capitalize()} is within reach, for {percent(loss.estimate)} of the facts."
+        (title, saved), *others = ((one.title, percent(one.effects(self.by)[0].estimate)) for one in held)
+        more = "".join(f"; {title[0].lower()}{title[1:]}, {saved}" for title, saved in others)
+        return f"{title}, one setting saves {saved} of {self._measure}{more}."
 
-    def _saved(self, savings: float) -> str:
-        if self.by == "cost":
-            return f"a {change(savings, 'lower bill', 'higher bill', 'bill that is the same')}"
-        return change(savings, "fewer tokens", "more tokens", "no change in tokens")
+    @property
+    def _measure(self) -> str:
+        return "the bill" if self.by == "cost" else "the tokens"
 
     def _answers(self) -> list[Answer]:
-        return list(map(self._answer, self.choices))
+        return sorted(map(self._answer, self.choices), key=lambda answer: not answer.lines)
 
     def _answer(self, choice: Choice) -> Answer:
-        limit = percent(self.max_loss)
-        if not choice.side:
-            tried = count(choice.candidates, "candidate")
+        if not (setting := choice.setting):
+            tried, limit = count(choice.candidates, "candidate"), percent(self.max_loss)
             return Answer(
-                choice.title, f"change nothing. Of {tried}, none saved with a loss safely under {limit}."
+                choice.title, f"change nothing. Of {tried}, none saved with a loss well under {limit}."
             )
         if not choice.result:
-            return Answer(choice.title, "change nothing. There is no session of it to confirm a setting on.")
+            return Answer(choice.title, "change nothing. It has too few sessions to confirm a setting.")
         savings, loss = choice.effects(self.by)
-        what = "of the bill" if self.by == "cost" else "of the tokens"
-        figures = f"saved {with_interval(savings)} {what} and lost {with_interval(loss)} of the facts."
+        figures = f"saved {with_interval(savings)} of {self._measure}"
+        figures += f" and lost {with_interval(loss)} of the facts."
         if not math.isnan(after := choice.after_rereads(self.by)) and loss.estimate > 0:
-            figures += f" Had the agent fetched those again, {percent(after)} would be saved."
+            figures += f" With those fetched again, the saving is {percent(after)}."
         if not self.holds(choice):
-            text = f"change nothing. The search chose {choice.side.name}, and that was not confirmed: it {figures}"
-            return Answer(choice.title, text)
-        lines = scrub(choice.lines, choice.side.secrets())
-        return Answer(choice.title, f"this setting {figures} Put it in {choice.where}:", lines, choice.note)
+            doubt = f"The search chose {setting.side.name}, which the held-out work did not confirm"
+            return Answer(choice.title, f"change nothing. {doubt}: it {figures}")
+        lines = scrub(setting.lines, setting.side.secrets())
+        return Answer(choice.title, f"this {figures} Put it in {setting.where}:", lines, setting.note)
 
     @property
     def _basis(self) -> str:
@@ -197,7 +204,8 @@ class Tuning:
         advised = {choice.side.name for choice in self.choices if choice.side and self.holds(choice)}
         sections = self.report.sections if self.report else ()
         runs = [run for section in sections for run in section.runs if run.side in advised]
-        notes = [note for run in runs for note in run.notes if note not in run.private_notes]
+        acted = (run for run in runs if any(step.reduced for step in run.steps))
+        notes = [note for run in acted for note in run.notes if note not in run.private_notes]
         failed = self.search.runs.query("status == 'error'")["side"].unique()
         failures = [f"Runs of {', '.join(failed)} failed in the search; see tuning.search."] * bool(
             len(failed)

@@ -5,8 +5,10 @@ import io
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -15,6 +17,7 @@ from compressbench.files import read_text
 from compressbench.fingerprint import fingerprint
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.qa import AnswerScore
+from compressbench.scenarios.rng import Rng
 from compressbench.scenarios.tools import Function
 from compressbench.settings import parse_value
 
@@ -69,7 +72,18 @@ class DataSet:
             row = _row(_plain(label), {name: _plain(cell) for name, cell in cells.items()}, *names)
             rows.setdefault((row.question, row.context, frozenset(row.answers)), row)
         self.rows, self.repeats = list(rows.values()), len(frame) - len(rows)
-        self.fingerprint = fingerprint([(*row[:3], repr(row.data)) for row in self.rows])
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint([(*row[:3], repr(row.data)) for row in self.rows])
+
+    def halves(self, seed: int) -> Iterator["DataSet"]:
+        rows = Rng("halves", seed).shuffled(self.rows)
+        for start in (0, 1):
+            half = copy(self)
+            half.rows = rows[start::2]
+            vars(half).pop("fingerprint", None)
+            yield half
 
     def __call__(self, number: int) -> Case:
         row = self.rows[number % len(self.rows)]

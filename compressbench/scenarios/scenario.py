@@ -300,6 +300,15 @@ class Scenario:
         renamed._source = partial(_renamed, self, names) if self.varies else _renamed(self, names, 0)
         return renamed
 
+    def halves(self, seed: int = 0) -> tuple[Self, Self]:
+        """A data set's rows, dealt into two scenarios: one to choose a setting on, and one to confirm it."""
+        if not self.data_set or len(self.data_set.rows) < 2:
+            raise ScenarioError(f"{self.name!r} is no data set of two rows or more, so it has no halves")
+        first, second = (
+            self._of(self.name, d, self.budget, self.version) for d in self.data_set.halves(seed)
+        )
+        return first, second
+
     @classmethod
     def _of(cls, *parts: Any) -> Self:
         scenario = cls.__new__(cls)

@@ -14,6 +14,7 @@ from compressbench.reducers.compact import Compact
 from compressbench.reducers.masking import Dedupe, MaskOldResults
 from compressbench.reducers.simple import MARKER, HeadTailPruner, LineReducer, SlidingWindow
 from compressbench.reducers.wrappers import Recoverable
+from compressbench.report.tuning import Setting
 
 
 def grid(kind: Callable[..., Reducer], /, **lists: Iterable[Any]) -> list[Reducer]:
@@ -34,15 +35,6 @@ def grid(kind: Callable[..., Reducer], /, **lists: Iterable[Any]) -> list[Reduce
         if isinstance(given, str) or not isinstance(given, Iterable) or not values.setdefault(name, [*given]):
             raise ConfigError(f"grid needs a list of one or more values for {name}, not {given!r}")
     return [kind(**dict(zip(values, chosen, strict=True))) for chosen in product(*values.values())]
-
-
-class Setting(NamedTuple):
-    """A harness's setting: the side that stands for it in a replay, and what to paste where."""
-
-    side: Side
-    where: str
-    lines: str
-    note: str = ""
 
 
 class Harness(NamedTuple):
@@ -113,7 +105,7 @@ def for_scenarios() -> list[Reducer]:
 
 
 def in_python(side: Side) -> Setting:
-    """The line runs as it stands where the reducers are built in. A what-if needs a `model` to become real."""
+    """The line runs as it stands where the reducers are built in. A what-if needs a `model`."""
     if not side.reducer or side.cache_ttl or side.model:
         return Setting(side, "your code", repr(side))
     parts = nested(side.reducer)

@@ -17,14 +17,14 @@ from compressbench.logs.read import LogSource
 from compressbench.pricing.prices import Catalogue
 from compressbench.reducers.simple import Control
 from compressbench.report.report import MostLoss, Report
-from compressbench.report.tuning import Choice, Tuning
+from compressbench.report.tuning import Choice, Setting, Tuning
 from compressbench.scenarios.scenario import Scenario
 from compressbench.scrub import scrub
 from compressbench.session.session import Session
 from compressbench.settings import UNCHECKED, CountOrZero, Positive, check, checked
 from compressbench.stats.pairs import LEAST_CHANGE
 from compressbench.text import count
-from compressbench.tuning.candidates import HARNESSES, Setting, for_logs, for_scenarios, in_python
+from compressbench.tuning.candidates import HARNESSES, for_logs, for_scenarios, in_python
 
 _FEWEST_SESSIONS = 4
 _MOST_SEARCHED = 40  # each is replayed through every candidate, and the others only through the chosen
@@ -170,7 +170,7 @@ def _tune_logs(work: Any, given: Sequence[Side] | None, goal: _Goal, seed: int, 
     for question, setting in picks:
         part = _part(report, held, question.format)
         result = goal.result(part, setting.side) if setting and len(part.runs) else None
-        choices.append(Choice(question.title, len(question.settings), *setting or (), result=result))
+        choices.append(Choice(question.title, len(question.settings), setting, result))
     order = [
         side.name for side in sorted(chosen, key=lambda s: -goal.result(search, s).savings(goal.by).estimate)
     ]
@@ -253,7 +253,7 @@ def _tune_scenarios(
     report = compare(held, [baseline, side], seed=2 * seed + 1, **options).with_tolerance(goal.tolerance)
     if _was_stopped(report):
         return done(stopped=True)
-    choice = Choice(*nothing[:2], *in_python(side), result=goal.result(report, side))
+    choice = nothing._replace(setting=in_python(side), result=goal.result(report, side))
     basis = "Chosen on some cases, and measured on new ones."
     return done(report=report, choices=[choice], order=names[:1], basis=basis)
 
@@ -265,7 +265,7 @@ def _halves(scenario: Scenario, seed: int) -> tuple[Scenario, Scenario]:
             f"{scenario.name!r} has one case, so none can be held out; use plant(), Scenario.generated or a "
             "data set"
         )
-    return scenario, scenario
+    return scenario.halves(seed) if scenario.data_set else (scenario, scenario)
 
 
 def _screened(

@@ -2,9 +2,11 @@
 
 import asyncio
 import re
+import time
 import uuid
 from collections.abc import Sequence
 from decimal import Decimal
+from typing import Any
 
 from compressbench.blocking import run_blocking
 from compressbench.errors import ConfigError, ModelError, SessionError, SetupError
@@ -13,7 +15,10 @@ from compressbench.models.base import Model, Reply, Request
 from compressbench.models.resolve import resolve_model
 from compressbench.models.transport import connections
 from compressbench.models.truncation import TruncationCheck
+from compressbench.pricing.cache import HOUR, Split
+from compressbench.pricing.prices import Catalogue
 from compressbench.reducers.base import Reducer
+from compressbench.reducers.cache_aware import CacheState
 from compressbench.reducers.context import Context
 from compressbench.reducers.squeeze.prompts import (
     Rejected,
@@ -28,7 +33,7 @@ from compressbench.reducers.squeeze.prompts import (
 )
 from compressbench.reducers.squeeze.results import Outcome, Status
 from compressbench.reducers.squeeze.spans import Planner, picker_request, read_picks, span_name
-from compressbench.session.events import Call, CompactionEnd, CompactionStart
+from compressbench.session.events import NO_USAGE, Call, CompactionEnd, CompactionStart
 from compressbench.session.session import Session, check_session
 from compressbench.session.tokens import TokenCounter
 from compressbench.settings import Count, Name, check, describe, settings
@@ -95,7 +100,25 @@ class Squeeze(Reducer):
             summarizer=_label(self.summarizer),
             picker=_label(self.model),
             missing=tuple(dict.fromkeys(missing)),
+            **self._cache(session, budget),
         )
+
+    def _cache(self, session: Session, budget: int | None) -> dict[str, Any]:
+        """Whether the last call's cache still lives, and when a squeeze of the oldest part would pay back."""
+        if not (calls := session.calls) or calls[-1].time is None:
+            return {}
+        written = next((call.usage for call in reversed(calls) if call.usage.cache_write_tokens), NO_USAGE)
+        is_long = 2 * (written.cache_write_1h_tokens or 0) > (written.cache_write_tokens or 0)
+        idle, context = max(0.0, time.time() - calls[-1].time), Context(session)
+        cache = CacheState.after(idle, context, calls[-1].model, HOUR if is_long else None)
+        freed = context.tokens() - budget if budget else 0
+        # The summarizer reads what goes, at its own prices, or else at the conversation's.
+        tariff = Catalogue().tariff(_label(self.summarizer) or "", main=False) if self.summarizer else None
+        fee = (tariff if tariff and cache.is_listed else cache.tariff).cost(Split(0, 0, freed), freed // 10)
+        return {
+            "warm_seconds": cache.ttl - idle if cache.sent else 0.0,
+            "payback_calls": cache.payback(0, freed, fee) if freed > 0 else None,
+        }
 
     def apply(self, session: Session, target: int | str | None = None) -> Outcome:
         """Squeeze toward the budget, or a one-off target such as `60000` or `"60k"`.

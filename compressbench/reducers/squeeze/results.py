@@ -1,5 +1,6 @@
 """What `Squeeze.status` and `Squeeze.apply` return. Each reads well as text."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -11,7 +12,11 @@ from compressbench.text import count
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Status:
-    """A session's size against its budget. `missing` says what stands in the way of a squeeze."""
+    """A session's size against its budget. `missing` says what stands in the way of a squeeze.
+
+    Where its calls have times, `warm_seconds` is how much longer the prompt cache lives, and `payback_calls`
+    about how many more calls would earn back the summaries and the rewritten cache.
+    """
 
     messages: int
     tokens: int
@@ -19,6 +24,8 @@ class Status:
     summarizer: str | None
     picker: str | None
     missing: tuple[str, ...]
+    warm_seconds: float | None = None
+    payback_calls: int | None = None
 
     @property
     def over_budget(self) -> int | None:
@@ -34,9 +41,18 @@ class Status:
                 ("budget", f"{budget:,}; {_distance(self.tokens, budget)}" if budget else "not set"),
                 ("summarizer", self.summarizer or "not set"),
                 ("picker", self.picker or "the oldest spans, by rule"),
+                *([("cache", self._cache())] if self.warm_seconds is not None else []),
                 *(("missing", need) for need in self.missing),
             ]
         )
+
+    def _cache(self) -> str:
+        minutes = math.ceil((self.warm_seconds or 0) / 60)
+        state = f"warm for {count(minutes, 'more minute')}" if minutes else "cold"
+        if (calls := self.payback_calls) is None:
+            return state
+        when = f"after about {count(calls, 'call')}" if calls else "at once"
+        return f"{state}; a squeeze would pay back {when}"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -1,0 +1,208 @@
+import json
+import re
+import subprocess
+import sys
+import tomllib
+
+import pandas as pd
+import pytest
+
+import compressbench as cb
+from compressbench.errors import ConfigError
+from compressbench.tuning.candidates import HARNESSES
+from tests.support.drawn import texts
+from tests.support.recorded import TEXT, Log
+from tests.support.server import ModelServer
+
+COLD = cb.CacheAware(cb.MaskOldResults(keep=2), payback=0)
+ALWAYS, CUT = cb.MaskOldResults(keep=4), cb.LineReducer(limit=300)
+
+
+def log(number, *, looks_back=False, format="compressbench", **options):
+    """It uses each value straight away or, if it `looks_back`, the early ones only after a long pause."""
+    made = Log(**options)
+    made.now = number * 1e5
+    keys = [f"COBALT-{number + 10}{turn:02}" for turn in range(12 + number)]
+    for turn, key in enumerate(keys):
+        says = f"Using {keys[0 if looks_back and turn < 9 else turn - 9 if looks_back else turn - 1]}."
+        made.turn(
+            f"{TEXT}\nthe key is {key}\n{TEXT}", 3000, says=says * bool(turn), pause=400 if turn == 8 else 5
+        )
+    made.session.name, made.session.format = f"log {number}", format
+    return made.session
+
+
+def logs(number=8, **options):
+    return [log(n, **options) for n in range(number)]
+
+
+def names(report):
+    return set(report.runs["log"])
+
+
+def test_it_takes_the_safe_saving_over_a_lossy_one_and_quotes_only_sessions_that_played_no_part():
+    tuning = cb.tune(logs(), [ALWAYS, CUT, COLD])
+    assert tuning.best.reducer is COLD
+    assert len(names(tuning.report)) == len(names(tuning.search)) == 4
+    assert names(tuning.report).isdisjoint(names(tuning.search))
+    assert tuning.report.runs["side"].nunique() == 2
+    trials = tuning.trials.set_index("side")
+    assert trials.loc["LineReducer(limit=300)", "cost_savings"] > trials.loc[tuning.best.name, "cost_savings"]
+    assert (trials["stage"].eq("chosen").sum(), trials.loc[tuning.best.name, "keep"]) == (1, 2)
+    held = [session for session in logs() if session.name in names(tuning.report)]
+    off, on = cb.replay(held, COLD).runs.groupby("side")["cost"].sum()
+    assert f"saves {1 - on / off:.0%} of the bill" in tuning.advice
+
+
+def test_the_seed_decides_a_split_that_is_balanced_in_size():
+    splits = [names(cb.tune(logs(), [COLD], seed=seed).search) for seed in (0, 0, 1, 2)]
+    assert splits[0] == splits[1] not in splits[2:]
+    assert all({int(name[-1]) // 2 for name in split} == {0, 1, 2, 3} for split in splits)
+
+
+def test_a_choice_that_the_held_out_sessions_do_not_bear_out_is_not_advised():
+    searched = names(cb.tune(logs(), [COLD]).search)
+    work = [log(n, looks_back=f"log {n}" not in searched) for n in range(8)]
+    tuning = cb.tune(work, [COLD])
+    assert names(tuning.search) == searched
+    assert tuning.best is None
+    assert tuning.advice.startswith("Change nothing")
+    assert "did not confirm" in " ".join(tuning.advice.split())
+    assert "reducer =" not in tuning.advice
+
+
+def test_changing_nothing_is_an_answer():
+    tuning = cb.tune(logs(), [ALWAYS, CUT])
+    assert tuning.best is None
+    assert "none saved" in " ".join(tuning.advice.split())
+    assert cb.tune(logs(), [ALWAYS, CUT], by="tokens").best.reducer is ALWAYS
+
+
+def test_a_candidate_that_fails_on_a_session_is_not_chosen():
+    def brittle(text):
+        return 1 / 0 if "COBALT-1003" in text or "COBALT-1103" in text else text
+
+    tuning = cb.tune(logs(), [cb.Reducer.from_text(brittle) | COLD], max_loss=1)
+    assert tuning.trials.loc[0, "cost_savings"] > 0.1
+    assert tuning.best is None
+    assert "failed in the search" in " ".join(tuning.advice.split())
+
+
+def test_too_few_sessions_give_no_advice_and_no_figure():
+    tuning = cb.tune(logs(3), [COLD])
+    assert (tuning.best, tuning.report, len(tuning.trials)) == (None, None, 1)
+    assert tuning.advice.startswith("Too few sessions")
+    assert "%" not in tuning.advice
+
+
+def test_with_no_price_it_goes_by_tokens_and_says_so():
+    assert "of the tokens" in cb.tune(logs(model="an unlisted model"), [COLD]).advice
+
+
+def test_each_harness_is_judged_on_its_own_logs_and_the_python_line_is_the_side():
+    claude = [log(n, format="claude-code", long=True) for n in range(6)]
+    codex = [log(n, format="codex", model="gpt-5.1") for n in range(6, 10)]
+    tuning = cb.tune([*claude, *codex], max_loss=0.5)
+    used = {
+        choice.title: choice.result.scenarios[0].contrast.pairs for choice in tuning.choices if choice.result
+    }
+    assert used["For an agent of your own"] == 5
+    assert [choice.title for choice in tuning.choices][:2] == ["In Codex", "In Claude Code"]
+    assert used.get("In Codex", 2) == 2
+    assert used.get("In Claude Code", 3) == 3
+    (line,) = re.findall(r"reducer = (.*)", tuning.advice)
+    assert eval(line, {"cb": cb}) == tuning.choices[-1].side.reducer
+
+
+def test_the_harnesses_settings_are_in_their_real_ranges_and_paste_as_they_stand():
+    claude, codex = (list(HARNESSES[name].settings(10**6)) for name in ("claude-code", "codex"))
+    windows = {int(s.lines.split("=")[1]): s.side.reducer.at for s in claude if "WINDOW" in s.lines}
+    assert (min(windows), windows[200_000]) == (100_000, 167_000)
+    assert max(windows) <= 1_000_000
+    assert (
+        min(json.loads(f"{{{s.lines}}}")["bashOutputMaxChars"] for s in claude if "json" in s.where) == 4000
+    )
+    assert max(tomllib.loads(s.lines).get("model_auto_compact_token_limit", 0) for s in codex) <= 244_800
+
+
+def test_the_page_and_the_chart_show_the_choice_and_keep_names_as_text(tmp_path):
+    tuning = cb.tune(logs(), {"<script>x</script>": COLD, "cut": CUT})
+    page = tuning.save(tmp_path / "tuning.html").read_text()
+    assert "&lt;script&gt;" in page
+    assert "<script" not in page
+    assert "COBALT" not in page
+    assert "Among your candidates" in " ".join(texts(tuning.save(tmp_path / "tuning.svg").read_bytes()))
+    assert len(pd.read_csv(tuning.save(tmp_path / "trials.csv"))) == 2
+
+
+def test_a_grid_has_each_combination_and_names_a_bad_list():
+    assert len(set(cb.grid(cb.MaskOldResults, keep=range(3), arguments=[False, True]))) == 6
+    for bad in (3, [], "3"):
+        with pytest.raises(ConfigError, match="values for keep"):
+            cb.grid(cb.MaskOldResults, keep=bad)
+
+
+def test_on_a_model_clear_losers_are_never_paid_for_and_the_choice_is_confirmed_on_new_cases():
+    loses = cb.Reducer.from_text(lambda text: "nothing", name="blank")
+    keeps = cb.Reducer.from_text(
+        lambda text: "\n".join(re.findall(r".*[A-Z]+-\d{4}.*", text)) or text, name="grep"
+    )
+    with ModelServer() as server:
+        tuning = cb.tune(
+            cb.scenarios.large_read(size=2000), [loses, keeps], max_loss=0.3, model=server.model()
+        )
+    assert tuning.best.name == "grep"
+    assert tuning.trials.set_index("side")["stage"].to_dict() == {"grep": "chosen", "blank": "screen"}
+    assert set(tuning.search.runs["side"]) == {"off", "grep"}
+    assert set(tuning.search.runs["seed"]).isdisjoint(tuning.report.runs["seed"])
+
+
+def test_both_stages_together_keep_to_max_cost():
+    keeps = cb.Reducer.from_text(lambda text: "\n".join(re.findall(r".*[A-Z]+-\d{4}.*", text)) or text)
+    options = {"prices": cb.Prices(input=100, output=100), "concurrency": 1, "max_cost": 3}
+    with ModelServer() as server:
+        tuning = cb.tune(cb.scenarios.large_read(size=2000), [keeps], model=server.model(), **options)
+    spent = [report.steps["cost"] for report in (tuning.search, tuning.report)]
+    assert 2.5 < sum(map(sum, spent)) <= 3 + 2 * max(map(max, spent))
+    assert tuning.best is None  # that is too few pairs to show a loss under 5%
+
+
+def test_a_data_set_is_split_by_row_and_one_case_cannot_be():
+    rows = [(f"Port of {n}?", 5000 + n, f"Service {n} has port {5000 + n}.\n{TEXT}") for n in range(12)]
+    data = cb.Scenario.from_frame(pd.DataFrame(rows, columns=["question", "answer", "context"]))
+    tuning = cb.tune(data, [CUT], max_loss=0.9, repetitions=100)
+    searched, held = set(tuning.search.runs["row"]), set(tuning.report.runs["row"])
+    assert (len(searched), len(searched | held)) == (6, 12)
+    with pytest.raises(ConfigError, match="one case"):
+        cb.tune(
+            cb.Scenario(
+                name="db", task="Which port?", files={"a": "port 5432"}, facts=[cb.Fact("port", 5432)]
+            )
+        )
+
+
+@pytest.mark.slow
+def test_the_shell_prints_the_advice_and_saves_it(tmp_path):
+    for session in logs(4):
+        session.save(tmp_path / f"{session.name}.json")
+    command = [
+        "tune",
+        str(tmp_path),
+        "--max-loss",
+        "5%",
+        "-r",
+        "cache-aware:mask:keep=2",
+        "-o",
+        tmp_path / "out",
+    ]
+    printed = subprocess.check_output([sys.executable, "-m", "compressbench", *command], text=True)
+    assert "reducer = cb.CacheAware(cb.MaskOldResults(keep=2))" in printed
+    assert {path.name for path in tmp_path.glob("out/*/*")} == {"report.json", "trials.csv", "tuning.html"}
+
+
+@pytest.mark.slow
+def test_on_real_sessions_the_held_out_bill_falls_within_the_loss(samples):
+    tuning = cb.tune(samples / "history" / "claude-code")
+    held = tuning.report.ranking.set_index("side").loc[tuning.best.name]
+    assert held["cost_savings"] >= 0.12
+    assert held["fact_loss"] <= 0.05
