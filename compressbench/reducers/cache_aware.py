@@ -68,16 +68,12 @@ class CacheAware(Reducer):
             first += 1
         if first >= cache.sent:
             return after
-        calls = cache.payback(first, context.counter.messages(before) - _size(context, after))
-        if calls is not None and calls <= self.payback:
-            return after
-        if len(after) == len(before) and after[cache.sent :] == before[cache.sent :]:
-            return before
-        free = before.copy()
-        for edit in edits(before, after):
-            if edit.start >= cache.sent and is_rewording(edit, before):
-                free[edit.start] = edit.messages[0]
-        return free
+        # The free changes are made either way, so what they save must not pay for the rewrite.
+        free = _unsent_only(before, after, cache.sent)
+        freed = _size(context, free) - _size(context, after)
+        context.messages = free
+        calls = cache.payback(first, freed)
+        return after if calls is not None and calls <= self.payback else free
 
     @cached_property
     def _pays(self) -> bool:
@@ -90,6 +86,17 @@ class CacheAware(Reducer):
 
     def details(self) -> Mapping[str, Any]:
         return self.reducer.details()
+
+
+def _unsent_only(before: list[Message], after: list[Message], sent: int) -> list[Message]:
+    unsent = before[sent:]
+    if unsent == after[len(after) - len(unsent) :]:
+        return before
+    free = before.copy()
+    for edit in edits(before, after):
+        if edit.start >= sent and is_rewording(edit, before):
+            free[edit.start] = edit.messages[0]
+    return free
 
 
 def _size(context: Context, after: list[Message]) -> int:

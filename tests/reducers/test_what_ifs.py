@@ -201,7 +201,12 @@ def sent(log, reducer):
 
 def test_old_calls_lose_their_large_arguments_and_stay_json_with_their_short_ones():
     written = json.dumps({"path": "a.py", "edits": [{"old": TEXT, "line": 3}]})
-    log = Log().turns(3, "ok", 5, arguments=written, output=1500).turn("ok", 5, arguments=TEXT).turns(2)
+    log = (
+        Log()
+        .turns(3, "ok", 5, arguments=written, output=1500)
+        .turn("ok", 5, arguments=TEXT, output=1500)
+        .turns(2)
+    )
     calls = [c.arguments for m in sent(log, cb.MaskOldResults(keep=3, arguments=True)) for c in m.tool_calls]
     assert json.loads(calls[0]) == {"path": "a.py", "edits": [{"old": OMITTED_ARGUMENT, "line": 3}]}
     assert calls[2:4] == [written, TEXT]  # their results stay

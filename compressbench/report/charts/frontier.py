@@ -8,7 +8,7 @@ import altair as alt
 from compressbench.analysis.wording import percent
 from compressbench.report.charts import parts
 from compressbench.report.charts.drawing import BASELINE, PAPER, QUIET, SAFE
-from compressbench.report.charts.tradeoff import _STAR as STAR
+from compressbench.report.charts.tradeoff import STAR
 
 if TYPE_CHECKING:
     from compressbench.report.tuning import Tuning
