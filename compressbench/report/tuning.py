@@ -52,13 +52,7 @@ class Choice(NamedTuple):
         """Savings, and the loss in the worst scenario. Only a lone scenario has intervals at their level."""
         assert self.result
         one, *others = self.result.scenarios
-        if others:
-            return Effect(self.result.savings(by).estimate), Effect(self.result.worst[0])
-        return one.effects["cost_savings" if by == "cost" else "token_savings"], one.effects["fact_loss"]
-
-    def after_rereads(self, by: By) -> float:
-        figures = self.result.after_rereads() if self.result else {}
-        return figures.get(f"{by.removesuffix('s')}_savings_after_rereads", math.nan)
+        return self.result.effect(by), Effect(self.result.worst[0]) if others else one.effects["fact_loss"]
 
 
 class Answer(NamedTuple):
@@ -155,8 +149,9 @@ class Tuning:
 
     def holds(self, choice: Choice) -> bool:
         """Whether the held-out work bore it out."""
-        usable = choice.result and choice.result.is_usable(self.max_loss, self.by)
-        return bool(usable) and not choice.after_rereads(self.by) <= LEAST_CHANGE
+        if not (result := choice.result) or result.savings_after_rereads(self.by) <= LEAST_CHANGE:
+            return False
+        return result.is_usable(self.max_loss, self.by)
 
     @property
     def _headline(self) -> str:
@@ -186,7 +181,7 @@ class Tuning:
         savings, loss = choice.effects(self.by)
         figures = f"saved {with_interval(savings)} of {self._measure}"
         figures += f" and lost {with_interval(loss)} of the facts."
-        if not math.isnan(after := choice.after_rereads(self.by)) and loss.estimate > 0:
+        if not math.isnan(after := choice.result.savings_after_rereads(self.by)) and loss.estimate > 0:
             figures += f" With those fetched again, the saving is {percent(after)}."
         if not self.holds(choice):
             doubt = f"The search chose {setting.side.name}, which the held-out work did not confirm"

@@ -99,13 +99,13 @@ class _Goal:
 
     def ranked(self, report: Report, names: Iterable[str], margin: float = 1) -> list[str]:
         """Those that seem to meet it, best first. A saving that re-reads would undo is none."""
-        wanted, after = set(names), f"{self.by.removesuffix('s')}_savings_after_rereads"
+        wanted = set(names)
         fit = [
             side
             for side in overall(report.evidence)
             if side.name in wanted
             and side.savings(self.by).estimate > LEAST_CHANGE
-            and side.after_rereads().get(after, 1) > LEAST_CHANGE
+            and not side.savings_after_rereads(self.by) <= LEAST_CHANGE
             and side.worst[0] <= self.max_loss * margin
             and not any(one.contrast.failed_alone.any() and one.contrast.exact for one in side.scenarios)
         ]
