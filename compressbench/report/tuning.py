@@ -174,7 +174,7 @@ class Tuning:
         if not (setting := choice.setting):
             tried, limit = count(choice.candidates, "candidate"), percent(self.max_loss)
             return Answer(
-                choice.title, f"change nothing. Of {tried}, none saved with a loss well under {limit}."
+                choice.title, f"change nothing. Of {tried}, none saved with a loss safely under {limit}."
             )
         if not choice.result:
             return Answer(choice.title, "change nothing. It has too few sessions to confirm a setting.")

@@ -89,10 +89,10 @@ def for_logs(usual: int) -> list[Reducer]:
     def when_cold(keep: int) -> Reducer:
         return CacheAware(MaskOldResults(keep=keep, arguments=True), payback=0)
 
-    windows = grid(SlidingWindow, tokens=sizes(0.55, 0.65, 0.75, 0.85, 1, 1.2, 1.5), keep_prompts=[True])
+    windows = grid(SlidingWindow, tokens=sizes(0.55, 0.65, 0.72, 0.8, 0.9, 1, 1.2, 1.5), keep_prompts=[True])
     return [
         *map(when_cold, (10, 30)),
-        *(when_cold(30) | CacheAware(window) for window in windows),
+        *(when_cold(20) | CacheAware(window, payback=10) for window in windows),
         *grid(Compact, at=sizes(1, 2)),
         *grid(LineReducer, limit=[12_000, 24_000]),
         Dedupe(),
@@ -114,5 +114,5 @@ def in_python(side: Side) -> Setting:
     line = re.sub(r"(cb\.Compact\(at=\d+(?:, summary_tokens=\d+)?)\)", r"\1, summarizer=model)", line)
     note = "Then send compress(messages), from compress = reducer.compressor()."
     if any(isinstance(part, CacheAware) and not part.ttl for part in parts):
-        note += " Give CacheAware your cache's life as ttl= and your model as prices=; a study supplies them."
+        note += " Keep it between calls, pass it model=, and give CacheAware ttl=3600 if your cache lives an hour."
     return Setting(side, "your code", f"reducer = {line}", note)

@@ -28,8 +28,8 @@ from compressbench.tuning.candidates import HARNESSES, for_logs, for_scenarios, 
 
 _FEWEST_SESSIONS = 4
 _MOST_SEARCHED = 40  # each is replayed through every candidate, and the others only through the chosen
-# The best of many looks better than it is, so the search leaves room for the held-out loss to be higher.
-_MARGIN = 0.8
+# A few sessions hold most of a loss, and the best of many candidates is often one that was spared them.
+_STANDARD_ERRORS = 2.5
 _SCREENED_PAIRS = 20
 _RACED = {
     "ideal:refetch": 2,
@@ -106,7 +106,7 @@ class _Goal:
             if side.name in wanted
             and side.savings(self.by).estimate > LEAST_CHANGE
             and not side.savings_after_rereads(self.by) <= LEAST_CHANGE
-            and side.worst[0] <= self.max_loss * margin
+            and side.worst[0] + _STANDARD_ERRORS * _loss_error(side) <= self.max_loss * margin
             and not any(one.contrast.failed_alone.any() and one.contrast.exact for one in side.scenarios)
         ]
         return [side.name for side in sorted(fit, key=lambda s: (-s.savings(self.by).estimate, s.loss))]
@@ -118,6 +118,16 @@ class _Goal:
     def tolerance(self) -> float:
         """A report's lies strictly between 0 and 1."""
         return min(max(self.max_loss, 1e-6), 1 - 1e-6)
+
+
+def _loss_error(side: Overall) -> float:
+    """The standard error of a replay's pooled loss. A live race has dropped its clear losers already."""
+    pairs = side.scenarios[0].contrast
+    shares, facts = pairs.losses[pairs.weights > 0], pairs.weights[pairs.weights > 0]
+    if not pairs.exact or len(facts) < 2:
+        return 0
+    residuals = (shares - side.loss) * facts
+    return float(residuals.std(ddof=1) * len(facts) ** 0.5 / facts.sum())
 
 
 class _Log(NamedTuple):
@@ -160,7 +170,7 @@ def _tune_logs(work: Any, given: Sequence[Side] | None, goal: _Goal, seed: int, 
     picks: list[tuple[_Question, Setting | None]] = []
     for question in questions:
         settings = {setting.side.name: setting for setting in question.settings}
-        names = goal.ranked(_part(search, searched, question.format), settings, _MARGIN)
+        names = goal.ranked(_part(search, searched, question.format), settings)
         picks.append((question, settings[names[0]] if names else None))
     chosen = [setting.side for _, setting in picks if setting]
     report = run(held, chosen or [Side("no change", Control())])
