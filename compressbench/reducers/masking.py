@@ -28,7 +28,6 @@ class MaskOldResults(Reducer):
         every: Mask before every so many model calls. Each masking rewrites history and so breaks the
             prompt cache; a larger number does that less often, and `CacheAware` only when it is cheap.
         arguments: Also mask old calls' arguments of over 200 characters, such as a file that was written.
-        over: A text of no more than this many characters stays. Short ones cost little and hold many facts.
 
     Examples:
         >>> cb.MaskOldResults(keep=3, every=10)
@@ -39,12 +38,11 @@ class MaskOldResults(Reducer):
     keep: CountOrZero = 10
     every: Count = 1
     arguments: bool = False
-    over: CountOrZero = 0
 
     async def reduce(self, context: Context) -> Sequence[Message]:
         state = context.state
         if not state:
-            state.update(calls=0, masks=_Masks(context.counter, self.over, self.arguments))
+            state.update(calls=0, masks=_Masks(context.counter, self.arguments))
         state["calls"] += 1
         masks: _Masks = state["masks"]
         return context.messages if state["calls"] % self.every else masks.apply(context.messages, self.keep)
@@ -78,7 +76,7 @@ class AnthropicClearToolUses(Reducer):
     async def reduce(self, context: Context) -> Sequence[Message]:
         state, size = context.state, context.counter.messages
         if not state:
-            state["masks"] = _Masks(context.counter, 0, self.clear_tool_inputs, self.exclude_tools)
+            state["masks"] = _Masks(context.counter, self.clear_tool_inputs, self.exclude_tools)
         masks: _Masks = state["masks"]
         whole = [masks.originals.get(id(message), message) for message in context.messages]
         cleared = masks.apply(whole, self.keep)
@@ -118,7 +116,6 @@ class _Masks:
     """Each message's masked form, made once. `originals` leads back, by the `id` of that form."""
 
     counter: TokenCounter
-    over: int
     arguments: bool
     excluded: Collection[str] = ()
     originals: dict[int, Message] = field(default_factory=dict)
@@ -141,7 +138,7 @@ class _Masks:
     def _add(self, old: Message) -> Message:
         new = old
         if old.is_result and old.tool_call_id not in self._excluded_calls:
-            if len(old.text) > max(self.over, len(PLACEHOLDER)) or old.attachments:
+            if len(old.text) > len(PLACEHOLDER) or old.attachments:
                 new = replace(old, text=PLACEHOLDER, attachments=())
         elif old.tool_calls:
             self._excluded_calls.update(call.id for call in old.tool_calls if call.name in self.excluded)
@@ -154,7 +151,7 @@ class _Masks:
 
     def _call(self, call: ToolCall) -> ToolCall:
         """It stays valid JSON, with its short values, which say what the call was about."""
-        if len(call.arguments) <= max(self.over, _LARGE) or call.name in self.excluded:
+        if len(call.arguments) <= _LARGE or call.name in self.excluded:
             return call
         try:
             given = json.loads(call.arguments)
@@ -168,4 +165,4 @@ class _Masks:
             return {key: self._short(part) for key, part in value.items()}
         if isinstance(value, list):
             return [self._short(part) for part in value]
-        return OMITTED_ARGUMENT if isinstance(value, str) and len(value) > max(self.over, _LARGE) else value
+        return OMITTED_ARGUMENT if isinstance(value, str) and len(value) > _LARGE else value

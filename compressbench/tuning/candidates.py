@@ -114,5 +114,5 @@ def in_python(side: Side) -> Setting:
     line = re.sub(r"(cb\.Compact\(at=\d+(?:, summary_tokens=\d+)?)\)", r"\1, summarizer=model)", line)
     note = "Then send compress(messages), from compress = reducer.compressor()."
     if any(isinstance(part, CacheAware) and not part.ttl for part in parts):
-        note += " Keep it between calls, pass it model=, and give CacheAware ttl=3600 if your cache lives an hour."
+        note += " Keep it between calls, and pass it model=. For a one-hour cache, give CacheAware ttl=3600."
     return Setting(side, "your code", f"reducer = {line}", note)
