@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from compressbench.errors import ConfigError
 from compressbench.settings import Fraction, check
 
 if TYPE_CHECKING:
@@ -113,17 +112,6 @@ def parse_repetitions(text: str, max_fact_loss: float | None) -> "int | UntilSet
 
 
 def parse_prices(text: str | None) -> "PricesArgument":
-    from compressbench.pricing.prices import Prices
+    from compressbench.pricing import prices
 
-    if text is None or "=" not in text:
-        return text
-    try:
-        pairs = (item.split("=") for item in text.split(","))
-        rates = {name.strip().replace("-", "_"): float(rate.strip().lstrip("$")) for name, rate in pairs}
-        return Prices(**rates)
-    except ConfigError:
-        raise
-    except (TypeError, ValueError):
-        raise ConfigError(
-            f"--prices takes input=, output= and optionally cache_read= and cache_write=, not {text!r}"
-        ) from None
+    return prices.parse_prices("--prices", text)

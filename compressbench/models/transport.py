@@ -211,6 +211,8 @@ class Connections:
 
 
 _current: ContextVar[Connections | None] = ContextVar("connections", default=None)
+on_attempt: ContextVar[Callable[[str | None], object]] = ContextVar("on_attempt", default=lambda _: None)
+"""It is told why each attempt failed, or None for one that worked. Retries can last for minutes."""
 
 
 @asynccontextmanager
@@ -268,6 +270,7 @@ class RetriedCall:
                 raise
             endpoint.limiter.speed_up()
         endpoint.last_answer = time.monotonic()
+        on_attempt.get()(None)
         notes = (*reply.notes, _SENT_AGAIN) if self._failures[Kind.TIMED_OUT] else reply.notes
         return replace(reply, waited=waited, retries=self._failures.total(), notes=notes)
 
@@ -280,6 +283,7 @@ class RetriedCall:
         self._response = failure.response
         if kind is Kind.AMENDED:
             return 0
+        on_attempt.get()(problem)
         if kind in _FINAL:
             raise _FINAL[kind](problem)
         if kind in _RETRIES_UNTIL_ANSWERED and endpoint.last_answer is None:

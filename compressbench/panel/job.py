@@ -1,159 +1,178 @@
-"""One comparison: what a person chose, the Python for it, and the thread that runs it."""
+"""One piece of work: the call that a person chose, the Python for it, and the thread that runs it."""
 
-import ast
 import threading
-from collections.abc import Callable, Sequence
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from textwrap import indent
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Literal
 
-import compressbench
-from compressbench.api import compare
+import compressbench as cb
 from compressbench.engine.study import Progress, Watcher
 from compressbench.errors import CompressbenchError
-from compressbench.fingerprint import fingerprint
-from compressbench.reducers.base import Reducer
+from compressbench.models.transport import on_attempt
+from compressbench.panel.source import Source, portable
 from compressbench.report.report import Report
-from compressbench.scenarios.scenario import Scenario
-from compressbench.scrub import describe_error
+from compressbench.report.tuning import Tuning
+from compressbench.scrub import describe_error, scrub
 from compressbench.text import count
 
-T = TypeVar("T")
-
-
-class Choice(NamedTuple, Generic[T]):
-    """An object, and a Python expression that gives it."""
-
-    value: T
-    code: str
+Action = Literal["compare", "profile", "replay", "tune"]
+RESULT_NAMES: dict[Action, str] = {
+    "compare": "report",
+    "profile": "profile",
+    "replay": "report",
+    "tune": "tuning",
+}
+_FAILURE_SECONDS = 5  # for which a failure stays on show once calls work again
 
 
 @dataclass(frozen=True)
 class Request:
-    """`options` are plain values, so that their reprs are Python."""
+    """A call of the function that `action` names. `form` is the form's values, for filling it again."""
 
-    scenarios: Sequence[Choice[Scenario]]
-    reducers: Sequence[Choice[Reducer]]
-    options: dict[str, Any]
+    action: Action
+    arguments: list[Source]
+    options: Mapping[str, Source]
+    form: dict[str, Any]
 
-    def run(self, progress: Watcher) -> Report:
-        scenarios, reducers = [c.value for c in self.scenarios], [c.value for c in self.reducers]
-        return compare(scenarios, reducers, **self.options, transcripts="memory", progress=progress)
+    def run(self, progress: Watcher) -> Any:
+        options = {name: option.value for name, option in self.options.items()}
+        options["progress"] = False if self.action == "profile" else progress
+        if self.action == "compare":
+            options["transcripts"] = "memory"
+        return getattr(cb, self.action)(*(argument.value for argument in self.arguments), **options)
 
     @property
     def code(self) -> str:
-        lists = [f"[{', '.join(c.code for c in chosen)}]" for chosen in (self.scenarios, self.reducers)]
-        options = [f"{name}={value!r}" for name, value in self.options.items()]
-        call = "".join(f"    {argument},\n" for argument in (*lists, *options))
-        head = ["import compressbench as cb"]
-        if any(choice.code.startswith("parse_reducer(") for choice in self.reducers):
-            head.append("from compressbench.reducers.names import parse_reducer")
-        return "\n".join([*head, "", f"report = cb.compare(\n{call})"])
+        lines = [argument.code for argument in self.arguments]
+        lines += (f"{name}={option.code}" for name, option in self.options.items())
+        call = "".join(f"    {line},\n" for line in lines)
+        head = "import compressbench as cb\n"
+        if "parse_reducer(" in call:
+            head += "from compressbench.reducers.names import parse_reducer\n"
+        return f"{head}\n{RESULT_NAMES[self.action]} = cb.{self.action}(\n{call})"
 
 
 def load_code(file: Path) -> str:
     """The Python that opens a saved report."""
-    return f"import compressbench as cb\n\nreport = cb.load({relative_path(file).as_posix()!r})"
-
-
-def relative_path(path: Path) -> Path:
-    """From the current folder where it lies under it, so that a notebook does not keep the user's home."""
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-
-
-def reducer_choice(reducer: Reducer, otherwise: str) -> Choice[Reducer]:
-    """Written as a person would, `cb.Name(setting=value)`, where that is shown to give the same reducer."""
-    kind = type(reducer)
-    if getattr(compressbench, kind.__name__, None) is kind:
-        try:
-            call = ast.parse(repr(reducer), mode="eval").body
-            settings = {word.arg: ast.literal_eval(word.value) for word in getattr(call, "keywords", ())}
-            if fingerprint(kind(**settings)) == fingerprint(reducer):
-                return Choice(reducer, f"cb.{reducer!r}")
-        except (SyntaxError, TypeError, ValueError):
-            pass
-    return Choice(reducer, otherwise)
-
-
-_TICK = 0.2
-
-Listener = Callable[["Job"], object]
+    return f"import compressbench as cb\n\nreport = cb.load({portable(file)!r})"
 
 
 class Job:
-    """Once `over` is set, `report` holds what finished, if anything did, and `problem` what went wrong."""
+    """It belongs to no panel, so that any can show it and stop it.
 
-    def __init__(self, request: Request) -> None:
-        self.request = request
+    Once `over` is set, `result` holds what finished, if anything did, and `problem` what went wrong.
+    """
+
+    def __init__(self, request: Request, save: Callable[["Job"], Path]) -> None:
+        self.request, self._save = request, save
         self.progress: Progress | None = None
-        self.report: Report | None = None
+        self.result: Any = None
         self.saved: Path | None = None
         self.problem = ""
         self.cancelled, self.over = False, threading.Event()
-        self._abandoned = False
-
-    def start(self, *, save: Callable[[Report], Path], tick: Listener, finish: Listener) -> None:
-        """`tick` is called a few times a second, and `finish` once, after the last tick."""
-        study = threading.Thread(target=self._run, args=(save,), name="compressbench study", daemon=True)
-
-        def watch() -> None:
-            try:
-                while study.is_alive() and not self._abandoned:
-                    tick(self)
-                    study.join(_TICK)
-                finish(self)
-            finally:
-                self.over.set()
-
-        study.start()
-        threading.Thread(target=watch, name="compressbench progress", daemon=True).start()
+        self._failed_calls, self._failure, self._failed_at, self._failing = 0, "", 0.0, False
+        threading.Thread(target=self._run, name="compressbench study", daemon=True).start()
 
     def cancel(self) -> None:
         self.cancelled = True
         if self.progress:
             self.progress.stop()
-        else:  # It is still checking its cases. It will stop before its first call, and nobody need wait.
-            self._abandoned = True
+        else:  # It has called no model, and will stop before it does, so nobody need wait.
+            self.over.set()
+
+    @property
+    def unit(self) -> str:
+        return "pair" if self.request.action == "compare" else "session"
+
+    @property
+    def stopped(self) -> bool:
+        """Whether it ended early: by Cancel, by an error or at the cost cap."""
+        return bool(self.progress and self.progress.done < self.progress.total)
+
+    @property
+    def failing(self) -> str:
+        """Why calls are failing, if they are."""
+        if self._failing or (self._failure and time.monotonic() - self._failed_at < _FAILURE_SECONDS):
+            return f"{count(self._failed_calls, 'call')} failed so far. The latest: {scrub(self._failure)}"
+        return ""
 
     @property
     def outcome(self) -> str:
-        if not (self.report and (progress := self.progress)):
-            return "Cancelled. No new pair had finished." if self.cancelled else ""
-        total = count(progress.total, "pair")
-        text = f"Finished {total}."
-        if progress.done < progress.total:
-            text = f"Stopped after {progress.done:,} of {total}. Start goes on from there."
+        if not (progress := self.progress) or not isinstance(self.result, Report):
+            if self.result:
+                return "Stopped." if self.stopped else "Finished."
+            return "Cancelled before there was a result." if self.cancelled else ""
+        if not (complete := _complete(self.result)):
+            return f"No {self.unit} is complete, so nothing was measured."
+        total = count(progress.total, self.unit)
+        text = f"Finished {total}." if complete >= progress.done else f"{complete:,} of {total} are complete."
+        if self.stopped:
+            cause = "Stopped" if self.cancelled or self.problem else "The cost cap stopped it"
+            text = f"{cause} after {progress.done:,} of {total}."
+            if self.request.action == "compare":
+                text += " Start goes on from there." if cause == "Stopped" else " Raise the cap to go on."
         return f"{text} {progress.reused:,} had been run before." if progress.reused else text
 
     @property
     def code(self) -> str:
-        if self.progress and self.progress.done < self.progress.total and self.saved:
+        if self.stopped and self.saved and isinstance(self.result, Report):
             whole = indent(self.request.code, "# ")
-            return f"{load_code(self.saved)}\n\n# It was stopped early. This plays the rest:\n{whole}"
+            return f"{load_code(self.saved)}\n\n# It was stopped early. This is the whole study:\n{whole}"
         return self.request.code
 
-    def _run(self, save: Callable[[Report], Path]) -> None:
-        report: Report | None
+    def _run(self) -> None:
+        on_attempt.set(self._note_attempt)
         try:
-            report = self.request.run(self._note)
-        except Exception as error:
-            self.problem, report = error_message(error), getattr(error, "report", None)
-        if self._abandoned:
-            return
-        # After a stop, only complete pairs are worth showing. Otherwise even failed runs say why they failed.
-        if report and (not (self.cancelled or self.problem) or report.pairs["complete"].any()):
-            self.report = report
             try:
-                self.saved = save(report)
-            except CompressbenchError as error:
-                self.problem = self.problem or str(error)
+                result = self.request.run(self._note_progress)
+            except Exception as error:
+                self.problem, result = error_message(error), getattr(error, "report", None)
+            if not self.over.is_set() and result is not None:
+                self._keep(result)
+        except Exception as error:
+            self.problem = self.problem or error_message(error)
+        finally:
+            self.over.set()
 
-    def _note(self, progress: Progress) -> None:
+    def _keep(self, result: Any) -> None:
+        """Failed runs are shown, since they say why they failed, but only a new measurement is saved."""
+        report = result.search if isinstance(result, Tuning) else result
+        measured = not isinstance(report, Report) or _complete(report)
+        if measured or not (self.cancelled or self.problem):
+            self.result = result
+        if measured and not (self.progress and 0 < self.progress.reused == self.progress.done):
+            self.saved = self._save(self)
+
+    def _note_progress(self, progress: Progress) -> None:
         """This is called on the study's loop, which must not wait for any drawing."""
         self.progress = progress
         if self.cancelled:
             progress.stop()
+
+    def _note_attempt(self, failure: str | None) -> None:
+        if failure:
+            self._failed_calls += 1
+            self._failure, self._failed_at = failure, time.monotonic()
+        self._failing = bool(failure)
+
+
+def _complete(report: Report) -> int:
+    """In how many repetitions some side could be compared with the baseline."""
+    pairs = report.pairs
+    return len(pairs[pairs["complete"]].drop_duplicates(["scenario", "repetition"]))
+
+
+def failed_runs(result: object) -> str:
+    """How many of a report's runs failed, and the commonest cause."""
+    sections = result.sections if isinstance(result, Report) else ()
+    runs = [run for section in sections for run in section.runs if run.status != "cancelled"]
+    if not (causes := Counter(run.error or run.status for run in runs if run.status != "completed")):
+        return ""
+    return f"{causes.total():,} of {count(len(runs), 'run')} failed: {causes.most_common(1)[0][0]}"
 
 
 def error_message(error: Exception) -> str:

@@ -1,46 +1,53 @@
-"""The panel: a form, a running comparison, its result and the history."""
+"""The panel: a form, the running work, its result and the history."""
 
 import time
+import uuid
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import Any, ClassVar
 
 import ipywidgets as w
+from IPython.display import DisplayHandle, display
 
 from compressbench.engine.records import Run, Section
-from compressbench.errors import CompressbenchError
-from compressbench.files import RESULTS, StrPath, write_atomic
+from compressbench.files import RESULTS, StrPath
 from compressbench.pages import render
-from compressbench.panel.form import Form
-from compressbench.panel.history import History
-from compressbench.panel.job import Job, error_message, load_code, relative_path
-from compressbench.panel.result import MEDIA, Result, conversation
+from compressbench.panel.form import PRIVATE, Form
+from compressbench.panel.history import PAGES, History, saved_form
+from compressbench.panel.job import RESULT_NAMES, Job, error_message, failed_runs, load_code
+from compressbench.panel.result import Result, conversation, read_files, save_files
+from compressbench.panel.source import from_function, portable, variable
 from compressbench.panel.widgets import box, button, markup, reveal
 from compressbench.reducers.base import Reducer
-from compressbench.report.charts.drawing import svg
 from compressbench.report.history import load
 from compressbench.report.report import Report
 from compressbench.scenarios.scenario import Scenario
 from compressbench.session.session import Session
 from compressbench.settings import check
-from compressbench.text import count, distinct, short_label
+from compressbench.text import count, distinct, short_label, visible
 
 _TICK = 0.2
-_REST = 3  # times as long as the last drawing took, so that the study keeps most of the processor
+_TYPING = 0.4  # seconds that the form must rest before its cost is estimated
+_REST = 5  # times as long as the last table took, so that the study keeps most of the processor
+
+GivenReducer = Reducer | Callable[[Any], Any]
 
 
 class Panel(w.VBox):  # type: ignore[misc]
-    """Pick scenarios, reducers and a model in a notebook, and run them while the kernel stays free.
+    """Compare reducers, or profile, replay and tune on logs, with buttons and while the kernel stays free.
+
+    A kernel runs one of these at a time. A panel that is made meanwhile shows it, and can stop it.
 
     Args:
         scenarios: Your own, offered before the built-in ones.
-        reducers: Your own, offered before the built-in ones.
-        folder: Where reports and the store of finished runs are kept.
+        reducers: Your own reducers or functions, offered before the built-in ones.
+        folder: Where results and the store of finished runs are kept.
 
     Attributes:
-        report: The `Report` that is shown, if any.
+        report: The `Report`, `Profile` or `Tuning` that is shown, if any.
         code: The Python that reproduces it.
 
     Examples:
@@ -49,30 +56,41 @@ class Panel(w.VBox):  # type: ignore[misc]
         >>> panel.wait().verdicts  # doctest: +SKIP
     """
 
+    # Through these two, `code` reaches what the notebook has no name for.
+    instances: ClassVar[list["Panel"]] = []
+    private: ClassVar[dict[str, Any]] = PRIVATE
+
     def __init__(
         self,
         scenarios: Scenario | Iterable[Scenario] = (),
-        reducers: Reducer | Iterable[Reducer] = (),
+        reducers: GivenReducer | Iterable[GivenReducer] = (),
         folder: StrPath = RESULTS,
     ) -> None:
-        self.report: Report | None = None
+        self.report: Any = None
         self.code = ""
-        self.scenarios: dict[str, Scenario] = _by_name("scenarios", scenarios, Scenario, lambda one: one.name)
+        self.scenarios: dict[str, Scenario] = _by_name(
+            [check("each of scenarios", Scenario, one) for one in _listed(scenarios)], lambda one: one.name
+        )
         self.reducers: dict[str, Reducer] = _by_name(
-            "reducers", reducers, Reducer, lambda one: short_label(one.label)
+            [_as_reducer(one) for one in _listed(reducers)], lambda one: short_label(one.label)
         )
         self.folder = Path(folder).expanduser().absolute()
         self._job: Job | None = None
+        self._started_here = self._start_next = False
+        self._edits = 0
         # One thread draws everything, in the order in which it was asked for.
         self._renderer = ThreadPoolExecutor(1, "compressbench renderer")
+        self._planner = ThreadPoolExecutor(1, "compressbench planner")
+        self._copies: list[DisplayHandle] = []
+        self._copy, self._copy_class = "", f"cb-copy-{uuid.uuid4().hex}"
 
-        self.form = Form(self.scenarios, self.reducers)
+        self.form = Form(self.scenarios, self.reducers, self._own_code)
         self.result = Result(self._later, self._conversation)
         self.history = History(self.folder, self.show_saved)
         self.status, self.problem, self._bar = markup(), markup(), w.IntProgress()
         self._start = button("Start", self.start, button_style="primary")
         self._cancel = button("Cancel", self.cancel)
-        style = w.HTML(render("panel_style.html"), layout={"display": "none"})
+        style = w.HTML(render("panel_style.html", copy_class=self._copy_class), layout={"display": "none"})
         controls = box("row", self._start, self._cancel, self._bar, self.status).add_class("cb-controls")
         super().__init__(
             [style, self.form.widget, controls, self.problem, self.result.widget, self.history.widget]
@@ -81,100 +99,175 @@ class Panel(w.VBox):  # type: ignore[misc]
             self.add_class(name)
         self._set_running(False)
         self._later(self.history.refresh)
-        # The first drawing holds up every thread for a second, which should not fall inside a study.
-        self._later(lambda: svg(Report([]).chart()))
+        self.form.on_change(self._plan_later)
+        if job := self._running_job():
+            form = job.request.form
+            if {*self.scenarios, *self.reducers} <= {*form["scenarios"], *form["reducers"]}:
+                self.form.fill(form)  # unless this panel was given something else to run
+            self._show_job(job, started_here=False)
+        self.instances.append(self)
 
     @property
     def running(self) -> bool:
-        """Whether a comparison is under way."""
+        """Whether the work that it shows is under way."""
         return bool(self._start.disabled)
 
     def start(self) -> None:
-        """Run what the form says, as the Start button does. While a comparison is running, do nothing."""
+        """Run what the form says, as the Start button does. It waits for another panel's work to end."""
+        if not self.running and (job := self._running_job()):
+            self._show_job(job, started_here=False)
         if self.running:
+            self._start_next = not self._started_here
             return
         self.problem.say("")
         try:
-            job = Job(self.form.request(relative_path(self.folder) / "store"))
-        except CompressbenchError as error:
-            self.problem.say(str(error), problem=True)
-            return
-        self._job, self._bar.value = job, 0
-        self._set_running(True)
-        self.status.say("Starting…")
-        self._later(partial(self._follow, job))
-        job.start(save=self.history.save, tick=self._tick, finish=self._finish)
+            request = self.form.request(self.folder / "store")
+        except Exception as error:
+            self.problem.say(error_message(error), problem=True)
+        else:
+            self._show_job(Job(request, self.history.save), started_here=True)
 
     def cancel(self) -> None:
-        """Stop the comparison and keep its finished pairs, as the Cancel button does."""
+        """Stop the work and keep its finished pairs, as the Cancel button does."""
         if self._job and self.running:
-            self._cancel.disabled = True
+            self._cancel.disabled, self._start_next = True, False
             self._job.cancel()
 
-    def wait(self, timeout: float | None = None) -> Report | None:
-        """Block until the comparison has ended and all is drawn, and give the report. For Run All.
+    def wait(self, timeout: float | None = None) -> Any:
+        """Block until the work has ended and all is drawn, and give `report`. An interrupt cancels the work.
 
         Args:
             timeout: The most seconds to wait before a `TimeoutError`.
         """
-        self._renderer.submit(lambda: None).result(timeout)
-        return self.report
+        deadline = time.monotonic() + (timeout or 0)
+        try:
+            while True:
+                job = self._job
+                self._renderer.submit(lambda: None).result(timeout and deadline - time.monotonic())
+                if job is self._job:  # or it has gone on from another panel's work to its own
+                    return self.report
+        except KeyboardInterrupt:
+            self.cancel()
+            raise
 
     def show_saved(self, path: StrPath) -> None:
-        """Show a saved report, as the Open button does. While a comparison is running, do nothing.
+        """Show a saved result and the form that gave it, as Open does. While work is running, do nothing.
 
         Args:
             path: A report's `.json` file, or a folder of them.
         """
 
         def show() -> None:
-            file = relative_path(Path(path))
-            self.report = load(file)
-            self.code = load_code(file)
-            self.result.show(self.report, self.code)
-            self.status.say(f"Opened {file.as_posix()}.")
-            self.result.offer(_files(self.report), file.parent.as_posix())
+            file = Path(path).expanduser()
+            self.report = None if file.name in PAGES else load(file)
+            self.code = load_code(file) if self.report else ""
+            if form := saved_form(file):
+                self.form.fill(form)
+            self.status.say(f"Opened {portable(file)}.")
+            self._show_result("report", file if file.name in PAGES else None, portable(file.parent))
 
         if not self.running:
             self.problem.say("")
             self._later(show)
 
+    def _running_job(self) -> Job | None:
+        return next((one._job for one in self.instances if one._job and not one._job.over.is_set()), None)
+
+    def _show_job(self, job: Job, *, started_here: bool) -> None:
+        self._job, self._started_here, self._bar.value = job, started_here, 0
+        self._set_running(True)
+        self.status.say("Starting…")
+        self._later(partial(self._follow, job))
+
     def _follow(self, job: Job) -> None:
-        """Draw the job as it goes, then its result."""
+        """Show the job as it goes, then its result."""
         self.result.clear()
-        drawn, due = 0, time.monotonic() + 2 * _TICK
-        while not job.over.wait(_TICK):
-            progress, began = job.progress, time.monotonic()
-            if progress and progress.done > drawn and began >= due and not job.cancelled:
-                self.result.show_so_far(progress.report())
-                drawn, due = progress.done, time.monotonic() + _REST * (time.monotonic() - began)
+        try:
+            self._watch(job)
+            self.report, self.code = job.result, job.code if job.result else ""
+            self.status.say(job.outcome)
+            self.problem.say(job.problem or failed_runs(job.result), problem=True)
+        finally:
+            job.over.wait()
+            self._set_running(False)
         self.result.clear()
-        if job.report:
-            self.result.show(job.report, job.code)
+        if job.result:
+            saved = job.saved if self._started_here else None  # one panel writes the page and the picture
+            self._show_result(
+                RESULT_NAMES[job.request.action], saved, portable(job.saved.parent) if job.saved else ""
+            )
             self.history.refresh()
-            files = _files(job.report)
-            self.result.offer(files, relative_path(job.saved.parent).as_posix() if job.saved else "")
-            if job.saved:
-                for suffix in (".svg", ".html"):
-                    write_atomic(job.saved.with_suffix(suffix), files[suffix])
+        if self._start_next and not job.cancelled:
+            self._start_next = False
+            self.start()
 
-    def _finish(self, job: Job) -> None:
-        """On the job's thread, so that a cancellation shows at once, however busy the renderer is."""
-        self.report, self.code = job.report, job.code if job.report else ""
-        self.problem.say(job.problem, problem=True)
-        self.status.say(job.outcome)
-        self._set_running(False)
-
-    def _tick(self, job: Job) -> None:
-        if (progress := job.progress) and not job.cancelled:
+    def _watch(self, job: Job) -> None:
+        drawn, due, failed = 0, time.monotonic() + 2 * _TICK, ""
+        whose = "" if self._started_here else ", started by an earlier panel"
+        while not job.over.wait(_TICK):
+            if not (progress := job.progress) or job.cancelled:
+                self.status.say("Stopping…" if job.cancelled else f"Working{whose}…")
+                continue
             self._bar.max, self._bar.value = progress.total, progress.done
-            self.status.say(f"{progress.done:,} of {count(progress.total, 'pair')}")
+            self.status.say(f"{progress.done:,} of {count(progress.total, job.unit)}{whose}")
+            # A search's figures flatter its best candidate, so they are not shown.
+            if job.request.action != "tune" and progress.done > drawn and (began := time.monotonic()) >= due:
+                failed = failed_runs(report := progress.report())
+                self.result.show_so_far(report)
+                drawn, due = progress.done, time.monotonic() + _REST * (time.monotonic() - began)
+            self.problem.say(job.failing or failed, problem=True)
+
+    def _show_result(self, name: str, saved: Path | None, place: str) -> None:
+        """Show `report`, with its files. They go beside `saved`, if that is given."""
+        result = self.report
+        self.result.show(result, self.code)
+        if isinstance(result, Report):
+            result = result.shareable()
+        quotes_logs = isinstance(result, Report) and any(one.traits.replayed for one in result.sections)
+        self._keep_copy(visible(result._repr_html_()) if quotes_logs else self.result.overview.value)
+        with TemporaryDirectory() as scratch:
+            stem = saved or Path(scratch, name)
+            if result:
+                save_files(result, stem)
+            self.result.offer(read_files(stem), place)
+
+    def _keep_copy(self, html: str) -> None:
+        """A saved notebook keeps no widget, so the result is an output too. A live panel's style hides it."""
+        self._copy = html and f'<div class="{self._copy_class}">{html}</div>'
+        for copy in self._copies:
+            copy.update({"text/html": self._copy}, raw=True)
+
+    def _ipython_display_(self, **_: object) -> None:
+        view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
+        display({"text/plain": repr(self), "application/vnd.jupyter.widget-view+json": view}, raw=True)
+        if copy := display({"text/html": self._copy}, raw=True, display_id=True):
+            self._copies.append(copy)
+
+    def _plan_later(self) -> None:
+        self._edits = edit = self._edits + 1
+        due = time.monotonic() + _TYPING
+        if self.form.estimate.value:
+            self.form.estimate.say("Estimating…")
+
+        def plan() -> None:
+            time.sleep(max(0, due - time.monotonic()))
+            try:
+                found = self.form.plan() if edit == self._edits else ("", False)
+            except Exception:  # the form is half filled, and Start says what is missing
+                found = "", False
+            if edit == self._edits:
+                self.form.show_plan(*found)
+
+        self._planner.submit(plan)
+
+    def _own_code(self) -> str:
+        return variable(self) or f"cb.Panel.instances[{self.instances.index(self)}]"
 
     def _conversation(self, report: Report, section: Section, run: Run) -> Session:
-        typed = [choice.value for choice in self._job.request.reducers] if self._job else []
-        return conversation(
-            report, section, run, self.form.every_scenario(), typed + self.form.every_reducer()
-        )
+        used = [one for part in self._job.request.arguments for one in part.value] if self._job else []
+        scenarios = [one for one in used if isinstance(one, Scenario)] + self.form.every_scenario()
+        reducers = [one for one in used if isinstance(one, Reducer)] + self.form.every_reducer()
+        return conversation(report, section, run, scenarios, reducers)
 
     def _later(self, work: Callable[[], object]) -> None:
         def guarded() -> None:
@@ -191,16 +284,19 @@ class Panel(w.VBox):  # type: ignore[misc]
         self._start.disabled = running
 
     def __repr__(self) -> str:
-        state = "running" if self.running else "showing a report" if self.report else "ready"
-        return f"<Panel: {state}. Its controls need a live notebook.>"
+        return "<Panel: its controls need a live notebook>"
 
 
-def _files(report: Report) -> dict[str, bytes]:
-    shareable = report.shareable()
-    return {suffix: shareable.render(suffix) for suffix in MEDIA}
+def _listed(given: object) -> list[object]:
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
-def _by_name(argument: str, given: object, kind: type, name: Callable[[Any], str]) -> dict[str, Any]:
-    listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    items = [check(f"each of {argument}", kind, item) for item in listed]
+def _as_reducer(given: object) -> Reducer:
+    if callable(given) and not isinstance(given, Reducer | type):
+        return from_function(given)
+    reducer: Reducer = check("each of reducers", Reducer, given)
+    return reducer
+
+
+def _by_name(items: list[Any], name: Callable[[Any], str]) -> dict[str, Any]:
     return dict(zip(distinct(map(name, items)), items, strict=True))

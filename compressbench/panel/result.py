@@ -1,22 +1,27 @@
-"""The views of a finished comparison: its overview, each side, and a run's map."""
+"""The views of a result: its summary, its page, the map of a run that lost a fact, its Python and files."""
 
 import base64
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
 import ipywidgets as w
 
-from compressbench.analysis.facts import Loss
+from compressbench.analysis.facts import Loss, losses
+from compressbench.analysis.verdicts import Evidence
+from compressbench.analysis.wording import percent
 from compressbench.api import compare
 from compressbench.engine.records import Run, Section
-from compressbench.errors import CompressbenchError, ConfigError
+from compressbench.errors import ChartError, CompressbenchError, ConfigError
 from compressbench.models.ideal import IdealReader
 from compressbench.pages import render
-from compressbench.panel.widgets import box, button, field, markup, reveal
+from compressbench.panel.widgets import Markup, box, button, field, markup, reveal
 from compressbench.reducers.base import Reducer
-from compressbench.report.labels import one_line
-from compressbench.report.page import SideView, report_html
+from compressbench.report.labels import one_line, subject
 from compressbench.report.report import Report
 from compressbench.report.session_map import SessionMap
+from compressbench.report.tuning import Tuning
 from compressbench.scenarios.scenario import Scenario
 from compressbench.session.session import Session
 
@@ -52,7 +57,7 @@ def _outcome(run: Run) -> object:
     return run.case, run.answers, [step.input_tokens for step in run.steps]
 
 
-MEDIA = {".json": "application/json", ".svg": "image/svg+xml", ".html": "text/html"}
+_MEDIA = {".json": "application/json", ".csv": "text/csv", ".svg": "image/svg+xml", ".html": "text/html"}
 _MOST_LOSSES = 200
 _LARGEST_DOWNLOAD = 20 * 2**20  # a download travels inside the page
 
@@ -60,73 +65,96 @@ Later = Callable[[Callable[[], object]], object]
 Finder = Callable[[Report, Section, Run], Session]
 
 
+def data_suffix(result: object) -> str:
+    return ".csv" if isinstance(result, Tuning) else ".json"
+
+
+def save_files(result: Any, stem: Path) -> None:
+    """Write the files of a report, a profile or a tuning that are not there yet."""
+    for file in map(stem.with_suffix, (data_suffix(result), ".svg", ".html")):
+        with suppress(ChartError):  # the page says why
+            if not file.exists():
+                result.save(file)
+
+
+def read_files(stem: Path) -> dict[str, bytes]:
+    return {file.name: file.read_bytes() for file in map(stem.with_suffix, _MEDIA) if file.is_file()}
+
+
 class Result:
     """Drawing is slow, so the controls hand theirs to `later`, which runs it off the kernel's thread."""
 
     def __init__(self, later: Later, find_conversation: Finder) -> None:
         self._find_conversation = find_conversation
-        self._report, self._sides = Report([]), list[SideView]()
-        self.overview, self.details, self.map, self.ending, self.downloads = (markup() for _ in range(5))
+        self._report, self._sides = Report([]), list[tuple[Evidence, list[Loss]]]()
+        self.overview = Markup(styled=False).add_class("jp-RenderedHTMLCommon")
+        self.so_far, self.page, self.map, self.ending, self.downloads = (markup() for _ in range(5))
         self.side, self.lost = w.Dropdown(), w.Dropdown()
         self.open_map = button("Open its map", lambda: later(self._show_map))
-        self.side.observe(lambda _: later(self._show_side), "value")
-        self._side_field = field("Look closer at", self.side)
-        self._lost_field = field("See where a fact was lost", box("row", self.lost, self.open_map))
-        parts = (self.overview, self._side_field, self.details, self._lost_field, self.map, self.ending)
+        self.side.observe(lambda _: self._list_losses(), "value")
+        self._lost_field = field("See where a fact was lost", box("row", self.side, self.lost, self.open_map))
+        parts = (self.so_far, self.overview, self.page, self._lost_field, self.map, self.ending)
         self.widget = box("column", *parts, self.downloads).add_class("cb-part")
         self.clear()
 
     def clear(self) -> None:
         self._sides = []
-        for part in (self.widget, *self.widget.children):
+        for part in (self.so_far, self.overview, self.page, self.map, self.ending, self.downloads):
+            part.show("")
+        for part in (self.widget, self._lost_field):
             reveal(part, False)
 
     def show_so_far(self, report: Report) -> None:
-        self.overview.show(report_html("panel_overview.html", report._results, finished=False))
+        """No verdict and no ranking: one that is watched until it pleases would not hold."""
+        rows = report.ranking.sort_values("side").to_dict("records")
+        title = subject(report.sections)
+        self.so_far.show(render("panel_so_far.html", subject=title, rows=rows, percent=percent))
         reveal(self.widget, True)
 
-    def show(self, report: Report, code: str) -> None:
-        overview = report_html("panel_overview.html", report._results, finished=True)
+    def show(self, result: Any, code: str) -> None:
+        """`result` is a report, a profile or a tuning. Without one, only what `offer` is given shows."""
+        overview = result._repr_html_() if result else ""
         self.clear()
-        self._report, self._sides = report, [SideView(side) for side in report._results.evidence]
         self.overview.show(overview)
-        self.side.options = [
-            (one_line(f"{side.section.scenario} · {side.name}"), number)
-            for number, side in enumerate(self._sides)
-        ]
-        self.side.index = 0 if self._sides else None
-        reveal(self._side_field, len(self._sides) > 1)
-        self._show_side()
-        self.ending.show(report_html("panel_ending.html", report._results, code=code))
-        self.downloads.say("Preparing the downloads…")
+        if isinstance(result, Report):
+            played = (side for side in result.evidence if not side.section.traits.replayed)
+            self._report, self._sides = result, [(side, lost) for side in played if (lost := losses(side))]
+            self.side.options = [
+                (one_line(f"{side.section.scenario} · {side.side.name}"), number)
+                for number, (side, _) in enumerate(self._sides)
+            ]
+            self.side.index = 0 if self._sides else None
+            self._list_losses()
+            reveal(self._lost_field, self._sides)
+        self.ending.show(code and render("panel_code.html", code=code))
+        self.downloads.say("Preparing the page and the downloads…")
         reveal(self.widget, True)
 
     def offer(self, files: Mapping[str, bytes], place: str) -> None:
-        """Links that download these files, by suffix."""
+        """Links that download these files, and the page among them, folded."""
+        small = {name: content for name, content in files.items() if len(content) <= _LARGEST_DOWNLOAD}
         links = {
-            suffix: f"data:{MEDIA[suffix]};base64,{base64.b64encode(content).decode()}"
-            for suffix, content in files.items()
-            if len(content) <= _LARGEST_DOWNLOAD
+            name: f"data:{_MEDIA[Path(name).suffix]};base64,{base64.b64encode(content).decode()}"
+            for name, content in small.items()
         }
-        self.downloads.show(render("panel_downloads.html", suffixes=list(files), links=links, place=place))
+        for name in (name for name in small if name.endswith(".html")):
+            page = small[name].decode(errors="replace")
+            self.page.show(render("panel_page.html", page=page, folded=bool(self.overview.value)))
+        self.downloads.show(render("panel_downloads.html", names=list(files), links=links, place=place))
 
-    def _show_side(self) -> None:
-        if not self._sides:
-            return
-        side = self._sides[self.side.value]
-        self.details.show(report_html("panel_side.html", self._report._results, side=side))
-        at_hand_first = sorted(enumerate(side.losses), key=lambda item: item[1].run.transcript is None)
+    def _list_losses(self) -> None:
+        lost = self._sides[self.side.value or 0][1] if self._sides else []
+        at_hand_first = sorted(enumerate(lost), key=lambda item: item[1].run.transcript is None)
         self.lost.options = [(_describe(loss), number) for number, loss in at_hand_first[:_MOST_LOSSES]]
-        self.lost.index = 0 if side.losses else None
-        reveal(self._lost_field, side.losses)
+        self.lost.index = 0 if lost else None
         self.map.show("")
 
     def _show_map(self) -> None:
         if not self._sides or self.lost.value is None:
             return
-        side = self._sides[self.side.value]
+        side, lost = self._sides[self.side.value]
         try:
-            session = self._find_conversation(self._report, side.section, side.losses[self.lost.value].run)
+            session = self._find_conversation(self._report, side.section, lost[self.lost.value].run)
         except CompressbenchError as error:
             self.map.say(str(error))
         else:
@@ -134,5 +162,5 @@ class Result:
 
 
 def _describe(loss: Loss) -> str:
-    where = loss.run.log or f"repetition {loss.run.repetition}"
-    return one_line(f"{loss.fact.fact} · {where} · {loss.fact.fate or loss.fact.outcome}")
+    fact = loss.fact
+    return one_line(f"{fact.fact} · repetition {loss.run.repetition} · {fact.fate or fact.outcome}")

@@ -1,23 +1,29 @@
 """Small pieces from which the panel is laid out."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
 import ipywidgets as w
 from markupsafe import escape
 
+from compressbench.report.labels import one_line
 from compressbench.text import visible
 
 
 class Markup(w.HTML):  # type: ignore[misc]
-    """HTML in the report's style, which MathJax leaves alone."""
+    """HTML that MathJax leaves alone. Unless it brings a style of its own, it is `styled` as the panel."""
+
+    def __init__(self, *, styled: bool = True) -> None:
+        super().__init__(layout={"display": "none"})
+        self._classes = "tex2jax_ignore mathjax_ignore" + " cb-text" * styled
 
     def show(self, html: str) -> None:
-        self.value = f'<div class="cb tex2jax_ignore mathjax_ignore">{visible(html)}</div>' if html else ""
+        self.value = f'<div class="{self._classes}">{visible(html)}</div>' if html else ""
         self.layout.display = None if html else "none"
 
     def say(self, text: str, *, problem: bool = False) -> None:
-        kind = 'class="verdict problem" role="alert"' if problem else 'class="quiet" role="status"'
+        kind = 'class="cb-problem" role="alert"' if problem else 'class="quiet" role="status"'
         self.show(text and f"<p {kind}>{escape(text)}</p>")
 
 
@@ -33,8 +39,14 @@ def button(text: str, action: Callable[[], object], **options: Any) -> w.Button:
     return widget
 
 
+def checkbox(name: str, ticked: bool) -> w.Checkbox:
+    # ipywidgets 7 takes a description for HTML, and 8 for text. With a word joiner, no tag can open.
+    text = re.sub("[<&]", "\\g<0>\u2060", one_line(name))
+    return w.Checkbox(ticked, description=text, indent=False).add_class("mathjax_ignore")
+
+
 def box(kind: str, *children: w.Widget) -> w.Box:
-    """A box that panel.css lays out as a `row`, a `column` or a `grid`."""
+    """A box that panel_style.html lays out as a `row`, a `column` or a `grid`."""
     return w.Box(children).add_class(f"cb-{kind}")
 
 

@@ -200,3 +200,19 @@ def _prices_above(tokens: int, rates: Mapping[str, Any]) -> Prices:
         return float(passed[-1] if passed else getattr(rate, "base", rate))
 
     return Prices(**{field: at_tier(rate) for field, rate in rates.items() if rate is not None})
+
+
+def parse_prices(name: str, text: str | None) -> PricesArgument:
+    """`input=3,output=15` as `Prices`. Other text is a model's name."""
+    if text is None or "=" not in text:
+        return text
+    try:
+        pairs = (item.split("=") for item in text.split(","))
+        rates = {name.strip().replace("-", "_"): float(rate.strip().lstrip("$")) for name, rate in pairs}
+        return Prices(**rates)
+    except ConfigError:
+        raise
+    except (TypeError, ValueError):
+        raise ConfigError(
+            f"{name} takes input=, output= and optionally cache_read= and cache_write=, not {text!r}"
+        ) from None

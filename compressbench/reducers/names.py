@@ -49,6 +49,9 @@ _ALL: dict[str, Callable[..., Reducer]] = {
     "langchain-summarize": LangChainSummarize,
 }
 _WRAPPERS: dict[str, Callable[[Reducer], Reducer]] = {"recoverable": Recoverable, "cache-aware": CacheAware}
+NAMED = {name: kind for short, kind in _ALL.items() for name in (short, kind.__name__.lower())}
+"""Each class by its short name, and by its own in lower case."""
+
 _FILE = re.compile(r"(?P<path>.+\.py):(?P<name>\w+)")
 Defaults = Mapping[str, Mapping[str, Any]]
 

@@ -7,13 +7,14 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import nbformat
 import pytest
 
 import compressbench as cb
 from tests.support.drawn import report
-from tests.support.server import ModelServer, reading_agent
+from tests.support.server import ModelServer, error, reading_agent
 
 pytestmark = pytest.mark.browser
 
@@ -89,7 +90,7 @@ def expect_drawn(image):
     assert image.evaluate("image => image.decode().then(() => image.naturalWidth)") > 300
 
 
-def test_start_cancel_start_again_reopen_and_download(lab, page, tmp_path):
+def test_start_run_the_cell_again_cancel_start_again_reopen_and_download(lab, page, tmp_path):
     release, answers = threading.Event(), iter(range(10**6))
 
     def stalls_after_a_while(body):
@@ -114,27 +115,77 @@ def test_start_cancel_start_again_reopen_and_download(lab, page, tmp_path):
         expect(panel).to_contain_text("large_read, so far")
         expect(start).to_be_disabled()
         expect(run_cell(page, 1)).to_contain_text("True")  # the kernel is free
+
+        run_cell(page, 0)
+        expect(panel).to_contain_text("started by an earlier panel")
+        expect(start).to_be_disabled()
         cancel.click()
         expect(panel).to_contain_text(re.compile(r"Stopped after \d+ of 40 pairs"))
 
         release.set()
         start.click()
         expect(panel).to_contain_text("Finished 40 pairs")
-    expect(panel).to_contain_text("40 of 40 pairs lost a fact")
-    expect_drawn(panel.get_by_alt_text("Token savings against fact loss"))
+    expect_drawn(panel.locator(".cb-panel img").first)
     panel.get_by_role("button", name="Open its map").click()
-    expect(panel.locator("iframe")).to_be_visible()
+    expect(panel.locator("iframe:visible")).to_be_visible()
     expect_drawn(run_cell(page, 2).locator("img"))
 
     history = panel.get_by_role("listbox")
     expect(history.locator("option")).to_have_count(2)
     history.select_option(index=1)
+    expect(history.locator("option").last).to_contain_text("stopped")
     panel.get_by_role("button", name="Open", exact=True).click()
     expect(panel).to_contain_text("Opened compressbench-results/")
     with page.expect_download() as download:
         panel.get_by_role("link", name="JSON").click()
     download.value.save_as(tmp_path / "downloaded.json")
     assert 0 < cb.load(tmp_path / "downloaded.json").evidence[0].contrast.pairs < 40
+    assert page.problems == []
+
+
+def test_a_model_that_always_fails_says_why_at_once_and_at_the_end(lab, page):
+    replies = [error(500, "The disk is full", {"retry-after": "2"})]
+    with ModelServer(lambda body: replies[-1]) as server:
+        lab(nbformat.v4.new_code_cell("import compressbench as cb\ncb.Panel()"))
+        panel = run_cell(page, 0)
+        panel.locator("select").first.select_option("Another model…")
+        panel.get_by_placeholder("provider:name").fill(f"m@{server.url}")
+        panel.get_by_placeholder("List prices").fill("input=3,output=15")
+        expect(panel).to_contain_text(re.compile(r"Estimate: about \$\d"))
+        expect(panel.get_by_placeholder("No cap")).to_be_visible()
+        assert server.requests == []
+        panel.get_by_role("button", name="Start").click()
+        expect(panel.get_by_role("alert")).to_contain_text("The disk is full")
+        expect(panel.get_by_role("button", name="Cancel")).to_be_enabled()
+        replies.append(error(400, "It is still full"))
+        expect(panel).to_contain_text("No pair is complete")
+    expect(panel.get_by_role("alert")).to_contain_text(re.compile("runs failed: .*still full"))
+    expect(panel).not_to_contain_text("Finished")
+    assert page.problems == []
+
+
+def test_a_replay_of_a_notebooks_function_stays_in_the_saved_notebook(lab, page, tmp_path):
+    cells = ["import compressbench as cb\ncb.Panel()", "def opening(text):\n    return text[:300]\n'defined'"]
+    lab(*map(nbformat.v4.new_code_cell, cells))
+    panel = run_cell(page, 0)
+    expect(run_cell(page, 1)).to_contain_text("defined")
+    panel.get_by_role("button", name="Replay logs").click()
+    log = Path(__file__).parents[2] / "fixtures/logs/slow-stock-query.jsonl"
+    panel.get_by_placeholder("Files or folders").fill(str(log))
+    panel.get_by_placeholder("your function's name").fill("opening")
+    panel.get_by_role("button", name="Start").click()
+    expect(panel).to_contain_text("Finished 1 session")
+    expect(panel.get_by_role("link", name="HTML")).to_be_visible()
+    expect(panel.locator("pre")).to_contain_text("cb.Reducer.from_text(opening)")
+    copy = panel.locator("[class^=cb-copy]")
+    expect(copy).to_contain_text("opening")
+    expect(copy).to_be_hidden()
+
+    page.keyboard.press("Control+s")
+    expect(page.get_by_text("Saving completed")).to_be_visible()
+    static = nbformat.read(tmp_path / "n.ipynb", 4).cells[0].outputs[-1].data["text/html"]
+    assert "opening" in static
+    assert "<img" in static
     assert page.problems == []
 
 

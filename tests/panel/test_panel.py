@@ -2,10 +2,15 @@
 
 import base64
 import re
+import signal
 import socket
+import sys
 import threading
 import time
+import types
+from pathlib import Path
 
+import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
@@ -16,12 +21,27 @@ from tests.support.server import ModelServer, error, reading_agent
 
 pytestmark = pytest.mark.slow
 
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 PRIVATE = "a line that only the file holds"
 
 
 @pytest.fixture(autouse=True)
 def _in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def cell(monkeypatch):
+    """A function that runs code as a notebook's cell does, and gives the notebook's variables."""
+    main = types.ModuleType("__main__")
+    monkeypatch.setitem(sys.modules, "__main__", main)
+
+    def execute(code="", **variables):
+        vars(main).update(variables)
+        exec(code, vars(main))
+        return vars(main)
+
+    return execute
 
 
 def notes(name="notes"):
@@ -45,10 +65,36 @@ def until(condition):
         time.sleep(0.02)
 
 
-def reproduced(panel):
-    names = {"panel": panel}
+def reproduced(panel, name="report"):
+    names = vars(sys.modules["__main__"])
     exec(panel.code, names)
-    return names["report"]
+    return names[name]
+
+
+def stalling(release, after=140):
+    answers = iter(range(10**6))
+
+    def answer(body):
+        if next(answers) >= after:
+            release.wait(60)
+        return reading_agent(body)
+
+    return answer
+
+
+def only(panel, *lines):
+    """Untick every reducer, and type these."""
+    for tick in panel.form.reducers.values():
+        tick.value = False
+    panel.form.typed_reducers.value = "\n".join(lines)
+
+
+def sides(report):
+    return [side.name for side in report.sections[0].sides[1:]]
+
+
+def saved(folder):
+    return b"".join(file.read_bytes() for file in folder.rglob("*") if file.is_file())
 
 
 def open_map(panel):
@@ -96,6 +142,7 @@ def test_a_lost_fact_opens_its_map_but_no_file_holds_a_transcript(tmp_path):
         calls = len(server.requests)
         run(panel)
         assert "2 had been run before" in panel.status.value
+        assert len(panel.history.list.options) == 1  # nothing ran
         assert "was not kept" in open_map(panel)
         assert len(server.requests) == calls
 
@@ -123,29 +170,24 @@ def test_a_new_panel_opens_the_history_and_plays_an_ideal_run_again_for_its_map(
 
 
 def test_cancel_keeps_the_finished_pairs_and_start_goes_on_from_them():
-    release, answers = threading.Event(), iter(range(10**6))
-
-    def stalls_after_a_while(body):
-        if next(answers) >= 140:
-            release.wait(60)
-        return reading_agent(body)
-
-    with ModelServer(stalls_after_a_while) as server:
+    with ModelServer(stalling(release := threading.Event())) as server:
         panel = cb.Panel(scenarios=notes(), reducers=cb.LineReducer())
         run(panel, 60, address(server), wait=False)
-        until(lambda: "so far" in panel.result.overview.value)
+        until(lambda: "so far" in panel.result.so_far.value)
         panel.start()
         panel.cancel()
         stopped = panel.wait(60)
         kept = stopped.evidence[0].contrast.pairs
         assert 0 < kept < 60
         assert f"Stopped after {kept} of 60 pairs" in panel.status.value
-        assert len(panel.history.list.options) == 1
+        [(line, _)] = panel.history.list.options
+        assert "stopped" in line
         assert_frame_equal(reproduced(panel).runs, stopped.runs)
 
         release.set()
         assert run(panel, 60).evidence[0].contrast.pairs == 60
         assert f"{kept} had been run before" in panel.status.value
+        assert ["stopped" in line for line, _ in panel.history.list.options] == [False, True]
 
 
 def test_cancel_does_not_wait_for_a_study_that_is_still_making_its_cases(tmp_path):
@@ -191,19 +233,225 @@ def test_an_incomplete_form_says_what_is_missing():
     panel.form.model.value = ""  # it must not fall back on the ideal reader
     panel.start()
     assert "Name a model" in panel.problem.value
-    panel.form.typed_reducers.value = "nonsense"
+    panel.form.action.value = "replay"
+    panel.start()
+    assert "Name a log" in panel.problem.value
+    panel.form.action.value, panel.form.typed_reducers.value = "compare", "nonsense"
     panel.start()
     assert "nonsense" in panel.problem.value
     assert not panel.running
-    with pytest.raises(ConfigError, match="each of reducers must be a Reducer, not upper"):
-        cb.Panel(reducers=[str.upper])
+    with pytest.raises(ConfigError, match="each of reducers must be a Reducer"):
+        cb.Panel(reducers=["lines"])
 
 
 def test_text_stays_text():
     panel = cb.Panel(scenarios=notes(NASTY[0] + "\x1b"), reducers=cb.LineReducer())
     run(panel)
     result = panel.result
-    for part in (result.overview, result.details, result.ending):
-        assert "&lt;/script&gt;" in part.value
+    for part in (result.overview, result.page, result.ending):
+        assert "lt;/script" in part.value
         assert "<img src=x" not in part.value
         assert "\x1b" not in part.value
+    assert not re.search("<[a-z/]", next(iter(panel.form.scenarios.values())).description)
+
+
+def test_a_new_panel_shows_the_running_study_and_stops_it():
+    with ModelServer(stalling(release := threading.Event())) as server:
+        first = cb.Panel(scenarios=notes(), reducers=cb.LineReducer())
+        run(first, 60, address(server), wait=False)
+        again = cb.Panel(scenarios=notes(), reducers=cb.LineReducer())
+        assert again.running
+        assert again.form.values() == first.form.values()
+        until(lambda: "so far" in again.result.so_far.value)
+        again.cancel()
+        assert again.wait(60) is first.wait(60)
+        assert "Stopped after" in again.status.value
+        assert not first.running
+        release.set()
+
+
+def test_a_cell_that_starts_a_study_can_run_again_without_paying_twice():
+    with ModelServer(stalling(release := threading.Event(), after=5)) as server:
+        panels = []
+        for _ in range(2):
+            panels.append(cb.Panel(scenarios=notes(), reducers=cb.LineReducer()))
+            run(panels[-1], 4, address(server), wait=False)
+        other = cb.Panel(scenarios=notes("other"), reducers=cb.LineReducer())
+        other.start()
+        release.set()
+        first, again = (panel.wait(60) for panel in panels)
+        assert other.wait(60).sections[0].scenario == "other"
+        assert len(server.requests) == len(first.steps) == len(again.steps)
+
+
+def test_a_paid_model_shows_its_estimate_and_stops_at_the_cap(cell):
+    cell("calls = []\ndef counted(text):\n    calls.append(text)\n    return text[:500]")
+    with ModelServer() as server:
+        panel = cb.Panel(scenarios=notes(), reducers=cb.LineReducer())
+        form = panel.form
+        form.model.value, form.typed_model.value = "", address(server)
+        until(lambda: "No price is known" in form.estimate.value)
+        form.prices.value = "input=30,output=150"
+        prices = cb.Prices(input=30, output=150)
+        plan = cb.plan(notes(), cb.LineReducer(), model=address(server), repetitions=10, prices=prices)
+        until(lambda: f"${plan.cost:.2f} for {plan.calls} calls" in form.estimate.value)
+        form.max_cost.value, form.typed_reducers.value = "1", "counted"
+        until(lambda: "The cap will stop it early" in form.estimate.value)
+        assert server.requests == cell()["calls"] == []
+        report = run(panel, 10)
+    assert 1 <= report.runs["cost"].sum() < plan.cost
+    assert "The cost cap stopped it" in panel.status.value
+    assert "stopped" in panel.history.list.options[0][0]
+
+
+def test_failing_calls_say_why_while_they_are_retried():
+    with ModelServer(lambda body: error(500, "The <b>disk is full", {"retry-after": "30"})) as server:
+        panel = cb.Panel(scenarios=notes(), reducers=cb.LineReducer())
+        run(panel, model=address(server), wait=False)
+        until(lambda: "The &lt;b&gt;disk is full" in panel.problem.value)
+        assert panel.running
+        panel.cancel()
+        assert panel.wait(60) is None
+
+
+def test_failed_runs_are_not_called_finished(tmp_path):
+    with ModelServer(lambda body: error(400, "Unknown field")) as server:
+        panel = cb.Panel(scenarios=notes(), reducers=cb.LineReducer())
+        run(panel, 4, address(server))
+    assert "Finished" not in panel.status.value
+    assert "Unknown field" in panel.problem.value
+    assert not list(tmp_path.rglob("report.json"))
+
+
+def test_a_function_of_the_notebook_runs_as_it_is_defined_now(cell):
+    names = cell("def cut(text): return text[:10]\ndef drop(messages): return messages\nlines = [1]")
+    panel = cb.Panel(scenarios=notes(), reducers=names["cut"])
+    panel.form.typed_reducers.value = "drop\nlines | cut"
+    lost = run(panel).ranking.set_index("side")["fact_loss"]
+    assert lost.to_dict() == {"cut": 1, "drop": 0, "LineReducer | cut": 1}
+    cell("def cut(text): return text")
+    assert run(panel).ranking.set_index("side")["fact_loss"]["cut"] == 0
+    assert "cb.Reducer.from_messages(drop)" in panel.code
+    assert_frame_equal(reproduced(panel).ranking, panel.report.ranking)
+
+
+def test_the_reducer_box_takes_the_names_that_results_show():
+    reducers = [
+        cb.MaskOldResults(keep=1),
+        cb.Recoverable(cb.HeadTailPruner()),
+        cb.LineReducer() | cb.SlidingWindow(tokens=900),
+    ]
+    shown = sides(cb.compare(notes(), reducers))
+    panel = cb.Panel(scenarios=notes())
+    only(panel, *shown, "cb.LineReducer(limit=999)", "head-tail")
+    report = run(panel, 1)
+    assert panel.problem.value == ""
+    assert sides(report) == [*shown, "LineReducer(limit=999)", "HeadTailPruner"]
+    assert "parse_reducer" not in panel.code
+
+
+@pytest.mark.parametrize(
+    "line", ["open('made', 'w')", "touch()", "LineReducer(limit=touch())", "LineReducer(", "Prices", "3"]
+)
+def test_a_line_of_the_reducer_box_builds_reducers_and_nothing_else(cell, line):
+    cell("def touch(): open('made', 'w').close()")
+    panel = cb.Panel()
+    only(panel, line)
+    assert run(panel) is None
+    assert "MaskOldResults(keep=3)" in panel.problem.value
+    assert not Path("made").exists()
+
+
+def test_a_password_reaches_the_model_but_no_code_widget_or_file(tmp_path):
+    with ModelServer() as server:
+        panel = cb.Panel(scenarios=notes(), reducers=cb.LineReducer())
+        run(panel, model=address(server).replace("://", "://ada:pw7x@"))
+        shown = [panel.code, panel.form.typed_model.value, panel.result.overview.value]
+        assert "pw7x" not in "".join(shown)
+        assert b"pw7x" not in saved(tmp_path)
+        assert str(tmp_path).encode() not in saved(tmp_path)
+        exec(panel.code.replace("seed=0", "seed=1"), {})
+        logins = {headers["authorization"] for headers in server.headers}
+        assert logins == {f"Basic {base64.b64encode(b'ada:pw7x').decode()}"}
+
+    cb.Panel.private.clear()  # as in a new kernel
+    panel.start()
+    assert "again with its password" in panel.problem.value
+
+
+def test_until_settled_on_a_scenario_folder_and_history_fills_the_form_again():
+    panel = cb.Panel(reducers=cb.LineReducer(limit=1000))
+    form = panel.form
+    form.typed_scenarios.value = str(FIXTURES / "scenarios/runbook")
+    form.until_settled.value, form.seed.value = True, 3
+    report = run(panel, 40)
+    assert [section.scenario for section in report.sections] == ["large_read", "orders runbook"]
+    assert 0 < len(report.pairs) < 40
+    assert f"Finished {len(report.pairs)} pairs" in panel.status.value
+
+    later = cb.Panel()
+    later.wait(60)
+    later.history.open.click()
+    later.wait(60)
+    later.start()
+    assert_frame_equal(later.wait(60).ranking, report.ranking)
+    assert later.code == panel.code
+
+
+def test_logs_are_profiled_and_replayed():
+    log = FIXTURES / "logs/slow-stock-query.jsonl"
+    panel = cb.Panel(reducers=cb.MaskOldResults(keep=2))
+    panel.form.logs.value, panel.form.action.value = str(log), "profile"
+    assert run(panel).tokens == cb.profile(log).tokens == reproduced(panel, "profile").tokens
+    assert "profile.html" in downloads(panel)
+
+    panel.form.action.value = "replay"
+    assert_frame_equal(run(panel).ranking, cb.replay(log, [cb.MaskOldResults(keep=2)]).ranking)
+    assert_frame_equal(reproduced(panel).ranking, panel.report.ranking)
+    assert "Finished 1 session" in panel.status.value
+
+    panel.history.list.index = 1
+    panel.history.open.click()
+    panel.wait(60)
+    assert panel.form.action.value == "profile"
+    assert "<details open>" in panel.result.page.value
+    assert panel.problem.value == ""
+
+
+def test_a_data_set_is_a_file_or_a_frame_of_the_notebook(cell):
+    rows = [("Which port?", str(port), f"The database listens on {port}.") for port in (5432, 6432, 7432)]
+    cell(ports=(frame := pd.DataFrame(rows, columns=["question", "answer", "context"])))
+    frame.to_csv("asked.csv", index=False)
+    panel = cb.Panel(reducers=cb.Control())
+    panel.form.scenarios["large_read"].value = False
+    panel.form.typed_scenarios.value = "asked.csv\nports"
+    report = run(panel, 10)
+    assert report.pairs.groupby("scenario").size().to_dict() == {"asked": 3, "ports": 3}
+    assert "Finished 6 pairs" in panel.status.value
+    assert_frame_equal(reproduced(panel).ranking, report.ranking)
+
+
+def test_logs_are_tuned_on_a_typed_grid():
+    panel = cb.Panel()
+    form = panel.form
+    form.action.value, form.logs.value, form.max_loss.value = "tune", str(FIXTURES / "logs"), 20
+    form.typed_reducers.value = "grid(LineReducer, limit=[4000, 8000])"
+    tuning = run(panel)
+    assert panel.problem.value == ""
+    assert (len(tuning.trials), tuning.max_loss) == (2, 0.2)
+    assert reproduced(panel, "tuning").advice == tuning.advice
+    assert list(downloads(panel)) == ["tuning.csv", "tuning.svg", "tuning.html"]
+    assert [line.rpartition(" ")[2] for line, _ in panel.history.list.options] == ["tuning"]
+
+
+def test_an_interrupt_while_waiting_cancels_the_study():
+    with ModelServer(stalling(release := threading.Event(), after=0)) as server:
+        panel = cb.Panel(scenarios=notes(), reducers=cb.LineReducer())
+        run(panel, model=address(server), wait=False)
+        until(lambda: server.requests)
+        threading.Timer(0.5, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
+        with pytest.raises(KeyboardInterrupt):
+            panel.wait(60)
+        panel.wait(60)
+        assert "Cancelled" in panel.status.value
+        release.set()
