@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import subprocess
 import sys
 import types
 from pathlib import Path
@@ -16,6 +17,11 @@ BLOCK = re.compile(r"(?:<!-- needs: (\w+) -->\n)?```python\n(.*?)```(?:\n+```tex
 def blocks(page):
     """What each block needs, its code, and the output shown for it."""
     return BLOCK.findall(page.read_text("utf-8"))
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 def variants():
@@ -42,17 +48,27 @@ def test_the_examples_run_and_print_what_is_shown(page, met, tmp_path, monkeypat
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere_and_examples_that_need_a_key_compile(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists()
+        assert not anchor or anchors(target).count(anchor) == 1, f"{name}#{anchor}"
     for _, code, _ in blocks(page):
         compile(code, page.name, "exec")
 
 
+def test_the_readmes_first_command_prints_what_is_shown(tmp_path):
+    readme = (ROOT / "README.md").read_text("utf-8")
+    command, shown = re.search(r"bin/compressbench (.*)\n```\n+```text\n([^`]*)", readme).groups()
+    arguments = [sys.executable, "-m", "compressbench", *command.split(), "--out", tmp_path]
+    printed = subprocess.run(arguments, cwd=ROOT, capture_output=True, encoding="utf-8", check=True).stdout
+    assert [
+        line for line in shown.splitlines() if " ".join(line.split()) not in " ".join(printed.split())
+    ] == []
+
+
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text("utf-8")
-    assert [
-        page.name for page in PAGES if page.parent.name == "docs" and f"docs/{page.name}" not in readme
-    ] == []
+    assert [page.name for page in PAGES if page.parent != ROOT and f"docs/{page.name}" not in readme] == []
 
 
 def test_every_column_is_documented():
