@@ -11,7 +11,7 @@ from typing import Any
 
 from compressbench.message import Message, Tool, ToolCall
 from compressbench.reducers.base import Reducer
-from compressbench.reducers.compressor import Compressor, refuse_recoverable
+from compressbench.reducers.compressor import Compressor, refuse_recoverable, wrong_way
 from compressbench.wire.anthropic import call_input
 from compressbench.wire.content import as_text
 from compressbench.wire.history import Outgoing, is_same
@@ -171,6 +171,9 @@ def pydantic_ai(reducer: Reducer, *, conversations: int = _CONVERSATIONS) -> Any
             history = _PydanticHistory(request_context)
             model = request_context.model.model_name
             return history.write(await compress.reduce(history.messages, history.tools, model))
+
+        def __call__(self, messages: Any) -> Any:  # as ProcessHistory would
+            raise wrong_way("pydantic_ai")
 
     return Compress()
 

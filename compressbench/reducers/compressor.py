@@ -1,7 +1,8 @@
 """A reducer at work on an agent's own history, in production and behind the endpoint that measures it."""
 
+import operator
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar, cast
@@ -16,13 +17,14 @@ from compressbench.reducers.context import Conversation, NextCall
 from compressbench.reducers.wrappers import Recoverable
 from compressbench.session.events import Call, OfferTools
 from compressbench.settings import Count, check
-from compressbench.wire.history import Body, Form, History, Outgoing, form_of, is_same, read_history
+from compressbench.wire.history import Body, Form, Outgoing, form_of, is_same, read_history
 
 H = TypeVar("H", bound=Sequence[Any] | Body)
 T = TypeVar("T")
 
 Memory = dict[Hashable, Any]
 BY_AGENT = "the agent"
+_HOOKS = {"langchain_core": "langchain", "pydantic_ai": "pydantic_ai"}
 
 
 class Compressor:
@@ -36,6 +38,7 @@ class Compressor:
         self._form: Form | None = check("form", Form | None, form)
         self._most: int = check("conversations", Count, conversations)
         self._idle: list[Follower] = []  # the latest comes last
+        self._stand_ins: deque[tuple[list[Any], list[Any]]] = deque(maxlen=2 * self._most)
         self._lock = threading.Lock()
 
     def __call__(
@@ -58,29 +61,46 @@ class Compressor:
         if isinstance(history, Mapping):
             if system is not None or tools is not None:
                 raise ConfigError("a whole request holds its own system prompt and tools")
-            read = read_history(history, self._form)
-            return cast(
-                H, read.write(await self.reduce(read.messages, read.tools, model or history.get("model")))
-            )
-        read = self._read_list(history, system, tools)
-        body = read.write(await self.reduce(read.messages, read.tools, model))
-        if {**body, "messages": None} != {**read.body, "messages": None}:
+            return cast(H, await self._compress(history, self._form, model or history.get("model")))
+        given, form = self._request(history, system, tools)
+        body = await self._compress(given, form, model)
+        if {**body, "messages": None} != {**given, "messages": None}:
             raise ConfigError(
                 f"{self.reducer!r} changed the system prompt, which a list cannot give back. Pass the whole "
                 "request: create(**compress(dict(system=..., messages=...)))"
             )
         return cast(H, list(body["messages"]))
 
-    def _read_list(self, history: object, system: Any, tools: Sequence[Any] | None) -> History:
+    async def _compress(self, body: Body, form: Form | None, model: str | None) -> Body:
+        """A caller may keep a result in place of its history. That is read as the history it came from."""
+        name = "input" if "input" in body else "messages"
+        if is_list := isinstance(given := body.get(name, ""), list | tuple):
+            with self._lock:
+                known = (pair for pair in reversed(self._stand_ins) if _starts_with(given, pair[0]))
+                short, whole = next(known, ([], []))
+            body = {**body, name: [*whole, *given[len(short) :]]}
+        read = read_history(body, form)
+        sent = read.write(await self.reduce(read.messages, read.tools, model))
+        if is_list:
+            # Only a message made here proves it: conversations may share the caller's own objects.
+            own = set(map(id, whole := [*body[name]]))
+            made = [([*one], whole) for one in (given, sent[name]) if not own.issuperset(map(id, one))]
+            with self._lock:
+                self._stand_ins += made
+        return sent
+
+    def _request(self, history: object, system: Any, tools: Sequence[Any] | None) -> tuple[Body, Form | None]:
         if not isinstance(history, list | tuple):
             raise ConfigError(f"a history must be a list of messages, not {type(history).__name__}")
+        if history and (hook := _HOOKS.get(type(history[0]).__module__.partition(".")[0])):
+            raise wrong_way(hook)
         body = {"messages": history, "tools": tools}
         if not system:
-            return read_history(body, self._form)
+            return body, self._form
         form = self._form or form_of(body | {"system": system})
         if form == "chat":
             raise ConfigError("in OpenAI's chat form the system prompt is a message of the list")
-        return read_history(body | {"instructions" if form == "responses" else "system": system}, form)
+        return body | {"instructions" if form == "responses" else "system": system}, form
 
     async def reduce(
         self, messages: Sequence[Message], tools: Sequence[Tool] = (), model: str | None = None
@@ -111,6 +131,20 @@ class Compressor:
 
     def __repr__(self) -> str:
         return f"<Compressor: {self.reducer!r}>"
+
+
+def _starts_with(entries: Sequence[Any], start: Sequence[Any]) -> bool:
+    return len(entries) >= len(start) and all(map(operator.is_, entries, start))
+
+
+def wrong_way(hook: str) -> ConfigError:
+    """For a framework's messages, which only its hook can read."""
+    if hook == "langchain":
+        return ConfigError("for LangChain's messages, pass middleware=[cb.hooks.langchain(reducer)]")
+    return ConfigError(
+        "pass Agent(..., capabilities=[cb.hooks.pydantic_ai(reducer)]), with no ProcessHistory around it: "
+        "that would overwrite the run's history with the compressed one"
+    )
 
 
 def refuse_recoverable(reducer: Reducer) -> None:

@@ -318,3 +318,19 @@ def test_an_sdk_raises_the_providers_error_and_does_not_retry(stream, reply):
         runs = cb.compare(pages(), cb.Control(), model=f"mock@{server.url}", agent=agent).runs
     assert raised == ["UnprocessableEntityError"] * len(server.requests) == ["UnprocessableEntityError"] * 2
     assert runs["error"].str.contains("no such field").all()
+
+
+@pytest.mark.parametrize("make", [cb.hooks.pydantic_ai, cb.Reducer.compressor], ids=["hook", "compressor"])
+def test_process_history_is_refused_with_what_to_pass(make):
+    from pydantic_ai import Agent
+    from pydantic_ai.capabilities import ProcessHistory
+
+    with pytest.raises(cb.errors.ConfigError, match=r"capabilities=\[cb.hooks.pydantic_ai.*ProcessHistory"):
+        asyncio.run(Agent("test", capabilities=[ProcessHistory(make(MASK))]).run("go"))
+
+
+def test_a_compressor_names_the_hook_for_langchains_messages():
+    from langchain_core.messages import HumanMessage
+
+    with pytest.raises(cb.errors.ConfigError, match=r"cb\.hooks\.langchain"):
+        MASK.compressor()([HumanMessage("go")])

@@ -325,3 +325,16 @@ def test_it_loads_no_heavy_library():
         "print(*{'pandas', 'scipy', 'altair', 'aiohttp', 'langchain'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("reducer", [*REDUCERS, cb.Reducer.from_text(lambda text: text[: len(text) // 2])])
+def test_a_caller_that_keeps_the_result_for_its_history_sends_the_same(form, reducer):
+    whole, replaced = reducer.compressor(form), reducer.compressor(form)
+    kept, known = [], 0
+    for messages in calls_of(pages(8)):
+        *_, history = spelled(form, messages).values()
+        given, known = kept + history[known:], len(history)
+        for _ in range(3):  # as after a failed call
+            kept = replaced(given)
+            assert kept == whole(history)
