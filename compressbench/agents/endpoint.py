@@ -113,6 +113,8 @@ class Server:
     async def _answer(self, form: Form, body: Body, headers: Mapping[str, str]) -> _Answer:
         try:
             history = self._read(form, body)
+            if in_flight := sum(one.busy for one in self.conversations):
+                self._recorder.check_budget(in_flight)
             conversation = self._conversation(history)
             conversation.busy = True
             try:

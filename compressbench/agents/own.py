@@ -23,6 +23,7 @@ from compressbench.reducers.compressor import refuse_recoverable
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.checks import Check, FactRecord, RunView
 from compressbench.scenarios.paths import split
+from compressbench.scenarios.qa import AnswerScore
 from compressbench.scenarios.scenario import Budget
 from compressbench.scenarios.scoring import CaseFacts, arguments
 from compressbench.scenarios.tools import name_of
@@ -33,6 +34,9 @@ if TYPE_CHECKING:
     from compressbench.agents.endpoint import Server
 
 _SECONDS_TO_CLEAN_UP = 0.5
+_NO_RESULT = (
+    "the agent sent no tool result, and text reducers leave prompts alone; have a tool return case.context"
+)
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,7 @@ class OwnAgent(Loop):
         return None if version is None else [version, self.any_form, super().identity()]
 
     def checks(self, case: Case) -> list[Check]:
-        return [OwnFacts(case) if type(check) is CaseFacts else check for check in super().checks(case)]
+        return [InAnyThread(case.check if isinstance(case.check, AnswerScore) else OwnFacts(case))]
 
     def check(self, side: Side) -> None:
         if side.reducer:
@@ -100,6 +104,7 @@ class OwnAgent(Loop):
 
         name = public_name(self.model.name) if isinstance(self.model, ServedModel) else self.model.label
         server, returned = Server(recorder, name, any_form=self.any_form), None
+        recorder.secrets.append(server.key)
         try:
             async with server.listening() as address:
                 returned = await _play(
@@ -115,6 +120,9 @@ class OwnAgent(Loop):
             )
         if cut_off:
             raise cut_off
+        sent = (message for one in server.conversations for message in one.follower.history)
+        if task.context and recorder.reducer and not any(message.is_result for message in sent):
+            recorder.threads[0].notes[_NO_RESULT] = False
         recorder.answers = _answers(returned, task)
 
 
@@ -192,16 +200,26 @@ def _answers(returned: object, case: Case) -> list[str]:
     return list(map(str, given))
 
 
-class OwnFacts(CaseFacts):
-    """For tools and conversations of any kind. The first conversation that saw a fact tells its fate."""
+@dataclass(frozen=True)
+class InAnyThread:
+    """A check of each of the run's conversations. The first that saw a fact tells its fate."""
+
+    check: CaseFacts | AnswerScore
 
     def score(self, run: RunView) -> list[FactRecord]:
-        sessions = (Session(self._events(one)) for one in (run.session, *run.session.threads.values()))
-        scored = [CaseFacts.score(self, replace(run, session=session)) for session in sessions]
+        sessions = run.session, *run.session.threads.values()
+        scored = [self.check.score(replace(run, session=session)) for session in sessions]
         return [
             min(records, key=lambda record: (record.outcome != "wrong", record.fate == "never fetched"))
             for records in zip(*scored, strict=True)
         ]
+
+
+class OwnFacts(CaseFacts):
+    """For tools and conversations of any kind."""
+
+    def score(self, run: RunView) -> list[FactRecord]:
+        return super().score(replace(run, session=Session(self._events(run.session))))
 
     def _events(self, session: Session) -> Iterator[Event]:
         """Agents send user messages of their own, which are not the case's next prompt."""

@@ -157,12 +157,13 @@ class Pair:
             # Digits only, so that every nonce takes the same number of tokens.
             nonce=f"[run {nonce % 10**12:012}] " if self.setup.isolate_cache else "",
             key=(self.key, side.name),
+            secrets=[*self.setup.secrets],
         )
 
     async def _play(self, run: Run, task: Task, recorder: Recorder) -> None:
         setup, case = self.setup, task.work if isinstance(task.work, Case) else None
         try:
-            with recording_failure(run, setup.secrets):
+            with recording_failure(run, recorder.secrets):
                 async with recorder.time_limit(setup.timeout or setup.agent.patience):
                     task = await task.renew(task, recorder) if task.renew else task
                     await setup.agent.run(task.work, recorder)
@@ -181,7 +182,7 @@ class Pair:
             self._write_down(run, recorder)
 
     def _write_down(self, run: Run, recorder: Recorder) -> None:
-        keys = self.setup.secrets
+        keys = recorder.secrets
         recorder.note_cost()
         run.steps, run.retries, run.sent = recorder.steps(), recorder.retries, scrub_data(recorder.sent, keys)
         run.seconds = recorder.stopwatch.seconds if recorder.model else None

@@ -72,7 +72,8 @@ class Recorder:
 
     `label` names the conversation's model, for which `model` may be a proxy. A `nonce` belongs at the very
     front of each request. `key` stands for the run in the cost cap. `sent` is the settings really used.
-    An agent sets `answers` where they are not simply the replies to its prompts.
+    An agent sets `answers` where they are not simply the replies to its prompts, and adds to `secrets` any
+    key that it makes.
     """
 
     reducer: Reducer | None
@@ -90,6 +91,7 @@ class Recorder:
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     sent: dict[str, Any] = field(default_factory=dict)
     paid: list[Step] = field(default_factory=list)
+    secrets: list[str] = field(default_factory=list)
     answers: list[str] | None = None
     retries: int = 0
     reducer_seconds: float | None = None
@@ -171,14 +173,14 @@ class Recorder:
         """Every call so far, thread by thread."""
         return [step for meter in self._meters() for step in meter.steps]
 
-    def check_budget(self) -> None:
+    def check_budget(self, turns_in_flight: int = 0) -> None:
         """End the run if no further call may start."""
         self.last_activity = self.stopwatch.seconds
         if self.budget:
             meters = self._meters()
             if reason := self.budget.reached(
                 input_tokens=sum(meter.input_tokens for meter in meters),
-                turns=sum(meter.turns for meter in meters),
+                turns=sum(meter.turns for meter in meters) + turns_in_flight,
                 tool_calls=sum(meter.tool_calls for meter in meters),
                 seconds=self.last_activity,
             ):

@@ -1,5 +1,6 @@
 """`Check`: the seam through which a finished run is scored, and a user's function as one."""
 
+import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -95,6 +96,7 @@ class FunctionCheck:
         assert run.call
         given, name = await run.call(partial(self.function, run)), name_of(self.function)
         scores = given if isinstance(given, Mapping) and given else {CHECK if "<" in name else name: given}
+        scores = {name: await one if inspect.isawaitable(one) else one for name, one in scores.items()}
         return [scored(str(name), CHECK, scores[name]) for name in sorted(scores, key=str)]
 
 

@@ -10,6 +10,7 @@ from copy import deepcopy
 from itertools import chain, product
 
 import httpx
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -500,3 +501,34 @@ def test_it_runs_in_other_processes_and_draws_its_map(server):
         report = compare(server, loop(), executor=executor)
     assert_masked(report)
     assert "MaskOldResults" in cb.SessionMap(report.transcript(side="on")).html()
+
+
+def test_calls_made_at_once_keep_to_the_budget_of_turns():
+    def agent(case, endpoint):
+        with ThreadPoolExecutor(6) as pool:
+            return str([*pool.map(lambda _: post(endpoint, "chat", {"messages": PROMPT}), range(6))])
+
+    with ModelServer(lambda body: "ok", latency=0.2) as server:
+        runs = compare(server, agent, budget=cb.Budget(turns=3)).runs
+    assert runs[["status", "turns"]].values.tolist() == [["budget-stopped", 3]] * 2
+    assert len(server.requests) == 6
+
+
+def test_the_runs_key_is_in_no_error(server):
+    def agent(case, endpoint):
+        raise RuntimeError(f"no luck with {endpoint.api_key}")
+
+    assert compare(server, agent).runs["error"].str.endswith("no luck with [key]").all()
+
+
+def test_a_data_sets_context_is_followed_into_a_subagent_and_as_a_prompt_is_said_to_be_left_alone():
+    def agent(case, endpoint):
+        return ask(endpoint, case.prompts[0] + ask(endpoint, case.context), "Answer.")
+
+    rows = pd.DataFrame({"question": ["What is code a?"], "answer": ["KEY-101"], "context": [PAGES[0]]})
+    with ModelServer(lambda body: "101" if "KEY" in str(body) else "KEY-101") as server:
+        report = compare(server, agent, cb.LineReducer(limit=300), cb.Scenario.from_frame(rows))
+    assert report.facts["fate"].tolist() == ["kept", "kept"]
+    text = " ".join(repr(report).split())
+    assert "have a tool return case.context" in text
+    assert f"{len(PAGES[0]) + len('What is code a?'):,} characters" in text

@@ -15,7 +15,7 @@ from pydantic import Field
 import compressbench as cb
 from compressbench.errors import ConfigError, ScenarioError, SetupError
 from compressbench.scenarios.tools import FunctionTool
-from tests.support.server import ModelServer, call, say, script
+from tests.support.server import ModelServer, call, error, say, script
 
 CUT = cb.Reducer.from_text(lambda text: text[:40], name="cut", version=1)
 PRICES = cb.Prices(input=1, output=1)
@@ -295,3 +295,12 @@ def test_a_users_agent_gets_fresh_tools_on_its_own_thread_and_is_scored():
 
     report, _ = study(lambda body: "ok", options={"agent": agent}, tools=database, check=ordered_once)
     assert report.runs["fact_coverage"].tolist() == [1, 1]
+
+
+def test_a_judge_may_give_one_of_a_checks_scores_and_its_key_stays_out_of_errors():
+    key = "sk-judge-0123456789"
+    with ModelServer(script(say("score: 0.5"), error(400, f"not with {key}"))) as server:
+        judge = cb.Judge(server.model(api_key=key), "Right.")
+        report, _ = study(check=lambda result: {"style": judge(result), "total": has_total(result)})
+    assert report.facts[["fact", "score"]].values.tolist() == [["style", 0.5], ["total", 1]]
+    assert "not with [key]" in report.runs["error"].iloc[1]
