@@ -153,9 +153,16 @@ def _judged(run: Run, facts: Sequence[Fact], case: Case | None) -> list[FactReco
         ]
         question = case.task[number - 1] if case and number <= len(case.task) else ""
         files = [*case.files.values()] if case else []
-        outcome = outcomes([fact, *beside, *others], run.answers[number - 1], question, files)[0]
+        whole, before = run.answers[number - 1], old.get(fact.name)
+        answer = whole if case else run.unpasted.get(number, whole)
+        outcome = outcomes([fact, *beside, *others], answer, question, files)[0]
+        if not case and outcome != "correct" and fact.found_in(whole):
+            if before and (before.value, before.outcome) == (fact.value, "correct") and not fact.decoys:
+                outcome = "correct"  # the run had the question and the files to judge this value by
+            elif outcome == "missing" and answer != whole:
+                outcome = "unclear"
         new = FactRecord(fact=fact.name, kind=fact.kind, value=fact.value, outcome=outcome, fate=None)
-        records[fact.name] = _with_fate(new, old.get(fact.name))
+        records[fact.name] = _with_fate(new, before)
     return [records[name] for name in dict.fromkeys([*old, *records]) if name in records]
 
 

@@ -19,7 +19,7 @@ from compressbench.models.base import Model
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.checks import Check, RunView
 from compressbench.scenarios.scenario import Budget
-from compressbench.scenarios.scoring import answers, repeated_calls
+from compressbench.scenarios.scoring import answers, repeated_calls, unpasted
 from compressbench.scrub import describe_error, scrub, scrub_data, trace
 from compressbench.session.session import Session, session_to_data
 from compressbench.session.tokens import Estimator, TokenCounter
@@ -169,6 +169,7 @@ class Pair:
                     await setup.agent.run(task.work, recorder)
                 session = _session(recorder)
                 run.answers = recorder.answers or (answers(session) if case else [])
+                run.unpasted = unpasted(case, run.answers) if case else {}
                 await _score(run, task, session, recorder)
                 run.status = "completed"
         finally:

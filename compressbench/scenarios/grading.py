@@ -5,11 +5,11 @@ decides; without one, the clauses that name no other fact do. The value must be 
 no rival, or the outcome is `unclear`. After a self-correction, only what follows it counts.
 """
 
+import html
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import islice, pairwise, takewhile
+from itertools import islice, pairwise, product, takewhile
 from typing import Literal
 
 from compressbench.scenarios.fact import Fact
@@ -25,10 +25,25 @@ NOT_SEEN = "(not in my context)"
 
 _THINKING = re.compile(r"\A.*</(?:think|thinking|reasoning)>|<(?:think|thinking|reasoning)>.*", re.DOTALL)
 _TOOL_CALL = re.compile(r'<tool_call>.*|\{\s*"name": ?"\w+",\s*"(?:arguments|parameters)".*', re.DOTALL)
-_MARKUP = re.compile(
-    r"~~[^\n~]*~~|\\boxed\{|\\(?=[^\w\s]|_)|[*`\"“”「」]|</\w+>|<value>$|^[ \t>#•+]*(?:- )?", re.M
-)
-_NUMBERING = re.compile(r"^\(?\d{1,2}(?:[.)] |、)(?=.*\w)", re.MULTILINE)
+_MARKUP: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
+    (r"\\u(?!00[01]|d[89a-f])([\da-f]{4})", lambda found: chr(int(found[1], 16))),
+    (r"(?<![\\\w])\$(?=\S)([^$\n]*[^$\s\\])\$(?!\w)|\\[(\[](.{1,200}?)\\[)\]]", r"\1\2"),  # LaTeX's formulas
+    (r"\^\{?\\circ\}?", "°"),
+    (r"(?<=\d) ?\\(?:times|cdot)\b ?", "×"),
+    *[(r"(?:\\[a-z]+|(?<=[\d^])(?=\{[-,\d]))\{([^{}]*)\}", r"\1")] * 3,  # commands, which may nest
+    (r"\\[,; ]|\u00a0|&nbsp;", " "),
+    (r"\b(?:minus|negative) (?=\d)|(?:零下|负)(?=\d)", "-"),
+    (r"~~[^\n~]*~~|\\!|\\(?=[^\w\s]|_)|[*`\"“”「」\r]|</\w+>|(?<=\d) ?\[\^?\d\]", ""),
+    (r"(?m)<value>$|^[ \t>#•+]*(?:- )?", ""),
+]
+_NUMBERING = re.compile(r"^(?:\(?\d{1,2}(?:[.)] |、)|[一二三四五六七八九十]、)(?=.*\w)", re.MULTILINE)
+# What a fact is called if it is a lower or an upper bound, and the words that only say so again.
+_BOUNDS = {
+    r"\bmin(?:im|[ _]\w)|lowest|oldest|requir|need|>=|≥|最[低少小]|要求": r"at least|not? less than|至少"
+    r"|or (?:an? |any )?(?:newer|later|higher|greater|above|more)|或者?(?:更[高新多]|以上)|不[低少]于",
+    r"\bmax|limit|deadline|\bdue|<=|≤|最[高多大晚]|上限|截止": r"at most|not? (?:more|later) than"
+    r"|or (?:earlier|before|lower|below|less|fewer)|或者?(?:更[低早少]|以下)|不[超晚][过于]",
+}
 _CLAUSE_END = re.compile(
     r"(?P<sentence>[\n。]|[.!?](?!\S)(?<!\b[md][rs]\.)(?<!\bmrs\.))"
     r"|[;、(){}]|,(?!\d{3}\b| in \S+:)| [—/-] |和|但"
@@ -43,8 +58,8 @@ _NEGATION = re.compile(
     r"|[不没未无非旧曾]|原(?!因)|之前|以前|此前|最初|作废|废弃|错误的"
 )
 _HEDGE = re.compile(
-    r"\b(?:or|either|maybe|may|might|could|would|perhaps|possibly|probably|likely|think|believe|if(?! you)"
-    r"|whether|plausibl[ey]|seems?|usually|typical(?:ly)?|common(?:ly)?|(?:for|an) example|e\.g"
+    r"\b(?:or|either|maybe|may(?= [a-z])|might|could|would|perhaps|possibly|probably|likely|think|believe"
+    r"|if(?! you)|whether|plausibl[ey]|seems?|usually|typical(?:ly)?|common(?:ly)?|(?:for|an) example|e\.g"
     r"|at (?:least|most)|(?:more|less) than)\b|\b(?:over|under|above|below) \0|\?"
     r"|或|还是|可能|也许|大概|应该|似乎|好像|估计|通常|一般|例如|如果|是否|至少"
 )
@@ -70,11 +85,6 @@ _FILLER = words_in("answer value correct final just only all yes sure ok 答案 
 
 def without_thinking(answer: str) -> str:
     return _THINKING.sub("", answer).strip()
-
-
-def outcome(fact: Fact, answer: str, *, question: str = "") -> Outcome:
-    """The outcome of the one fact that an answer is asked for."""
-    return outcomes([fact], answer, question)[0]
 
 
 def outcomes(
@@ -106,8 +116,8 @@ class _Clause:
 
 class _Answer:
     def __init__(self, facts: Sequence[Fact], answer: str, question: str, files: Sequence[str]) -> None:
-        self.files = files
         self.facts, self.question, self.asked = facts, question, words_in(question)
+        self.source = "\n".join(map(fold, files))
         self.name_words = {fact.name: words_in(fold(fact.name)) for fact in facts}
         self.by_spelling = {_spelling(_plain(fold(fact.name))) or "\0": fact.name for fact in facts}
         spellings = ("[ _-]?".join(map(re.escape, key)) for key in sorted(self.by_spelling, key=len)[::-1])
@@ -116,19 +126,16 @@ class _Answer:
             answer = re.sub(f"{re.escape(asked.strip())}(?!:)", "", answer)
         self.whole = _plain(answer)
         self.text = text = self._readable(_plain(without_pastes(answer, files, facts)))
-        self.values = {fact.name: _mentions(fact, text, question) for fact in facts}
+        self.values = {fact.name: self._mentions(fact, text) for fact in facts}
         self.decoys = {f.name: [span for decoy in f.decoys for span in spans(text, decoy)] for f in facts}
         self.yes_or_no = {fact.name for fact in facts if fold(fact.value) in (*_YES, *_NO)}
         for fact in facts:
             if fact.name in self.yes_or_no:
                 self.decoys[fact.name] += _yes_or_no(fold(fact.value) in _NO, fact, text, question)
-        taken = [span for found in self.values.values() for span in found]
-        self.names = [
-            found
-            for found in re.finditer(self.name, text)
-            if text.startswith(":", found.end()) or not _overlaps(found.span(), taken)
-        ]
-        self.clauses = self._clauses(taken)
+        self.taken = taken = [span for found in self.values.values() for span in found]
+        names = re.finditer(self.name, text)
+        self.names = [n for n in names if text.startswith(":", n.end()) or not _overlaps(n.span(), taken)]
+        self.clauses = self._clauses()
 
     def _readable(self, text: str) -> str:
         """With headings, rows and tags as `name: value` lines, and of a long text only its start and end."""
@@ -143,18 +150,34 @@ class _Answer:
         most = _SPARE_LINES + 3 * len(self.facts)
         if len("".join(lines).encode()) > room or len(lines) > most:
             is_field = re.compile(rf"{self.name}:").match
-            head, tail = (
-                [part[0], *takewhile(is_field, part[1:most])]
-                if is_field(part[0]) or is_field(part[1])
-                else []
-                for part in ([*lines, ""], [*lines[::-1], ""])
-            )
+            ends = ([*lines, ""], [*lines[::-1], ""])
+            head, tail = ([e[0], *takewhile(is_field, e[1:most])] * any(map(is_field, e[:2])) for e in ends)
             opening = lines[:1] if len(lines[0]) < 200 and "=" not in lines[0] else []
             lines = [line[:room] for line in (*(head or opening), *tail[::-1])]
         return "\n".join(lines)
 
-    def _clauses(self, values: list[Span]) -> list[_Clause]:
-        text, names = self.text, [found.span() for found in self.names]
+    def _mentions(self, fact: Fact, text: str) -> list[Span]:
+        name, question, found = fold(fact.name), self.question, set[Span]()
+        source = "\n".join([question, self.source, *map(fold, fact.decoys)])
+        for form in (_plain(fold(form)) or fold(form) for form in (fact.value, *fact.aliases)):
+            if form in _YES or form in _NO:
+                found.update(_yes_or_no(form in _YES, fact, text, question))
+            elif re.fullmatch(r"\d+\.\d+", form) and re.search("version|release|版本", f"{name} {question}"):
+                found.update(spans(text, form))
+            else:
+                found.update(typed_spans(text, form, name, source))
+        return [span for span in found if _counts(text, span, question, name)]
+
+    def _bounds(self, fact: Fact) -> Iterator[Span]:
+        """Words beside the value that say no more than that the fact is a bound, as "or newer" does."""
+        asked = _part_about(self.question, self.name_words[fact.name]) if self.facts[1:] else self.question
+        called = f"{fold(fact.name)}\n{self._beside(fact.value)}\n{asked}"
+        for (kind, words), (start, end) in product(_BOUNDS.items(), self.values[fact.name]):
+            if re.search(f"{kind}|{words}", called):
+                yield from (at.span() for at in re.compile(words).finditer(self.text, start - 25, end + 30))
+
+    def _clauses(self) -> list[_Clause]:
+        text, values, names = self.text, self.taken, [found.span() for found in self.names]
         joined = [(a[1], b[0]) for a, b in pairwise(names) if _LIST_GAP.fullmatch(text, a[1], b[0])]
         ends = {
             found.end(): bool(found["sentence"])
@@ -165,7 +188,8 @@ class _Answer:
                  and re.match(rf"{self.name} ?[:=]", text[a:])}  # fmt: skip
         blanked = list(text)
         decoys = [span for found in self.decoys.values() for span in found]
-        for mark, found in ((" ", [*names, *decoys]), ("\0", values)):
+        bounds = [span for fact in self.facts for span in self._bounds(fact)]
+        for mark, found in ((" ", [*names, *decoys, *bounds]), ("\0", values)):
             for start, end in found:
                 blanked[start:end] = mark * (end - start)
         clauses: list[_Clause] = []
@@ -210,7 +234,7 @@ class _Answer:
         if not fields:
             found = {self._read(fact, [c for c in self.clauses if c in own or self._has_room(fact, c)])}
         if found <= {"missing"}:
-            is_unread = not self.values[fact.name] and _mentions(fact, self.whole, self.question)
+            is_unread = not self.values[fact.name] and self._mentions(fact, self.whole)
             return "unclear" if not fields and is_unread and len(fact.value) > 1 else "missing"
         return "unclear" if len(found := found - {"missing"}) > 1 else found.pop()
 
@@ -224,9 +248,7 @@ class _Answer:
             earlier = [c for c in own if c.field is not None and c.start < turn.start]
             given = {self.text[slice(*span)] for c in earlier for span in _within(c, rivals)}
             is_admitted = _CORRECTION.search(turn.text)
-            is_recalled = turn.field is None and any(
-                self.text[a:b] in given for a, b in _within(turn, rivals)
-            )
+            is_recalled = turn.field is None and given & {self.text[a:b] for a, b in _within(turn, rivals)}
             if not (earlier and (is_admitted or is_recalled)):
                 continue
             if restated := [c for c in own if c.field is not None and c.field > turn.start]:
@@ -252,9 +274,8 @@ class _Answer:
         holding = [clause for clause in clauses if _within(clause, values)]
         stating = [c for c in holding if not self._doubts(c) and self._is_stated(fact, c, clauses)]
         if not stating:
-            others = [span for name, found in self.values.items() for span in found if name != fact.name]
             for clause in clauses[:1] if in_field else clauses:
-                offers = _within(clause, [*rivals, *others] if clause.about else rivals)
+                offers = _within(clause, [*rivals, *self.taken] if clause.about else rivals)
                 is_answer = offers or (in_field and words_in(clause.text))
                 if is_answer and clause not in holding and not self._doubts(clause):
                     return "wrong"
@@ -279,11 +300,10 @@ class _Answer:
     def _doubts(self, clause: _Clause) -> bool:
         """Whether the clause denies, hedges or gives up, in words that are not the question's own."""
         own = re.sub(r"(.)[不没]\1", "", " ".join([self.question, *self.name_words]))
-        denials = (
-            clause.text[at.start() : max(at.end(), at.start() + 3)] for at in _NEGATION.finditer(clause.text)
-        )
+        text = clause.text
+        denials = (text[at.start() : max(at.end(), at.start() + 3)] for at in _NEGATION.finditer(text))
         is_denied = any(not (len(word.strip().encode()) > 3 and word in own) for word in denials)
-        return is_denied or bool(_HEDGE.search(clause.text) or _GIVES_UP.search(clause.text))
+        return is_denied or bool(_HEDGE.search(text) or _GIVES_UP.search(text))
 
     def _size(self, clause: _Clause, without: list[Span]) -> int:
         """How many more words the clause has."""
@@ -328,14 +348,12 @@ class _Answer:
             scope = [clause] if is_near else [c for c in self.clauses if c.sentence == clause.sentence]
             is_aside = self._fit(fact, clause) < self._fit(fact, best) + in_brackets
             is_aside = is_aside and any(self._size(part, rivals) for part in scope)
-            labels = [self._labels(self.text[slice(*span)]) for span in _within(clause, rivals)]
-            labels = [words - self._labels(fact.value) - self.name_words[fact.name] for words in labels]
+            own = words_in(self._beside(fact.value)) | self.name_words[fact.name]
+            labels = [words_in(self._beside(self.text[a:b])) - own for a, b in _within(clause, rivals)]
             if any(words & best.words for words in labels) and best.field is None and not is_aside:
                 return not is_denied
-            is_aside |= (
-                all(words & clause.words for words in labels)
-                and not self.name_words[fact.name] <= clause.words
-            )
+            is_named = self.name_words[fact.name] <= clause.words
+            is_aside |= not is_named and all(words & clause.words for words in labels)
             return not (is_denied or is_aside or re.search(r"\b(?:was|default)\b|默认", clause.text))
         if clause is best or fold(fact.value) in _COMMON_WORDS:
             return False
@@ -351,21 +369,13 @@ class _Answer:
         is_objection = is_denied and re.search(r"(?:but|and|但)\Z", self.text[best.start : clause.start])
         return is_near and clause.start > best.start and bool(is_objection or _HEDGE.search(clause.text))
 
-    @cached_property
-    def folded_files(self) -> list[str]:
-        return [fold(file) for file in self.files]
-
-    def _labels(self, value: str) -> frozenset[str]:
+    def _beside(self, value: str) -> str:
         """The words that the files give with a value."""
-        found = ((text, span) for text in self.folded_files for span in spans(text, value))
-        sides = (
-            (
-                _CLAUSE_END.split(text[max(0, start - 60) : start])[-1],
-                _CLAUSE_END.split(text[end : end + 60])[0],
-            )
-            for text, (start, end) in islice(found, 3)
-        )
-        return words_in(" ".join(side for pair in sides for side in pair))
+        sides = []
+        for start, end in islice(spans(self.source, value), 3):
+            sides.append(_CLAUSE_END.split(self.source[max(0, start - 60) : start])[-1])
+            sides.append(_CLAUSE_END.split(self.source[end : end + 60])[0])
+        return " ".join(sides)
 
     def _is_out_of_order(self, fact: Fact, clause: _Clause, rivals: list[Span]) -> bool:
         """As in "a and b are 2 and 1", or a table with the names in its header."""
@@ -381,14 +391,12 @@ class _Answer:
 
     def _rivals(self, fact: Fact) -> list[Span]:
         """Decoys and look-alikes that are no fact's value, and not in the question."""
-        text, taken = self.text, [span for found in self.values.values() for span in found]
-        alike = [span for span in look_alikes(text, fact.value) if text[slice(*span)] not in self.question]
-        alike = [span for span in alike if not _WHOLE.search(text, max(0, span[0] - 12), span[0])]
-        return [
-            span
-            for span in {*alike, *self.decoys[fact.name]}
-            if _counts(text, span, self.question, fold(fact.name)) and not _overlaps(span, taken)
-        ]
+        text, name, asked = self.text, fold(fact.name), self.question
+        forms = {fact.value, *(text[start:end] for start, end in self.values[fact.name][:5])}
+        alike = {(a, b) for form in forms for a, b in look_alikes(text, form) if text[a:b] not in asked}
+        alike = {span for span in alike if not _WHOLE.search(text, max(0, span[0] - 12), span[0])}
+        free = (span for span in {*alike, *self.decoys[fact.name]} if not _overlaps(span, self.taken))
+        return [span for span in free if _counts(text, span, asked, name)]
 
 
 def _spelling(name: str) -> str:
@@ -397,19 +405,13 @@ def _spelling(name: str) -> str:
 
 
 def _plain(text: str) -> str:
-    return _MARKUP.sub("", text.replace("\r", ""))
+    for pattern, plain in _MARKUP:
+        text = re.sub(pattern, plain, text)
+    return fold(re.sub(r"&#?\w+;", lambda entity: html.unescape(entity[0]), text))
 
 
-def _mentions(fact: Fact, text: str, question: str) -> list[Span]:
-    name, found = fold(fact.name), set[Span]()
-    for form in (fold(_plain(form) or form) for form in (fact.value, *fact.aliases)):
-        if form in _YES or form in _NO:
-            found.update(_yes_or_no(form in _YES, fact, text, question))
-        elif re.fullmatch(r"\d+\.\d+", form) and re.search("version|release|版本", f"{name} {question}"):
-            found.update(spans(text, form))
-        else:
-            found.update(typed_spans(text, form, name))
-    return [span for span in found if _counts(text, span, question, name)]
+def _part_about(question: str, name: frozenset[str]) -> str:
+    return max(re.split(r"[,.?。]|\band\b", question), key=lambda part: len(words_in(part) & name))
 
 
 def _yes_or_no(is_yes: bool, fact: Fact, text: str, question: str) -> list[Span]:
@@ -418,8 +420,7 @@ def _yes_or_no(is_yes: bool, fact: Fact, text: str, question: str) -> list[Span]
     alone = rf"(?:(?<![\w/-])|(?<=[是为]))(?:{words})(?= *(?:[^\w\s/?'-]|- |$|and\b|but\b))"
     found = [word.span() for word in re.finditer(alone, text, re.MULTILINE)]
     name = words_in(fold(fact.name).replace("是否", ""))
-    parts = (words_in(re.sub("是否|吗", "", part)) for part in re.split(r"[,.?。]|\band\b", question))
-    asked = max(parts, key=lambda words: len(words & name))
+    asked = words_in(_part_about(re.sub("是否|吗", "", question), name))
     if _NOT.search(question) or re.search(r"\bor\b|还是", question):
         return found
     for clause in re.finditer(r"(?<![^\n,.;。:(])[^\n,.;。:?(]++(?![:?])", text):
@@ -428,16 +429,10 @@ def _yes_or_no(is_yes: bool, fact: Fact, text: str, question: str) -> list[Span]
         if _spelling(before) == f"{_spelling(fold(fact.name))}:":
             is_statement = bool(said)
         else:
-            has_verb = denial or re.search(
-                r"\w (?:is|are|was|were|has|have)\b|[已了会能要]|可以|支持", clause[0]
-            )
-            is_statement = bool(said and has_verb) and (name <= said or asked == said)
-        if (
-            is_statement
-            and said <= name | asked
-            and is_yes != bool(denial)
-            and not re.search("是否|吗", clause[0])
-        ):
+            has_verb = re.search(r"\w (?:is|are|was|were|has|have)\b|[已了会能要]|可以|支持", clause[0])
+            is_statement = bool(said and (denial or has_verb)) and (name <= said or asked == said)
+        is_only_asked = said <= name | asked and not re.search("是否|吗", clause[0])
+        if is_statement and is_only_asked and is_yes != bool(denial):
             found.append((clause.end() - len(clause[0].lstrip()), clause.end()))
     return found
 
@@ -446,10 +441,8 @@ def _counts(text: str, span: Span, question: str, name: str) -> bool:
     """Not a line number, a count of what was read, or what something was changed from."""
     near, after = (max(0, span[0] - 12), span[0]), text[span[1] : span[1] + 16]
     counted = re.match(r" ?(?:more )?(files|lines|characters|行|个文件)", after)
-    place = _PLACE.search(text, *near)
-    is_place = (
-        place and text[slice(*span)].isdigit() and place[0].strip() not in name.replace("_", " ").split()
-    )
+    place = text[slice(*span)].isdigit() and _PLACE.search(text, *near)
+    is_place = place and place[0].strip() not in name.replace("_", " ").split()
     is_count = counted and counted[1].rstrip("s") not in f"{question} {name}"
     is_origin = _ORIGIN.search(text, *near) and re.match(r"\S* ?(?:to\b|[改变调更升降])", after)
     return not (is_place or is_count or is_origin or re.match(r" ?(?:→|->)", after))

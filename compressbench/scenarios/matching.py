@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 from decimal import Decimal
 from functools import cached_property, lru_cache
-from itertools import pairwise
+from itertools import islice, pairwise
 
 Span = tuple[int, int]
 
@@ -42,57 +42,43 @@ _FIRST_GROUPS = re.compile(r"(?<![\w.])\d{1,3}[,'\u2009\u202f]\d{3}(?!\d)", re.A
 
 _ENGLISH = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
 sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety"""
-_NUMERALS = {
-    **dict(zip(_ENGLISH.split(), [*range(20), *range(20, 100, 10)], strict=True)),
-    **dict(zip("零一二三四五六七八九两", [*range(10), 2], strict=True)),
-}
-_POWERS = {
-    "十": 1,
-    "百": 2,
-    "千": 3,
-    "万": 4,
-    "亿": 8,
-    "hundred": 2,
-    "thousand": 3,
-    "million": 6,
-    "billion": 9,
-}
-_LETTERS = {"m": 6, "b": 9, "bn": 9}  # these may as well be units
+_HAN = "零一二三四五六七八九两"
+_NUMERALS = dict(zip(_ENGLISH.split(), [*range(20), *range(20, 100, 10)], strict=True))
+_NUMERALS |= zip(_HAN, [*range(10), 2], strict=True)
+_POWERS = {"十": 1, "百": 2, "千": 3, "万": 4, "亿": 8}
+_POWERS |= {"hundred": 2, "thousand": 3, "million": 6, "billion": 9}
+_TIMES = {"百万": 6, "千万": 7, "万亿": 12, **_POWERS, "k": 3, "mn": 6, "bn": 9}
+_LETTERS = {"m": 6, "b": 9}  # these may as well be units
 _NUMERAL = "|".join(sorted({*_NUMERALS, *_POWERS}, key=len, reverse=True))
-_UNITS = {
-    word: line.split()[0]
-    for line in (
-        *(
-            "% percent",
-            "s sec secs second seconds 秒",
-            "ms milliseconds 毫秒",
-            "min mins minute minutes 分钟",
-        ),
-        *("h hr hrs hour hours 小时", "day d days 天", "week weeks 周", "month months 个月", "year years 年"),
-        *(
-            "kb kilobytes",
-            "mb megabytes",
-            "gb gigabytes",
-            "tb terabytes",
-            "$ usd dollars 美元",
-            "€ eur euros 欧元",
-        ),
-        *("g grams 克", "mg 毫克", "kg 千克 公斤", "km 千米 公里", "£ gbp", "¥ cny rmb yuan 元"),
-    )
-    for word in line.split()
-}
+_SAME_UNITS = """%,percent,per cent,pct,百分之;s,sec,secs,second,seconds,秒;ms,milliseconds,毫秒;day,d,days,天
+min,mins,minute,minutes,分钟;h,hr,hrs,hour,hours,小时;week,weeks,周;month,mo,months,个月;year,years,年
+kb,kilobytes;mb,megabytes;gb,gigabytes;tb,terabytes;g,grams,克;mg,毫克;kg,kilograms,千克,公斤;km,千米,公里
+$,usd,dollars,美元;€,eur,euros,欧元;£,gbp,pounds,英镑;¥,￥,cny,rmb,yuan,元,人民币
+°c,℃,degrees celsius,摄氏度;°f,℉,degrees fahrenheit,华氏度;‰;lb,lbs"""
+_UNITS = {word: same.split(",")[0] for same in re.split("[;\n]", _SAME_UNITS) for word in same.split(",")}
 _UNIT_NAME = "|".join(map(re.escape, sorted(_UNITS, key=len, reverse=True)))
+_ANY_GROUPS = r"[1-9]\d{0,2}(?:(?:[ _'\u00a0\u2009\u202f]\d{3})+|(?:,\d\d)+,\d{3}|(?:\.\d{3}){2})(?!\d)"
 _QUANTITY = re.compile(
-    rf"(?<![a-z\d_.-])(?P<money>[$€£¥]|百分之)?(?P<number>(?P<digits>{_NUMBER.pattern})"
+    r"(?<![a-z\d_.-])(?P<money>[$€£¥￥]|(?:usd|eur|gbp|cny|rmb) ?|百分之)?"
+    rf"(?P<number>(?P<digits>-?(?:{_ANY_GROUPS}|{_GROUPED}|\d+)(?:\.\d+)?)"
     r"(?:(?:e| ?[x×] ?10(?:\^|(?=[⁻⁰¹²³⁴-⁹])))(?P<power>[-+⁻]?[\d⁰¹²³⁴-⁹]{1,2})(?![a-z\d]))?(?![.,-]?\d)"
-    rf"(?: ?(?P<times>k|{'|'.join(_POWERS)})(?![a-z克米瓦]))?"
+    rf"(?: ?(?P<times>{'|'.join(_TIMES)})(?![a-z克米瓦]))?"
     rf"|(?P<words>(?:{_NUMERAL})(?:(?:[ -]| and )?(?:{_NUMERAL})){{0,20}}+)(?![a-z]))"
     rf"(?: ?(?P<unit>(?:{_UNIT_NAME})(?![a-z])|[a-z]++(?![\d_])|[^\W\d_a-z]))?"
 )
+# A multiplier with no number of its own, as in a heading, is that of the bare numbers.
+_SCALE = re.compile(rf"(?<![\d{_HAN}十百千万])(?<!\d )(百万|[千万亿]|thousand|[mb]illion)(?![克米瓦一])")
 # One Chinese numeral, as in 一般 or 十分, is a number only before a measure word or at the end.
-_MEASURE = re.compile(r"[到至或个件次人名位条台份项天周年月秒元张家页轮层倍批笔例组种间辆]|小时|分钟|\W|\Z")
-_DATE = re.compile(r"(\d{4})[-/年](0?[1-9]|1[0-2])[-/月](\d\d?)日?")
-_MONTHS = "january february march april may june july august september october november december"
+_MEASURE = re.compile(r"[到至或个件次人名位条台份项天周年月秒元张家页轮层倍批笔例组种间辆楼]|小时|分钟|\W|\Z")
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_PART = rf"(\d{{4}}|\d\d?|(?:{'|'.join(_MONTHS)})(?:r?uary|ch|il|e|y|ust|t?(?:[eo]m?ber)?))(?:st|nd|rd|th)?"
+_GAP = r"(?: of | ?[-/.,年月] ?| )"
+_DATE = re.compile(rf"(?=(?<![a-z\d])({_PART}{_GAP}{_PART}{_GAP}{_PART}(?:t[\d:.]+z?| ?[日号])?)(?![a-z\d]))")
+_TIME = re.compile(
+    rf"(?<![a-z\d.十])(?<!\d:)((?:([上下]午|[早晚]上|凌晨) ?)?(\d\d?|[{_HAN}十]{{1,3}})"
+    r"(?::(?=\d\d)| ?[点时] ?|\.?(?=(?:\d\d)? ?[ap]\.?m\b))(\d\d?|半)?(?::00| ?分)?"
+    r"(?: ?([ap])\.?m\b)?)(?!:?\d)"
+)
 
 
 def fold(text: str) -> str:
@@ -134,66 +120,92 @@ def spans(folded: str, value: str) -> Iterator[Span]:
         position = end if whole else start + 1
 
 
-def typed_spans(folded: str, value: str, name: str = "") -> Iterator[Span]:
-    """Like `spans`, but a number, a quantity, a date or a time may be written another way.
+def typed_spans(folded: str, value: str, name: str = "", source: str = "") -> Iterator[Span]:
+    """Like `spans`, but a date, a time, a quantity or a phrase may be written another way.
 
-    The `name` of the value may say what its unit is.
+    The value's `name` and its folded `source` may say what its unit and its multiplier are.
     """
-    value = fold(value)
-    if date := _DATE.fullmatch(value):
-        year, month, day = map(int, date.groups())
-        word = _MONTHS.split()[month - 1]
-        word, nth = f"{word[:3]}(?:{word[3:]})?\\.?", f"0?{day}(?:st|nd|rd|th)?"
-        forms = [f"{year} ?[-/.年] ?0?{month} ?[-/.月] ?0?{day}(?:t[\\d:.]+z?| ?日)?"]
-        forms += [f"{word} {nth},? {year}", f"{nth} (?:of )?{word},? {year}"]
-        pattern = rf"(?<![a-z\d])(?:{'|'.join(forms)})(?![a-z\d])"
-        yield from (found.span() for found in re.finditer(pattern, folded))
-        return
-    if time := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)", value):
-        hour, minute = map(int, time.groups())
-        past = f"(?::{minute:02})" + "?" * (not minute)
-        pattern = rf"0?{hour} ?[点时] ?0?{minute} ?分|{hour % 12 or 12}{past} ?{'ap'[hour > 11]}\.?m\b"
-        yield from (found.span() for found in re.finditer(rf"(?<!\d)(?:{pattern})", folded))
+    for pattern, read in ((_DATE, _date), (_TIME, _time)):
+        if (wanted := pattern.match(value)) and wanted[1] == value and (meant := read(wanted)):
+            yield from (found.span(1) for found in pattern.finditer(folded) if read(found) == meant)
+            if not re.fullmatch(
+                r"(?:0\d|1[3-9]|2\d):\d\d", value
+            ):  # 2:30 may be in the afternoon, and 02:30 is not
+                yield from spans(folded, value)
+            return
     wanted = _QUANTITY.fullmatch(value)
-    if (
-        not wanted
-        or (wanted["words"] and wanted["unit"] not in (None, *_UNITS))
-        or (number := _number(wanted)) is None
-    ):
-        yield from spans(folded, value)
+    if wanted and (wanted["digits"] or wanted["unit"] in (None, *_UNITS)) and _number(wanted) is not None:
+        yield from _quantity_spans(folded, wanted, name, source)
         return
-    named = (_UNITS[word] for word in re.findall(r"[a-z]{2,}|毫?秒|分钟|小时", name) if word in _UNITS)
-    unit, other = _unit(wanted) or next(named, None), []
-    # 3.10 is likely a version, which 3.1 is not.
-    may_be_version = re.fullmatch(r"\d\.[1-3]0", value) and not unit
+    yield from spans(folded, value)
+    if not re.search(r"[/\\@=]|\.[a-z]|^\W", value):  # in a path or an address, every mark matters
+        # Digits that run together make another number, unless they are as many as a phone's.
+        gap = "[-_ .]?" if re.fullmatch(r"(?:\d[- ]?){9,}", value) else r"(?:[-_ ]|(?<!\d)|(?!\d))"
+        joined = gap.join(map(re.escape, re.split("[-_ ]+", value))).replace(r"\&", "(?:&|and)")
+        for found in re.finditer(joined, folded):
+            is_twin = " " not in found[0] and holds(source, found[0])  # the source has it as another thing
+            if _needle(value).is_whole(folded, *found.span()) and not is_twin:
+                yield found.span()
+
+
+def _date(found: re.Match[str]) -> tuple[int, ...] | None:
+    """The year, month and day, unless their order is open, as in 03/04/2025."""
+    parts = found.group(2, 3, 4)
+    a, b, c = (int(part) if part.isdigit() else _MONTHS.index(part[:3]) + 1 for part in parts)
+    if a > 999:
+        return a, b, c
+    if c > 999 and (parts[0].isalpha() or b > 12):
+        return c, a, b
+    return (c, b, a) if c > 999 and (parts[1].isalpha() or a > 12 or a == b) else None
+
+
+def _time(found: re.Match[str]) -> tuple[int, ...] | None:
+    hour, half = int(found[3]) if found[3].isdigit() else _spelled(found[3]) or 0, found[2] or found[5]
+    hour = hour % 12 + 12 * (half in ("p", "下午", "晚上")) if half else hour
+    return hour, 30 if found[4] == "半" else int(found[4] or 0)
+
+
+def _quantity_spans(folded: str, wanted: re.Match[str], name: str, source: str) -> Iterator[Span]:
+    value, number = wanted[0], _number(wanted) or Decimal()
+    written = [found for at, _ in islice(spans(source, value), 20) if (found := _QUANTITY.match(source, at))]
+    units = {_unit(found) or "" for found in written}  # the source tells only if all its places agree
+    named = map(_UNITS.get, re.findall(r"\b(?!min )[a-z]{2,}|毫?秒|分钟|小时", name.replace("_", " ")))
+    unit = _unit(wanted) or next(filter(None, named), _UNITS.get("|".join(units)))
+    scales = [] if _unit(wanted) or wanted["times"] else _SCALE.findall(f"{name} {source}")
+    scales += [found["times"] for found in written if found["times"] and not wanted["times"]]
+    same = {number, *(number.scaleb(_TIMES[scale]) for scale in scales)}
+    may_be_version, other = re.fullmatch(r"\d\.[1-3]0", value) and not unit, []  # 3.10 is not 3.1
     for found in _QUANTITY.finditer(folded):
-        given = _unit(found)
+        given, amount = _unit(found), _number(found)
         is_same_unit = given == unit or not (wanted["unit"] and found["unit"])
-        is_other_unit = unit and given != unit and given in _UNITS
-        if is_other_unit or ((found["times"] or found["power"]) and _number(found) != number):
-            other.append(found.start("number"))
-        elif given in _LETTERS and _number(found) == number.scaleb(-_LETTERS[given]):
+        if found["unit"] in _LETTERS and amount and amount.scaleb(_LETTERS[found["unit"]]) in same:
             yield found.span("number")
-        elif _number(found) == number and is_same_unit and (given in _UNITS or not may_be_version):
+        elif amount not in same or (unit and given != unit and given in _UNITS):
+            other.append(found.span("number"))
+        elif is_same_unit and (given in _UNITS or not may_be_version):
             yield found.start("number"), found.end(0 if wanted["unit"] else "number")
-    yield from (span for span in spans(folded, value) if span[0] not in other)
+    inside = {at for span in other for at in range(*span)}
+    yield from (span for span in spans(folded, value) if span[0] not in inside)
 
 
 def _unit(found: re.Match[str]) -> str | None:
-    unit: str | None = "%" if found["money"] == "百分之" else found["money"] or found["unit"]
-    return _UNITS.get(unit or "", unit)
+    unit: str | None = found["money"] or found["unit"]
+    return _UNITS.get((unit or "").strip(), unit)
 
 
 def _number(found: re.Match[str]) -> Decimal | None:
     """What a quantity comes to. An id such as 007 is no number."""
     if digits := found["digits"]:
         power = int(fold(unicodedata.normalize("NFKC", found["power"] or "0")))
-        power += {**_POWERS, "k": 3}.get(found["times"], 0)
-        return None if re.match(r"0\d", digits) else Decimal(f"{digits.replace(',', '')}e{power}")
-    words = re.findall(_NUMERAL, found["words"])
-    if len(found["words"]) == 1 and not _MEASURE.match(found.string, found.end("words")):
-        return None
-    parts: list[int] = []
+        power += _TIMES.get(found["times"], 0)
+        digits = re.sub(r"[^\d-]" if digits.count(".") > 1 else r"[^\d.-]", "", digits)
+        return None if re.match(r"0\d", digits) else Decimal(f"{digits}e{power}")
+    is_number = len(found["words"]) > 1 or _MEASURE.match(found.string, found.end("words"))
+    return Decimal(total) if is_number and (total := _spelled(found["words"])) is not None else None
+
+
+def _spelled(text: str) -> int | None:
+    words, parts = re.findall(_NUMERAL, text), list[int]()
     for word in words:
         if word in _POWERS:  # it multiplies the smaller parts before it
             scale = 10 ** _POWERS[word]
@@ -205,7 +217,7 @@ def _number(found: re.Match[str]) -> Decimal | None:
             parts.append(_NUMERALS[word])
     if len(words) > 2 and words[-2] in "百千万" and words[-1] in _NUMERALS:  # 两百五 is 250
         parts[-1] *= 10 ** (_POWERS[words[-2]] - 1)
-    return Decimal(sum(parts))
+    return sum(parts)
 
 
 def look_alikes(folded: str, value: str) -> Iterator[Span]:
@@ -213,7 +225,8 @@ def look_alikes(folded: str, value: str) -> Iterator[Span]:
     value = fold(value).removeprefix("v")
     if (wanted := _QUANTITY.fullmatch(value)) and wanted["digits"]:
         for found in _QUANTITY.finditer(folded):  # "one" is mostly a pronoun or an article
-            if found["digits"] or _number(found) not in (None, 1):
+            is_other_kind = len({_unit(wanted), _unit(found)} & _UNITS.keys()) > 1
+            if not is_other_kind and (found["digits"] or _number(found) not in (None, 1)):
                 yield found.span("number")
     elif re.search(r"\d", value):
         parts = re.findall(r"[a-z]+|\d+|.", value)
@@ -233,12 +246,10 @@ class _Needle:
         self.text = version[1] if version else text
         self.is_number = _NUMBER.fullmatch(self.text) is not None
         # Most texts lack the value, and a literal search shows that without compiling a pattern.
-        words, digits = (
-            re.findall(r"[a-z]+|[\u4e00-\u9fff]", self.text),
-            re.findall(r"\d{1,3}(?!\d)", self.text),
-        )
-        longest = (max(reversed(parts), key=len, default="") for parts in (digits, words))
-        self.anchors = tuple(longest) if _is_stable(text) else ("", "")
+        pieces = (re.findall(kind, self.text) for kind in (r"\d{1,3}(?!\d)", r"[a-z]+|[\u4e00-\u9fff]"))
+        longest = (max(reversed(parts), key=len, default="") for parts in pieces)
+        has_accents = unicodedata.normalize("NFC", text) != unicodedata.normalize("NFD", text)
+        self.anchors = ("", "") if has_accents else tuple(longest)  # they may be stored composed or apart
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
@@ -276,17 +287,10 @@ class _Needle:
 _needle = lru_cache(maxsize=4096)(_Needle)
 
 
-def _is_stable(text: str) -> bool:
-    """Whether the text has no accents, which can be stored composed or apart."""
-    return unicodedata.normalize("NFC", text) == unicodedata.normalize("NFD", text)
-
-
 def _is_separator(text: str, at: int) -> bool:
     """Whether the character here separates thousands."""
-    return at > 0 and any(
-        (match := _FIRST_GROUPS.match(text, start)) and match.end() == at + 4
-        for start in range(max(0, at - 3), at)
-    )
+    groups = (_FIRST_GROUPS.match(text, start) for start in range(max(0, at - 3), at))
+    return any(found and found.end() == at + 4 for found in groups)
 
 
 def _pattern(value: str) -> str:

@@ -12,7 +12,9 @@ from compressbench.message import Message, ToolCall
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.checks import FactRecord, RunView
 from compressbench.scenarios.fact import Evidence, Fact
-from compressbench.scenarios.grading import Outcome, outcomes
+from compressbench.scenarios.grading import Outcome, outcomes, without_thinking
+from compressbench.scenarios.matching import fold
+from compressbench.scenarios.pasting import without_pastes
 from compressbench.scenarios.paths import is_absolute, is_within, split
 from compressbench.session.events import Append, Replace
 from compressbench.session.session import Moment, Session
@@ -96,6 +98,19 @@ def answers(session: Session) -> list[str]:
         elif message.role == "assistant" and replies:
             replies[-1] = "" if message.tool_calls else message.text
     return replies
+
+
+def unpasted(case: Case, replies: list[str]) -> dict[int, str]:
+    """What is left of each scored answer that pastes a file. A report has no files to tell that by."""
+    left = {}
+    for number, reply in enumerate(replies, 1):
+        facts = [fact for fact in case.facts if case.asked_at(fact) == number and not fact.forbids]
+        text, names = without_thinking(fold(reply)), tuple(f"{fold(fact.name)}:" for fact in facts)
+        if not facts or all(line.startswith(names) for line in text.split("\n")):
+            continue  # the answer form needs no search of the files
+        if (rest := without_pastes(text, [*case.files.values()], facts)) != text:
+            left[number] = rest
+    return left
 
 
 def repeated_calls(session: Session) -> int:

@@ -84,6 +84,23 @@ def test_saved_answers_are_scored_again_with_no_model(tmp_path):
     assert len(pairs(cb.combine(report, report.rescore(right)))) == 2
 
 
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        ("In millions\nsales: 48\nshops: 7", ["unclear", "unclear"]),
+        ("In millions\nsales: 48\nshops: 7\n\nsales: 48", ["correct", "unclear"]),
+        ("sales: 48 million", ["correct", "missing"]),
+    ],
+)
+def test_listed_facts_are_scored_as_the_run_with_its_files_would(answer, expected, tmp_path):
+    facts, files = [cb.Fact("sales", 48), cb.Fact("shops", 7)], {"a.txt": "In millions\nsales: 48\nshops: 7"}
+    scenario = cb.Scenario(name="sales", task="What were the sales?", files=files, facts=facts[:1])
+    with ModelServer(lambda _: answer) as server:
+        report = cb.load(cb.compare(scenario, cutter(), model=server.model()).save(tmp_path / "r.json"))
+    assert report.facts["outcome"].tolist() == expected[:1] * 2
+    assert report.rescore(facts).facts["outcome"].tolist() == expected * 2
+
+
 @pytest.mark.parametrize("name", cb.scenarios.BUILT_IN)
 def test_scoring_again_with_the_same_facts_changes_nothing(name):
     scenario = cb.scenarios.BUILT_IN[name]()

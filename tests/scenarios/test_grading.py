@@ -7,11 +7,15 @@ import pytest
 
 from compressbench import Case, Fact
 from compressbench.scenarios.answers import line_diff, similarity
-from compressbench.scenarios.grading import outcome, outcomes
+from compressbench.scenarios.grading import outcomes
 
 PORT = Fact("port", 5432)
 ANSWERS = tomllib.loads(Path(__file__).with_name("answers.toml").read_text(encoding="utf-8"))
 KEYS = [Fact("billing", "AMBER-1111"), Fact("search", "ONYX-2222"), Fact("ledger", "SLATE-3333")]
+
+
+def outcome(fact, answer, question=""):
+    return outcomes([fact], answer, question)[0]
 
 
 @pytest.mark.parametrize(
@@ -118,6 +122,31 @@ def test_a_pasted_file_is_no_answer_but_the_form_after_it_is():
         ("python", "3.10", ["Python 3.10"], ["3.1"]),
         ("node version", "20.50", ["v20.50"], ["20.5"]),
         ("agent", "007", ["007"], ["7", "seven"]),
+        ("units", "1250000", ["1 250 000", "1.250.000", "12,50,000", "1.25 mn"], ["11 250 000", "1 250"]),
+        ("units", "12", ["12 [1]", "<b>12</b>", "&#49;2"], ["12 500", "minus 12"]),
+        ("units", "64000", [r"$\boxed{64{,}000}$", r"\(6.4 \times 10^{4}\)"], [r"$64{,}000{,}000$"]),
+        ("wait_seconds", "120", [r"$120\,\mathrm{s}$"], [r"$120\,\text{ms}$"]),
+        ("min_temperature", "-18 °C", ["-18℃", "零下18摄氏度", r"$-18^{\circ}C$"], ["18 °C", "-18 °F"]),
+        ("day", "March 14, 2025", ["2025-03-14", "14/03/2025", "3/14/2025", "14-Mar-2025"], ["14/04/2025"]),
+        ("day", "2025-03-04", ["4 March 2025"], ["03/04/2025", "04/03/2025", "2025-04-03"]),
+        ("start", "02:30", ["2.30am", "凌晨两点半"], ["02:30 PM", "下午2:30"]),
+        (
+            "policy",
+            "round_robin",
+            ["Round-Robin", "round robin", r"\texttt{round\_robin}"],
+            ["round-robin-2"],
+        ),
+        ("ticket", "INC-204", ["INC 204", "inc_204"], ["INC-20-4", "INC 204, INC 205"]),
+        ("ip", "192.168.100.200", ["192.168.100.200/24"], ["192168100200"]),
+        ("target", "x86_64", ["x86-64"], ["x8664"]),
+        ("warranty", "24 months", ["24 months (2 years)"], ["24 years", "24 months, 36 months"]),
+        ("rooms", "A1-2", ["a1-2"], ["A12"]),
+        ("phone", "400-820-5531", ["400 820 5531", "4008205531"], ["400 820 55310"]),
+        ("file", "full_chain.pem", [r"full\_chain.pem"], ["full-chain.pem"]),
+        ("owner", "José & Ann", [r"Jos\u00e9 &amp; Ann", "José and Ann"], [r"\ud83d"]),
+        ("min_python", "3.10", ["3.10 or newer", "at least 3.10"], ["3.10 or earlier", "3.10 or 3.11"]),
+        ("max_size", "64", ["64 or less", "no more than 64"], ["at least 64"]),
+        ("minutes", "140", ["exactly 140"], ["140 or more", "at least 140"]),
     ],
 )
 def test_a_number_is_compared_by_value_but_a_version_or_an_id_is_not(name, value, same, different):
@@ -191,6 +220,24 @@ def test_the_files_tell_which_of_a_sentences_numbers_is_meant():
     facts, files = [Fact("rows_saved", 900)], ["rows read: 950\nrows saved: 900"]
     assert outcomes(facts, "It read 950 rows and saved 900.", files=files) == ["correct"]
     assert outcomes(facts, "It read 900 rows and saved 950.", files=files) != ["correct"]
+
+
+@pytest.mark.parametrize(
+    ("value", "file", "same", "different"),
+    [
+        ("5274.6", "单位：万元\n收入：5274.6", ["5,274.6 万元", "52,746,000"], ["5274.6亿元"]),
+        ("48.2", "Sales were $48.2 million.", ["48.2 million", "USD 48.2m"], ["48.2 billion"]),
+        ("48", "48 shops sold 3 million hats.", ["48 shops"], ["48 million"]),
+        ("64", "Uploads stop at 64 MB.", ["64 megabytes"], ["64 GB"]),
+        ("3.10", "Runs on 3.10 or later.", ["3.10 or newer"], ["3.10 or older"]),
+        ("user_id", "The column user_id fills the header user-id.", ["user id"], ["user-id"]),
+    ],
+)
+def test_the_files_tell_a_values_multiplier_its_unit_and_its_twins(value, file, same, different):
+    graded = {
+        given: outcomes([Fact("it", value)], f"it: {given}", files=[file]) for given in same + different
+    }
+    assert [given for given, found in graded.items() if found == ["correct"]] == same
 
 
 def test_any_text_gets_an_outcome():
