@@ -129,9 +129,8 @@ class _Answer:
         self.values = {fact.name: self._mentions(fact, text) for fact in facts}
         self.decoys = {f.name: [span for decoy in f.decoys for span in spans(text, decoy)] for f in facts}
         self.yes_or_no = {fact.name for fact in facts if fold(fact.value) in (*_YES, *_NO)}
-        for fact in facts:
-            if fact.name in self.yes_or_no:
-                self.decoys[fact.name] += _yes_or_no(fold(fact.value) in _NO, fact, text, question)
+        for fact in (fact for fact in facts if fact.name in self.yes_or_no):
+            self.decoys[fact.name] += _yes_or_no(fold(fact.value) in _NO, fact, text, question)
         self.taken = taken = [span for found in self.values.values() for span in found]
         names = re.finditer(self.name, text)
         self.names = [n for n in names if text.startswith(":", n.end()) or not _overlaps(n.span(), taken)]
@@ -139,7 +138,7 @@ class _Answer:
 
     def _readable(self, text: str) -> str:
         """With headings, rows and tags as `name: value` lines, and of a long text only its start and end."""
-        text = _NUMBERING.sub("", re.sub(r"(?m)^[-=|: ]+\n|(?:\d+ ?\+ ?)+\d+ ?=", "", text))
+        text = _NUMBERING.sub("", re.sub(r"(?m)^[-=|: ]+\n|\b(?:\d+ ?\+ ?)+\d+ ?=", "", text))
         text = re.sub(rf"(?m)^{self.name}:?\s*\n\s*+(?!{self.name.replace('?P<name>', '')})", r"\1: ", text)
         text = re.sub(rf"(?m)^\| *{self.name} *\|(?! *{self.name.replace('?P<name>', '')})", r"\1:", text)
         text = re.sub(rf"(?m)^({self.name}:[^|\n]*)\|(.+)", r"\1(\3", text)  # further cells are comment

@@ -57,7 +57,9 @@ $,usd,dollars,美元;€,eur,euros,欧元;£,gbp,pounds,英镑;¥,￥,cny,rmb,yu
 °c,℃,degrees celsius,摄氏度;°f,℉,degrees fahrenheit,华氏度;‰;lb,lbs"""
 _UNITS = {word: same.split(",")[0] for same in re.split("[;\n]", _SAME_UNITS) for word in same.split(",")}
 _UNIT_NAME = "|".join(map(re.escape, sorted(_UNITS, key=len, reverse=True)))
-_ANY_GROUPS = r"[1-9]\d{0,2}(?:(?:[ _'\u00a0\u2009\u202f]\d{3})+|(?:,\d\d)+,\d{3}|(?:\.\d{3}){2})(?!\d)"
+_ANY_GROUPS = (
+    r"[1-9]\d{0,2}(?:(?:[ _'\u00a0\u2009\u202f]\d{3})+|(?:,\d\d)+,\d{3}|(?:\.\d{3}){2}(?!\.\d))(?!\d)"
+)
 _QUANTITY = re.compile(
     r"(?<![a-z\d_.-])(?P<money>[$€£¥￥]|(?:usd|eur|gbp|cny|rmb) ?|百分之)?"
     rf"(?P<number>(?P<digits>-?(?:{_ANY_GROUPS}|{_GROUPED}|\d+)(?:\.\d+)?)"
@@ -174,31 +176,29 @@ def _quantity_spans(folded: str, wanted: re.Match[str], name: str, source: str) 
     scales = [] if _unit(wanted) or wanted["times"] else _SCALE.findall(f"{name} {source}")
     scales += [found["times"] for found in written if found["times"] and not wanted["times"]]
     same = {number, *(number.scaleb(_TIMES[scale]) for scale in scales)}
-    may_be_version, other = re.fullmatch(r"\d\.[1-3]0", value) and not unit, []  # 3.10 is not 3.1
+    may_be_version, other = re.fullmatch(r"\d\.[1-3]0", value) and not unit, set[int]()  # 3.10 is not 3.1
     for found in _QUANTITY.finditer(folded):
         given, amount = _unit(found), _number(found)
         is_same_unit = given == unit or not (wanted["unit"] and found["unit"])
         if found["unit"] in _LETTERS and amount and amount.scaleb(_LETTERS[found["unit"]]) in same:
             yield found.span("number")
         elif amount not in same or (unit and given != unit and given in _UNITS):
-            other.append(found.span("number"))
+            other.update(range(*found.span("number")))
         elif is_same_unit and (given in _UNITS or not may_be_version):
             yield found.start("number"), found.end(0 if wanted["unit"] else "number")
-    inside = {at for span in other for at in range(*span)}
-    yield from (span for span in spans(folded, value) if span[0] not in inside)
+    yield from (span for span in spans(folded, value) if span[0] not in other)
 
 
 def _unit(found: re.Match[str]) -> str | None:
-    unit: str | None = found["money"] or found["unit"]
-    return _UNITS.get((unit or "").strip(), unit)
+    return _UNITS.get(unit := (found["money"] or found["unit"] or "").strip(), unit) or None
 
 
 def _number(found: re.Match[str]) -> Decimal | None:
     """What a quantity comes to. An id such as 007 is no number."""
     if digits := found["digits"]:
         power = int(fold(unicodedata.normalize("NFKC", found["power"] or "0")))
-        power += _TIMES.get(found["times"], 0)
         digits = re.sub(r"[^\d-]" if digits.count(".") > 1 else r"[^\d.-]", "", digits)
+        power += _TIMES.get(found["times"], 0)
         return None if re.match(r"0\d", digits) else Decimal(f"{digits}e{power}")
     is_number = len(found["words"]) > 1 or _MEASURE.match(found.string, found.end("words"))
     return Decimal(total) if is_number and (total := _spelled(found["words"])) is not None else None

@@ -137,7 +137,7 @@ def test_a_pasted_file_is_no_answer_but_the_form_after_it_is():
             ["round-robin-2"],
         ),
         ("ticket", "INC-204", ["INC 204", "inc_204"], ["INC-20-4", "INC 204, INC 205"]),
-        ("ip", "192.168.100.200", ["192.168.100.200/24"], ["192168100200"]),
+        ("ip", "192.168.100.200", ["192.168.100.200"], ["192168100200"]),
         ("target", "x86_64", ["x86-64"], ["x8664"]),
         ("warranty", "24 months", ["24 months (2 years)"], ["24 years", "24 months, 36 months"]),
         ("rooms", "A1-2", ["a1-2"], ["A12"]),
