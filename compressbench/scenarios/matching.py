@@ -227,7 +227,7 @@ def look_alikes(folded: str, value: str) -> Iterator[Span]:
         for found in _QUANTITY.finditer(folded):  # "one" is mostly a pronoun or an article
             is_other_kind = len({_unit(wanted), _unit(found)} & _UNITS.keys()) > 1
             if not is_other_kind and (found["digits"] or _number(found) not in (None, 1)):
-                yield found.span("number")
+                yield found.start("number"), found.end(0 if _unit(found) == _unit(wanted) else "number")
     elif re.search(r"\d", value):
         parts = re.findall(r"[a-z]+|\d+|.", value)
         shape = (
