@@ -7,6 +7,7 @@ from typing import NamedTuple
 from compressbench.analysis.ranking import By, Overall, best, usual_measure
 from compressbench.analysis.verdict_text import conclusion
 from compressbench.analysis.wording import change, percent
+from compressbench.stats.pairs import LEAST_CHANGE
 
 
 class Answer(NamedTuple):
@@ -28,8 +29,10 @@ def answer(ranked: Sequence[Overall], tolerance: float) -> Answer:
         return Answer(f"Use {chosen.title}: {_figures(chosen, by)}", reason, chosen, recommended=True)
     sides = [side for side in measured if not side.scenarios[0].side.control] or measured
     unsettled = (side for side in sides if side.verdict in ("saves", "inconclusive", "single-run"))
-    nearest = next(unsettled, sides[0])
+    nearest = next(unsettled, None) or min(sides, key=lambda side: not side.acting)
     of_one, of_several = _findings(nearest, sides, tolerance, by)
+    if len(measured) < len(ranked):
+        of_several = "None of these is shown to save safely"
     figures = "" if nearest.verdict == "not-applied" else f": {_figures(nearest, by)}"
     reason = _why_not(nearest, tolerance, by)
     if len(ranked) == 1:
@@ -84,13 +87,14 @@ def _findings(nearest: Overall, sides: Sequence[Overall], tolerance: float, by: 
     name = nearest.title
     lower, lowers = ("lower the bill", "lowers the bill") if by == "cost" else ("save tokens", "saves tokens")
     match nearest.verdict:
-        case "not-applied" if not any(side.acting for side in sides):
+        case "not-applied":
             return f"{name} changed nothing", "None of these changed anything"
         case "single-run":
             return f"One pair cannot judge {name}", "One pair cannot choose among these"
         case "saves" | "inconclusive":
+            safe = {side.worst_case.fact_loss.high <= tolerance for side in sides if side.acting}
             doubt = lower if nearest.worst_case.fact_loss.high <= tolerance else "be safe"
-            both = doubt if len({side.verdict for side in sides}) == 1 else f"{lower} safely"
+            both = doubt if len(safe) == 1 else f"{lower} safely"
             return f"{name} is not shown to {doubt}", f"None of these is shown to {both}"
         case "saves-with-loss":
             all_lose = all(side.worst[0] >= tolerance for side in sides if side.acting)
@@ -108,7 +112,7 @@ def _why_not(side: Overall, tolerance: float, by: By) -> str:
         return "One observation has no interval. Raise repetitions (-n in the shell) to get a verdict."
     alike = [one for one in side.scenarios if one.verdict == side.verdict != "saves"]
     if not alike:
-        return f"In all, its saving in {by} is not shown to be over 1%."
+        return f"In all, its saving in {by} is not shown to be over {percent(LEAST_CHANGE)}."
     deciding = max(alike, key=lambda one: one.effects["fact_loss"].high)
     text = conclusion(deciding)
     return f"In {deciding.section.scenario}, {text[0].lower()}{text[1:]}" if several and text else text

@@ -65,11 +65,12 @@ def source(evidence: Sequence["Evidence"]) -> str:
     """Such as "deepseek-flash · 30 pairs"."""
     sections = [side.section for side in evidence]
     models = dict.fromkeys(one_line(section.model, 40) for section in sections if not section.traits.replayed)
+    replayed = all(section.traits.replayed for section in sections)
     sizes = [side.contrast.pairs for side in evidence] or [0]
     size = count(max(sizes), unit(sections))
     if min(sizes) < max(sizes):
         size = f"{min(sizes):,} to {size}"
-    return " · ".join([*models, f"{size} each" if len(sizes) > 1 else size])
+    return " · ".join([*models, f"{size} each" if len(sizes) > 1 and not replayed else size])
 
 
 def context(results: "Results") -> list[str]:

@@ -230,14 +230,13 @@ def report_html(template: str, results: Results, **more: Any) -> str:
     """A template, given all that the parts of a report are made from."""
     sides = [SideView(evidence) for evidence in results.evidence]
     leader = results.answer.side
+    replayed = (side for side in sides if side.section.traits.replayed and (side.pairs > 1 or side.tools))
     page = render(
         template,
         report=results,
         sides=sides,
         answer=results.answer,
-        leader=next(
-            (s for s in sides if leader and s.record.name == leader.name and s.section.traits.replayed), None
-        ),
+        leader=next((side for side in replayed if leader and side.record.name == leader.name), None),
         table=partial(ranking_table, results),
         caveats=partial(labels.caveats, results),
         context=labels.context(results),

@@ -11,6 +11,7 @@ from compressbench.report.labels import caveats, context, one_line, wrap
 from compressbench.report.ranking_table import Table, ranking_table
 
 _GAP = "  "
+_MOST_WARNINGS = 8
 
 
 def report_text(results: Results, width: int | None = None) -> str:
@@ -41,14 +42,16 @@ def report_text(results: Results, width: int | None = None) -> str:
     ]
     if len(results.sections) > 1:
         about += (f"{section.scenario}: {section.about}" for section in results.sections if section.about)
-    warnings = lines(*caveats(results, "beside"), *caveats(results, "folded"), lead="- ")
+    warnings = [*caveats(results, "beside"), *caveats(results, "folded")]
+    if rest := len(warnings[_MOST_WARNINGS:]):
+        warnings[_MOST_WARNINGS:] = [f"And {rest:,} more, in report.warnings and on the saved page."]
     blocks = [
         lines(*caveats(results, "first"), lead="! "),
         lines(f"{answer.headline}.", answer.reason),
         [*_table(table, width), *lines(table.footnote)],
         lines(*context(results)),
         lines(*about, lead="- "),
-        ["Warnings", *warnings] if warnings else [],
+        ["Warnings", *lines(*warnings, lead="- ")] if warnings else [],
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
 

@@ -27,6 +27,7 @@ def words(made):
         ({"a": DEAR, "b": LOSSY}, 40, "None of these lowers the bill safely. The nearest is b"),
         ({"a": DEAR, "b": DEAR}, 40, "None of these lowers the bill. The nearest is a: 50% higher bill"),
         ({"a": SAFE}, 5, "a is not shown to be safe: 40% lower bill, no facts lost. Fact loss could be"),
+        ({"a": LOSSY, "b": {"status": "cancelled"}}, 40, "None of these is shown to save safely."),
         ({"a": SAFE}, 1, "One pair cannot judge a: 40% lower bill"),
     ],
 )
