@@ -1,5 +1,7 @@
 """The `compressbench` command: a file per subcommand, each a thin front end over the public names."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -29,6 +31,9 @@ app.command("map")(session_map)
 def main() -> None:
     # JupyterLab installs this checker of web addresses, which Altair then loads for a second and never uses.
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+    # A command mostly builds objects that last, so the usual collections cost a sixth of its time in vain.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except CompressbenchError as error:

@@ -42,6 +42,7 @@ from compressbench.text import count, short_label, visible
 from compressbench.version import __version__
 
 _MOST_SHARES = 5
+_FEW_CALLS = 3  # a listing, a read and an answer show nothing call by call
 _HEADLINES = ("input_tokens", "turns", "tool_success", "fact_coverage")
 
 
@@ -206,7 +207,8 @@ def more_figures(results: Results) -> Iterator[Figure]:
     baselines = results.runs[results.runs["status"].eq("completed")].drop_duplicates(
         ["scenario", "repetition"]
     )
-    if not baselines.empty and any(run.steps for section in results.sections for run in section.runs):
+    stepped = any(run.steps for section in results.sections for run in section.runs)
+    if stepped and baselines["turns"].gt(_FEW_CALLS).any():
         longest = baselines.sort_values("turns", ascending=False, kind="stable").iloc[0]
         sides = results.sides_of(longest["scenario"])
         yield Figure(

@@ -37,6 +37,8 @@ def context_chart(
         whose = f"The calls of {count(subagents, 'subagent')}" if one_run else "Subagents' calls"
         notes.append(f"{whose} follow the main thread's{', each after a dashed line' if one_run else ''}.")
     heading = parts.heading(_TITLE, filter(None, notes), sides, width, alone=alone)
+    if repetition is not None:  # one run, so the study's size is beside the point
+        heading = parts.title(_TITLE, notes, [section] if alone else [], width)
     if frame["tokens"].isna().all():
         return parts.nothing_to_draw(heading, "No call of a known size was made in a complete pair.", width)
 
