@@ -106,7 +106,7 @@ def test_a_scenario_file_and_a_reducer_file_work_in_any_locale(tmp_path):
         capture_output=True,
     )
     assert done.returncode == 0, done.stderr
-    assert b"3 of 3 pairs lost a fact" in done.stdout
+    assert b"cut: 6.8% fewer tokens, 75% of facts lost" in done.stdout
 
 
 def test_a_plan_writes_nothing_and_needs_no_key(shell, tmp_path):
@@ -137,7 +137,8 @@ def test_a_mistake_is_one_plain_line(shell, words, cause):
 def test_replay_shows_the_bill_on_real_logs_with_no_key(shell, samples):
     status, printed = shell("replay", samples / "agents")
     assert status == 0
-    assert "Saves tokens but costs more" in printed
+    assert "Bill saved" in printed
+    assert "costs-more" in printed
     assert "BitsAllocated" not in "".join(file.read_text("utf-8") for file in saved("report.*"))
 
 
@@ -174,12 +175,16 @@ def template(path, *sources):
 @pytest.mark.browser
 def test_report_writes_a_notebook_and_one_offline_page(shell, page, tmp_path):
     status, printed = shell("report", "--max-fact-loss", 0.1)
-    assert (status, "30 of 30 pairs lost a fact" in printed) == (3, True)
+    assert (status, "None of these is safe" in printed) == (3, True)
     (notebook,), (html,) = saved("notebook.ipynb"), saved("notebook.html")
     assert str(tmp_path) not in notebook.read_text("utf-8") + html.read_text("utf-8")
     page.goto(html.resolve().as_uri())
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 300)") == [True] * 4
-    assert "30 of 30 pairs lost a fact" in page.inner_text("body")
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 300)") == [True] * 3
+    assert "None of these is safe" in page.inner_text("body")
+    page.set_viewport_size({"width": 390, "height": 800})
+    for part in (page.get_by_text("Facts lost", exact=True), page.locator("img").first):
+        box = part.bounding_box()
+        assert box["x"] + box["width"] <= 390
     assert not page.problems
 
 
