@@ -42,6 +42,9 @@ _TOO_LATE = (
     "Some of the logs' own compactions stay, since nothing shows that their model's window holds as much as "
     "Compact allows."
 )
+_SAME_TTL = (
+    "cache_ttl is not applied to a log that lacks its calls' times, or whose usage shows no cache at work."
+)
 _UNSIZED = (
     "The log omits its system prompt or tool schemas and has no usage to size them by, so its savings are "
     "overstated."
@@ -130,6 +133,15 @@ class RecordedThread:
         """Whether its provider bills writes to the cache apart."""
         return any(call.usage.cache_write_tokens for call in self.session.calls)
 
+    @property
+    def shows_cache_life(self) -> bool:
+        """Whether it tells what another life would do: which calls would miss, and what is written."""
+        calls = self.session.calls
+        bills_writes = cache_rules(calls[0].model or "").stores == "ends"
+        reads = not bills_writes and any(call.usage.cache_read_tokens for call in calls)
+        unrecorded = not isinstance(self.counter, RecordedCounter)
+        return all(call.time is not None for call in calls) and (self.writes or reads or unrecorded)
+
 
 async def load_log(source: LogSource | Session, counter: TokenCounter) -> Task | LogNote:
     """One session with its subagents' threads, or why it is skipped."""
@@ -192,11 +204,13 @@ class _ThreadReplay:
         self._checkpoints_read = 0
         self._long_share = self._time = 0.0
         self._ttl = recorder.cache_ttl if thread is recorder.threads[0] else None
+        if self._ttl and not recorded.shows_cache_life:
+            self._ttl, thread.notes[_SAME_TTL] = None, False
         self._compact_at = min(
             (r.at for r in chained(recorder.reducer) if isinstance(r, Compact)), default=None
         )
         self._last_input = 0
-        self._skipped = False  # whether the log compacted since its last call, and this side did not
+        self._skipped: _Compaction | None = None  # the log's, since its last call, that this side left out
 
     async def run(self) -> None:
         for moment in self._recorded.session.timeline():
@@ -239,8 +253,10 @@ class _ThreadReplay:
             recorded.read = self._readable(step, usage.input_tokens, usage.cache_read_tokens, moment.surface)
             recorded.intact = recorded.read <= meter.untouched_tokens
             recorded.fresh = fresh_tokens(usage) if self._recorded.writes else None
-        if self._skipped:  # the miss that the log recorded here was its compaction's
-            recorded.read, self._skipped = None, False
+        if skipped := self._skipped:
+            # A compaction explains a miss of the history, but not one of the system prompt too.
+            recorded.read, self._skipped = 0 if usage.cache_read_tokens == 0 else None, None
+            step.reduced |= skipped.at < (self._compact_at or 0)  # putting it off is this side's doing
         if self._ttl:
             self._change_ttl(step, recorded, self._ttl)
         for summary in self._recorder.paid[paid:]:
@@ -252,16 +268,15 @@ class _ThreadReplay:
 
     def _change_ttl(self, step: Step, recorded: Recorded, ttl: float) -> None:
         """A pause between the log's cache life and this side's is a miss on one of them alone."""
-        usual = cache_rules(step.model or "").expiry
-        own, idle = step.cache_ttl or usual or math.inf, step.idle_seconds or 0
+        rules = cache_rules(step.model or "")
+        usual = rules.expiry or math.inf
+        own, idle = step.cache_ttl or usual, step.idle_seconds or 0
         if ttl < idle <= own:
             recorded.read = 0
         elif own < idle <= ttl:
             recorded.read = None
-        step.cache_ttl, step.long_write_share = (
-            ttl,
-            float(self._recorded.writes and ttl > (usual or math.inf)),
-        )
+        bills_writes = self._recorded.writes or rules.stores == "ends"
+        step.cache_ttl, step.long_write_share = ttl, float(bills_writes and ttl > usual)
 
     def _bill_what_if(self, summary: Step, step: Step, usage: Usage) -> None:
         """A summary's call sends what this call would have, so it meets the same cache and the same miss."""
@@ -312,7 +327,7 @@ class _ThreadReplay:
         self._covers |= {node: frozenset([old]) for node, old in enumerate(new, len(session.nodes))}
         session.replace(len(session.surface), len(session.surface), [nodes[n] for n in new], by=RECORDED)
         self._checkpoints_read += 1
-        self._skipped = True
+        self._skipped = self._recorded.compactions[id(event)]
 
     def _replace(self, event: Replace, moment: Moment) -> None:
         """Make the log's own compaction here too, on whatever the reducer has left of its span."""

@@ -40,7 +40,8 @@ class Compact(Reducer):
 
     Args:
         at: The size in tokens of the whole request.
-        summary_tokens: The summary's size. Left out, that of the log's own compactions, or else 8,000.
+        summary_tokens: The summary's size. Left out, that of the log's own compactions, or else a fifth of
+            `at`, up to 8,000.
         summarizer: A model, or its name. Left out, this is a what-if: the conversation's model is billed
             for a summary that holds nothing, so the loss is an upper bound.
 

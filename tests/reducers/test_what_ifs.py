@@ -8,8 +8,9 @@ import pytest
 
 import compressbench as cb
 from compressbench.errors import ConfigError
+from compressbench.message import Usage
 from compressbench.reducers.masking import OMITTED_ARGUMENT, PLACEHOLDER
-from compressbench.session.events import CompactionStart
+from compressbench.session.events import Call, CompactionStart
 from tests.support.recorded import PRICES, TEXT, Log
 from tests.support.server import ModelServer, say
 
@@ -41,6 +42,37 @@ def test_another_cache_life_costs_what_a_log_with_that_life_did(long, ttl):
 def test_a_longer_cache_life_mends_no_miss_that_had_another_cause():
     _, on = Log().turns(3).turn(read=0).turns(2).steps(cb.Side("on", cache_ttl=3600))
     assert on["cache_read_tokens"].gt(0).tolist() == [False, True, True, False, True, True]
+
+
+def with_calls(log, change):
+    log.session = cb.Session([change(e) if isinstance(e, Call) else e for e in log.session.log])
+    return log
+
+
+@pytest.mark.parametrize(
+    ("long", "ttl", "change"),
+    [
+        (True, 300, lambda call: replace(call, time=None)),
+        (
+            False,
+            3600,
+            lambda call: replace(call, usage=replace(call.usage, cache_read_tokens=0, cache_write_tokens=0)),
+        ),
+    ],
+)
+def test_a_cache_life_saves_nothing_on_a_log_with_no_times_or_no_cache(long, ttl, change):
+    report = cb.replay(with_calls(paused(long=long), change).session, cb.Side("on", cache_ttl=ttl))
+    assert report.ranking["cost_savings"].tolist() == [0]
+    assert "cache_ttl is not applied" in " ".join(report.warnings)
+
+
+def test_an_hours_life_pays_its_write_price_on_a_log_with_no_usage_too():
+    log = with_calls(Log().turns(8), lambda call: replace(call, usage=Usage()))
+    off, on = log.steps(cb.Side("on", cache_ttl=3600))
+    assert on["cost"].sum() - off["cost"].sum() == pytest.approx(
+        off["cache_write_tokens"].sum() * (6 - 3.75) / 1e6
+    )
+    assert off["cache_write_tokens"].sum() > 0
 
 
 def test_a_cache_life_is_a_setting_with_a_verdict_and_only_for_replays():
@@ -89,6 +121,18 @@ def test_later_compaction_goes_as_far_as_the_window_and_says_where_the_log_canno
     assert "what compacting later would keep is not in these figures" in " ".join(later.warnings)
     assert too_late.runs["input_tokens"].nunique() == 1
     assert "nothing shows that their model's window" in " ".join(too_late.warnings)
+
+
+def test_putting_a_compaction_off_for_good_shows_its_cost_in_the_ranking():
+    report = cb.replay(Log().turns(95).compact().turns(3).session, cb.Compact(at=175_000))
+    off, on = report.runs["cost"]
+    assert report.ranking.loc[0, "verdict"] == "costs-more"
+    assert report.ranking.loc[0, "cost_savings"] == pytest.approx(1 - on / off)
+
+
+def test_a_miss_of_the_system_prompt_too_is_not_put_down_to_the_logs_compaction():
+    _, on = Log().turns(95).compact().turn(read=0).steps(cb.Compact(at=120_000))
+    assert on["cache_read_tokens"].iloc[-1] == 0
 
 
 def test_a_compaction_that_the_user_asked_for_stays():
