@@ -45,7 +45,7 @@ _TOO_LATE = (
 _SAME_TTL = (
     "cache_ttl is not applied to a log that lacks its calls' times, or whose usage shows no cache at work."
 )
-_UNSIZED = (
+UNSIZED = (
     "The log omits its system prompt or tool schemas and has no usage to size them by, so its savings are "
     "overstated."
 )
@@ -155,7 +155,7 @@ async def load_log(source: LogSource | Session, counter: TokenCounter) -> Task |
     if not threads:
         return LogNote(name, "it holds no model call.", skipped=True)
     notes = [scrub(note) for note in dict.fromkeys(note for _, part in parts for note in part.notes)]
-    notes += [] if all(thread.is_sized for thread in threads) else [_UNSIZED]
+    notes += [] if all(thread.is_sized for thread in threads) else [UNSIZED]
     return Task(
         work=threads,
         id=_fingerprint(threads[0].session),

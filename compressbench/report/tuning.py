@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import pandas as pd
 
+from compressbench.agents.replay import UNSIZED
 from compressbench.analysis.ranking import By, Overall
 from compressbench.analysis.wording import percent, with_interval
+from compressbench.engine.bill import UNNAMED
 from compressbench.engine.side import Side
 from compressbench.files import StrPath, write_atomic
 from compressbench.pages import render
@@ -186,6 +188,8 @@ class Tuning:
         if not self.holds(choice):
             doubt = f"The search chose {setting.side.name}, which the held-out work did not confirm"
             return Answer(choice.title, f"change nothing. {doubt}: it {figures}")
+        if savings.low <= 0:
+            figures += " Other sessions may well save nothing."
         lines = scrub(setting.lines, setting.side.secrets())
         return Answer(choice.title, f"this {figures} Put it in {setting.where}:", lines, setting.note)
 
@@ -201,11 +205,27 @@ class Tuning:
         runs = [run for section in sections for run in section.runs if run.side in advised]
         acted = (run for run in runs if any(step.reduced for step in run.steps))
         notes = [note for run in acted for note in run.notes if note not in run.private_notes]
-        failed = self.search.runs.query("status == 'error'")["side"].unique()
-        failures = [f"Runs of {', '.join(failed)} failed in the search; see tuning.search."] * bool(
-            len(failed)
-        )
-        return list(dict.fromkeys([*notes, *failures, *self.notes]))
+        notes += [note for section in sections for note in section.notes if UNSIZED in note]
+        if failed := ", ".join(self.search.runs.query("status == 'error'")["side"].unique()):
+            notes.append(f"Runs of {failed} failed in the search; see tuning.search.")
+        return list(dict.fromkeys([*notes, *self._unpriced, *self.notes]))
+
+    @property
+    def _unpriced(self) -> list[str]:
+        sections = [one for report in (self.search, self.report) if report for one in report.sections]
+        models = {
+            step.model or UNNAMED
+            for section in sections
+            for run in section.runs
+            for step in run.steps
+            if (step.model or UNNAMED) not in section.tariffs
+        }
+        if self.by != "cost" or not models:
+            return []
+        return [
+            f"No price is known for {', '.join(sorted(models))}, so the bill's figures leave out all work "
+            "that called it. Pass prices, or go by tokens."
+        ]
 
     def _html(self, template: str) -> str:
         from compressbench.report.charts.frontier import frontier_chart

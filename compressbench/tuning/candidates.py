@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from compressbench.engine.side import Side
 from compressbench.errors import ConfigError
 from compressbench.pricing.cache import HOUR, MINUTE
-from compressbench.reducers.base import Reducer, nested
+from compressbench.reducers.base import MessagesFunction, Reducer, TextFunction, nested
 from compressbench.reducers.cache_aware import CacheAware
 from compressbench.reducers.compact import Compact
 from compressbench.reducers.masking import Dedupe, MaskOldResults
@@ -112,6 +112,8 @@ def in_python(side: Side) -> Setting:
     names = {type(part).__name__ for part in parts if type(part).__module__.startswith("compressbench.")}
     line = re.sub(rf"\b(?=({'|'.join([*names, 'Prices'])})\()", "cb.", side.reducer.label)
     line = re.sub(r"(cb\.Compact\(at=\d+(?:, summary_tokens=\d+)?)\)", r"\1, summarizer=model)", line)
+    if any(isinstance(part, TextFunction | MessagesFunction) for part in parts):  # its label is no code
+        line = f"tuning.best.reducer  # {side.reducer.label}"
     note = "Then send compress(messages), from compress = reducer.compressor()."
     if any(isinstance(part, CacheAware) and not part.ttl for part in parts):
         note += " Keep it between calls, and pass it model=. For a one-hour cache, give CacheAware ttl=3600."

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 from compressbench.analysis.ranking import By, Overall, overall
@@ -134,6 +135,8 @@ class _Log(NamedTuple):
     source: LogSource | Session
     format: str
     requests: list[int]
+    starts: list[int]
+    """A hash of each start of the session, the whole of it last."""
 
 
 class _Question(NamedTuple):
@@ -146,7 +149,7 @@ class _Question(NamedTuple):
 
 def _tune_logs(work: Any, given: Sequence[Side] | None, goal: _Goal, seed: int, options: Any) -> Tuning:
     sources, notes = as_logs(work)
-    logs = list(_survey(sources, notes))
+    logs = _without_copies(list(_survey(sources, notes)), notes)
     if not logs:
         raise FileError(f"no log could be read. {' '.join(notes[:3])}")
     searched, held = _split(logs, seed)
@@ -165,7 +168,7 @@ def _tune_logs(work: Any, given: Sequence[Side] | None, goal: _Goal, seed: int, 
     goal = goal.on(search)
     done = partial(Tuning, search=search, max_loss=goal.max_loss, by=goal.by, notes=notes)
     if not held or _was_stopped(search):
-        few = f"Too few sessions to hold any out: that takes {_FEWEST_SESSIONS}, and there are {len(logs)}."
+        few = f"Too few sessions to hold any out: that takes {_FEWEST_SESSIONS}, not {len(_families(logs))}."
         return done(stopped=True) if _was_stopped(search) else done(unconfirmed=few)
     picks: list[tuple[_Question, Setting | None]] = []
     for question in questions:
@@ -202,7 +205,22 @@ def _survey(sources: Iterable[LogSource | Session], notes: list[str]) -> Iterato
             continue
         requests = [size for thread in (session, *session.threads.values()) for size in _requests(thread)]
         if requests:
-            yield _Log(source, session.format, requests)
+            began = hash(tuple((call.time, call.usage.input_tokens) for call in session.calls[:1]))
+            said = ((message.text, message.tool_calls) for message in session.nodes)
+            starts = accumulate(said, lambda *pair: hash(pair), initial=began)
+            yield _Log(source, session.format, requests, list(starts))
+
+
+def _without_copies(logs: Sequence[_Log], notes: list[str]) -> list[_Log]:
+    """A `Session` may be a second reading of a log, or an earlier one. It would confirm its own choice."""
+    kept, held = list[_Log](), set[int]()
+    for log in sorted(logs, key=lambda log: -len(log.starts)):
+        if log.starts[-1] not in held:
+            kept.append(log)
+            held.update(log.starts)
+    if copies := len(logs) - len(kept):
+        notes.append(f"Left out {count(copies, 'session')} that another holds whole; a copy counts once.")
+    return kept
 
 
 def _requests(thread: Session) -> Iterator[int]:
@@ -223,13 +241,29 @@ def _usual_request(logs: Sequence[_Log]) -> int:
 
 def _split(logs: Sequence[_Log], seed: int) -> tuple[list[_Log], list[_Log]]:
     """A few long sessions make most of a bill, so the search gets one of each few of a like size."""
-    if len(logs) < _FEWEST_SESSIONS:
+    ranked = sorted(
+        _families(logs), key=lambda f: (f[0].format, -sum(sum(log.requests) for log in f), f[0].source.name)
+    )
+    if len(ranked) < _FEWEST_SESSIONS:
         return list(logs), []
-    ranked = sorted(logs, key=lambda log: (log.format, -sum(log.requests), log.source.name))
-    groups, rng = min(len(logs) // 2, _MOST_SEARCHED), random.Random(seed)
-    ends = [len(logs) * group // groups for group in range(groups + 1)]
+    groups, rng = min(len(ranked) // 2, _MOST_SEARCHED), random.Random(seed)
+    ends = [len(ranked) * group // groups for group in range(groups + 1)]
     drawn = {rng.randrange(start, stop) for start, stop in pairwise(ends)}
-    return [ranked[at] for at in sorted(drawn)], [log for at, log in enumerate(ranked) if at not in drawn]
+    searched = [log for at in sorted(drawn) for log in ranked[at]]
+    return searched, [log for at, family in enumerate(ranked) if at not in drawn for log in family]
+
+
+def _families(logs: Sequence[_Log]) -> list[list[_Log]]:
+    """A log with those that resume or fork it. They share a history, so none can confirm another."""
+    families: list[tuple[set[Path], list[_Log]]] = []
+    for log in logs:
+        source, members = log.source, [log]
+        files = set() if isinstance(source, Session) or source.packed else {source.path, *source.earlier}
+        for family in [family for family in families if not files.isdisjoint(family[0])]:
+            families.remove(family)
+            files, members = files | family[0], family[1] + members
+        families.append((files, members))
+    return [members for _, members in families]
 
 
 def _part(report: Report, logs: Sequence[_Log], format: str | None) -> Report:

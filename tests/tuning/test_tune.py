@@ -3,13 +3,17 @@ import re
 import subprocess
 import sys
 import tomllib
+from dataclasses import replace
 
 import pandas as pd
 import pytest
 
 import compressbench as cb
 from compressbench.errors import ConfigError
+from compressbench.message import Usage
+from compressbench.session.events import Call
 from compressbench.tuning.candidates import HARNESSES
+from tests.logs.lines import reply, user, write
 from tests.support.drawn import texts
 from tests.support.recorded import TEXT, Log
 from tests.support.server import ModelServer
@@ -69,6 +73,50 @@ def test_a_choice_that_the_held_out_sessions_do_not_bear_out_is_not_advised():
     assert tuning.advice.startswith("Change nothing")
     assert "did not confirm" in " ".join(tuning.advice.split())
     assert "reducer =" not in tuning.advice
+
+
+def test_a_session_that_was_read_twice_or_has_grown_since_does_not_confirm_itself(tmp_path):
+    sessions = logs(4)
+    earlier = cb.Session(sessions[3].log[:-3])
+    tuning = cb.tune([earlier, *sessions, log(0), sessions[1].save(tmp_path / "saved.json")], [COLD])
+    assert sorted([*names(tuning.search), *names(tuning.report)]) == [f"log {n}" for n in range(4)]
+    assert "Left out 3 sessions" in tuning.advice
+    assert cb.tune([log(1) for _ in range(4)], [COLD]).advice.startswith("Too few sessions")
+
+
+def test_a_log_and_those_that_resume_it_are_never_parted(tmp_path):
+    for family in "1234":
+        lines = [user(f"u{family}", None), reply(f"a{family}", f"u{family}", tokens=int(f"{family}0"))]
+        more = [user(f"v{family}", f"a{family}"), reply(f"b{family}", f"v{family}", tokens=int(f"{family}1"))]
+        for end, own in enumerate([lines, lines + more]):
+            id = f"{family * 8}-0000-0000-0000-00000000000{end}"
+            write(tmp_path / f"{id}.jsonl", [line | {"sessionId": id} for line in own])
+    tuning = cb.tune(tmp_path, [COLD])
+    searched, held = (sorted(name[0] for name in names(part)) for part in (tuning.search, tuning.report))
+    assert len(searched) == len(held) == 4
+    assert set(searched).isdisjoint(held)
+
+
+def test_the_advice_says_which_figures_leave_work_out_or_are_overstated():
+    work = [log(n, model="unlisted" if n > 1 else "claude-sonnet-4-6") for n in range(8)]
+    assert "No price is known for unlisted" in cb.tune(work, [COLD]).advice
+    assert "No price" not in cb.tune(work, [COLD], by="tokens").advice
+    bare = [[replace(e, usage=Usage()) if isinstance(e, Call) else e for e in one.log] for one in logs(4)]
+    assert "overstated" in cb.tune(list(map(cb.Session, bare)), [COLD]).advice
+
+
+def test_a_saving_whose_interval_holds_nothing_is_not_promised():
+    work = [log(n, long=n > 1) for n in range(8)]
+    unsure, sure = cb.tune(work[::2], [cb.Side("5 min", cache_ttl=300)]), cb.tune(logs(), [COLD])
+    assert unsure.best
+    assert "may well save nothing" in " ".join(unsure.advice.split())
+    assert "may well" not in " ".join(sure.advice.split())
+
+
+def test_the_line_for_a_function_runs_too():
+    tuning = cb.tune(logs(4), [cb.Reducer.from_text(lambda text: text[2000:])])
+    (line,) = re.findall(r"reducer = (.*)", tuning.advice)
+    assert eval(line, {"tuning": tuning}) is tuning.best.reducer
 
 
 def test_changing_nothing_is_an_answer():
