@@ -89,7 +89,8 @@ class Recoverable(Reducer):
             if is_rewording(edit, before):
                 if edit.start in fetched:
                     continue
-                marker = _stash(context, cut)
+                gone = (call.arguments for call in cut[0].tool_calls if call not in added[0].tool_calls)
+                marker = _stash(context, [*cut, *(Message("assistant", text) for text in gone)])
                 added = [added[0].with_text(f"{added[0].text.removesuffix(marker).rstrip()}\n{marker}")]
             elif cut and all(message.role != "tool" for message in [cut[0], *before[edit.stop :][:1]]):
                 added.append(Message("user", _stash(context, cut), origin="injected"))

@@ -3,8 +3,10 @@
 Writing patches what the agent sent and rebuilds nothing, so fields that are unknown here stay as they are.
 """
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby, islice, takewhile
 from operator import attrgetter
@@ -16,7 +18,7 @@ from compressbench.wire.anthropic import call_input, from_anthropic, to_anthropi
 from compressbench.wire.content import part, split_blocks
 from compressbench.wire.foreign import ANTHROPIC_BLOCKS, with_blocks_as_text
 from compressbench.wire.openai import from_openai, to_openai, tool_from_openai
-from compressbench.wire.responses import from_responses, message_from_item, to_responses
+from compressbench.wire.responses import ARGUMENTS, from_responses, message_from_item, to_responses
 
 Form = Literal["chat", "responses", "anthropic"]
 Body = Mapping[str, Any]
@@ -371,10 +373,14 @@ def _calls(old: Message, new: Message) -> Iterator[ToolCall | None]:
 
 
 def _call_item(item: Body, call: ToolCall) -> Body:
-    field = next((name for name in ("arguments", "input") if isinstance(item.get(name), str)), None)
-    if field is None:
-        raise SessionError(f"the reducer changed a {item['type']} item, which cannot hold other text")
-    return {**item, "name": call.name, field: call.arguments}
+    for field in ARGUMENTS:
+        if isinstance(item.get(field), str):
+            return {**item, "name": call.name, field: call.arguments}
+        if item.get(field) is not None:  # a built-in tool's, such as a shell's action
+            with suppress(ValueError):
+                if isinstance(given := json.loads(call.arguments), dict):
+                    return {**item, field: given}
+    raise SessionError(f"the reducer changed a {item['type']} item, which cannot hold other text")
 
 
 def _patched(content: Any, old: Message, new: Message, text_type: str = "text") -> Any:

@@ -16,7 +16,7 @@ from compressbench.wire.openai import role_from_openai, tool_to_openai, usage_fr
 
 Item = Mapping[str, Any]
 
-_ARGUMENTS = ("arguments", "input", "action", "operation")
+ARGUMENTS = ("arguments", "input", "action", "operation")
 _RUN_BY_PROVIDER = ("web_search_call", "image_generation_call", "tool_search_call", "tool_search_output")
 
 
@@ -56,7 +56,7 @@ def message_from_item(item: Item) -> Message | None:
         parts = item.get("content") or item.get("summary") or ()
         return Message("assistant", reasoning="\n".join([part["text"] for part in parts]))
     if call_id and kind.endswith("_call"):
-        arguments = next((item[key] for key in _ARGUMENTS if item.get(key) is not None), "")
+        arguments = next((item[key] for key in ARGUMENTS if item.get(key) is not None), "")
         call = ToolCall(str(call_id), item.get("name") or kind, as_text(arguments))
         return Message("assistant", tool_calls=(call,))
     if call_id and kind == "tool_search_output":

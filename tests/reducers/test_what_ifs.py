@@ -238,6 +238,13 @@ def test_status_says_whether_the_cache_is_warm_and_what_a_squeeze_would_pay_back
     assert shown in repr(cb.Squeeze().status(log.turns(60).session, "40k"))
 
 
+def test_status_counts_on_freeing_no_more_than_the_history():
+    log = Log(system=100_000)
+    log.now = time.time() - 100
+    session = log.turns(4).session
+    assert len({cb.Squeeze().status(session, target).payback_calls for target in ("1k", "100k")}) == 1
+
+
 def sent(log, reducer):
     report = cb.replay(log.session, reducer, transcripts=True)
     return report.transcript(side="on").requests()[-1]
@@ -256,6 +263,37 @@ def test_old_calls_lose_their_large_arguments_and_stay_json_with_their_short_one
     assert calls[2:4] == [written, TEXT]  # their results stay
     off, on = log.steps(cb.MaskOldResults(keep=3, arguments=True))
     assert (off["input_tokens"] - on["input_tokens"]).iloc[-1] == pytest.approx(2 * 1470, rel=0.05)
+
+
+def test_the_responses_apis_own_tools_keep_their_shape_when_their_arguments_are_masked():
+    def history(text):
+        return [
+            {"role": "user", "content": "go"},
+            {"type": "apply_patch_call", "call_id": "p", "operation": {"type": "create_file", "diff": text}},
+            {"type": "shell_call", "call_id": "s", "action": {"commands": ["ls", text]}},
+            {"type": "custom_tool_call", "call_id": "c", "name": "patch", "input": text},
+            {"type": "apply_patch_call_output", "call_id": "p", "status": "completed", "output": "ok"},
+            {"type": "shell_call_output", "call_id": "s", "output": [{"stdout": "ok", "stderr": ""}]},
+            {"type": "custom_tool_call_output", "call_id": "c", "output": "ok"},
+        ]
+
+    masked = cb.MaskOldResults(keep=0, arguments=True).compressor()(history(TEXT))
+    assert masked[:4] == history(OMITTED_ARGUMENT)[:4]
+
+
+def test_a_masked_argument_can_be_fetched_back():
+    written = json.dumps({"content": TEXT})
+    call = {"id": "c", "type": "function", "function": {"name": "write", "arguments": written}}
+    compress = cb.Recoverable(cb.MaskOldResults(keep=0, arguments=True)).compressor()
+    _, reply, _ = compress(
+        [
+            {"role": "user", "content": "go"},
+            {"role": "assistant", "content": None, "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "c", "content": "ok"},
+        ]
+    )
+    assert "omitted/1" in reply["content"]
+    assert compress.stash["omitted/1"] == written
 
 
 def test_only_leaves_other_tools_alone_and_does_not_show_them_to_a_text_function():

@@ -111,7 +111,8 @@ class Squeeze(Reducer):
         is_long = 2 * (written.cache_write_1h_tokens or 0) > (written.cache_write_tokens or 0)
         idle, context = max(0.0, time.time() - calls[-1].time), Context(session)
         cache = CacheState.after(idle, context, calls[-1].model, HOUR if is_long else None)
-        freed = context.tokens() - budget if budget else 0
+        history = context.counter.messages(m for m in context.messages if m.role != "system")
+        freed = min(history, context.tokens() - budget) if budget else 0
         # The summarizer reads what goes, at its own prices, or else at the conversation's.
         tariff = Catalogue().tariff(_label(self.summarizer) or "", main=False) if self.summarizer else None
         fee = (tariff if tariff and cache.is_listed else cache.tariff).cost(Split(0, 0, freed), freed // 10)
