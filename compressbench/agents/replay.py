@@ -210,19 +210,30 @@ class _ThreadReplay:
             (r.at for r in chained(recorder.reducer) if isinstance(r, Compact)), default=None
         )
         self._last_input = 0
+        self._summaries: list[Call] = []
         self._skipped: _Compaction | None = None  # the log's, since its last call, that this side left out
 
     async def run(self) -> None:
         for moment in self._recorded.session.timeline():
             if moment.call:
+                self._pay_for_summaries()
                 await self._call(moment.call, moment)
             elif isinstance(event := moment.event, Append):
                 self._covers[len(self._session.nodes)] = frozenset(moment.added)
                 self._session.record(event)
             elif isinstance(event, Replace):
                 (self._skip if self._is_replaced(event) else self._replace)(event, moment)
+            elif isinstance(event, Call) and event.purpose == "summary" and self._compact_at:
+                self._summaries.append(event)
             elif isinstance(event, Call | OfferTools):
                 self._session.record(event)
+        self._pay_for_summaries()
+
+    def _pay_for_summaries(self) -> None:
+        """The log's own since its last call, unless this side left their compaction out."""
+        for call in () if self._skipped else self._summaries:
+            self._session.record(call)
+        self._summaries.clear()
 
     async def _call(self, call: Call, moment: Moment) -> None:
         session, meter, usage = self._session, self._thread.meter, call.usage
@@ -324,7 +335,9 @@ class _ThreadReplay:
                 self._covers[node] = cover - shadowed | summary
         known = {nodes[node] for node in shadowed}
         new = [node for node in moment.added if nodes[node] not in known]
-        self._covers |= {node: frozenset([old]) for node, old in enumerate(new, len(session.nodes))}
+        # Here it stands after what the compaction kept, so a miss of that is a miss of it too.
+        kept = frozenset(moment.surface[event.start + len(event.messages) :])
+        self._covers |= {node: kept | {old} for node, old in enumerate(new, len(session.nodes))}
         session.replace(len(session.surface), len(session.surface), [nodes[n] for n in new], by=RECORDED)
         self._checkpoints_read += 1
         self._skipped = self._recorded.compactions[id(event)]

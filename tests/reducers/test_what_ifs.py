@@ -135,6 +135,23 @@ def test_a_miss_of_the_system_prompt_too_is_not_put_down_to_the_logs_compaction(
     assert on["cache_read_tokens"].iloc[-1] == 0
 
 
+def test_a_miss_of_what_the_logs_compaction_kept_is_a_miss_on_the_side():
+    log, summary = Log().turns(95), cb.Message("user", "plain words " * 1000, origin="checkpoint")
+    log.session.compact(0, len(log.session.surface) - 20, summary, summary=summary.text, by="host compact")
+    log.tokens, log.cached = 15_000 + 3000 + 10 * 1530, 15_000
+    off, on = log.turn().turn(read=log.tokens - 6 * 1530).steps(cb.Compact(at=175_000))
+    assert [side["cache_write_tokens"].iloc[-1] >= 6 * 1530 for side in (off, on)] == [True, True]
+
+
+@pytest.mark.parametrize(("at", "logged"), [(120_000, 0), (400_000, 1)])
+def test_a_side_pays_for_the_logs_summary_only_if_it_keeps_that_compaction(at, logged):
+    log = Log().turns(95)
+    log.session.record(Call(purpose="summary", model=log.model, usage=Usage(input_tokens=160_360)))
+    off, on = log.compact().turns(3).steps(cb.Compact(at=at))
+    paid = [side.query("purpose == 'summary'")["input_tokens"].eq(160_360).sum() for side in (off, on)]
+    assert paid == [1, logged]
+
+
 def test_a_compaction_that_the_user_asked_for_stays():
     log = Log().turns(20).compact().turns(5)
     events = [replace(e, manual=True) if isinstance(e, CompactionStart) else e for e in log.session.log]
