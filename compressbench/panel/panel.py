@@ -163,6 +163,7 @@ class Panel(w.VBox):  # type: ignore[misc]
             self.code = load_code(file) if self.report else ""
             if form := saved_form(file):
                 self.form.fill(form)
+            self.result.clear()
             self.status.say(f"Opened {portable(file)}.")
             self._show_result("report", file if file.name in PAGES else None, portable(file.parent))
 
