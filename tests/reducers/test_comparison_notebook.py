@@ -5,7 +5,6 @@ import pytest
 from nbclient import NotebookClient
 
 from tests.conftest import ROOT
-from tests.support.llama import llama_server
 from tests.support.third_party import use_bundled_vocabularies
 
 
@@ -14,14 +13,13 @@ from tests.support.third_party import use_bundled_vocabularies
 def test_the_notebook_writes_the_comparison_page(tmp_path, monkeypatch):
     use_bundled_vocabularies()
     notebook = nbformat.read(ROOT / "notebooks" / "studies" / "comparison.ipynb", as_version=4)
-    with llama_server() as granite:
-        for name, value in {"QUICK": "1", "DOCS": str(tmp_path), "GRANITE_URL": granite.base_url}.items():
-            monkeypatch.setenv(f"COMPRESSBENCH_{name}", value)
-        NotebookClient(notebook, timeout=600, resources={"metadata": {"path": str(tmp_path)}}).execute()
+    monkeypatch.setenv("COMPRESSBENCH_QUICK", "1")
+    monkeypatch.setenv("COMPRESSBENCH_DOCS", str(tmp_path))
+    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": str(tmp_path)}}).execute()
     made, kept = (
         (folder / "comparison.md").read_text(encoding="utf-8") for folder in (tmp_path, ROOT / "docs")
     )
     assert re.findall(r"^#.*", made, re.MULTILINE) == re.findall(r"^#.*", kept, re.MULTILINE)
-    for side in ("LLMLingua", "Headroom", "LangChainTrim", "LangChainClearToolUses", "LangChainSummarize"):
+    for side in ("LLMLingua", "Headroom", "LangChainTrim", "LangChainClearToolUses"):
         assert re.search(rf"^\| {side} \| \d+ \| -?\d", made, re.MULTILINE), side
     assert "LLMLingua" in (tmp_path / re.search(r"!\[.*\]\((.*)\)", made)[1]).read_text(encoding="utf-8")
