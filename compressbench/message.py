@@ -59,7 +59,9 @@ class Message:
     @property
     def place(self) -> tuple[str | None, ...]:
         """What ties it to its neighbours, and so stays the same when it is reworded."""
-        return self.role, self.tool_call_id, *(call.id for call in self.tool_calls)
+        if not self.tool_calls:
+            return self.role, self.tool_call_id
+        return self.role, self.tool_call_id, *[call.id for call in self.tool_calls]
 
     @property
     def characters(self) -> int:

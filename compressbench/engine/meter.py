@@ -124,7 +124,7 @@ class Meter:
                 min(changes.first_by_log, changes.first_by_reducer), surface
             )
             whole = step.prefix_messages == last.messages
-            repeated = step.input_tokens if whole else preamble + self._size(surface[: step.prefix_messages])
+            repeated = step.input_tokens - (0 if whole else self._size(surface[step.prefix_messages :]))
             step.prefix_tokens = min(last.input_tokens, repeated)
         self.untouched_tokens = step.input_tokens
         if changes.removed_tokens or (changes.untouched and self._differs(changes.untouched, surface)):

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from itertools import compress, count
+from operator import ne
 from typing import TYPE_CHECKING, Any
 
 from compressbench.errors import ConfigError, SessionError
@@ -16,7 +18,7 @@ from compressbench.models.base import Model
 from compressbench.reducers.context import Context, Conversation, Draft, conversation_of, draft_of
 from compressbench.scenarios.tools import name_of
 from compressbench.scrub import is_secret, scrub, secrets_in
-from compressbench.session.edits import edits, is_rewording, unpaired
+from compressbench.session.edits import Mapped, edits, is_rewording, shared, unpaired
 from compressbench.settings import check_fields, describe
 from compressbench.wire.openai import from_openai, to_openai
 
@@ -252,11 +254,28 @@ class TextFunction(_Function, TextReducer):
 
 class MessagesFunction(_Function):
     async def reduce(self, context: Context) -> Sequence[Message]:
-        before = context.messages
-        result = await context.call(self.function, deepcopy([to_openai(message) for message in before]))
+        before, state = context.messages, context.state
+        if not state:
+            state.update(forms=Mapped(to_openai), copies=[])
+        forms, copies = state["forms"](before), state["copies"]
+        # The function may change its copies. Those that it left alone serve again.
+        intact = _equal_start(copies, forms)
+        copies[intact:] = map(_own_copy, before[intact:])
+        result = await context.call(self.function, copies.copy())
         if not isinstance(result, list | tuple):
             raise TypeError(f"{self.label} must return a list of messages, not {type(result).__name__}")
-        return restore(before, result)
+        same = _equal_start(result, forms)
+        return before[:same] + restore(before[same:], result[same:])
+
+
+def _equal_start(one: Sequence[object], other: Sequence[object]) -> int:
+    return next(compress(count(), map(ne, one, other)), min(len(one), len(other)))
+
+
+def _own_copy(message: Message) -> dict[str, Any]:
+    """In OpenAI's form. That is made anew, but for what the message keeps as it came."""
+    data = to_openai(message)
+    return deepcopy(data) if message.attachments or (message.native and "openai" in message.native) else data
 
 
 def restore(before: Sequence[Message], returned: Sequence[Mapping[str, Any]]) -> list[Message]:
@@ -296,11 +315,12 @@ async def propose(
 ) -> list[Message] | None:
     """Run a reducer without making its result the surface. None means that it changed nothing."""
     result = await conversation.call(reducer.reduce, Context(conversation, reducer, draft))
-    if result == (draft or conversation.session).messages:  # the usual case, and quick to tell
+    if result == (before := (draft or conversation.session).messages):  # the usual case, and quick to tell
         return None
-    if not isinstance(result, Sequence) or not {Message}.issuperset(map(type, result)):
+    after = list(result) if isinstance(result, Sequence) else None
+    if after is None or not {Message}.issuperset(map(type, after[shared(before, after) :])):
         raise TypeError(f"{reducer.label} must return a list of Message")
-    return list(result)
+    return after
 
 
 async def preview(reducer: Reducer, context: Context, draft: Draft) -> list[Message]:

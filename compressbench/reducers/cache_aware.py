@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property, lru_cache
-from itertools import compress, count, takewhile
-from operator import is_not
+from itertools import takewhile
 from typing import Any
 
 from compressbench.message import Message
@@ -12,7 +11,7 @@ from compressbench.pricing.cache import HOUR, Split, cache_rules
 from compressbench.pricing.prices import Catalogue, Prices, Tariff
 from compressbench.reducers.base import Reducer, nested, preview, propose
 from compressbench.reducers.context import Context, Draft, conversation_of, draft_of
-from compressbench.session.edits import edits, is_rewording
+from compressbench.session.edits import differing, edits, is_rewording, shared
 from compressbench.session.events import AGENT, Append, Call, OfferTools, Replace
 from compressbench.settings import CountOrZero, Positive, check_fields, describe
 
@@ -63,16 +62,17 @@ class CacheAware(Reducer):
         if self._pays:
             return before
         after = await preview(self.reducer, context, Draft(before, context.fresh_results()))
-        first = next(compress(count(), map(is_not, before, after)), min(len(before), len(after)))
+        first = shared(before, after)
         while first < min(len(before), len(after)) and before[first] == after[first]:
             first += 1
         if first >= cache.sent:
             return after
         # The free changes are made either way, so what they save must not pay for the rewrite.
         free = _unsent_only(before, after, cache.sent)
-        freed = _size(context, free) - _size(context, after)
+        _size_rewordings(context, free, cache.sent)
+        left = _size(context, after)
         context.messages = free
-        calls = cache.payback(first, freed)
+        calls = cache.payback(first, cache.tokens - left)
         return after if calls is not None and calls <= self.payback else free
 
     @cached_property
@@ -99,16 +99,24 @@ def _unsent_only(before: list[Message], after: list[Message], sent: int) -> list
     return free
 
 
+def _size_rewordings(context: Context, after: list[Message], start: int) -> None:
+    for at in differing(context.messages, after, start):
+        context.counter.replaced([context.messages[at]], [after[at]])
+
+
 def _size(context: Context, after: list[Message]) -> int:
+    """Of the request with these messages. A held rewrite comes up again at each call, a bit longer."""
     before, counter = context.messages, context.counter
+    preamble = counter.preamble(context.session.tools, context.session.turns)
     if len(before) != len(after):
         counter.replaced(before, after)
-        return counter.messages(after)
-    sized: dict[int, Message] = context.state.setdefault("sized", {})
-    for at in compress(count(), map(is_not, before, after)):
-        if id(after[at]) not in sized:
-            counter.replaced([before[at]], [sized.setdefault(id(after[at]), after[at])])
-    return counter.messages(after)
+        return preamble + counter.messages(after)
+    held, sizes = context.state.get("held", ([], []))
+    start = shared(held, after)
+    _size_rewordings(context, after, start)
+    sizes[start:] = map(counter.message, after[start:])
+    context.state["held"] = after, sizes
+    return preamble + sum(sizes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,21 +160,25 @@ class CacheState:
         """Whether its prices are dollars, and not just the usual ratios."""
         return self.tariff.source != _USUAL.source
 
+    @cached_property
+    def tokens(self) -> int:
+        return self.context.tokens()
+
     def served(self, first_change: int | None = None) -> int:
         """The tokens that the cache would serve, were the request to differ from that message on."""
-        context, end = self.context, self.sent
-        if first_change is not None and first_change < end:
-            end = _opening(context.messages) if self.tariff.cache.stores == "ends" else first_change
-        return context.tokens() - context.counter.messages(context.messages[end:]) if self.sent else 0
+        if not self.sent:
+            return 0
+        messages, counter, session = self.context.messages, self.context.counter, self.context.session
+        if first_change is None or first_change >= self.sent:
+            return self.tokens - counter.messages(messages[self.sent :])
+        end = _opening(messages) if self.tariff.cache.stores == "ends" else first_change
+        return counter.preamble(session.tools, session.turns) + counter.messages(messages[:end])
 
     def payback(self, first_change: int, freed: int, fee: float = 0.0) -> int | None:
         """After how many calls a rewrite would have paid for itself. None means never."""
-        tokens, usual = self.context.tokens(), self.tariff.cache.expiry
-        read, still_read = self.served(), min(self.served(first_change), tokens - freed)
-        untouched, rewritten = (
-            Split(read, tokens - read, 0),
-            Split(still_read, tokens - freed - still_read, 0),
-        )
+        left, usual = self.tokens - freed, self.tariff.cache.expiry
+        read, still_read = self.served(), min(self.served(first_change), left)
+        untouched, rewritten = Split(read, self.tokens - read, 0), Split(still_read, left - still_read, 0)
         is_long = self.tariff.cache.stores == "ends" and usual is not None and self.ttl > usual
         return self.tariff.payback(untouched, rewritten, fee, float(is_long))
 

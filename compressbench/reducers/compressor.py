@@ -176,7 +176,7 @@ class Follower:
     """
 
     def __init__(self, reducer: Reducer | None, host: Conversation, memory: Memory) -> None:
-        own = ("session", "stash", "states", "fresh", "seen", "last_call")
+        own = ("session", "stash", "states", "fresh", "seen", "last_call", "_counted")
         lent = {item.name: getattr(host, item.name) for item in fields(Conversation) if item.name not in own}
         self.conversation = _Remembering(**lent, host=host, earlier=memory)
         self.session, self.memory = self.conversation.session, self.conversation.memory

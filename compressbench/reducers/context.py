@@ -3,10 +3,12 @@
 import asyncio
 import inspect
 import time
+from collections import UserDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 from compressbench.blocking import in_thread
@@ -60,6 +62,14 @@ class NextCall(NamedTuple):
         return self._replace(time=time.time()) if self.time is None else self
 
 
+class Stash(UserDict[str, Any]):
+    """Texts by path. One may be given as a tuple of paragraphs, so that many can hold the same long ones."""
+
+    def __getitem__(self, path: str) -> str:
+        text = self.data[path]
+        return "\n\n".join(text) if isinstance(text, tuple) else text
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
 class Conversation:
     """A session, with what its reducers keep from one call to the next.
@@ -73,7 +83,7 @@ class Conversation:
     counter: TokenCounter = field(default_factory=TokenCounter)
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     user_code_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    stash: dict[str, str] = field(default_factory=dict)
+    stash: Stash = field(default_factory=Stash)
     notes: dict[str, bool] = field(default_factory=dict)
     idle: dict[int, str | None] = field(default_factory=dict)
     states: dict[int, dict[str, Any]] = field(default_factory=dict)
@@ -82,6 +92,17 @@ class Conversation:
     seen: int = 0
     next_call: NextCall = field(default_factory=NextCall)
     last_call: NextCall | None = None
+    _counted: tuple[int, int, int] = field(default=(0, 0, 0), init=False)
+
+    def surface_tokens(self) -> int:
+        """The size of the session's messages, from what came and went since it was last asked for."""
+        nodes, checkpoints, size = self.session.nodes, self.session.checkpoints, self.counter.messages
+        known_nodes, known_checkpoints, tokens = self._counted
+        tokens += size(nodes[known_nodes:])
+        for checkpoint in checkpoints[known_checkpoints:]:
+            tokens -= size([nodes[node] for node in checkpoint.shadowed])
+        self._counted = len(nodes), len(checkpoints), tokens
+        return tokens
 
     async def send(self, model: Model, request: Request, purpose: str, label: str | None = None) -> Reply:
         """Call a model and log the call, under `label` if that is given."""
@@ -171,9 +192,10 @@ class Context:
 
     def tokens(self) -> int:
         """The size of the whole request with `messages`: in a replay, with what the log leaves out."""
-        return self.counter.preamble(self.session.tools, self.session.turns) + self.counter.messages(
-            self.messages
-        )
+        preamble = self.counter.preamble(self.session.tools, self.session.turns)
+        if self.messages == self.session.messages:
+            return preamble + self._conversation.surface_tokens()
+        return preamble + self.counter.messages(self.messages)
 
     def fresh_results(self) -> list[int]:
         """The positions in `messages` of the tool results that the model has not seen yet."""
@@ -183,7 +205,8 @@ class Context:
         start = len(surface) - len(fresh)
         if fresh == surface[start:]:  # as they arrived, at the end
             return list(range(start, len(surface)))
-        return [position for position, node in enumerate(surface) if node in self._conversation.fresh]
+        newest_first = (at for at in reversed(range(len(surface))) if surface[at] in self._conversation.fresh)
+        return sorted(islice(newest_first, len(fresh)))
 
     def warn(self, note: str) -> None:
         """Add a line to the report's warnings. A saved replay leaves it out, since it may quote the log."""
@@ -210,6 +233,13 @@ def conversation_of(context: Context) -> Conversation:
 def draft_of(context: Context) -> Draft | None:
     """None unless the reducer is only being tried, and so must leave the session as it is."""
     return context._draft
+
+
+def arrivals(context: Context) -> list[Message]:
+    """The messages that the session has gained, rewritten ones too, since this reducer last asked."""
+    nodes, known = context.session.nodes, context.state.get("known nodes", 0)
+    context.state["known nodes"] = len(nodes)
+    return nodes[known:]
 
 
 def explain_if_idle(reducer: object, context: Context, *, acted: bool, reason: str) -> None:

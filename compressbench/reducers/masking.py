@@ -1,13 +1,15 @@
 """Reducers that put a placeholder where an old or a repeated tool result stood."""
 
 import json
+from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Annotated
 
 from compressbench.message import Message, ToolCall
 from compressbench.reducers.base import Reducer
-from compressbench.reducers.context import Context, explain_if_idle
+from compressbench.reducers.context import Context, arrivals, draft_of, explain_if_idle
+from compressbench.session.edits import Mapped
 from compressbench.session.tokens import TokenCounter
 from compressbench.settings import Count, CountOrZero, settings
 
@@ -74,14 +76,16 @@ class AnthropicClearToolUses(Reducer):
     clear_tool_inputs: bool = False
 
     async def reduce(self, context: Context) -> Sequence[Message]:
-        state, size = context.state, context.counter.messages
+        state, counter = context.state, context.counter
         if not state:
-            state["masks"] = _Masks(context.counter, self.clear_tool_inputs, self.exclude_tools)
-        masks: _Masks = state["masks"]
-        whole = [masks.originals.get(id(message), message) for message in context.messages]
-        cleared = masks.apply(whole, self.keep)
-        tokens = context.tokens() - size(context.messages) + size(whole)
-        acts = tokens > self.trigger and size(whole) - size(cleared) >= max(1, self.clear_at_least)
+            masks = _Masks(counter, self.clear_tool_inputs, self.exclude_tools)
+            state.update(masks=masks, whole=Mapped(masks.original))
+            state["sizes"] = [Mapped(counter.message), Mapped(counter.message)]
+        whole: list[Message] = state["whole"](context.messages)
+        cleared: list[Message] = state["masks"].apply(whole, self.keep)
+        size, left = (sum(sizes(m)) for sizes, m in zip(state["sizes"], (whole, cleared), strict=True))
+        tokens = counter.preamble(context.session.tools, context.session.turns) + size
+        acts = tokens > self.trigger and size - left >= max(1, self.clear_at_least)
         reason = f"No request passed trigger={self.trigger} tokens with enough to clear"
         explain_if_idle(self, context, acted=acts, reason=reason)
         return cleared if acts else whole
@@ -101,39 +105,44 @@ class Dedupe(Reducer):
     version = 1
 
     async def reduce(self, context: Context) -> Sequence[Message]:
-        messages = context.messages
+        messages, copies = context.messages, context.state.setdefault("copies", Counter())
+        copies.update(message.text for message in arrivals(context))
         for at in context.fresh_results():
             new = messages[at]
-            if len(new.text) > _LARGE and not new.attachments:
+            may_repeat = copies[new.text] > 1 or draft_of(context)  # a draft's texts are not in the session
+            if may_repeat and len(new.text) > _LARGE and not new.attachments:
                 same = (old for old in messages[:at] if old.text == new.text and old.tool_call_id)
                 if first := next(same, None):
                     messages[at] = new.with_text(_REPEATED.format(first.tool_call_id))
         return messages
 
 
-@dataclass
 class _Masks:
-    """Each message's masked form, made once. `originals` leads back, by the `id` of that form."""
+    """Each message's masked form, made once, and the way back from it."""
 
-    counter: TokenCounter
-    arguments: bool
-    excluded: Collection[str] = ()
-    originals: dict[int, Message] = field(default_factory=dict)
-    _masked: dict[int, Message] = field(default_factory=dict)
-    _excluded_calls: set[str | None] = field(default_factory=set)
+    def __init__(self, counter: TokenCounter, arguments: bool, excluded: Collection[str] = ()):
+        self.counter, self.arguments, self.excluded = counter, arguments, excluded
+        self._masked: dict[int, Message] = {}
+        self._originals: dict[int, Message] = {}
+        self._excluded_calls: set[str | None] = set()
+        self._mask_all = Mapped(lambda message: self._masked.get(id(message)) or self._add(message))
+
+    def original(self, message: Message) -> Message:
+        return self._originals.get(id(message), message)
 
     def apply(self, messages: list[Message], keep: int) -> list[Message]:
         end = len(messages)
         while keep and end:
             end -= 1
             keep -= messages[end].is_result
-        masked = [self._masked.get(id(message)) or self._add(message) for message in messages[:end]]
+        masked = self._mask_all(messages[:end])
         call = end - 1
         while call > 0 and messages[call].is_result:
             call -= 1
         if 0 < end < len(messages) and messages[call].tool_calls:  # one of its results stays
             masked[call] = messages[call]
-        return masked + messages[end:]
+        masked += messages[end:]
+        return masked
 
     def _add(self, old: Message) -> Message:
         new = old
@@ -146,7 +155,7 @@ class _Masks:
                 new = replace(old, tool_calls=calls)
         self.counter.replaced([old], [new])
         self._masked[id(old)] = self._masked[id(new)] = new
-        self.originals[id(new)] = old
+        self._originals[id(new)] = old
         return new
 
     def _call(self, call: ToolCall) -> ToolCall:

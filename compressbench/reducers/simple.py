@@ -10,7 +10,6 @@ from compressbench.errors import ConfigError
 from compressbench.message import Message
 from compressbench.reducers.base import Reducer, TextReducer
 from compressbench.reducers.context import Context
-from compressbench.session.edits import balanced_cuts
 from compressbench.settings import Count, CountOrZero, settings
 
 
@@ -129,8 +128,9 @@ class SlidingWindow(Reducer):
         if (excess := context.tokens() - self.tokens) <= 0:
             return messages
         prompt = next((at for at in reversed(range(len(messages))) if messages[at].is_prompt), -1)
-        starts = [cut for cut in balanced_cuts(messages) if cut < len(messages)]
+        starts = (at for at, message in enumerate(messages) if at == 0 or not message.is_result)
         kept: list[Message] = []
+        stop = 0
         for start, stop in pairwise(starts):
             first = messages[start]
             # Providers want a conversation to open with the user, so an answer goes with its prompt.
@@ -143,4 +143,4 @@ class SlidingWindow(Reducer):
                 kept += messages[start:stop]
             else:
                 excess -= context.counter.messages(messages[start:stop])
-        return kept + messages[starts[-1] :]
+        return kept + messages[stop:]

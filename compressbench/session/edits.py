@@ -1,12 +1,15 @@
 """Comparing lists of messages: the smallest edits between two, and whether tool calls have their results."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import compress, count
 from operator import is_not
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from compressbench.message import Message
+
+T = TypeVar("T")
+_STRIDE = 64
 
 
 class Edit(NamedTuple):
@@ -17,10 +20,39 @@ class Edit(NamedTuple):
     messages: tuple[Message, ...]
 
 
+def shared(old: Sequence[Message], new: Sequence[Message]) -> int:
+    """How many messages at the start are the same ones in both lists."""
+    start, end = 0, min(len(old), len(new))
+    # Comparing slices is several times quicker than comparing their items.
+    while (stop := start + _STRIDE) < end and old[stop] is new[stop] and old[start:stop] == new[start:stop]:
+        start = stop
+    return next(differing(old, new, start), end)
+
+
+def differing(old: Sequence[Message], new: Sequence[Message], start: int = 0) -> Iterator[int]:
+    """The positions, from `start` on, at which the lists hold different objects."""
+    return compress(count(start), map(is_not, old[start:], new[start:]))
+
+
+class Mapped(Generic[T]):
+    """Maps a function over a conversation at each call, but only from where it differs from the last."""
+
+    def __init__(self, function: Callable[[Message], T]) -> None:
+        self._function = function
+        self._messages: list[Message] = []
+        self._results: list[T] = []
+
+    def __call__(self, messages: list[Message]) -> list[T]:
+        start = shared(self._messages, messages)
+        self._results[start:] = map(self._function, messages[start:])
+        self._messages[start:] = messages[start:]
+        return self._results.copy()
+
+
 def edits(old: Sequence[Message], new: Sequence[Message]) -> list[Edit]:
     """In order, with positions in `old`. A message that is rewritten in place is an edit of its own."""
     if len(old) == len(new):
-        changed = list(compress(count(), map(is_not, old, new)))
+        changed = list(differing(old, new, shared(old, new)))
         if all(_same_place(old[at], new[at]) for at in changed):
             return [Edit(at, at + 1, (new[at],)) for at in changed if old[at] != new[at]]
     return [edit for gap in _gaps(old, new) for edit in _split(gap, old)]
@@ -39,11 +71,8 @@ def _same_place(old: Message, new: Message) -> bool:
 
 def _gaps(old: Sequence[Message], new: Sequence[Message]) -> Iterator[Edit]:
     """What lies between the messages that both lists hold in the same order."""
-    head = next(compress(count(), map(is_not, old, new)), min(len(old), len(new)))
-    tail = next(
-        compress(count(), map(is_not, reversed(old[head:]), reversed(new[head:]))),
-        min(len(old), len(new)) - head,
-    )
+    head = shared(old, new)
+    tail = shared(old[head:][::-1], new[head:][::-1])
     positions: dict[Message, list[int]] = {}
     for position in range(head, len(old) - tail):
         positions.setdefault(old[position], []).append(position)

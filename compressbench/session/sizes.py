@@ -87,10 +87,11 @@ class RecordedCounter(TokenCounter):
         return self.hidden[min(calls, len(self.hidden) - 1)]
 
     def replaced(self, old: Sequence[Message], new: Sequence[Message]) -> None:
-        places = {message.place: message for message in old}
-        for message in new:
+        unsized = [message for message in new if id(message) not in self._sizes]
+        places = {message.place: message for message in old} if unsized else {}
+        for message in unsized:
             has_original = len(old) == len(new) == 1 or message.tool_call_id or message.tool_calls
-            if has_original and id(message) not in self._sizes and (original := places.get(message.place)):
+            if has_original and (original := places.get(message.place)):
                 self._set(message, self._reworded(original, message))
 
     def size(self, message: Message) -> Size:
