@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Mapping
+from functools import lru_cache
 from numbers import Integral, Real
 from pathlib import PurePath
 from typing import Any
@@ -27,11 +28,24 @@ def declared(*values: object) -> str | None:
         return None
 
 
+@lru_cache(maxsize=256)
+def _own_fields(kind: type) -> list[str] | None:
+    """None unless it is one of this library's dataclasses."""
+    is_own = kind.__module__.startswith("compressbench.")
+    return (
+        [field.name for field in dataclasses.fields(kind)]
+        if is_own and dataclasses.is_dataclass(kind)
+        else None
+    )
+
+
 def _plain(value: Any) -> object:
     if callable(getattr(value, "identity", None)) and not isinstance(value, type):
         if (identity := value.identity()) is None:
             raise TypeError(f"{type(value).__name__} declares no identity")
         return [type(value).__name__, identity]
+    if (names := _own_fields(type(value))) is not None:
+        return {name: getattr(value, name) for name in names}
     if isinstance(value, Real):
         return int(value) if isinstance(value, Integral) else float(value)
     if isinstance(value, PurePath):
@@ -40,6 +54,4 @@ def _plain(value: Any) -> object:
         return sorted(map(fingerprint, value))
     if isinstance(value, Mapping):
         return dict(value)
-    if dataclasses.is_dataclass(value) and type(value).__module__.startswith("compressbench."):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     raise TypeError(f"{type(value).__name__} is not plain data")

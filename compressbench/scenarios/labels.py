@@ -37,6 +37,7 @@ _ENDING = re.compile(r"(?<=[a-z]{3})(?:(?<=([a-z]))\1)?(?:ing|i?e[ds]|e|y|(?<!s)
 _CHARACTER_WORD = re.compile(f"[{UNSPACED}]")
 _WITH_DIGIT = re.compile(r"[a-z]*+\d[a-z\d]*+")
 _NUMBERED = re.compile(r"\b(?:[a-z]++-)?[a-z]*+\d[a-z\d]*+(?:[.-]\d++)*+", re.ASCII)
+_DIGIT = re.compile("[0-9]")
 _APART = re.compile(r"[^\W\d]|\n")
 _FIELD = re.compile(r"""(?:["']\s?:\s?|,|\|\s?)["']?\Z""")
 
@@ -238,7 +239,7 @@ def _look_alikes(text: str, start: int, end: int, size: int, reach: tuple[int, i
     if size:
         found = [
             match.span()
-            for match in _NUMBERED.finditer(text, low, high)
+            for match in _numbered(text, low, high)
             if _is_look_alike(max(_WITH_DIGIT.findall(match[0]), key=len), size) and match[0] not in value
         ]
     else:
@@ -248,6 +249,14 @@ def _look_alikes(text: str, start: int, end: int, size: int, reach: tuple[int, i
     found = [(a, b) for a, b in found if _APART.search(text, min(b, end), max(a, start))]
     earlier, later = [span for span in found if span[1] <= start], [span for span in found if span[0] >= end]
     return earlier[-most:] + later[:most]
+
+
+def _numbered(text: str, low: int, high: int) -> Iterator[re.Match[str]]:
+    """The pattern is slow, so it is tried only on the lines that have a digit."""
+    while digit := _DIGIT.search(text, low, high):
+        start, end = text.rfind("\n", low, digit.start()), text.find("\n", digit.end(), high)
+        start, low = max(low, start), high if end < 0 else end
+        yield from _NUMBERED.finditer(text, start, low)
 
 
 def _after_each(part: str, text: str, low: int, high: int) -> Iterator[int]:

@@ -4,14 +4,21 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
-from itertools import accumulate
+from itertools import accumulate, compress
 
 from compressbench.scenarios.fact import Fact
 from compressbench.scenarios.matching import fold
 
-_PIECE_END = re.compile(r"(?<=[\n。])|(?<=[.!?] )")
+_PIECE_ENDS = ("\n", "。", ". ", "! ", "? ")
 # A copy may differ in layout, and its lines may be numbered.
-_LAYOUT = re.compile(r"\A(?:\S+:)?\d+(?:[:.] |\t| \| )|[\W_]+")
+_LINE_NUMBER = re.compile(r"\0(?:[^\s\0]+:)?\d+(?:[:.] |\t| \| )")
+
+
+class _WithoutLayout(dict[int, int | None]):
+    """For `str.translate`: it keeps letters, digits and the mark between pieces."""
+
+    def __missing__(self, code: int) -> int | None:
+        return self.setdefault(code, code if not code or chr(code).isalnum() else None)
 
 
 def without_pastes(answer: str, files: Sequence[str], facts: Sequence[Fact]) -> str:
@@ -19,8 +26,7 @@ def without_pastes(answer: str, files: Sequence[str], facts: Sequence[Fact]) -> 
 
     A paste is a run of a file's lines or sentences in which two give no fact, or one if it is the whole file.
     """
-    pieces = _PIECE_END.split(answer)
-    keys = [_LAYOUT.sub("", piece) for piece in pieces]
+    pieces, keys = _pieces(answer)
     for file in files:
         runs = [
             (at, sum(not any(fact.found_in(line) for fact in facts) for line in lines), is_whole)
@@ -32,6 +38,15 @@ def without_pastes(answer: str, files: Sequence[str], facts: Sequence[Fact]) -> 
             for at, _, _ in runs[idle[0] : idle[-1] + 1]:
                 pieces[at] = ["\n"] * (at.stop - at.start)
     return "".join(pieces)
+
+
+def _pieces(text: str) -> tuple[list[str], list[str]]:
+    """Its lines and sentences, and the same without layout. Whole-text passes are far the quickest way."""
+    marked = "\0" + text.replace("\0", "\1")
+    for end in _PIECE_ENDS:
+        marked = marked.replace(end, end + "\0")
+    keys = _LINE_NUMBER.sub("\0", marked).translate(_WithoutLayout())
+    return marked.split("\0")[1:], keys.split("\0")[1:]
 
 
 def _runs(keys: list[str], file: str) -> Iterator[tuple[slice, list[str], bool]]:
@@ -52,6 +67,5 @@ def _runs(keys: list[str], file: str) -> Iterator[tuple[slice, list[str], bool]]
 @lru_cache(maxsize=64)
 def _index(file: str) -> tuple[list[str], str, list[int]]:
     """The file's pieces, its text without layout, and where each piece starts in that."""
-    pairs = [(line, key) for line in _PIECE_END.split(fold(file)) if (key := _LAYOUT.sub("", line))]
-    keys = [key for _, key in pairs]
-    return [line for line, _ in pairs], "".join(keys), [0, *accumulate(map(len, keys))]
+    lines, keys = _pieces(fold(file))
+    return list(compress(lines, keys)), "".join(keys), [0, *accumulate(map(len, filter(None, keys)))]
