@@ -1,4 +1,4 @@
-"""The CPU time of a profile, against parsing the same lines of JSON: `profiling.py FOLDER`."""
+"""The CPU time of a profile and a replay, against parsing the same lines of JSON: `profiling.py FOLDER`."""
 
 import json
 import sys
@@ -12,7 +12,7 @@ import zstandard
 
 import compressbench as cb
 
-ROUNDS = 7
+ROUNDS = 7  # the first pays for imports, which the median leaves out
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -28,12 +28,13 @@ def lines_of(file: Path) -> list[bytes]:
 
 def main(folder: Path) -> None:
     lines = [line for file in folder.rglob("*.jsonl*") for line in lines_of(file)]
+    reducers = [cb.LineReducer(), cb.HeadTailPruner(), cb.MaskOldResults()]
     jobs: dict[str, Callable[[], object]] = {
         "parse": lambda: deque(map(json.loads, lines), 0),  # already in memory, and nothing is kept
         "read": lambda: deque(cb.read_sessions(folder), 0),
         "profile": lambda: cb.profile(folder).by("source"),
+        "replay": lambda: cb.replay(folder, reducers, progress=False).summary(),
     }
-    jobs["profile"]()  # so that imports are in none of the figures
     rounds = [{name: seconds(job) for name, job in jobs.items()} for _ in range(ROUNDS)]
     print(f"{len(lines):,} lines, {sum(map(len, lines)) / 1e6:,.0f} MB")
     for name in jobs:

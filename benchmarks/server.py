@@ -1,6 +1,6 @@
-"""A chat completions server on loopback that plays the workload. It prints its port.
+"""A chat completions server on loopback that plays a workload: `server.py WORKLOAD LATENCY`.
 
-Its answer holds only the codes that it was sent, so a harness that cuts the text scores less.
+It prints its port. Its answer holds only the codes that it was sent, so a harness that cuts text scores less.
 """
 
 import asyncio
@@ -9,9 +9,9 @@ import re
 import sys
 from contextlib import suppress
 
-from workload import PATH
+from workload import WORKLOADS
 
-_PLAN = [("list", "."), ("read", PATH)]
+_PLAN = [("list", "."), *(("read", path) for path in WORKLOADS[sys.argv[1]].paths)]
 
 
 def reply(request: bytes) -> bytes:
@@ -46,4 +46,4 @@ async def serve(latency: float) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(serve(float(sys.argv[1])))
+    asyncio.run(serve(float(sys.argv[2])))

@@ -12,7 +12,7 @@ from statistics import median
 
 from harnesses import HARNESSES
 from measuring import HERE, child
-from workload import EPISODES
+from workload import WORKLOADS
 
 ROUNDS = 5
 IMPORTS = {
@@ -24,9 +24,9 @@ IMPORTS = {
 
 
 @contextmanager
-def server(latency: float) -> Iterator[str]:
+def server(workload: str, latency: float) -> Iterator[str]:
     with subprocess.Popen(
-        [sys.executable, HERE / "server.py", str(latency)], stdout=subprocess.PIPE
+        [sys.executable, HERE / "server.py", workload, str(latency)], stdout=subprocess.PIPE
     ) as process:
         assert process.stdout
         try:
@@ -38,22 +38,27 @@ def server(latency: float) -> Iterator[str]:
 def main(inspect_python: str | None = None) -> None:
     pythons = {name: inspect_python if name == "Inspect" else sys.executable for name in HARNESSES}
     figures: defaultdict[str, defaultdict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    with server(0) as instant, server(0.2) as slow:
-        for _ in range(ROUNDS):
+
+    def play(workload: str, latency: float) -> Iterator[tuple[str, dict[str, float]]]:
+        with server(workload, latency) as url:
             for name, python in pythons.items():
                 if python:
-                    busy, waiting = (
-                        child(python, HERE / "harnesses.py", name, url) for url in (instant, slow)
-                    )
-                    if {busy["result"], waiting["result"]} != {EPISODES}:
+                    spent = child(python, HERE / "harnesses.py", name, workload, url)
+                    if spent["result"] != WORKLOADS[workload].episodes:
                         raise SystemExit(f"{name} did not score every episode")
-                    figures["CPU per episode, ms"][name].append(1000 * busy["cpu"] / EPISODES)
-                    figures["Wall time at 200 ms latency, s"][name].append(waiting["wall"])
-                    figures["Peak memory, MiB"][name].append(max(busy["mib"], waiting["mib"]))
-            for statement, name in IMPORTS.items():
-                if python := pythons[name]:
-                    code = f"from measuring import measure; measure(lambda: exec({statement!r}))"
-                    figures["Import, s"][statement].append(child(python, "-c", code)["wall"])
+                    yield name, spent
+
+    for _ in range(ROUNDS):
+        for title, workload in WORKLOADS.items():
+            for name, spent in play(title, 0):
+                figures[f"CPU per episode, ms: {title}"][name].append(1000 * spent["cpu"] / workload.episodes)
+        for name, spent in play("one file", 0.2):
+            figures["Wall time at 200 ms latency, s"][name].append(spent["wall"])
+            figures["Peak memory, MiB"][name].append(spent["mib"])
+        for statement, name in IMPORTS.items():
+            if python := pythons[name]:
+                code = f"from measuring import measure; measure(lambda: exec({statement!r}))"
+                figures["Import, s"][statement].append(child(python, "-c", code)["wall"])
     for title, rows in figures.items():
         print(title)
         floor = median(next(iter(rows.values())))
