@@ -77,6 +77,7 @@ def compressbench(workload: Workload, url: str, *, fresh: bool = False) -> Work:
             model=model,
             repetitions=workload.episodes // 2,
             concurrency=CONNECTIONS,
+            budget=cb.Budget(input_tokens=10**6, turns=50, tool_calls=50, seconds=600),
             store="store",
         )
         report.summary()

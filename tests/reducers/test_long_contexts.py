@@ -32,9 +32,8 @@ def test_a_mapping_follows_any_edit_though_the_messages_are_equal():
     dice, messages, ids = random.Random(0), [cb.Message("user", "ok") for _ in range(300)], Mapped(id)
     for _ in range(200):
         at, old = dice.randrange(len(messages)), messages.copy()
-        messages[at : at + dice.randrange(1, 3)] = [cb.Message("user", str(dice.random()))] * dice.randrange(
-            3
-        )
+        new = [cb.Message("user", str(dice.random())) for _ in range(dice.randrange(3))]
+        messages[at : at + dice.randrange(1, 3)] = new
         messages.append(cb.Message("user", "ok"))
         assert shared(old, messages) == at
         assert ids(messages) == list(map(id, messages))
