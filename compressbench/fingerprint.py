@@ -44,7 +44,7 @@ def _plain(value: Any) -> object:
         if (identity := value.identity()) is None:
             raise TypeError(f"{type(value).__name__} declares no identity")
         return [type(value).__name__, identity]
-    if (names := _own_fields(type(value))) is not None:
+    if (names := _own_fields(value.__class__)) is not None:
         return {name: getattr(value, name) for name in names}
     if isinstance(value, Real):
         return int(value) if isinstance(value, Integral) else float(value)
