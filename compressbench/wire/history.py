@@ -93,14 +93,15 @@ def _fields(value: Any) -> Any:
 
 def _bare(value: Any) -> Any:
     """A plain copy without cache markers: agents move those from call to call, and history is the same."""
-    if isinstance(value, str | int | float | None):
-        return value
-    if isinstance(value, list | tuple):
-        return list(map(_bare, value))
-    if not isinstance(value := _fields(value), Mapping):
-        return value
+    if type(value) is not dict:  # the usual case skips these: each call reads the whole history
+        if isinstance(value, list | tuple):
+            return list(map(_bare, value))
+        if value is None or not isinstance(value := _fields(value), Mapping):
+            return value
     return {
-        key: item if key == "input" else _bare(item) for key, item in value.items() if key not in _MARKERS
+        key: item if type(item) is str or key == "input" else _bare(item)
+        for key, item in value.items()
+        if key not in _MARKERS
     }
 
 
@@ -122,7 +123,7 @@ class History(ABC):
         self._read(body[self.field])
 
     def _add(self, message: Message, source: object) -> None:
-        self.messages.append(with_blocks_as_text(message))
+        self.messages.append(with_blocks_as_text(message) if message.attachments else message)
         self._sources.append(source)
 
     @abstractmethod
