@@ -209,6 +209,8 @@ def _why_not_applied(evidence: Evidence) -> str:
         return f"{lead}."
     calls = int(contrast.measured("tool_calls")[1].max())
     tools = f"a run had at most {count(calls, 'tool result')}" if calls else "no run had a tool result"
+    if not calls and any(run.question for run in runs):  # a row's context stands for one
+        tools = "the row's context was its only text to shorten"
     return (
         f"{lead}. The limits of {side.reducer or side.name} may lie above what it met: the largest "
         f"request had {count(max(sizes), 'token')}, and {tools}."

@@ -186,3 +186,10 @@ def test_the_shell_takes_a_data_set(tmp_path, monkeypatch):
     with pytest.raises(SystemExit, match="0"):
         main()
     assert set(cb.load(next(tmp_path.glob("*/report.json"))).runs["row"]) == set(range(1, 9))
+
+
+def test_a_context_under_the_limit_is_not_blamed_on_a_missing_tool():
+    rows = pd.DataFrame({"question": ["Which port?"], "answer": [5432], "context": ["The port is 5432."]})
+    text = " ".join(repr(cb.compare(cb.Scenario.from_frame(rows), cb.LineReducer())).split())
+    assert "the row's context was its only text to shorten" in text
+    assert "no run had a tool result" not in text
