@@ -29,6 +29,9 @@ if TYPE_CHECKING:
     import altair as alt
 
 
+_ALLOWANCES = " That allows for the spread between sessions, and for fetching lost facts again."
+
+
 class Setting(NamedTuple):
     """Something to change: the side that stands for it in a study, and what to paste where."""
 
@@ -175,14 +178,14 @@ class Tuning:
     def _answer(self, choice: Choice) -> Answer:
         if not (setting := choice.setting):
             tried, limit = count(choice.candidates, "candidate"), percent(self.max_loss)
-            return Answer(
-                choice.title, f"change nothing. Of {tried}, none saved with a loss safely under {limit}."
-            )
+            text = f"change nothing. Of {tried}, none saved with a loss safely under {limit}."
+            return Answer(choice.title, text + _ALLOWANCES * self.search.sections[0].traits.replayed)
         if not choice.result:
             return Answer(choice.title, "change nothing. It has too few sessions to confirm a setting.")
         savings, loss = choice.effects(self.by)
         figures = f"saved {with_interval(savings)} of {self._measure}"
-        figures += f" and lost {with_interval(loss)} of the facts."
+        removes = setting.side.reducer or setting.side.model
+        figures += f" and lost {with_interval(loss)} of the facts." if removes else ", and removes nothing."
         if not math.isnan(after := choice.result.savings_after_rereads(self.by)) and loss.estimate > 0:
             figures += f" With those fetched again, the saving is {percent(after)}."
         if not self.holds(choice):
