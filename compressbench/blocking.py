@@ -3,31 +3,15 @@
 import asyncio
 import contextvars
 import ctypes
-import gc
 import threading
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, InvalidStateError, wait
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
-
-
-@contextmanager
-def collecting_rarely() -> Iterator[None]:
-    """For work that makes many objects that all stay, which each garbage collection would walk again."""
-    usual = gc.get_threshold()
-    if raises := 0 < usual[0] < _OBJECTS_BETWEEN_COLLECTIONS:
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    try:
-        yield
-    finally:
-        if raises:
-            gc.set_threshold(*usual)
 
 
 def run_blocking(work: Coroutine[Any, Any, T]) -> T:

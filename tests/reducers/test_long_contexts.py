@@ -2,13 +2,11 @@
 
 import asyncio
 import copy
-import gc
 import random
 
 import pytest
 
 import compressbench as cb
-from compressbench.blocking import collecting_rarely
 from compressbench.message import ToolCall
 from compressbench.reducers import base, wrappers
 from compressbench.reducers.context import Conversation
@@ -69,13 +67,3 @@ def test_what_a_function_changes_and_does_not_return_is_not_given_to_it_again():
 
     *_, conversation = play(cb.Reducer.from_messages(spoil), 4)
     assert not conversation.session.checkpoints
-
-
-def test_the_collector_is_left_as_it_was_by_work_that_overlaps():
-    usual, first, second = gc.get_threshold(), collecting_rarely(), collecting_rarely()
-    first.__enter__()
-    second.__enter__()
-    assert gc.get_threshold() > usual
-    first.__exit__(None, None, None)
-    second.__exit__(None, None, None)
-    assert gc.get_threshold() == usual
