@@ -53,8 +53,9 @@ _CODE_SPAN = re.compile(r"`[^`\n]+`")
 
 _OLD_TEXT_KEY = re.compile(r"(?i)(?:old|original|search|target)_?(?:str|string|text|content|code|block)?")
 _HUNK = re.compile(r"^(?:@@|\*\*\* Update File:).*\n((?:(?!--- )(?:[ +-].*)?(?:\n|\Z))+)", re.MULTILINE)
-_SEARCH_BLOCK = re.compile(r"^[<-]{5,} SEARCH\n((?:(?![<=]{5}).*\n)*+)={5}", re.MULTILINE)
-_FENCED = re.compile(r"^ *```.*\n((?:(?! *```).*\n)*+) *```", re.MULTILINE)
+# Atomic groups, since a possessive repeat of a group matches wrongly before Python 3.11.5.
+_SEARCH_BLOCK = re.compile(r"^[<-]{5,} SEARCH\n((?>(?:(?![<=]{5}).*\n)*))={5}", re.MULTILINE)
+_FENCED = re.compile(r"^ *```.*\n((?>(?:(?! *```).*\n)*)) *```", re.MULTILINE)
 
 
 class Value(NamedTuple):

@@ -84,7 +84,7 @@ _OVERFLOW = _any_of(
 )
 _RETRY_DELAY = re.compile(r'"retryDelay": "([\d.]+)s"')
 _LONGEST_QUOTE = 300
-_EVENT_STREAM = re.compile(r"(?::[^\n]*\n[\r\n]*)*+(?:data|event):")
+_EVENT_STREAM = re.compile(r"(?>(?::[^\n]*\n[\r\n]*)*)(?:data|event):")
 _NO_STREAMS = "the server streams its replies, and only whole ones can be read"
 
 

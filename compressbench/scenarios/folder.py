@@ -43,7 +43,7 @@ _SECRET_NAMES = re.compile(
 )
 # A header alone, as in a parser or a manual, is no key.
 _PRIVATE_KEY = re.compile(
-    r"""PRIVATE KEY(?: BLOCK)?-----(?:[\s"'+,#]|\\[rn]|[\w-]+: .{0,80}\n){0,40}+[A-Za-z\d+/]{40}"""
+    r"""PRIVATE KEY(?: BLOCK)?-----(?>(?:[\s"'+,#]|\\[rn]|[\w-]+: .{0,80}\n){0,40})[A-Za-z\d+/]{40}"""
 )
 # Each starts with a literal, which the engine finds quickly. The group is the part that must look random.
 _KEY_FORMATS = [

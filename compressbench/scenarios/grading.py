@@ -50,7 +50,7 @@ _CLAUSE_END = re.compile(
     r"|\b(?:and|but|while|so|which|because|since|whereas|(?:after|before)(?! \d))\b"
     r"|(?=\b(?:out of|instead of|rather than|replacing)\b|而)"
 )
-_LIST_GAP = re.compile(r"(?:[\s,、/|&和与]|\b(?:and|the)\b)*+")
+_LIST_GAP = re.compile(r"(?>(?:[\s,、/|&和与]|\b(?:and|the)\b)*)")
 _NEGATION = re.compile(
     r"\b(?:no|not|never|neither|nor|incorrect|wrong|instead|rather|old|older|earlier|previous(?:ly)?|used to"
     r"|former(?:ly)?|original(?:ly)?|initial(?:ly)?|obsolete|outdated|deprecated|revoked|replac(?:es|ing)"

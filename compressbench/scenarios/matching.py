@@ -65,7 +65,7 @@ _QUANTITY = re.compile(
     rf"(?P<number>(?P<digits>-?(?:{_ANY_GROUPS}|{_GROUPED}|\d+)(?:\.\d+)?)"
     r"(?:(?:e| ?[x×] ?10(?:\^|(?=[⁻⁰¹²³⁴-⁹])))(?P<power>[-+⁻]?[\d⁰¹²³⁴-⁹]{1,2})(?![a-z\d]))?(?![.,-]?\d)"
     rf"(?: ?(?P<times>{'|'.join(_TIMES)})(?![a-z克米瓦]))?"
-    rf"|(?P<words>(?:{_NUMERAL})(?:(?:[ -]| and )?(?:{_NUMERAL})){{0,20}}+)(?![a-z]))"
+    rf"|(?P<words>(?:{_NUMERAL})(?>(?:(?:[ -]| and )?(?:{_NUMERAL})){{0,20}}))(?![a-z]))"
     rf"(?: ?(?P<unit>(?:{_UNIT_NAME})(?![a-z])|[a-z]++(?![\d_])|[^\W\d_a-z]))?"
 )
 # A multiplier with no number of its own, as in a heading, is that of the bare numbers.
