@@ -1,5 +1,7 @@
 """What LangChain and pydantic-ai really write."""
 
+import asyncio
+
 import pytest
 
 from compressbench.session.edits import unpaired
@@ -78,7 +80,8 @@ def test_pydantic_ai(tmp_path):
             raise ModelRetry("ask again")
         return {"port": 5432}
 
-    result = agent.run_sync(["Which port?", BinaryContent(b"png", media_type="image/png")])
+    # `run_sync` would leave its event loop open, for a later test to be blamed for.
+    result = asyncio.run(agent.run(["Which port?", BinaryContent(b"png", media_type="image/png")]))
     session = read(tmp_path, result.all_messages_json())
     assert seen(session)[-1] == ["rules", "system", "Which port?", "", "ask again", "", '{"port": 5432}']
     replies = [message for message in result.all_messages() if message.kind == "response"]
