@@ -63,9 +63,18 @@ def as_a_log(session):
     return cb.Session(event for event, omit in zip(session.log, hidden, strict=True) if not omit)
 
 
+class Ruler(cb.Estimator):
+    def __init__(self, tokens):
+        self.tokens = tokens
+
+    def count(self, text):
+        return self.tokens(text)
+
+
 @pytest.mark.local_model
+@pytest.mark.parametrize("summaries", [False, True], ids=["cuts", "summaries"])
 @pytest.mark.parametrize("rules", MAKERS)
-def test_replay_predicts_what_a_provider_bills_the_compressed_run(rules):
+def test_replay_predicts_what_a_provider_bills_the_compressed_run(rules, summaries):
     name, protocol, scale = MAKERS[rules]
     tokenizer = cb.TokenizerEstimator(GRANITE)
     provider = Provider(cache(lambda text: round(scale * tokenizer.count(text))), fixed_path(), rules)
@@ -79,11 +88,17 @@ def test_replay_predicts_what_a_provider_bills_the_compressed_run(rules):
                 "mask": cb.MaskOldResults(keep=3),
                 "mask in batches": cb.MaskOldResults(keep=3, every=8),
                 "window": cb.SlidingWindow(tokens=round(20_000 * unit)),
-                "summary": cb.Squeeze(summarizer=model, budget_tokens=round(25_000 * unit)),
             }
+            if summaries:
+                reducers = {"summary": cb.Squeeze(summarizer=model, budget_tokens=round(25_000 * unit))}
             return [cb.Side("off"), *(cb.Side(*item) for item in reducers.items())]
 
-        live = cb.compare(scenario(), sides(1), model=model, isolate_cache=True, transcripts=True)
+        # Squeeze picks spans by their sizes, so by another ruler it would be another policy. The replay
+        # is not given this ruler.
+        ruler = Ruler(provider.count) if summaries else None
+        live = cb.compare(
+            scenario(), sides(1), model=model, isolate_cache=True, transcripts=True, estimator=ruler
+        )
         truth = live.runs.set_index("side")
         unit = truth["provider_input_tokens"]["off"] / truth["input_tokens"]["off"]
         provider.stored.clear()  # or the summaries would be cached from the live run
