@@ -17,7 +17,7 @@ from compressbench.session.events import Call
 from compressbench.settings import UNCHECKED, Count, settings
 
 USUAL_SUMMARY_TOKENS = 8000
-"""The median of what 34 real Claude Code compactions left: the summary, and the files put back with it."""
+"""The summary and the files put back with it. In 28 real Claude Code compactions the median is 9,158."""
 
 _FILLER = " and" * 100
 _TASK = (
