@@ -95,12 +95,21 @@ def outcomes(
     `question` is the prompt that it answers, and `files` are the texts that it could have copied.
     """
     answer = _TOOL_CALL.sub("", without_thinking(fold(answer))).strip()
-    lines = set(answer.split("\n"))
-    right = [fold(f"{fact.name}: {' '.join(fact.value.split())}") for fact in facts]
-    if lines <= {"", *right, *(f"{fold(fact.name)}: {NOT_SEEN}" for fact in facts)}:  # nothing to interpret
-        return ["correct" if line in lines else "missing" for line in right]
+    if (found := plain_outcomes(facts, answer)) is not None:
+        return found
     read = _Answer(facts, answer, fold(question), files)
     return [read.outcome(fact) for fact in facts]
+
+
+def plain_outcomes(facts: Sequence[Fact], folded: str) -> list[Outcome] | None:
+    """The outcomes of an answer that needs no reading: just the form's lines, or just the values in order."""
+    names, values = [fold(f.name) for f in facts], [" ".join(fold(f.value).split()) for f in facts]
+    lines, right = set(folded.split("\n")), [f"{n}: {value}" for n, value in zip(names, values, strict=True)]
+    if lines <= {"", *right, *(f"{name}: {NOT_SEEN}" for name in names)}:
+        return ["correct" if line in lines else "missing" for line in right]
+    may_be_swapped = len(facts) > 1 and any(fact.decoys for fact in facts)
+    is_list = folded in (", ".join(values), "\n".join(values)) and not may_be_swapped
+    return ["correct"] * len(facts) if is_list else None
 
 
 @dataclass

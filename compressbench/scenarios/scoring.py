@@ -12,7 +12,7 @@ from compressbench.message import Message, ToolCall
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.checks import FactRecord, RunView
 from compressbench.scenarios.fact import Evidence, Fact
-from compressbench.scenarios.grading import Outcome, outcomes, without_thinking
+from compressbench.scenarios.grading import Outcome, outcomes, plain_outcomes, without_thinking
 from compressbench.scenarios.matching import fold
 from compressbench.scenarios.pasting import without_pastes
 from compressbench.scenarios.paths import is_absolute, is_within, split
@@ -106,8 +106,8 @@ def unpasted(case: Case, replies: list[str]) -> dict[int, str]:
     for number, reply in enumerate(replies, 1):
         facts = [fact for fact in case.facts if case.asked_at(fact) == number and not fact.forbids]
         text, names = without_thinking(fold(reply)), tuple(f"{fold(fact.name)}:" for fact in facts)
-        if not facts or all(line.startswith(names) for line in text.split("\n")):
-            continue  # the answer form needs no search of the files
+        if not facts or all(ln.startswith(names) for ln in text.split("\n")) or plain_outcomes(facts, text):
+            continue  # these need no search of the files
         if (rest := without_pastes(text, [*case.files.values()], facts)) != text:
             left[number] = rest
     return left

@@ -323,3 +323,12 @@ def test_line_diff_shows_only_lines_that_say_something_else():
         ("added", "port: 5433"),
     ]
     assert line_diff("one two\nthree", "one\ntwo three") == [("same", "one"), ("same", "two three")]
+
+
+def test_a_plain_answer_is_graded_without_opening_the_files():
+    for answer in (
+        "AMBER-1111, ONYX-2222",
+        "amber-1111\nonyx-2222",
+        "search: ONYX-2222\nbilling: AMBER-1111",
+    ):
+        assert outcomes(KEYS[:2], answer, files=None) == ["correct", "correct"]
