@@ -364,6 +364,9 @@ def plan(*args: Any, **kwargs: Any) -> Plan:
     lives in a harness is not run: its side is taken as uncompressed, plus one summary of the whole history.
     With `UntilSettled`, it plans for the `max`.
 
+    It allows 1.25 tokens for each estimated one on Claude, and 1.6 from Opus 4.7 on: the median ratios for
+    tool results in public Claude Code sessions.
+
     Examples:
         >>> cb.plan(cb.scenarios.large_read(), cb.LineReducer(), repetitions=30).calls
         180

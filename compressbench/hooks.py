@@ -2,6 +2,9 @@
 
 Each changes only what is sent, so the framework's own history stays whole. Each imports its framework when
 it is called.
+
+A hook counts the reasoning that the framework holds, even where the framework will not send it, and a message
+that the reducer wrote may be spelled in the framework's own way.
 """
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence

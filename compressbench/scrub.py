@@ -1,4 +1,7 @@
-"""The one scrubber: it keeps keys, passwords and absolute paths out of whatever is saved or shown."""
+"""The one scrubber: it keeps keys, passwords and absolute paths out of whatever is saved or shown.
+
+Keys under six characters and common dummies such as `ollama` are left alone, so that they garble no text.
+"""
 
 import dataclasses
 import math

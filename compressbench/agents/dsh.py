@@ -61,6 +61,10 @@ class Harness(Loop):
     DSH's own loop, tools and compression play each run in a fresh temporary home. The other side is a
     `Compaction()` or a `Plugin`.
 
+    Paths reach the model relative to the scenario's folder, so requests are the same on every machine.
+    Scenarios cannot rename its tools, and `reducer_seconds` is missing because the runtime does not time its
+    compression.
+
     Args:
         model: What answers its calls: any language model that `compare` takes.
 

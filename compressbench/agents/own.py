@@ -43,6 +43,18 @@ _NO_RESULT = (
 class Endpoint:
     """Where a user's agent finds its model during one run. `compare(..., agent=function)` makes these.
 
+    The study's model answers every call, whatever name is asked for. Of its own settings only `extra_body`
+    and `headers` apply. It is asked for a whole reply, which the agent may get as a stream. Transient errors
+    are retried, and the agent gets any other with the provider's status and body. A run whose last call
+    failed is a failed run, whatever it returns.
+
+    An agent that speaks another API than the model's is passed on as it is to a `"NAME@URL"`, unless that
+    answers 404, and to `"openai:NAME"` in either of OpenAI's APIs. Otherwise it is translated, with its text,
+    reasoning, function tools and output limit.
+
+    A request belongs to the conversation whose reply it sends back. The one that gave the answer is the run's
+    transcript, and the others are its `threads`.
+
     Args:
         base_url: For any client of OpenAI's chat or Responses API, or of Anthropic's Messages.
         api_key: A random key, which is good for this run only.

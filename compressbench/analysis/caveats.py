@@ -1,4 +1,8 @@
-"""A report's warnings: limits of the study's design, failures, and costs that tokens do not show."""
+"""A report's warnings: limits of the study's design, failures, and costs that tokens do not show.
+
+Output is mentioned when it grows by a fifth, an effect of order at p < 0.01, and the provider's usage when it
+differs from the estimate by 5 points of savings or 30% in size.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

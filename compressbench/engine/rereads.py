@@ -1,7 +1,8 @@
 """What a replayed side would have paid to fetch its lost facts again.
 
-Each read is one more call, which reads the context from the cache and writes a short tool call. Its result
-is written to the cache, and then carried through later calls at what they paid for a token of input.
+Each read is one more call, which reads the context from the cache and writes a tool call of 100 tokens. Its
+result is written to the cache, and then carried through later calls at what they paid for a token of input,
+until the log itself dropped that message. Facts in one message share a read.
 """
 
 from collections import Counter, defaultdict

@@ -25,6 +25,8 @@ BASELINE = "off"
 class Side:
     """One arm of a comparison. With neither a reducer nor a model, it is the baseline or an A/A control.
 
+    `cache_ttl` leaves alone a log that has no times, or whose usage shows no cache.
+
     Args:
         name: What reports call it.
         reducer: What compresses its context.

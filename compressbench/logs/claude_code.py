@@ -1,6 +1,8 @@
 """Claude Code's logs: lines that name their parent, and so form a tree for each thread.
 
 `_Thread` gathers the lines into nodes, and `_Walk` plays the nodes into a session.
+
+Checkpoints are by `claude-code compact`, `microcompact`, `rewind` or `system-prompt`.
 """
 
 import math

@@ -1,4 +1,8 @@
-"""Codex CLI's rollout logs."""
+"""Codex CLI's rollout logs.
+
+Checkpoints are by `codex compact` or `rollback`. A tool's output is cut as it was sent: to the limit that the
+log records, or else to Codex's default of 48,000 bytes.
+"""
 
 import math
 import re

@@ -1,4 +1,8 @@
-"""DeepSeek Harness (DSH) session logs, formats v0 to v4."""
+"""DeepSeek Harness (DSH) session logs, formats v0 to v4.
+
+Checkpoints are by `dsh summary`, `prune` or `system-prompt`. Tests check v0, v3 and v4 against the requests
+that the runtime sent.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping

@@ -1,4 +1,7 @@
-"""Gemini CLI's chat logs: one JSON object, or a header and then a line for each change."""
+"""Gemini CLI's chat logs: one JSON object, or a header and then a line for each change.
+
+Checkpoints are by `gemini-cli rewind` or `rewrite`.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace

@@ -1,6 +1,9 @@
 """Lists of messages or of Responses items: bare, as a request body, or as a harness logs them.
 
 A file may hold many, as a JSON array or one a line.
+
+An object holds its list as `messages`, `input`, `contents` or `traj`, and may have `system`, `tools` and
+`response`.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

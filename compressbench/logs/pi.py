@@ -1,4 +1,7 @@
-"""The logs of pi, and of OpenClaw, which builds on it: a list of entries, and since version 2 a tree."""
+"""The logs of pi, and of OpenClaw, which builds on it: a list of entries, and since version 2 a tree.
+
+Checkpoints are by `pi compact` or `branch`.
+"""
 
 import re
 from collections.abc import Iterator, Mapping

@@ -48,6 +48,16 @@ FORMATS: dict[str, LogFormat] = {
 def read_session(path: StrPath) -> Session:
     """Read an agent's log or a saved session. The content decides the format.
 
+    A reply is one call, however many lines it was logged in. Calls on a branch that was later rewound count,
+    since they were paid for, and so does a request that gave no usable reply, with `failed` set. Replies that
+    a fork copied or the harness made up are only in the history. Other billed calls are in `session.log`,
+    with the purpose `summary`, `advisor` or `iteration`. Usage that a log lacks, or gives only as a total, is
+    missing.
+
+    The order is mended as a harness does when it sends: results move up behind their call, an abandoned call
+    gets an empty result, and a result with no call becomes an observation. Images, sound and binary files are
+    kept as attachments.
+
     Args:
         path: The file, plain or compressed with zstd, or a DSH session's folder.
 

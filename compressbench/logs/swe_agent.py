@@ -1,4 +1,7 @@
-"""SWE-agent's trajectories."""
+"""SWE-agent's trajectories.
+
+Each further `agent` in the history is a thread.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace

@@ -32,6 +32,13 @@ _FINISHES: dict[str, Literal["length", "refused"]] = {
 class AnthropicMessages(ServedModel):
     """A model behind Anthropic's `/messages`, with prompt caching on.
 
+    The cache's breakpoints are after the system prompt and at the end. `max_tokens` is 16,000 unless it is
+    set, and Claude 4.7 and later get no temperature.
+
+    `reasoning_effort="none"` turns thinking off. It is refused for Fable, Mythos, Opus from 5.5 and Sonnet
+    from 5.6, which always think. On Sonnet 5.5 it also keeps the notes between tool calls from being sent
+    back, on both sides.
+
     Args:
         name: The model's name. The other settings are those of `OpenAIChat`.
 

@@ -44,6 +44,13 @@ _PLAIN = {
 def model(name: str, *, home: StrPath | None = None, profile: str | None = None) -> Model:
     """The model `"ROUTE/MODEL"` from DSH's settings. The string `"dsh:ROUTE/MODEL"` means the same.
 
+    The library's own client calls `deepseek-official` at its stock address, and a route with a `baseURL` and
+    an `api` of `openai-completions`, `openai-responses` or `anthropic-messages`. One that relies on DSH's
+    catalogue, or has settings such as `compat` or `reasoning`, goes through DSH's adapter at the provider's
+    default temperature. That runtime gets only this route, its key and your proxy variables.
+
+    `.env` files and browser sign-ins are not read, and a route that uses `!!js` is refused.
+
     Args:
         name: The route and the model, as "ROUTE/MODEL".
         home: DSH's folder. Left out, `$DSH_HOME` or `~/.dsh`.

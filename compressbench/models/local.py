@@ -47,6 +47,8 @@ class LocalModel(Model):
 
     Its chat template must take tools, and it must write calls as `<tool_call>` text, as Granite and Qwen do.
 
+    A model's own code is never run, and Hugging Face's telemetry is off.
+
     Args:
         name: A Hugging Face name, or a folder.
         max_tokens: The output limit of each call.

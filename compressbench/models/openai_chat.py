@@ -28,6 +28,15 @@ _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}
 class OpenAIChat(ServedModel):
     """A model behind an OpenAI-compatible `/chat/completions`.
 
+    DeepSeek keeps thinking on, so it gets no temperature, and every assistant turn has `reasoning_content`.
+    Gemini gets no temperature from version 3 on, and a placeholder signature on calls that it did not make.
+    On OpenRouter, its own compression is off, calls stay on one upstream, and Claude gets cache breakpoints.
+    If a server refuses the default temperature or the name `max_tokens`, the request is amended for the rest
+    of the study.
+
+    A user and password in `base_url` become basic authentication. Name the `provider` for a proxy in front of
+    a maker. With `retries=0`, a rate limit is final too.
+
     Args:
         name: The model's name, as the server knows it.
         base_url: The API's address, which mostly ends in `/v1`. Left out, the provider's own.

@@ -19,6 +19,8 @@ from compressbench.wire.responses import (
 class OpenAIResponses(ServedModel):
     """A model behind OpenAI's `/responses`, where the newest GPT models call tools. Nothing is stored there.
 
+    Truncation is off, encrypted reasoning is passed back, and reasoning models get no temperature.
+
     Args:
         name: The model's name. The other settings are those of `OpenAIChat`.
 

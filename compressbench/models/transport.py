@@ -1,4 +1,8 @@
-"""How a model call travels: the connection pool, the timeout, the rate limiter, and all retries."""
+"""How a model call travels: the connection pool, the timeout, the rate limiter, and all retries.
+
+Backoff runs from 0.1 to 20 s, or as `Retry-After` says. Until an endpoint has given one usable reply, calls
+go one at a time, and two or four failed retries in all stop the study.
+"""
 
 import asyncio
 import ipaddress

@@ -41,6 +41,13 @@ class Panel(w.VBox):  # type: ignore[misc]
 
     A kernel runs one of these at a time. A panel that is made meanwhile shows it, and can stop it.
 
+    A function is taken as it is defined when you press Start. It gets each tool result as text or, if its
+    argument is called `messages` or is annotated as a list, the whole conversation. The estimate runs none of
+    your reducers, and takes their sides as uncompressed.
+
+    No file holds a transcript. For the map of a stored run the ideal reader plays it again; a language
+    model's conversation is gone.
+
     Args:
         scenarios: Your own, offered before the built-in ones.
         reducers: Your own reducers or functions, offered before the built-in ones.

@@ -77,6 +77,9 @@ class Reducer(ABC):
     ) -> "Reducer":
         """Apply a function to the whole conversation, before every call.
 
+        What the list cannot carry, such as signed reasoning, is put back afterwards. A dict that the function
+        leaves unchanged is given to it again at the next call.
+
         Args:
             function: From one OpenAI-style message list to another. It may be `async`.
             name: What reports call it. Left out, the function's name.
@@ -92,6 +95,11 @@ class Reducer(ABC):
         """A callable to use before each model call: the whole history in, the messages to send out.
 
         It does what a study measured. Keep your own history whole, and pass all of it every time.
+
+        What the reducer leaves alone comes back as the same object, and a changed message keeps its unknown
+        fields and cache markers. `messages = compress(messages)` works only while the same compressor gets
+        the same objects back. A reducer that changes a system prompt beside the list needs the whole request
+        as a dict.
 
         Args:
             form: `"chat"`, `"responses"` or `"anthropic"`. Left out, it is told from the history.

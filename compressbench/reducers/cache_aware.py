@@ -31,6 +31,8 @@ class CacheAware(Reducer):
     Changes to what was never sent are free, and pass at once. A reducer that calls a model, or `Compact`, is
     run only when the cache is cold.
 
+    The cache is cold after a pause longer than its life, a change of model or another rewrite.
+
     Args:
         reducer: The reducer whose rewrites wait.
         payback: With a warm cache, rewrite only if that is earned back within so many calls.

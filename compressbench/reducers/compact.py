@@ -38,6 +38,10 @@ class Compact(Reducer):
     The system prompt stays, and a prompt that has no answer yet. The summarizer's call and the rewritten
     cache are on the bill. In a replay it takes the place of the log's own automatic compactions.
 
+    The log's summary still joins the context, since the agent went on to use it. A compaction can be put off
+    up to 90% of the window that the log's own one implies; past that, the log's stays. Claude Code does not
+    log what its own summaries cost, so there only this side pays for any.
+
     Args:
         at: The size in tokens of the whole request.
         summary_tokens: The summary's size. Left out, that of the log's own compactions, or else a fifth of

@@ -160,6 +160,10 @@ _LEFT_OUT = ("node_modules", ".git")
 class Plugin(HostReducer):
     """Your DSH plugin, as a side. It is code, and runs with your rights.
 
+    If it names a bundle patch (`dsh.bundle.patch`), that mounts it. It can call only the study's model, and
+    slash commands do not run. Its files and dependencies, up to 256 MiB, are part of its fingerprint, so an
+    edit never reuses stored runs.
+
     Args:
         folder: The npm package.
         config: The plugin's config, as JSON values.

@@ -50,6 +50,12 @@ class Headroom(Reducer):
     It skips tools named `read` or `grep`: see `Scenario.with_tool_names`. Its Kompress model for prose is
     off. Needs the `headroom` extra. The arguments are Headroom's own.
 
+    It leaves a result of up to 8,000 characters alone if that reads like an error. The model gets no tool for
+    the hashes in its markers. Where Headroom would log a failure and return its input, the run is an `error`.
+
+    Your `HEADROOM_*` variables are set aside during each call. Its store of originals is in memory, unless
+    you used Headroom earlier in the process: it then keeps the store that you had.
+
     Args:
         mode: `"agent"` is its lossless regime.
         min_tokens_to_compress: A smaller message stays whole.

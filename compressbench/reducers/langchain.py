@@ -132,7 +132,9 @@ class LangChainClearToolUses(_LangChain):
 class LangChainSummarize(_LangChain):
     """Summarizes old messages once the history is long, by LangChain's `SummarizationMiddleware`.
 
-    As in LangChain, a cut-off summary replaces the history too. Needs the `langchain` extra.
+    As in LangChain, a cut-off or empty summary replaces the history too, and an overflow is tried once more
+    without the middle of the history. The report warns of each. By default LangChain itself keeps 20 messages
+    and has no trigger, so it would never run. Needs the `langchain` extra.
 
     Args:
         summarizer: The model that writes the summary.

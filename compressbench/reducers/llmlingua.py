@@ -29,6 +29,8 @@ class LLMLingua(TextReducer):
 
     Needs the `llmlingua` extra.
 
+    The larger classifier is `microsoft/llmlingua-2-xlm-roberta-large-meetingbank`.
+
     Args:
         rate: About what share of the tokens to keep.
         force_tokens: Texts that it never drops.

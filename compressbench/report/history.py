@@ -68,6 +68,8 @@ def combine(*reports: Report | Iterable[Report]) -> Report:
     names of their own. One seed of a generated scenario, or one log, counts once. A reducer of your own is
     taken to be the same in two studies only if it declares a `version`.
 
+    Sides are compared only within the study that ran them together.
+
     Args:
         reports: Reports, or lists of them. The first gives the tolerance and the prices.
 

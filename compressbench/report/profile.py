@@ -66,12 +66,22 @@ class Profile:
 
     @property
     def items(self) -> pd.DataFrame:
-        """A row for each part of a message and each model that was sent it, dearest first."""
+        """A row for each part of a message and each model that was sent it, dearest first.
+
+        It has the part's `source`, `tool`, `size`, `sends`, `tokens` and `cost`. `repeat` marks a result with
+        the `same content` as an earlier one, or from the `same call`. `about` is its file, command or first
+        words, and is never saved.
+        """
         return self._spending.items.copy()
 
     @property
     def misses(self) -> pd.DataFrame:
-        """A row for each cache miss, dearest first. `cost` is what it cost more than a hit."""
+        """A row for each cache miss, dearest first. `cost` is what it cost more than a hit.
+
+        A call is a miss when the cache falls short of what it repeats by over 2,048 tokens, or by over half.
+        Its `cause` is the first that fits: a `change of model`, a `pause` longer than the cache's life, a
+        `compaction`, an `edit` such as a rewind or new tools, or else `unexplained`.
+        """
         return self._spending.misses.copy()
 
     @property
@@ -87,6 +97,11 @@ class Profile:
     @checked
     def by(self, key: By) -> pd.DataFrame:
         """The `tokens`, `cost` and `share` of each group, largest first. Every grouping has the same total.
+
+        The sources are `system and tools` (with the harness's reminders, logged or not), `user`, `tool
+        results`, `output`, and what the model wrote each time that it is sent back: `replies` (with
+        summaries), `reasoning` and `tool arguments`. Images count with their message. By tool, arguments
+        count for their tool. Where a price is unknown, shares are of tokens.
 
         Args:
             key: `source`, `tool`, `session`, `thread` or `model`. It becomes the index.

@@ -225,6 +225,9 @@ class Report:
     def chart(self, x: Literal["tokens", "cost"] | None = None) -> "alt.TopLevelMixin":
         """Savings against fact loss: a point for each side, and a star for the one to use.
 
+        A triangle at the edge stands for savings below -100%. A chart that is joined to another with `|` or
+        `&` goes back to Altair's own renderer, which needs the network.
+
         Args:
             x: Which savings go on the horizontal axis. Left out, cost where it is known.
 
@@ -339,6 +342,8 @@ class Report:
         scenario: str | None = None,
     ) -> "Report":
         """The saved answers, scored again. No model is called.
+
+        A fact with a new value has no fate.
 
         Args:
             facts: Facts that correct those of their names or are added, or a scenario that replaces them all,

@@ -47,6 +47,13 @@ class Budget:
 
     A run that finishes a little over stays `completed`.
 
+    The time limit never interrupts a model call. It does interrupt a reducer that hangs, unless that is
+    `async` and blocks the event loop.
+
+    The ideal reader first rehearses the baseline. The default budget grows to twice what that needed, and
+    further for your own files. One that you give is refused if the rehearsal would be stopped by it, or would
+    end more than a quarter over its tokens.
+
     Args:
         input_tokens: Tokens sent, over all calls.
         turns: Model calls.

@@ -30,6 +30,10 @@ class Evidence(NamedTuple):
 class Fact:
     """A value that the answer should give, or a rule that the agent should keep.
 
+    A value has up to 2,000 characters. A scenario without tools of its own is refused if a fact's evidence is
+    in no file or prompt, or if the question holds a value that should come from the files and `evidence` is
+    not set.
+
     Args:
         name: What the value is the value of.
         value: Text or a number.

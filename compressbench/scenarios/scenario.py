@@ -36,6 +36,10 @@ Patterns = Annotated[str | Sequence[str], "a pattern or a list of them"]
 class Scenario:
     """A task over some files or tools, with the facts that a good answer gives or a check that scores it.
 
+    A run's sync tools share one thread, so a SQLite connection that was made elsewhere needs
+    `check_same_thread=False`. What a `functools.partial` binds is hidden from the model. If the check raises,
+    the run is an `error` that keeps its answer, for `Report.rescore`.
+
     Args:
         name: Its name in reports.
         task: One prompt, or a list of them.
@@ -137,6 +141,10 @@ class Scenario:
         Secrets, files that git ignores and installed packages are left out; `left_out` lists them. `task`,
         `facts`, `check`, `version`, `system`, `budget` and `answer_form` are as in `Scenario`.
 
+        A link to something that is left out is left out too, as are `__pycache__` and this library's own
+        reports and stores. A link that leaves the folder, or a subfolder over 64 levels deep, is listed but
+        cannot be read.
+
         Args:
             path: The folder.
             name: Its name in reports. By default, the folder's.
@@ -182,6 +190,9 @@ class Scenario:
 
         Other columns reach `report.runs`, and a check as `result.case.data`. `name`, `system`, `budget` and
         `version` are as in `Scenario`.
+
+        A column gets `row_` before a name that `report.runs` already has. With `"contains"`, an answer of
+        yes, no or a letter must open the reply.
 
         Args:
             frame: A row for each question.

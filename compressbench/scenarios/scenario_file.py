@@ -1,4 +1,7 @@
-"""Reads a `scenario.toml`."""
+"""Reads a `scenario.toml`.
+
+A scenario with no `name` takes that of its file or, for `scenario.toml`, of its folder.
+"""
 
 import dataclasses
 import datetime

@@ -1,4 +1,9 @@
-"""The model's three read-only tools. They work on a case's files in memory, so no call can reach the disk."""
+"""The model's three read-only tools. They work on a case's files in memory, so no call can reach the disk.
+
+`list` gives one level at a time above 200 files. An absolute path, `..`, a drive path, a bad argument and an
+unknown tool are tool errors. So is a search that takes over 2 seconds, plus 1 for each 2 million characters
+searched, or that matches over 2 million characters.
+"""
 
 import json
 import math

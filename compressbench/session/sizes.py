@@ -3,6 +3,9 @@
 What a provider counted at one call, less what it counted at the call before, is the size of the messages
 that arrived between them. So its tokenizer, images and unseen reasoning are all in their sizes. Whatever
 no message accounts for is the hidden part of a request: the system prompt and tools, mostly.
+
+A reply takes its recorded output, and the other new messages share the rest by their estimates. A result
+takes at most 2.5 times its thread's usual ratio. The hidden part is found afresh after each compaction.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

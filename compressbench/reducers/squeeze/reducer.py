@@ -51,6 +51,13 @@ class Squeeze(Reducer):
     As a side's reducer it squeezes before any call that is over the budget. A squeeze invalidates the
     provider's prompt cache.
 
+    A summary is rejected if it is cut off, empty or no smaller, lacks its end-state or copies its prompt's
+    example, or if the server read under half of the request. A digest that would break a met target is left
+    out.
+
+    A squeeze can fall short: the spans that `model` picks are final, and picking the oldest ends after two
+    passes with no accepted summary. A reducer then waits for the next prompt, or a quarter more tokens.
+
     Args:
         model: The conversation's own model, which only picks the spans. Without it, the oldest are picked.
         summarizer: The cheap model that writes the summaries.
@@ -126,6 +133,8 @@ class Squeeze(Reducer):
 
         It appends to the session, and does nothing when that is under the target. If an error or an
         interrupt ends it early, the summaries that were accepted by then stay.
+
+        It refuses while an agent or another squeeze is running on the session, or a compaction is open.
         """
         return run_blocking(self.aapply(session, target))
 
