@@ -10,14 +10,9 @@ from pathlib import PurePath
 from typing import Any
 
 
-def digest(*values: object) -> bytes:
-    """Of plain data, and of objects with an `identity()` that gives plain data. Others raise `TypeError`."""
-    return hashlib.sha256(json.dumps(values, sort_keys=True, default=_plain).encode()).digest()
-
-
 def fingerprint(*values: object) -> str:
-    """The digest, short enough for a record."""
-    return digest(*values).hex()[:16]
+    """A digest of plain data, and of objects whose `identity()` gives some. Others raise `TypeError`."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=_plain).encode()).hexdigest()[:16]
 
 
 def declared(*values: object) -> str | None:

@@ -9,6 +9,7 @@ import os
 import re
 import traceback
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote
@@ -49,6 +50,7 @@ _FOLDERS = re.compile(
 )
 
 
+@lru_cache(maxsize=4096)
 def is_secret_name(name: str, *, in_request: bool = False) -> bool:
     """Whether a field or variable of this name holds a secret; `in_request`, a header or query parameter."""
     return bool(_SECRET_NAME.search(name) or (in_request and _SECRET_IN_REQUEST.search(name)))

@@ -15,6 +15,7 @@ from compressbench.engine.recorder import Recorder, StopRun
 from compressbench.errors import ConfigError, ContextOverflowError, ModelAccessError, ModelError, SetupError
 from compressbench.message import Message
 from compressbench.models.base import Model, Reply, Request
+from compressbench.models.providers import public_name
 from compressbench.models.served import ServedModel
 from compressbench.reducers.compressor import BY_AGENT, Follower, Memory, shared
 from compressbench.session.events import AGENT, Append, Call, Event, OfferTools, Replace
@@ -40,13 +41,14 @@ class Server:
     With `any_form`, the model is asked in the agent's own form wherever its server has that too.
     """
 
-    def __init__(self, recorder: Recorder, model_name: str, *, any_form: bool) -> None:
+    def __init__(self, recorder: Recorder, model: Model, *, any_form: bool) -> None:
         self.key = f"cb-{secrets.token_urlsafe(24)}"
         self.conversations: list[_Conversation] = []
         self.ended: asyncio.Future[BaseException | None] = asyncio.get_running_loop().create_future()
         self.failure: ModelError | None = None
         self.refusal: str | None = None
-        self._recorder, self._model_name, self._any_form = recorder, model_name, any_form
+        self.model_name = public_name(model.name) if isinstance(model, ServedModel) else model.label
+        self._recorder, self._any_form = recorder, any_form
         self._missing_forms: set[Form] = set()
         self._calls: set[asyncio.Task[_Answer]] = set()
         self._undelivered: dict[tuple[str, bytes], asyncio.Task[_Answer]] = {}
@@ -148,7 +150,7 @@ class Server:
         self, conversation: "_Conversation", history: History, headers: Mapping[str, str]
     ) -> _Answer:
         thread, outgoing = conversation.thread, await conversation.reduce(history)
-        if history.body.get("model") not in (None, self._model_name):
+        if history.body.get("model") not in (None, self.model_name):
             thread.notes["the agent asked for another model by name, and the study's model answered"] = False
         request = Request([one.message for one in outgoing], history.tools)
         try:
@@ -171,7 +173,7 @@ class Server:
             raise StopRun("truncated", evidence)
         name = f"reply_{secrets.token_hex(8)}"  # LangGraph takes a reply with a known id for an edit
         made = (history.form, reply.message, reply.finish, reply.usage)
-        return _Answer(200, reply.body or reply_body(*made, model=self._model_name, id=name))
+        return _Answer(200, reply.body or reply_body(*made, model=self.model_name, id=name))
 
     def _in_form(self, form: Form) -> Model | None:
         """The model as it is asked in this form, if it can be."""

@@ -17,8 +17,6 @@ from compressbench.engine.side import Side
 from compressbench.errors import ConfigError, SetupError
 from compressbench.message import ToolCall
 from compressbench.models.ideal import IdealReader
-from compressbench.models.providers import public_name
-from compressbench.models.served import ServedModel
 from compressbench.reducers.compressor import refuse_recoverable
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.checks import Check, FactRecord, RunView
@@ -114,13 +112,14 @@ class OwnAgent(Loop):
         with recorder.stopwatch.paused():
             from compressbench.agents.endpoint import Server
 
-        name = public_name(self.model.name) if isinstance(self.model, ServedModel) else self.model.label
-        server, returned = Server(recorder, name, any_form=self.any_form), None
+        server, returned = Server(recorder, self.model, any_form=self.any_form), None
         recorder.secrets.append(server.key)
         try:
             async with server.listening() as address:
                 returned = await _play(
-                    partial(self.function, task, Endpoint(address, server.key, name)), server, recorder.worker
+                    partial(self.function, task, Endpoint(address, server.key, server.model_name)),
+                    server,
+                    recorder.worker,
                 )
         finally:
             cut_off = _complete_record(server, recorder, task, returned)

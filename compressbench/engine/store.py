@@ -9,28 +9,34 @@ tear only a file's last line, which readers leave out.
 """
 
 import base64
+import hashlib
 import json
 import os
 import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from compressbench.engine.records import Run, Section
 from compressbench.errors import FileError, StoreError
 from compressbench.files import StrPath, check_schema, validate
-from compressbench.fingerprint import digest, fingerprint
+from compressbench.fingerprint import declared, fingerprint
 from compressbench.message import Usage
 from compressbench.models.base import Model, Reply, Request
 from compressbench.version import __version__
+from compressbench.wire.content import json_bytes
 
 SCHEMA = "compressbench/store@2"
 SUFFIX = ".runs.jsonl"
 
 _FINISHED = {"finished": True}
+_NONCE_BYTES = 12
 
 
 @dataclass(kw_only=True)
@@ -93,49 +99,67 @@ class Replies:
 
     def __init__(self, pair: StoredPair, run: Run, keep: Callable[[StoredReply], None]) -> None:
         self._pair, self._run, self._keep = pair, run, keep
+        self._identities: dict[int, tuple[Model, str | None]] = {}  # a model's id is unique while it is held
         self.last: StoredReply | None = None
 
     def secret(self, model: Model, request: Request) -> bytes | None:
         """The digest of a call in this run, or None if the model declares no identity."""
+        if id(model) not in self._identities:
+            self._identities[id(model)] = model, declared(model)
+        if not (identity := self._identities[id(model)][1]):
+            return None
         run = self._run
-        sent: list[object] = [request.messages, request.tools, request.max_tokens, request.reasoning_effort]
-        if request.body is not None:  # as text, since the order of its keys reaches the model
-            sent = [json.dumps([request.body, request.headers])]
+        call: list[object] = [identity, run.case, run.repetition, self._pair.reducers[run.side]]
+        if request.body is None:
+            call += request.messages, request.tools, request.max_tokens, request.reasoning_effort
+        else:
+            call += request.body, request.headers
         try:
-            return digest(model, run.case, run.repetition, self._pair.reducers[run.side], sent)
+            return hashlib.sha256(json_bytes(call)).digest()
         except (TypeError, ValueError):
             return None
 
     def take(self, secret: bytes) -> Exchange | None:
         """Each stored reply is given once, so no two runs ever share one."""
-        from cryptography.fernet import Fernet, InvalidToken
-
-        candidates = self._pair.replies.get(fingerprint(secret.hex()), [])
+        candidates = self._pair.replies.get(_key(secret), [])
         for stored in sorted(candidates, key=lambda stored: stored.side != self._run.side):
             if self._run.side in self._pair.owners(stored.side, stored.reducer):
                 candidates.remove(stored)
-                try:
-                    data = Fernet(base64.urlsafe_b64encode(secret)).decrypt(stored.encrypted)
-                except InvalidToken:
-                    continue  # a damaged reply is asked for again
-                self.last = stored
-                return validate(Exchange, json.loads(data), "a stored reply")
+                if data := _decrypt(secret, stored.encrypted):  # a damaged reply is asked for again
+                    self.last = stored
+                    return validate(Exchange, json.loads(data), "a stored reply")
         return None
 
     def add(self, secret: bytes, exchange: Exchange) -> None:
-        from cryptography.fernet import Fernet
-
-        run, data = self._run, json.dumps(asdict(exchange), default=str).encode()
+        run = self._run
         self.last = StoredReply(
-            key=fingerprint(secret.hex()),
+            key=_key(secret),
             repetition=run.repetition,
             side=run.side,
             reducer=self._pair.reducers[run.side],
             run=run.id,
             study=self._pair.study,
-            encrypted=Fernet(base64.urlsafe_b64encode(secret)).encrypt(data).decode(),
+            encrypted=_encrypt(secret, json_bytes(exchange, other=str)),
         )
         self._keep(self.last)
+
+
+def _key(secret: bytes) -> str:
+    """What a reply is found by. It does not give the secret away."""
+    return hashlib.sha256(secret).hexdigest()[:16]
+
+
+def _encrypt(secret: bytes, data: bytes) -> str:
+    nonce = os.urandom(_NONCE_BYTES)
+    return base64.b64encode(nonce + AESGCM(secret).encrypt(nonce, data, None)).decode()
+
+
+def _decrypt(secret: bytes, text: str) -> bytes | None:
+    try:
+        data = base64.b64decode(text)
+        return AESGCM(secret).decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], None)
+    except (InvalidTag, ValueError):
+        return None
 
 
 class Store:
@@ -203,12 +227,14 @@ class Store:
         if self._failure:  # nothing may follow a torn line
             raise self._failure
         lines, self._held = [*self._held, *lines], []
+        data = b"".join(json_bytes(line) + b"\n" for line in lines)
         if not self._has_header:
             section = replace(self._section, runs=[], stopped=True)  # until a last line says otherwise
-            lines = [{"schema": SCHEMA, "version": __version__, "section": section}, *lines]
+            header = {"schema": SCHEMA, "version": __version__, "section": section}
+            data = f"{json.dumps(header, default=vars)}\n".encode() + data  # a tariff can hold infinity
         try:
             with self._file.open("ab") as stream:
-                stream.write("".join(f"{json.dumps(line, default=vars)}\n" for line in lines).encode())
+                stream.write(data)
                 if sync:
                     stream.flush()
                     os.fsync(stream.fileno())

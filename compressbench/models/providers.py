@@ -3,11 +3,12 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PureWindowsPath
 from typing import Any
 
-import httpx
+from yarl import URL
 
 from compressbench.errors import ConfigError
 
@@ -29,7 +30,7 @@ class Provider:
     home: str
     key_variables: tuple[str, ...]
 
-    def address(self) -> httpx.URL:
+    def address(self) -> URL:
         """Its own address, unless its `*_BASE_URL` variable or `OLLAMA_HOST` moves it."""
         variable = f"{self.name.upper()}_BASE_URL"
         moved = os.environ.get(variable, "").strip()
@@ -37,8 +38,8 @@ class Provider:
             return _ollama_address(host)
         return parse_address(moved or self.home, variable)
 
-    def is_home(self, address: httpx.URL) -> bool:
-        home = httpx.URL(self.home)
+    def is_home(self, address: URL) -> bool:
+        home = URL(self.home)
         host = "127.0.0.1" if address.host == "localhost" else address.host
         return (address.scheme, host, address.port) == (home.scheme, home.host, home.port)
 
@@ -60,22 +61,20 @@ PROVIDERS = {
 }
 
 
-def provider_at(address: httpx.URL) -> Provider | None:
+def provider_at(address: URL) -> Provider | None:
     return next((provider for provider in PROVIDERS.values() if provider.is_home(address)), None)
 
 
-def parse_address(text: str, field: str) -> httpx.URL:
+def parse_address(text: str, field: str) -> URL:
     """The error does not repeat the text, because an address can hold a password."""
-    try:
-        address = httpx.URL(str(text).strip())
-    except (httpx.InvalidURL, UnicodeError):
-        address = httpx.URL()
-    if address.scheme not in ("http", "https") or not address.host or not 0 <= (address.port or 0) < 2**16:
-        raise ConfigError(f"{field} must be an address such as http://127.0.0.1:8080/v1")
-    return address
+    with suppress(ValueError):
+        address = URL(str(text).strip())
+        if address.scheme in ("http", "https") and address.host and address.port:
+            return address
+    raise ConfigError(f"{field} must be an address such as http://127.0.0.1:8080/v1")
 
 
-def _ollama_address(host: str) -> httpx.URL:
+def _ollama_address(host: str) -> URL:
     """As Ollama's clients read it: with no scheme, the host and the port may be left out too."""
     if "://" not in host:
         place, slash, path = host.partition("/")

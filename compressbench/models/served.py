@@ -1,7 +1,6 @@
 """What the three wire protocols share: settings, the address, the key and the shape of a call."""
 
 import base64
-import hashlib
 import json
 import math
 import os
@@ -10,16 +9,17 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
-from functools import cached_property
 from typing import Annotated, Any, ClassVar
 
-import httpx
 from annotated_types import Ge, Lt, Predicate
+from yarl import URL
 
 from compressbench.errors import ConfigError, ModelAccessError
+from compressbench.fingerprint import fingerprint
 from compressbench.message import Usage
 from compressbench.models.base import Model, Reply, Request
 from compressbench.models.failures import Failure, Kind, check_reply
+from compressbench.models.http import Client, Response
 from compressbench.models.providers import (
     CUSTOM,
     CUSTOM_KEY,
@@ -32,11 +32,12 @@ from compressbench.models.providers import (
     public_name,
     thinking_off,
 )
-from compressbench.models.transport import RETRIES, Endpoint, RetriedCall
+from compressbench.models.transport import RETRIES, RetriedCall, Upstream
 from compressbench.scrub import is_secret_name, real_keys, without_keys
 from compressbench.session.events import NO_USAGE
 from compressbench.settings import UNCHECKED, Count, CountOrZero, Positive, check_fields
 from compressbench.version import __version__
+from compressbench.wire.content import json_bytes
 from compressbench.wire.history import Form
 
 _NO_TEMPERATURE = "no temperature"
@@ -95,7 +96,7 @@ class ServedModel(Model):
     extra_body: _Body | None = field(default=None, repr=False, hash=False)
     headers: _Headers | None = field(default=None, repr=False, hash=False)
     _maker: str = field(init=False, repr=False)
-    _url: str = field(init=False, repr=False)
+    _address: URL = field(init=False, repr=False)
     _key_variables: tuple[str, ...] = field(init=False, repr=False)
 
     _DEFAULT_PROVIDER: ClassVar[str] = "openai"
@@ -114,11 +115,13 @@ class ServedModel(Model):
             owner = provider_at(address)  # only the maker whose address this is gets its key
             maker = PROVIDERS[self.provider] if self.provider else owner
         name = maker.name if maker else CUSTOM
-        path = address.path.rstrip("/").removesuffix(self._PATH)
+        path = address.raw_path.rstrip("/").removesuffix(self._PATH)
         if (name == "ollama" or self._PATH == "/messages") and not path.endswith("/v1"):
             path += "/v1"  # their own clients take the address without it
         object.__setattr__(self, "_maker", name)
-        object.__setattr__(self, "_url", str(address.copy_with(path=path + self._PATH)))
+        object.__setattr__(
+            self, "_address", address.with_path(path + self._PATH, encoded=True, keep_query=True)
+        )
         object.__setattr__(self, "_key_variables", owner.key_variables if owner else (CUSTOM_KEY,))
         self._check_effort(self.reasoning_effort, ConfigError)
 
@@ -174,33 +177,33 @@ class ServedModel(Model):
         tried: set[str] = set()
         return await RetriedCall(
             label=self.label,
-            address=self._url,
-            attempt=lambda endpoint: self._attempt(endpoint, request, tried),
+            address=str(self._address),
+            attempt=lambda upstream: self._attempt(upstream, request, tried),
             on_wasted=request.on_wasted,
             retries=self.retries,
         ).send()
 
-    async def _attempt(self, endpoint: Endpoint, request: Request, tried: set[str]) -> Reply:
+    async def _attempt(self, upstream: Upstream, request: Request, tried: set[str]) -> Reply:
         """`tried` gathers this call's own amendments."""
-        amendments = endpoint.amendments | tried
+        amendments = upstream.amendments | tried
         body = self._whole_body(request, amendments)
         # Providers refuse half a surrogate pair even when it is escaped, so it becomes "?".
-        content = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode("utf-8", "replace")
-        headers = self._headers(body, request.headers)
-        response, raw = await endpoint.pool.post(self._address, headers, content, self.timeout)
-        data, usage = _decoded(raw, self.secrets()), NO_USAGE
+        content = json_bytes(body, errors="replace")
+        upstream.client = upstream.client or Client(self._address)
+        response = await upstream.client.post(self._headers(body, request.headers), content, self.timeout)
+        data, usage = _decoded(response.content, self.secrets()), NO_USAGE
         with suppress(*_MALFORMED):  # an answer is not bought again for its counts
             usage = self._usage(data["usage"])
         try:
             reply = self._reply(response, data, request)
         except Failure as failure:
-            failure.usage, failure.response = usage, (response.status_code, data)
+            failure.usage, failure.response = usage, (response.status, data)
             refused = failure.kind in (Kind.REJECTED, Kind.NO_ACCESS) and request.body is None
             if refused and (amendment := self._amendment_for(str(failure))) and amendment not in amendments:
                 tried.add(amendment)
                 failure.kind = Kind.AMENDED
             raise
-        endpoint.amendments |= tried  # only now, since a refusal can quote a setting by chance
+        upstream.amendments |= tried  # only now, since a refusal can quote a setting by chance
         return replace(
             reply,
             usage=NO_USAGE if usage.input_tokens == 0 else usage,  # no request is empty, so 0 is no count
@@ -208,8 +211,8 @@ class ServedModel(Model):
             body=None if request.body is None else data,
         )
 
-    def _reply(self, response: httpx.Response, data: Any, request: Request) -> Reply:
-        check_reply(response.status_code, response.headers, data)
+    def _reply(self, response: Response, data: Any, request: Request) -> Reply:
+        check_reply(response.status, response.headers, data)
         try:
             return self._parse(data, request)
         except _MALFORMED:
@@ -251,21 +254,15 @@ class ServedModel(Model):
         from compressbench.models.resolve import served_class
 
         settings: dict[str, Any] = {item.name: getattr(self, item.name) for item in fields(self) if item.init}
-        address = self._address.copy_with(path=self._address.path.removesuffix(self._PATH))
-        settings["base_url"] = self.base_url and str(address)
+        path = self._address.raw_path.removesuffix(self._PATH)
+        settings["base_url"] = self.base_url and str(
+            self._address.with_path(path, encoded=True, keep_query=True)
+        )
         return served_class(form)(**settings)
 
-    @cached_property
-    def _address(self) -> httpx.URL:
-        return httpx.URL(self._url)
-
     def _login(self) -> str:
-        address = self._address
-        return (
-            base64.b64encode(f"{address.username}:{address.password}".encode()).decode()
-            if address.userinfo
-            else ""
-        )
+        user, password = self._address.user or "", self._address.password or ""
+        return base64.b64encode(f"{user}:{password}".encode()).decode() if user or password else ""
 
     def _key_and_source(self) -> tuple[str, str]:
         """Read at each call, so that it can be set after the model is made and travels in no pickle."""
@@ -287,7 +284,7 @@ class ServedModel(Model):
 
     def _options(self, *, secret: bool) -> list[tuple[str, str]]:
         """The headers and query parameters that hold a secret, or those that do not."""
-        pairs = [*(self.headers or {}).items(), *self._address.params.multi_items()]
+        pairs = [*(self.headers or {}).items(), *self._address.query.items()]
         return [pair for pair in pairs if is_secret_name(pair[0], in_request=True) == secret]
 
     def secrets(self) -> tuple[str, ...]:
@@ -296,7 +293,7 @@ class ServedModel(Model):
             [
                 self._key_and_source()[0],
                 self._login(),
-                self._address.password or self._address.username,
+                self._address.password or self._address.user or "",
                 *values,
             ]
         )
@@ -312,7 +309,7 @@ class ServedModel(Model):
     def identity(self) -> object:
         private = [
             self.name,
-            str(self._address.copy_with(userinfo=b"", query=None)),
+            str(self._address.with_user(None).with_query(None)),
             sorted(self._options(secret=False)),
             dict(self.extra_body or {}),
         ]
@@ -323,7 +320,7 @@ class ServedModel(Model):
             "max_tokens": self.max_tokens,
             "reasoning_effort": self.reasoning_effort,
             # A digest, because reports are shared and these can be private.
-            "route": hashlib.sha256(json.dumps(private, sort_keys=True).encode()).hexdigest()[:16],
+            "route": fingerprint(*private),
         }
 
     def __repr__(self) -> str:

@@ -1,15 +1,49 @@
-"""What the wire forms share: content that is a string or a list of blocks, and optional counts."""
+"""What the wire forms share: JSON, content that is a string or a list of blocks, and optional counts."""
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral, Real
 from typing import Any
+
+import msgspec
 
 from compressbench.errors import ConfigError
 from compressbench.message import Message
 
 _TEXT_TYPES = ("text", "input_text", "output_text")
+# msgspec takes no subclass, such as NumPy's numbers and strings.
+_BUILTINS: list[tuple[type, Callable[[Any], Any]]] = [
+    (Mapping, dict),
+    (Integral, int),
+    (Real, float),
+    (str, str.__str__),
+]
 to_json = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def json_bytes(
+    value: Any, *, errors: str = "backslashreplace", other: Callable[[Any], Any] | None = None
+) -> bytes:
+    """Plain data and dataclasses as compact JSON, many times faster than `json` on long texts.
+
+    UTF-8 cannot hold half of a surrogate pair: `errors` is as for `str.encode`, and by default escapes it.
+    `other` converts what JSON has no form for, which is otherwise a `TypeError`. NaN becomes null.
+    """
+
+    def as_builtin(item: Any) -> Any:
+        for kind, convert in _BUILTINS:
+            if isinstance(item, kind):
+                return convert(item)
+        if other is None:
+            raise TypeError(f"JSON cannot hold a {type(item).__name__}")
+        return other(item)
+
+    try:
+        return msgspec.json.encode(value, enc_hook=as_builtin)
+    except UnicodeEncodeError:
+        plain = msgspec.to_builtins(value, enc_hook=as_builtin)
+        return json.dumps(plain, ensure_ascii=False, separators=(",", ":")).encode("utf-8", errors)
 
 
 def split_blocks(content: Any) -> tuple[str, tuple[Mapping[str, Any], ...]]:

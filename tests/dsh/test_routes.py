@@ -113,7 +113,7 @@ def test_a_catalogue_route_goes_through_the_runtime(home):
 
 
 def test_a_runtime_route_is_retried_like_any_other_and_reports_what_it_wasted(home, monkeypatch):
-    monkeypatch.setattr(transport, "BACKOFF", lambda state: 0.0)
+    monkeypatch.setattr(transport, "backoff", lambda attempt: 0.0)
     wasted = []
     with ModelServer(script(chat_stream(""), *[error(429)] * 12, chat_stream("Hi."))) as server:
         route(home, f"{{baseURL: '{server.url}', apiKeyEnv: MY_KEY, models: [{{id: m}}]}}", name="groq")

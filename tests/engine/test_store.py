@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 import threading
@@ -321,3 +322,13 @@ def test_a_store_inside_the_scenarios_folder_is_not_part_of_it(server, tmp_path)
         report.save(tmp_path / "mine.json")
         report.save(tmp_path / "mine.html")
         report.save(tmp_path / "mine.svg")
+
+
+def test_half_a_surrogate_pair_is_stored_and_a_damaged_reply_is_asked_for_again(server, tmp_path):
+    scenario = cb.Scenario(name="odd", task="What is \ud83d?", check=lambda run: run.answer == "é \ud83d")
+    server.handler = lambda body: "é \ud83d"
+    results = [study(server, tmp_path, scenarios=scenario, repetitions=1) for _ in range(2)]
+    assert [(report.runs["fact_coverage"].sum(), calls) for report, calls in results] == [(2, 2), (2, 0)]
+    for file in tmp_path.iterdir():
+        file.write_bytes(re.sub(rb'("encrypted": ?")....', rb"\1AAAA", file.read_bytes(), count=1))
+    assert study(server, tmp_path, scenarios=scenario, repetitions=1)[1] == 1

@@ -5,4 +5,4 @@ from compressbench.models import transport
 
 @pytest.fixture
 def no_backoff(monkeypatch):
-    monkeypatch.setattr(transport, "BACKOFF", lambda state: 0.0)
+    monkeypatch.setattr(transport, "backoff", lambda attempt: 0.0)

@@ -1,17 +1,18 @@
 import asyncio
+import gzip
 import socket
 import ssl
 import sys
 import threading
 
-import httpx
 import pytest
 import trustme
+from yarl import URL
 
 import compressbench as cb
 from compressbench.blocking import in_thread
 from compressbench.errors import ContextOverflowError, ModelAccessError, ModelError
-from compressbench.models import transport
+from compressbench.models import http, transport
 from compressbench.models.base import Request
 from compressbench.models.openai_chat import OpenAIChat
 from compressbench.models.transport import connections
@@ -97,10 +98,10 @@ def test_https_to_a_plain_server_says_that_tls_failed():
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the system's store is no file")
 def test_the_systems_certificates_are_trusted_and_no_others(monkeypatch, tmp_path, request):
     def ask_anew():
-        transport._tls.cache_clear()
+        http._tls.cache_clear()
         return ask(OpenAIChat("m", base_url=server.url.replace("http:", "https:"))).message.text
 
-    request.addfinalizer(transport._tls.cache_clear)
+    request.addfinalizer(http._tls.cache_clear)
     for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
         monkeypatch.delenv(name, raising=False)
     authority, file = trustme.CA(), str(tmp_path / "authority.pem")
@@ -125,8 +126,8 @@ def test_the_systems_certificates_are_trusted_and_no_others(monkeypatch, tmp_pat
 def test_a_server_that_restarts_is_waited_for(monkeypatch):
     restarted = []
 
-    def restart_at_the_fifth_attempt(state):
-        if state.attempt_number == 5:
+    def restart_at_the_fifth_attempt(attempt):
+        if attempt == 5:
             restarted.append(ModelServer(script("back"), port=first.port).__enter__())
         return 0
 
@@ -137,7 +138,7 @@ def test_a_server_that_restarts_is_waited_for(monkeypatch):
             return await first.model().complete(REQUEST)
 
     first = ModelServer(script("ok"))
-    monkeypatch.setattr(transport, "BACKOFF", restart_at_the_fifth_attempt)
+    monkeypatch.setattr(transport, "backoff", restart_at_the_fifth_attempt)
     reply = asyncio.run(study())
     restarted[0].__exit__()
     assert (reply.message.text, reply.retries) == ("back", 5)
@@ -168,7 +169,7 @@ def test_rate_limits_use_up_no_retries_but_do_not_go_on_for_ever(monkeypatch):
 
 def test_by_default_a_slow_call_is_given_up_and_never_sent_again(monkeypatch):
     with ModelServer(script(*["ok"] * 20, FAULTS["stall"], "ok")) as server:
-        monkeypatch.setattr(transport, "DEFAULT_TIMEOUT", 1.0)
+        monkeypatch.setattr(http, "DEFAULT_TIMEOUT", 1.0)
         *_, slow, after = ask_many(server.model(), 22)
     assert (type(slow), after.message.text, len(server.requests)) == (ModelError, "ok", 22)
     assert "not sent again" in str(slow)
@@ -257,7 +258,7 @@ def test_a_bad_start_stops_nothing_while_an_answer_is_on_its_way():
 
 
 def test_a_reply_past_the_size_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(transport, "MAX_REPLY_BYTES", 2**20)
+    monkeypatch.setattr(http, "MAX_REPLY_BYTES", 2**20)
     with ModelServer(script("x" * 2**20)) as server, pytest.raises(ModelError, match="over 1 MiB"):
         ask(server.model())
 
@@ -319,4 +320,44 @@ def test_only_remote_addresses_go_through_a_proxy(monkeypatch):
         assert ask(server.model()).message.text == "ok"
     assert proxy.connections == 0
     hosts = ("localhost:1", "[::1]", "127.0.0.2", "0.0.0.0", "inside.invalid", "outside.invalid")
-    assert [transport.proxy_for(httpx.URL(f"https://{host}/")) for host in hosts] == [*[None] * 5, address]
+    assert [http.proxy_for(URL(f"https://{host}/")) for host in hosts] == [*[None] * 5, URL(address)]
+
+
+def test_an_http_proxy_gets_the_whole_address_and_its_login(monkeypatch):
+    with ModelServer(script("by proxy")) as proxy, ModelServer() as server:
+        monkeypatch.setattr(http, "proxy_for", lambda _: URL(f"http://me:word@127.0.0.1:{proxy.port}"))
+        assert ask(server.model()).message.text == "by proxy"
+    assert (proxy.paths, server.connections) == ([f"{server.url}/chat/completions"], 0)
+    assert proxy.headers[0]["proxy-authorization"] == "Basic bWU6d29yZA=="
+
+
+def test_a_socks_proxy_carries_calls_or_the_error_says_why_not(monkeypatch):
+    def greet_then_serve(listener):
+        with listener.accept()[0] as connection:
+            connection.recv(64)
+            connection.sendall(b"\5\0")
+            asked_ports.append(int.from_bytes(connection.recv(64)[-2:]))
+            connection.sendall(b"\5\0\0\1" + bytes(6))
+            server._http.finish_request(connection, ("127.0.0.1", 0))
+
+    asked_ports = []
+    with ModelServer(script("ok")) as server, socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        monkeypatch.setattr(
+            http, "proxy_for", lambda _: URL(f"socks5h://127.0.0.1:{listener.getsockname()[1]}")
+        )
+        with pytest.raises(ModelAccessError, match="the proxy refused"):
+            ask(server.model())
+        listener.listen()
+        threading.Thread(target=greet_then_serve, args=(listener,), daemon=True).start()
+        assert (ask(server.model()).message.text, asked_ports) == ("ok", [server.port])
+        monkeypatch.setitem(sys.modules, "aiohttp_socks", None)
+        with pytest.raises(ModelAccessError, match="needs the aiohttp-socks package"):
+            ask(server.model())
+
+
+def test_a_long_request_and_a_compressed_reply_arrive_whole():
+    text, answer = "é\n" * 2**20, b'{"choices": [{"message": {"content": "ok"}}]}'
+    with ModelServer(script(raw(gzip.compress(answer), headers={"content-encoding": "gzip"}))) as server:
+        assert ask(server.model(), cb.Message("user", text)).message.text == "ok"
+    assert server.requests[0]["messages"][0]["content"] == text
