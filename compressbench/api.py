@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypeVar
 from compressbench.agents.loop import Loop, check_budget, dry_run, load_case, sized_budget
 from compressbench.agents.own import AgentFunction, OwnAgent
 from compressbench.agents.replay import Replay, load_log
-from compressbench.blocking import run_blocking
+from compressbench.blocking import collecting_rarely, run_blocking
 from compressbench.engine.bill import charges, priced
 from compressbench.engine.judge import Judge
 from compressbench.engine.pair import Setup
@@ -480,7 +480,10 @@ def profile(
     from compressbench.report.profile import Profile
 
     catalogue, (sources, unread) = Catalogue(prices), as_logs(logs)
-    with tqdm(sources, unit="session", leave=False, disable=not shows_bar(progress)) as bar:
+    with (
+        collecting_rarely(),
+        tqdm(sources, unit="session", leave=False, disable=not shows_bar(progress)) as bar,
+    ):
         loaders = (partial(load_log, source, TokenCounter(estimator)) for source in bar)
         threads, notes = run_blocking(profile_logs(loaders, catalogue))
     warnings = list(log_warnings(notes))

@@ -3,15 +3,31 @@
 import asyncio
 import contextvars
 import ctypes
+import gc
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future, InvalidStateError, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+_OBJECTS_BETWEEN_COLLECTIONS = 300_000
+
+
+@contextmanager
+def collecting_rarely() -> Iterator[None]:
+    """For work on a log, whose many objects all stay until it is closed. Each collection would walk them."""
+    usual = gc.get_threshold()
+    if raises := 0 < usual[0] < _OBJECTS_BETWEEN_COLLECTIONS:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        if raises:
+            gc.set_threshold(*usual)
 
 
 def run_blocking(work: Coroutine[Any, Any, T]) -> T:

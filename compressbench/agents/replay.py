@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
 from statistics import median
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from compressbench.agents.used_values import UsedValues
 from compressbench.agents.values import written
@@ -83,11 +83,17 @@ class RecordedThread:
     @cached_property
     def outputs(self) -> dict[int, int]:
         """What each call wrote, by its turn."""
-        counter, outputs = self.counter, dict[int, int]()
-        for moment in self.session.timeline() if isinstance(counter, RecordedCounter) else ():
-            if isinstance(event := moment.event, Append) and event.message.role == "assistant":
-                outputs.setdefault(moment.turn, cast(RecordedCounter, counter).output(event.message))
-        return outputs
+        if not isinstance(counter := self.counter, RecordedCounter):
+            return {}
+        return {call + 1: counter.output(reply) for call, reply in counter.replies.items()}
+
+    @cached_property
+    def uncounted(self) -> list[Call]:
+        """Its calls for a side with a reducer: the reply is the recorded one, but nobody counted the input."""
+        return [
+            replace(call, usage=Usage(output_tokens=call.usage.output_tokens, fast=call.usage.fast))
+            for call in self.session.calls
+        ]
 
     @cached_property
     def system_limit(self) -> float:
@@ -202,6 +208,7 @@ class _ThreadReplay:
         )
         self._covers: dict[int, frozenset[int]] = {}
         self._checkpoints_read = 0
+        self._is_copy = True  # so far, this side's requests are the recorded ones
         self._long_share = self._time = 0.0
         self._ttl = recorder.cache_ttl if thread is recorder.threads[0] else None
         if self._ttl and not recorded.shows_cache_life:
@@ -241,19 +248,15 @@ class _ThreadReplay:
             self._long_share = share
         own_ttl = HOUR if self._long_share > 0.5 else None
         self._time = call.time or self._time
+        paid = len(self._recorder.paid)
         if self._recorder.reducer:
             model = fast(call.model) if call.model and usage.fast else call.model or meter.model
             self._thread.next_call = NextCall(
                 model, self._time, self._ttl or own_ttl, self._recorded.summary_tokens
             )
-        paid = len(self._recorder.paid)
-        await self._recorder.reduce(self._thread)
-        for made in session.checkpoints[self._checkpoints_read :]:
-            cover = frozenset[int]().union(*(self._covers.pop(node) for node in made.shadowed))
-            self._covers |= dict.fromkeys(made.replacement, cover)
-        self._checkpoints_read = len(session.checkpoints)
-        if self._recorder.reducer:  # the reply is the recorded one, but no provider ever counted this input
-            call = replace(call, usage=Usage(output_tokens=usage.output_tokens, fast=usage.fast))
+            await self._recorder.reduce(self._thread)
+            self._follow_edits()
+            call = self._recorded.uncounted[moment.turn - 1]
         session.record(call)
         meter.read()
         step = meter.steps[-1]
@@ -276,6 +279,14 @@ class _ThreadReplay:
         self._last_input = usage.input_tokens or self._last_input
         if moment.turn % _CALLS_BETWEEN_PAUSES == 1:
             await asyncio.sleep(0)  # a cancellation needs its chance
+
+    def _follow_edits(self) -> None:
+        checkpoints = self._session.checkpoints
+        for made in checkpoints[self._checkpoints_read :]:
+            cover = frozenset[int]().union(*map(self._covers.pop, made.shadowed))
+            self._covers |= dict.fromkeys(made.replacement, cover)
+            self._is_copy = False
+        self._checkpoints_read = len(checkpoints)
 
     def _change_ttl(self, step: Step, recorded: Recorded, ttl: float) -> None:
         """A pause between the log's cache life and this side's is a miss on one of them alone."""
@@ -302,6 +313,8 @@ class _ThreadReplay:
         self, step: Step, recorded_input: int, recorded_read: int, recorded_surface: list[int]
     ) -> int:
         """How much of this side's request lies before the place where the log's cache stopped serving."""
+        if self._is_copy:
+            return min(recorded_read, recorded_input)
         nodes, counter = self._recorded.session.nodes, self._recorded.counter
         unread, missed = recorded_input - recorded_read, set[int]()
         for node in reversed(recorded_surface):
@@ -340,7 +353,7 @@ class _ThreadReplay:
         self._covers |= {node: kept | {old} for node, old in enumerate(new, len(session.nodes))}
         session.replace(len(session.surface), len(session.surface), [nodes[n] for n in new], by=RECORDED)
         self._checkpoints_read += 1
-        self._skipped = self._recorded.compactions[id(event)]
+        self._skipped, self._is_copy = self._recorded.compactions[id(event)], False
 
     def _replace(self, event: Replace, moment: Moment) -> None:
         """Make the log's own compaction here too, on whatever the reducer has left of its span."""

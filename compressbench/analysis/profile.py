@@ -76,6 +76,7 @@ async def _profile_log(task: Task, catalogue: Catalogue) -> list[ThreadProfile]:
         bill = ThreadBill(recorded, thread.meter.steps, tariffs)
         name = scrub(recorded.name) if profiles else MAIN
         profiles.append(ThreadProfile(task.name, name, bill.items, bill.calls, bill.misses))
+    recorder.close()
     return profiles
 
 

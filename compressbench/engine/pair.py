@@ -173,7 +173,6 @@ class Pair:
                 await _score(run, task, session, recorder)
                 run.status = "completed"
         finally:
-            recorder.worker.close()
             session = _session(recorder)
             session.name = (
                 session.name if run.log else f"{task.name}, {run.side}, repetition {run.repetition}"
@@ -181,6 +180,7 @@ class Pair:
             run.repeated_calls = repeated_calls(session) if case else 0
             run.transcript = session_to_data(session) if setup.transcripts else None
             self._write_down(run, recorder)
+            recorder.close()
 
     def _write_down(self, run: Run, recorder: Recorder) -> None:
         keys = recorder.secrets

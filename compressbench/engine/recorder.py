@@ -169,6 +169,11 @@ class Recorder:
             self.limits.user_code_lock.release()
         return await result if inspect.isawaitable(result) else result
 
+    def close(self) -> None:
+        """The threads point back here, so without this a log would stay until a full garbage collection."""
+        self.worker.close()
+        self.threads.clear()
+
     def steps(self) -> list[Step]:
         """Every call so far, thread by thread."""
         return [step for meter in self._meters() for step in meter.steps]
@@ -231,6 +236,7 @@ class Recorder:
             raise StopRun("budget-stopped", f"the run was still busy at {limit}") from None
         finally:
             timer.cancel()
+            del watch  # it holds itself, and this recorder
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

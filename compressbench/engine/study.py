@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
-from compressbench.blocking import run_blocking
+from compressbench.blocking import collecting_rarely, run_blocking
 from compressbench.engine.bill import spent
 from compressbench.engine.pair import Keep, Loader, LogNote, Pair, Record, Setup
 from compressbench.engine.recorder import CostCap, Limits
@@ -120,7 +120,7 @@ class Study:
         def tell() -> None:
             watcher(Progress(self._done, self.total, self._reused, self.report, stop))
 
-        with watching(self._progress, self._unit) as watcher:
+        with collecting_rarely(), watching(self._progress, self._unit) as watcher:
             playing = asyncio.ensure_future(self._play_all(tell))
             try:
                 await playing

@@ -156,7 +156,7 @@ def offer_tools(session: Session, schemas: Iterable[Any]) -> None:
 def _check_depth(values: Iterable[Any]) -> None:
     """What a session keeps as it came must be shallow enough to save and to pickle."""
     for _ in range(MAX_DEPTH):
-        nested = [value for value in values if isinstance(value, dict | list)]
+        nested = [value for value in values if isinstance(value, (dict, list))]
         if not nested:
             return
         values = [item for value in nested for item in (value.values() if isinstance(value, dict) else value)]

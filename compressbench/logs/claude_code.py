@@ -5,14 +5,16 @@
 Checkpoints are by `claude-code compact`, `microcompact`, `rewind` or `system-prompt`.
 """
 
-import math
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
+
+from msgspec import UNSET, Struct
 
 from compressbench.errors import FileError
 from compressbench.logs.base import (
@@ -30,7 +32,7 @@ from compressbench.logs.base import (
     text,
     text_or_none,
 )
-from compressbench.logs.records import Cursor, Records
+from compressbench.logs.records import Cursor, Damage, Records
 from compressbench.message import Message
 from compressbench.session.session import Session
 from compressbench.wire.anthropic import from_anthropic
@@ -48,10 +50,6 @@ _KNOWN_TYPES = frozenset(
 )
 _INJECTED = ("<local-command-", "<bash-stdout>", "<task-notification>", "[Request interrupted by user")
 _LOCAL_MODEL = "<synthetic>"
-_FIELDS = """
-    agentId attachment compactMetadata content forkedFrom isApiErrorMessage isCompactSummary isMeta
-    isSidechain logicalParentUuid message microcompactMetadata parentUuid rendered subtype timestamp type uuid
-    """.split()  # noqa: SIM905
 # Before attachments were logged as `rendered`: the field that these send word for word.
 _ATTACHED_TEXT = {
     "agent_listing_delta": "addedLines",
@@ -64,8 +62,30 @@ _ATTACHED_TEXT = {
 _CACHE_BOUNDARY = "__SYSTEM_PROMPT_DYNAMIC_BOUNDARY__"
 _MAX_LINES_EARLY = 100
 
-Line = Mapping[str, Any]
 Place = tuple[int, int]  # a line's number, and its order in its thread
+
+
+class Line(Struct, rename="camel", gc=False):
+    """The fields that are read. Most of a log's bytes are in others, such as `toolUseResult`."""
+
+    type: str
+    uuid: str | None = None
+    parent_uuid: str | None = ""
+    logical_parent_uuid: Any = None
+    agent_id: Any = None
+    timestamp: Any = None
+    message: Any = None
+    subtype: Any = None
+    content: Any = None
+    attachment: Any = None
+    rendered: Any = UNSET
+    compact_metadata: Any = None
+    microcompact_metadata: Any = None
+    forked_from: Any = UNSET
+    is_api_error_message: Any = False
+    is_compact_summary: Any = False
+    is_meta: Any = False
+    is_sidechain: Any = False
 
 
 def sniff(record: Any) -> Head | None:
@@ -84,23 +104,12 @@ def read(records: Records) -> Iterator[Session]:
     sidechains: dict[str, _Thread] = {}
     homes: dict[str | None, _Thread] = {}
     skipped: Counter[str] = Counter()
-    lines: list[Line] = []
-    numbers: list[int] = []
-    for line in records.only(*_FIELDS):
-        if (kind := text(line["type"])) not in _KNOWN_TYPES:
-            skipped[kind] += 1
-        if "uuid" in line or kind in ("user", "assistant"):
-            text(line["uuid"]), text(line.get("parentUuid") or "")
-            lines.append(line)
-            numbers.append(cursor.number)
-    for at in _parents_first(lines):
-        line, cursor.number = lines[at], numbers[at]
+    for cursor.number, line in _parents_first(_linked_lines(records, skipped)):
         thread = main
-        if line.get("isSidechain"):
-            parent = homes.get(line.get("parentUuid") or line.get("logicalParentUuid"))
-            name = text(line.get("agentId") or f"subagent-{len(sidechains) + 1}")
-            thread = parent or sidechains.setdefault(name, _Thread(counted))
-            homes[text(line["uuid"])] = thread
+        if line.is_sidechain:
+            parent = homes.get(line.parent_uuid or line.logical_parent_uuid)
+            name = text(line.agent_id or f"subagent-{len(sidechains) + 1}")
+            thread = homes[line.uuid] = parent or sidechains.setdefault(name, _Thread(counted))
         thread.take(line, cursor.number)
     sidechains = {name: thread for name, thread in sidechains.items() if thread.nodes}
     if sidechains and not main.nodes:  # a subagent's own file
@@ -112,22 +121,35 @@ def read(records: Records) -> Iterator[Session]:
     yield session
 
 
-def _parents_first(lines: Sequence[Line]) -> Iterator[int]:
-    """The lines' places in order, but for a result that was written just before the call that it follows."""
-    unread = {lines[at]["uuid"]: at for at in reversed(range(len(lines)))}
-    early: set[int] = set()
-    for at, line in enumerate(lines):
-        if at in early:
-            continue
-        unread.pop(line["uuid"], None)
-        ancestors = []
-        while unread.get(parent := line.get("parentUuid"), math.inf) <= at + _MAX_LINES_EARLY:
-            ancestors.append(unread.pop(parent))
-            line = lines[ancestors[-1]]
-        if ancestors:
-            early.update(ancestors)
-            yield from reversed(ancestors)
-        yield at
+def _linked_lines(records: Records, skipped: Counter[str]) -> Iterator[tuple[int, Line]]:
+    """Those that are part of a tree, by number."""
+    for line in records.of(Line):
+        if line.type not in _KNOWN_TYPES:
+            skipped[line.type] += 1
+        if line.uuid is not None:
+            yield records.cursor.number, line
+        elif line.type in ("user", "assistant"):
+            raise Damage("the field 'uuid' is missing")
+
+
+def _parents_first(lines: Iterator[tuple[int, Line]]) -> Iterator[tuple[int, Line]]:
+    """In order, but for a result that was written just before the call that it follows."""
+    seen: set[str | None] = {None, ""}
+    ahead: deque[tuple[int, Line]] = deque()
+    while entry := ahead.popleft() if ahead else next(lines, None):
+        descendants = []
+        seen.add(entry[1].uuid)
+        while (parent := entry[1].parent_uuid) not in seen:
+            ahead += islice(lines, _MAX_LINES_EARLY - len(ahead))
+            if not (found := next((later for later in ahead if later[1].uuid == parent), None)):
+                break
+            ahead.remove(found)
+            seen.add(parent)
+            descendants.append(entry)
+            entry = found
+        yield entry
+        while descendants:
+            yield descendants.pop()
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -184,9 +206,9 @@ class _Thread:
         self.session = Session(format="claude-code")
         self.counted = counted
         self.nodes: list[Node] = []
-        self.tips: dict[str, Node | None] = {}  # by uuid: the node that a child of that line follows
+        self.tips: dict[str | None, Node | None] = {}  # by uuid: the node that a child of that line follows
         self.holders: list[Node | None] = []  # for each line, the node that has its content
-        self.positions: dict[str, int] = {}
+        self.positions: dict[str | None, int] = {}
         self.replies: dict[str, Reply] = {}
         self.unsummarized: Boundary | None = None
         self.waiting: dict[str | None, Reply] = {}
@@ -194,42 +216,43 @@ class _Thread:
         self.latest = ""  # the latest time so far, which is when the next request can be sent
 
     def take(self, line: Line, number: int) -> None:
-        if (uuid := line["uuid"]) in self.tips:
+        uuid, kind, tips = line.uuid, line.type, self.tips
+        if uuid in tips:
             return  # resuming can write a line again
-        parent, kind = self._parent(line.get("parentUuid", "")), line["type"]
-        place = number, len(self.holders)
+        parent = tips[line.parent_uuid] if line.parent_uuid in tips else self._orphan(line.parent_uuid)
+        place = number, len(tips)
         holder: Node | None = None
         if kind == "assistant":
-            holder = None if line.get("isApiErrorMessage") else self._reply(line, parent, place)
+            holder = None if line.is_api_error_message else self._reply(line, parent, place)
         elif kind == "user":
-            holder = self._user(line, parent, place)
+            holder = self._user(line.message["content"], line, parent, place, injected=line.is_meta or None)
         elif kind == "attachment":
             holder = self._attachment(line, parent, place)
         elif kind == "system":
             holder = self._system(line, parent, place)
         if holder and holder.order == place[1]:
             self.nodes.append(holder)
-        if kind != "progress" and isinstance(time := line.get("timestamp"), str) and time > self.latest:
+        if kind != "progress" and type(time := line.timestamp) is str and time > self.latest:
             self.latest = time
-        self.tips[uuid] = holder if holder and (not parent or holder.order > parent.order) else parent
-        self.positions[uuid] = len(self.holders)
+        tips[uuid] = holder if holder and (not parent or holder.order > parent.order) else parent
+        self.positions[uuid] = place[1]
         self.holders.append(holder)
 
     def _system(self, line: Line, parent: Node | None, place: Place) -> Node | None:
-        match line.get("subtype"):
+        match line.subtype:
             case "local_command":
-                return self._user({"message": line, "isMeta": True}, parent, place)
+                return self._user(line.content, line, parent, place, injected=True)
             case "compact_boundary":
                 self.unsummarized = self._boundary(line, place)
                 return self.unsummarized
             case "microcompact_boundary":
-                calls = line.get("microcompactMetadata", {}).get("compactedToolIds", ())
+                calls = (line.microcompact_metadata or {}).get("compactedToolIds", ())
                 return Clearing(*place, parent, calls=frozenset(calls))
         return None
 
     def _attachment(self, line: Line, parent: Node | None, place: Place) -> Node | None:
         """What the harness adds to a request, of which newer versions log the very text."""
-        attachment = line.get("attachment") or {}
+        attachment = line.attachment or {}
         if (kind := attachment.get("type")) == "prompt_snapshot":
             prompt = attachment.get("systemPrompt") or ()
             sections = (
@@ -238,39 +261,31 @@ class _Thread:
             tools = attachment.get("tools") and [_tool(tool) for tool in attachment["tools"]]
             return Snapshot(*place, parent, system="\n\n".join(sections), tools=tools)
         is_queued = kind == "queued_command"
-        if "rendered" in line:
-            parts = [entry["content"] for entry in line["rendered"] or ()]
+        if is_rendered := line.rendered is not UNSET:
+            parts = [entry["content"] for entry in line.rendered or ()]
             content: Any = [block for item in parts for block in ([item] if isinstance(item, str) else item)]
         else:
             content = attachment.get("prompt" if is_queued else _ATTACHED_TEXT.get(kind or ""))
         if not content:
             return None
         is_typed = is_queued and attachment.get("commandMode", "prompt") == "prompt"
-        return self._user(
-            {
-                "message": {"content": content},
-                "isMeta": not is_typed,
-                "isTyped": is_typed and "rendered" in line,
-            },
-            parent,
-            place,
-        )
+        injected = True if not is_typed else False if is_rendered else None
+        return self._user(content, line, parent, place, injected=injected)
 
-    def _parent(self, uuid: str | None) -> Node | None:
-        if uuid is None or uuid in self.tips:
-            return self.tips[uuid] if uuid else None
-        if uuid:
+    def _orphan(self, parent: str | None) -> Node | None:
+        """What a line follows whose parent is not among the lines so far."""
+        if parent:
             note(self.session, "A line follows one that is not in the log, so history may be missing.")
-        return self.nodes[-1] if self.nodes else None
+        return self.nodes[-1] if self.nodes and parent is not None else None
 
     def _reply(self, line: Line, parent: Node | None, place: Place) -> Reply:
-        message = line["message"]
-        key = text(message.get("id") or line["uuid"])
+        message = line.message
+        key = message.get("id") or line.uuid
         if (reply := self.replies.get(key)) is None:
-            reply = self.replies[key] = Reply(*place, parent)
-            reply.time = request_time(self.latest, line.get("timestamp"))
+            reply = self.replies[text(key)] = Reply(*place, parent)
+            reply.time = request_time(self.latest, line.timestamp)
             reply.is_local = message.get("model") == _LOCAL_MODEL
-            reply.is_copy = key in self.counted or "forkedFrom" in line
+            reply.is_copy = key in self.counted or line.forked_from is not UNSET
             self.counted.add(key)
             self.unsummarized = None
         reply.model = message.get("model") or reply.model
@@ -284,9 +299,12 @@ class _Thread:
                     reply.unanswered += 1
         return reply
 
-    def _user(self, line: Line, parent: Node | None, place: Place) -> Node | None:
+    def _user(
+        self, content: Any, line: Line, parent: Node | None, place: Place, *, injected: bool | None
+    ) -> Node | None:
+        """`injected` is whether the harness wrote this, or None if only the text can tell."""
         holder: Node | None = None
-        for message in from_anthropic({"role": "user", "content": line["message"]["content"]}):
+        for message in from_anthropic({"role": "user", "content": content}):
             message = checked(message)
             if message.role == "tool":
                 if message.tool_call_id in self.waiting:
@@ -295,11 +313,11 @@ class _Thread:
                     self.answered.add(message.tool_call_id)
                 elif message.tool_call_id in self.answered:
                     continue
-            elif line.get("isCompactSummary"):
+            elif line.is_compact_summary:
                 message = replace(message, origin="checkpoint")
                 holder = self.unsummarized or self._boundary(line, place)  # early versions write no boundary
                 self.unsummarized = None
-            elif line.get("isMeta") or (_is_injected(message) and not line.get("isTyped")):
+            elif _is_injected(message) if injected is None else injected:
                 message = replace(message, origin="injected")
                 if isinstance(parent, Reply) and parent.unanswered:
                     holder = parent  # among parallel results, where the next line may not descend from it
@@ -308,26 +326,26 @@ class _Thread:
         return holder
 
     def _boundary(self, line: Line, place: Place) -> Boundary:
-        metadata = line.get("compactMetadata") or {}
+        metadata = line.compact_metadata or {}
         listed, segment = metadata.get("preservedMessages") or {}, metadata.get("preservedSegment") or {}
-        ends = [self.positions.get(segment.get(end, "")) for end in ("headUuid", "tailUuid")]
-        if listed or ends[0] is None or ends[1] is None:
+        head, tail = (self.positions.get(segment.get(end)) for end in ("headUuid", "tailUuid"))
+        if listed or head is None or tail is None:
             uuids = [uuid for uuid in listed.get("uuids", ()) if uuid in self.positions]
             kept = [self.holders[self.positions[uuid]] for uuid in uuids]
         else:
-            uuids, kept = [segment["tailUuid"]], self.holders[ends[0] : ends[1] + 1]
+            uuids, kept = [segment["tailUuid"]], self.holders[head : tail + 1]
         nodes = [node for node in dict.fromkeys(kept) if node]
         # The logical parent can come before the lines that were kept.
-        last = self.tips.get(line.get("logicalParentUuid", ""))
+        last = self.tips.get(line.logical_parent_uuid)
         before = max([last, *nodes] if last else self.nodes[-1:], key=lambda node: node.order, default=None)
         boundary = Boundary(*place, before, kept=nodes, manual=metadata.get("trigger") == "manual")
-        boundary.kept_first = (listed or segment).get("anchorUuid") == line["uuid"]
+        boundary.kept_first = (listed or segment).get("anchorUuid") == line.uuid
         self.tips.update(dict.fromkeys(uuids[-1:], boundary))  # the next line may name the last kept one
         self.replies.clear()  # a reply that is written again after this is a copy
         return boundary
 
 
-def _tool(tool: Line) -> Line:
+def _tool(tool: dict[str, Any]) -> dict[str, Any]:
     """A snapshot has the tool as it was sent under `schema`, or there only the schema of its input."""
     schema = tool.get("schema") or {}
     return {**tool, **schema} if "input_schema" in schema else {"input_schema": schema, **tool}

@@ -1,15 +1,15 @@
 """Which format a log is in, and the session that it holds."""
 
-import gc
 import pickle
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
+from compressbench.blocking import collecting_rarely
 from compressbench.errors import FileError
 from compressbench.files import StrPath
 from compressbench.logs import (
@@ -146,18 +146,6 @@ def _add_threads(session: Session, threads: tuple[tuple[str, Path], ...], counte
         add_thread(session, name, _read(path, counted)[0])
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Reading a long log makes many objects that all stay, and each collection would walk them again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def _read(path: Path, counted: set[str]) -> tuple[Session, LogFormat, Head]:
     records = Records(path, counted)
     if (found := detect(records)) is None:
@@ -166,7 +154,7 @@ def _read(path: Path, counted: set[str]) -> tuple[Session, LogFormat, Head]:
         known = ", ".join(FORMATS)
         raise FileError(f"{path} is no log: from line 1 on, it has no conversation in a known form ({known})")
     format, head = found
-    with _collector_paused():
+    with collecting_rarely():
         session, *others = sessions_in(records, format)
     if others:
         raise FileError(f"{path} goes on after a whole conversation; read each with read_sessions")

@@ -8,13 +8,13 @@ import json
 import re
 import traceback
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, BinaryIO, TypedDict, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import msgspec
 import zstandard
@@ -37,7 +37,7 @@ _MAX_BROKEN_LINES = 1_000  # more than there are whole ones
 _MAX_TEARS = 10  # on one line
 _MAX_TINY_FRAMES = 10_000
 _CHUNK = 2**16
-_FEED = 2**9  # zstd can grow 32,768-fold, so this keeps one step's output within 16 MiB
+_FEED = 2**11  # zstd can grow 32,768-fold, so this keeps one step's output within 64 MiB
 _OPENINGS = (b"{", b"[", BOM_UTF8)
 _BLANK = (b"", BOM_UTF8)
 _SPACE = re.compile(r"[\s\ufeff]*")
@@ -107,18 +107,18 @@ class Records:
         self._max_value = MAX_BYTES
 
     def __iter__(self) -> Iterator[Any]:
-        return self.only()
+        return self.of(Any)
 
-    def only(self, *fields: str) -> Iterator[Any]:
-        """The records, perhaps without their other fields, which are then faster to pass over."""
+    def of(self, kind: Any) -> Iterator[Any]:
+        """The records as this type. The fields that a `msgspec.Struct` leaves out are quick to pass over."""
         cursor = self.cursor
         with cursor.locating_errors():
             if self._whole is None:
-                yield from self._from_lines(_decoder(fields))
+                yield from self._from_lines(kind)
             if self._whole is not None:
                 for number, record in enumerate(self._whole, 1):
                     cursor.unit, cursor.number = self._unit, number
-                    yield record
+                    yield msgspec.convert(record, kind)
 
     @property
     def notes(self) -> list[str]:
@@ -133,7 +133,7 @@ class Records:
             notes.insert(0, "The log is torn: its last zstd frame is cut off. Whole lines were kept.")
         return notes
 
-    def _from_lines(self, decode: Callable[[bytes], Any]) -> Iterator[Any]:
+    def _from_lines(self, kind: Any) -> Iterator[Any]:
         """Yields nothing, and sets `_whole`, if the file is one array or is not written line by line."""
         cursor, lines, self.broken = self.cursor, self._lines(), []
         if not (opening := list(islice(lines, 1))):
@@ -149,11 +149,12 @@ class Records:
                     )
                 self._whole = whole
                 return
+        decode = msgspec.json.Decoder(kind).decode
         for read, (cursor.number, line) in enumerate(chain(opening, lines)):
             try:
                 record = decode(line)
             except ValueError:
-                yield from self._salvage(line)
+                yield from msgspec.convert(self._salvage(line), list[kind])
                 if 2 * len(self.broken) - read > _MAX_BROKEN_LINES:
                     raise cursor.damaged("most of the lines up to here are not JSON") from None
             else:
@@ -292,12 +293,6 @@ class Records:
 
     def __repr__(self) -> str:
         return f"Records({self.path.name!r})"
-
-
-@cache
-def _decoder(fields: tuple[str, ...]) -> Callable[[bytes], Any]:
-    kind = TypedDict("kind", dict.fromkeys(fields, Any), total=False) if fields else Any  # type: ignore[operator]
-    return msgspec.json.Decoder(kind).decode
 
 
 def _values(text: str) -> Iterator[Any]:

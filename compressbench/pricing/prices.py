@@ -129,6 +129,7 @@ class Catalogue:
         # 02:00 UTC is peak time where a provider has one, so the day's prices do not move with the hour.
         self._at = datetime.now(UTC).replace(hour=2, minute=0, second=0, microsecond=0)
         self._named = dict(prices) if isinstance(prices, Mapping) else {}
+        self._found: dict[str, Tariff | None] = {}
         self._main = None if isinstance(prices, Mapping) else prices
         if self._named.keys() & set(_FIELDS):
             raise ConfigError("prices must be Prices(input=..., output=...), or map model names to Prices")
@@ -151,6 +152,11 @@ class Catalogue:
         return tariff
 
     def _listed(self, model: str) -> Tariff | None:
+        if model not in self._found:
+            self._found[model] = self._look_up(model)
+        return self._found[model]
+
+    def _look_up(self, model: str) -> Tariff | None:
         if model.startswith(_NEVER_LISTED):
             return None
         import genai_prices

@@ -44,10 +44,11 @@ class MaskOldResults(Reducer):
     async def reduce(self, context: Context) -> Sequence[Message]:
         state = context.state
         if not state:
-            state.update(calls=0, masks=_Masks(context.counter, self.arguments))
+            state.update(calls=0, mask_all=Mapped(_Masks(context.counter, self.arguments).masked))
         state["calls"] += 1
-        masks: _Masks = state["masks"]
-        return context.messages if state["calls"] % self.every else masks.apply(context.messages, self.keep)
+        if state["calls"] % self.every:
+            return context.messages
+        return _mask_old(context.messages, state["mask_all"], self.keep)
 
 
 @settings
@@ -79,10 +80,10 @@ class AnthropicClearToolUses(Reducer):
         state, counter = context.state, context.counter
         if not state:
             masks = _Masks(counter, self.clear_tool_inputs, self.exclude_tools)
-            state.update(masks=masks, whole=Mapped(masks.original))
+            state.update(mask_all=Mapped(masks.masked), whole=Mapped(masks.original))
             state["sizes"] = [Mapped(counter.message), Mapped(counter.message)]
         whole: list[Message] = state["whole"](context.messages)
-        cleared: list[Message] = state["masks"].apply(whole, self.keep)
+        cleared = _mask_old(whole, state["mask_all"], self.keep)
         size, left = (sum(sizes(m)) for sizes, m in zip(state["sizes"], (whole, cleared), strict=True))
         tokens = counter.preamble(context.session.tools, context.session.turns) + size
         acts = tokens > self.trigger and size - left >= max(1, self.clear_at_least)
@@ -117,6 +118,21 @@ class Dedupe(Reducer):
         return messages
 
 
+def _mask_old(messages: list[Message], mask_all: Mapped[Message], keep: int) -> list[Message]:
+    end = len(messages)
+    while keep and end:
+        end -= 1
+        keep -= messages[end].is_result
+    masked = mask_all(messages[:end])
+    call = end - 1
+    while call > 0 and messages[call].is_result:
+        call -= 1
+    if 0 < end < len(messages) and messages[call].tool_calls:  # one of its results stays
+        masked[call] = messages[call]
+    masked += messages[end:]
+    return masked
+
+
 class _Masks:
     """Each message's masked form, made once, and the way back from it."""
 
@@ -125,24 +141,12 @@ class _Masks:
         self._masked: dict[int, Message] = {}
         self._originals: dict[int, Message] = {}
         self._excluded_calls: set[str | None] = set()
-        self._mask_all = Mapped(lambda message: self._masked.get(id(message)) or self._add(message))
 
     def original(self, message: Message) -> Message:
         return self._originals.get(id(message), message)
 
-    def apply(self, messages: list[Message], keep: int) -> list[Message]:
-        end = len(messages)
-        while keep and end:
-            end -= 1
-            keep -= messages[end].is_result
-        masked = self._mask_all(messages[:end])
-        call = end - 1
-        while call > 0 and messages[call].is_result:
-            call -= 1
-        if 0 < end < len(messages) and messages[call].tool_calls:  # one of its results stays
-            masked[call] = messages[call]
-        masked += messages[end:]
-        return masked
+    def masked(self, message: Message) -> Message:
+        return self._masked.get(id(message)) or self._add(message)
 
     def _add(self, old: Message) -> Message:
         new = old

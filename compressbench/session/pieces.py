@@ -100,7 +100,7 @@ def count_pieces(text: str) -> int:
     data, hundredths = _encoded(text), 0
     for start in range(0, len(data) - 2, _CHUNK):
         hundredths += int(np.add.reduce(_prices(data[start : start + _CHUNK + 2]), None, np.uint32))
-    return _tokens(hundredths, data.translate(_IS_LETTER))
+    return _tokens(hundredths, data.translate(_IS_LETTER), 0, len(data))
 
 
 def count_many(texts: Iterable[str]) -> list[int]:
@@ -130,7 +130,7 @@ def _count_batch(batch: list[tuple[int, bytes]], counts: list[int]) -> None:
     cuts = [cut for start in starts[:-1] for cut in (start - 2, start)][1:]
     sums, letters = np.add.reduceat(_prices(data), cuts, dtype=np.uint32)[::2], data.translate(_IS_LETTER)
     for (at, _), hundredths, (start, stop) in zip(batch, sums.tolist(), pairwise(starts), strict=True):
-        counts[at] = _tokens(hundredths, letters[start:stop])
+        counts[at] = _tokens(hundredths, letters, start, stop)
 
 
 def _encoded(text: str) -> bytes:
@@ -143,9 +143,9 @@ def _encoded(text: str) -> bytes:
     return data
 
 
-def _tokens(hundredths: int, letters: bytes) -> int:
-    long_words = letters.count(_LONG_WORD) if _LONG_WORD in letters else 0
-    return max(math.ceil(hundredths / 100) + long_words * _LONG_WORD_TOKENS, int(len(letters) > 2))
+def _tokens(hundredths: int, letters: bytes, start: int, stop: int) -> int:
+    long_words = letters.count(_LONG_WORD, start, stop)
+    return math.ceil(hundredths / 100) + long_words * _LONG_WORD_TOKENS or int(stop - start > 2)
 
 
 def _shorten_runs(data: bytes, symbol: bytes, per_token: int) -> bytes:
@@ -163,4 +163,4 @@ def _prices(data: bytes) -> NDArray[np.uint8]:
     entry = (kinds[:-2] * _BASE + kinds[1:-1]).astype(np.uint16)
     entry *= _WIDE_BASE
     entry += ((same[1:] & same[:-1]).view(np.uint8) * _BASE + kinds[2:]).astype(np.uint16)
-    return _HUNDREDTHS.take(entry)
+    return _HUNDREDTHS.take(entry, mode="wrap")  # which is quicker than checking the bounds

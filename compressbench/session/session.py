@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
+from msgspec import Struct
 from pydantic import Field
 
 from compressbench.errors import ConfigError, FileError, SessionError
@@ -269,7 +270,7 @@ class Session:
         return session_html(self)
 
 
-class Moment(NamedTuple):
+class Moment(Struct, frozen=True, gc=False):
     """One event of a timeline. Messages are given as nodes: their places in `Session.nodes`.
 
     `call` is the event, if that is one of the agent's calls, and `turn` counts those calls so far. `surface`

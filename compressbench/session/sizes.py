@@ -10,8 +10,9 @@ takes at most 2.5 times its thread's usual ratio. The hidden part is found afres
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from statistics import median
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from compressbench.message import Message, Tool, Usage
 from compressbench.session.events import Append, Replace
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 # Texts differ from their thread's usual scale by less than this. More has another cause, such as a reminder.
 _MOST_SCALE, _LEAST_SCALE = 2.5, 0.5
 _SHORT_TOKENS = 100
+_TEXT = attrgetter("text")
 
 
 @dataclass(slots=True)
@@ -38,21 +40,24 @@ class Size:
         return self.markup + self.text + self.extra
 
 
-class _Growth(NamedTuple):
-    """From one call with usage to the next, which saw `surface` and counted `input_tokens`.
+@dataclass(slots=True)
+class _Growth:
+    """From one call with usage to the next, which counted `input_tokens`.
 
     `tokens` is None where the change is not the new messages' alone: at the first call, after a replacement,
-    and when another model counts the whole history anew.
+    and when another model counts the whole history anew. The call saw the first `length` of `later_surface`.
     """
 
     tokens: int | None
     input_tokens: int
     arrived: list[Message]
     replacements: list[tuple[list[Message], Sequence[Message]]]
-    surface: list[int]
+    later_surface: list[int]
+    length: int
 
 
 _Plain = tuple[int, int, int]
+_Sized = list[tuple[Message, Size]]
 
 
 def counter_for(session: "Session", estimate: TokenCounter | None = None) -> TokenCounter:
@@ -65,7 +70,8 @@ def counter_for(session: "Session", estimate: TokenCounter | None = None) -> Tok
 class RecordedCounter(TokenCounter):
     """Sizes a session's messages, and those that a reducer makes from them, in its provider's tokens.
 
-    `scale` is the provider's tokens for each estimated one. `hidden[n]` is the hidden part of call `n`.
+    `scale` is the provider's tokens for each estimated one. `hidden[n]` is the hidden part of call `n`, from 0,
+    and `replies[n]` is its reply.
     """
 
     def __init__(self, session: "Session", estimate: TokenCounter) -> None:
@@ -73,6 +79,7 @@ class RecordedCounter(TokenCounter):
         self._estimate, self._nodes = estimate, session.nodes
         self._sizes: dict[int, Size] = {}
         self._usages: dict[int, Usage] = {}  # by the `id` of each reply whose output was recorded
+        self.replies: dict[int, Message] = {}
         estimate.prepare(session.nodes)
         growths = list(self._growths(session))
         plain = list(self._plain_growths(growths))
@@ -80,7 +87,6 @@ class RecordedCounter(TokenCounter):
         self._markup = self._fit_markup(plain)
         for growth in growths:
             self._share_out(growth)
-        self._messages.clear()
         self.hidden = self._hidden(session)
 
     def text(self, text: str) -> int:
@@ -102,35 +108,32 @@ class RecordedCounter(TokenCounter):
 
     def output(self, reply: Message) -> int:
         """What its call wrote: as recorded, unless that is a placeholder from the start of a stream."""
-        return self._written(reply) or round(self.scale * self._estimate.message(reply))
+        usage = self._usages.get(id(reply))
+        return (usage and usage.output_tokens) or round(self.scale * self._estimate.message(reply))
 
     def _count(self, message: Message) -> int:
         return round(self.size(message).total)
 
-    def _set(self, message: Message, size: Size) -> Size:
+    def _set(self, message: Message, size: Size) -> None:
         self._sizes[id(message)] = size
         self._messages.pop(id(message), None)
         self._alive.append(message)
-        return size
 
     def _visible(self, message: Message) -> int:
         """The estimate of its text and its tool calls."""
-        return self._estimate.message(message) - self._estimate.text(message.reasoning) - FRAMING_TOKENS
-
-    def _written(self, reply: Message) -> int:
-        """The recorded output of its call, or 0 where that is unknown or far below its text."""
-        return (usage.output_tokens or 0) if (usage := self._usages.get(id(reply))) else 0
+        tokens = self._estimate.message(message) - FRAMING_TOKENS
+        return tokens - self._estimate.text(message.reasoning) if message.reasoning else tokens
 
     def _expected(self, message: Message) -> Size:
         """Its size, before the growth that it is a part of is known."""
         text = self.scale * self._visible(message)
         if message.role != "assistant":
             return Size(self._markup, text)
-        if not (written := self._written(message)):
+        if not (usage := self._usages.get(id(message))) or not (written := usage.output_tokens):
             return Size(self.scale * FRAMING_TOKENS, text, self.text(message.reasoning))
         # A log may summarize reasoning or leave it out, so it is what the visible part does not explain.
         unseen = written - text if message.reasoning or message.native else 0
-        reasoning = min(written, max(0, self._usages[id(message)].reasoning_tokens or unseen))
+        reasoning = min(written, max(0, usage.reasoning_tokens or unseen))
         return Size(max(0, written - reasoning - text), min(text, written - reasoning), reasoning)
 
     def _reworded(self, old: Message, new: Message) -> Size:
@@ -146,46 +149,55 @@ class RecordedCounter(TokenCounter):
     def _growths(self, session: "Session") -> Iterator[_Growth]:
         arrived: list[Message] = []
         replacements: list[tuple[list[Message], Sequence[Message]]] = []
+        surface: list[int] = []  # calls share it until something is replaced
         unanswered, last = None, None
         for moment in session.timeline():
             if isinstance(event := moment.event, Append):
-                arrived.append(event.message)
-                if unanswered and event.message.role == "assistant":
-                    usage, unanswered = unanswered.usage, None
-                    if (
-                        2 * (usage.output_tokens or 0)
-                        >= self._estimate.message(event.message) - FRAMING_TOKENS
-                    ):
-                        self._usages[id(event.message)] = usage
+                arrived.append(message := event.message)
+                if unanswered and message.role == "assistant":
+                    self.replies[moment.turn - 1], output = message, unanswered.usage.output_tokens
+                    # Far less than its text is a placeholder.
+                    if output and 2 * output >= self._estimate.message(message) - FRAMING_TOKENS:
+                        self._usages[id(message)] = unanswered.usage
+                    unanswered = None
             elif isinstance(event, Replace):
                 replacements.append(([self._nodes[node] for node in moment.removed], event.messages))
+                surface = []
             elif (call := moment.call) and (unanswered := call) and (tokens := call.usage.input_tokens):
                 before = last.usage.input_tokens if last and last.model == call.model else None
                 growth = None if replacements or not before else tokens - before
-                yield _Growth(growth, tokens, arrived, replacements, moment.surface.copy())
+                surface += moment.surface[len(surface) :]
+                yield _Growth(growth, tokens, arrived, replacements, surface, len(surface))
                 arrived, replacements, last = [], [], call
         self._last_replacements = replacements
+
+    def _surface(self, growth: _Growth) -> list[Message]:
+        return [self._nodes[node] for node in growth.later_surface[: growth.length]]
 
     def _plain_growths(self, growths: Iterable[_Growth]) -> Iterator[_Plain]:
         """For each growth of text alone: its tokens, their estimate, and how many messages that is.
 
         A reply whose output was recorded is taken out, since its reasoning need not be in the log.
         """
-        for tokens, _, arrived, _, _ in growths:
-            if tokens and tokens > 0 and not any(message.attachments for message in arrived):
-                size = messages = 0
-                for message in arrived:
-                    if written := self._written(message):
-                        tokens -= written
-                    else:
-                        size, messages = size + self._estimate.message(message), messages + 1
+        for growth in growths:
+            if (tokens := growth.tokens or 0) <= 0:
+                continue
+            size = messages = 0
+            for message in growth.arrived:
+                if message.attachments:
+                    break
+                if usage := self._usages.get(id(message)):
+                    tokens -= usage.output_tokens or 0
+                else:
+                    size, messages = size + self._estimate.message(message), messages + 1
+            else:
                 yield tokens, size, messages
 
     def _fit_scale(self, plain: Sequence[_Plain], first: _Growth, tools: Sequence[Tool]) -> float:
         """The median ratio, weighted by size, so that neither markup nor one odd text decides it."""
         ratios = sorted((tokens / size, size) for tokens, size, _ in plain if size)
         ratios = [(ratio, size) for ratio, size in ratios if ratio > 0 and size >= _SHORT_TOKENS]
-        opening = [self._nodes[node] for node in first.surface]
+        opening = self._surface(first)
         if not ratios and tools and opening and opening[0].role == "system":  # the log shows all of it
             return first.input_tokens / self._estimate.request(opening, tools)
         half = sum(size for _, size in ratios) / 2
@@ -205,13 +217,19 @@ class RecordedCounter(TokenCounter):
         return max(median(plausible), 0) if plausible else self.scale * FRAMING_TOKENS
 
     def _share_out(self, growth: _Growth) -> None:
-        new = [(message, self._set(message, self.size(message))) for message in growth.arrived]
+        new, estimated, expected = _Sized(), list[Size](), 0.0
+        for message in growth.arrived:
+            size = self._sizes[id(message)] = self.size(message)
+            new.append((message, size))
+            expected += size.total
+            if id(message) not in self._usages:
+                estimated.append(size)
         if growth.tokens is None:
             self._size_afresh(growth)
-        elif (gap := growth.tokens - sum(size.total for _, size in new)) > 0:
-            self._grow(new, gap)
+        elif growth.tokens > expected:
+            _grow(new, estimated, growth.tokens - expected)
         else:
-            self._shrink(new, -gap, growth)
+            self._shrink(new, estimated, expected - growth.tokens, growth)
 
     def _size_afresh(self, growth: _Growth) -> None:
         """The messages keep the sizes that they have, and the rest of the request is its hidden part."""
@@ -219,36 +237,19 @@ class RecordedCounter(TokenCounter):
             self.replaced(old, new)
             for message in new:
                 self._set(message, self.size(message))
-        sizes = [self._sizes[id(self._nodes[node])] for node in growth.surface]
+        sizes = list(map(self.size, self._surface(growth)))
         _take(sum(size.total for size in sizes) - growth.input_tokens, sizes, ("text", "extra", "markup"))
 
-    def _grow(self, new: list[tuple[Message, Size]], surplus: float) -> None:
-        """A result gets no more than its text could weigh. The rest is unlogged text, such as reminders."""
-        if attached := [(len(message.attachments), size) for message, size in new if message.attachments]:
-            for attachments, size in attached:
-                size.extra += surplus * attachments / sum(number for number, _ in attached)
-            return
-        estimated = [size for message, size in new if not self._written(message)]
-        if text := sum(size.text for size in estimated):
-            added = min(surplus, text * (_MOST_SCALE - 1))
-            surplus -= added
-            for size in estimated:
-                size.text *= 1 + added / text
-        if new:
-            next(
-                (size for message, size in reversed(new) if not message.is_result), new[0][1]
-            ).markup += surplus
-
-    def _shrink(self, new: list[tuple[Message, Size]], shortfall: float, growth: _Growth) -> None:
+    def _shrink(self, new: _Sized, estimated: list[Size], shortfall: float, growth: _Growth) -> None:
         """What left the context unlogged is taken off its messages, and was hidden while it was there."""
-        estimated = [size for message, size in new if not self._written(message)]
-        plausible = sum(size.text for size in estimated) * (1 - _LEAST_SCALE)
-        if not (prompted := any(message.is_prompt for message, _ in new)) and shortfall <= plausible:
-            _take(shortfall, estimated, ("text",))
+        text, prompted = sum(map(_TEXT, estimated)), any(message.is_prompt for message in growth.arrived)
+        if not prompted and shortfall <= text * (1 - _LEAST_SCALE):
+            for size in estimated if shortfall else ():
+                size.text *= 1 - shortfall / text
             return
         # Some models are never sent their reasoning again, and others only until the next prompt.
         shortfall = _take(shortfall, [size for message, size in new if not message.attachments], ("extra",))
-        surface = [self._nodes[node] for node in growth.surface]
+        surface = self._surface(growth)
         if prompted:
             shortfall = _take(
                 shortfall, [self.size(reply) for reply in _last_turn(surface, len(new))], ("extra",)
@@ -278,6 +279,21 @@ class RecordedCounter(TokenCounter):
                 hidden.append(recorded - total if recorded else hidden[-1] if hidden else None)
         first = next(part for part in hidden if part is not None)
         return [first if part is None else part for part in hidden]
+
+
+def _grow(new: _Sized, estimated: list[Size], surplus: float) -> None:
+    """A result gets no more than its text could weigh. The rest is unlogged text, such as reminders."""
+    if attached := [(len(message.attachments), size) for message, size in new if message.attachments]:
+        for attachments, size in attached:
+            size.extra += surplus * attachments / sum(number for number, _ in attached)
+        return
+    if text := sum(map(_TEXT, estimated)):
+        added = min(surplus, text * (_MOST_SCALE - 1))
+        surplus -= added
+        for size in estimated:
+            size.text *= 1 + added / text
+    if surplus and new:
+        next((size for message, size in reversed(new) if not message.is_result), new[0][1]).markup += surplus
 
 
 def _last_turn(surface: list[Message], arrived: int) -> Iterator[Message]:

@@ -50,7 +50,7 @@ def split_blocks(content: Any) -> tuple[str, tuple[Mapping[str, Any], ...]]:
     """The content's text, with a line break between blocks, and its other blocks."""
     if content is None or isinstance(content, str):
         return content or "", ()
-    if not isinstance(content, list | tuple):
+    if not isinstance(content, (list, tuple)):
         raise ConfigError(f"a message's content must be text or a list, not {type(content).__name__}")
     texts: list[str] = []
     others: list[Mapping[str, Any]] = []
