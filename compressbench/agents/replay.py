@@ -89,7 +89,7 @@ class RecordedThread:
 
     @cached_property
     def uncounted(self) -> list[Call]:
-        """Its calls for a side with a reducer: the reply is the recorded one, but nobody counted the input."""
+        """Its calls as a reducer leaves them: the reply is the recorded one, but nobody counted the input."""
         return [
             replace(call, usage=Usage(output_tokens=call.usage.output_tokens, fast=call.usage.fast))
             for call in self.session.calls

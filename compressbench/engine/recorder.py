@@ -213,19 +213,16 @@ class Recorder:
 
         A model call is never cut: it is paid for, and has a timeout of its own.
         """
-        loop, allowed = asyncio.get_running_loop(), self.budget.seconds if self.budget else 0
+        allowed = self.budget.seconds if self.budget else 0
 
-        timer: asyncio.TimerHandle
+        async def watch() -> None:
+            while (
+                left := max(allowed, self.last_activity + patience) - self.stopwatch.seconds
+            ) > 0 or self.calls_in_flight:
+                await asyncio.sleep(max(left, 0.05))
+            timeout.reschedule(0)
 
-        def watch() -> None:
-            nonlocal timer
-            left = max(allowed, self.last_activity + patience) - self.stopwatch.seconds
-            if left > 0 or self.calls_in_flight:
-                timer = loop.call_later(max(left, 0.05), watch)
-            else:
-                timeout.reschedule(0)
-
-        timer = loop.call_later(max(allowed, patience), watch)
+        watching = asyncio.create_task(watch())
         try:
             async with asyncio.timeout(None) as timeout:
                 yield
@@ -235,8 +232,7 @@ class Recorder:
             limit = f"the budget of seconds={allowed:g}" if self.budget else f"timeout={patience:g}"
             raise StopRun("budget-stopped", f"the run was still busy at {limit}") from None
         finally:
-            timer.cancel()
-            del watch  # it holds itself, and this recorder
+            watching.cancel()
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

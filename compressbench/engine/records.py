@@ -15,7 +15,7 @@ Status = Literal["completed", "budget-stopped", "overflow", "truncated", "error"
 RAN_LATER = "it ran later than the rest of its pair, which came from the store, so its order is not balanced"
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class Recorded:
     """How a log says that a call was billed, carried over to one side's request.
 
@@ -29,7 +29,7 @@ class Recorded:
     output: int | None = None
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class Step:
     """One model call. The `provider_` fields are what the provider reported.
 

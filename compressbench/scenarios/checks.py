@@ -25,7 +25,7 @@ class Reread:
     tokens: int
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class FactRecord:
     """How one fact came out in one run, and what became of its evidence. Reports and stores hold these.
 

@@ -70,8 +70,8 @@ def counter_for(session: "Session", estimate: TokenCounter | None = None) -> Tok
 class RecordedCounter(TokenCounter):
     """Sizes a session's messages, and those that a reducer makes from them, in its provider's tokens.
 
-    `scale` is the provider's tokens for each estimated one. `hidden[n]` is the hidden part of call `n`, from 0,
-    and `replies[n]` is its reply.
+    `scale` is the provider's tokens for each estimated one. `hidden[n]` is the hidden part of call `n`,
+    from 0, and `replies[n]` is its reply.
     """
 
     def __init__(self, session: "Session", estimate: TokenCounter) -> None:
