@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from compressbench.engine.bill import Charge, charges
+from compressbench.engine.bill import Charge, charges, provider_cost
 from compressbench.engine.records import Run, Section, SideRecord
 from compressbench.engine.totals import run_row
 
@@ -76,7 +76,8 @@ _RECORDED_STEP = {
 STEP_COLUMNS = {
     **_KEY,
     **_RECORDED_STEP,
-    **dict(zip(Charge._fields, ("int64", "int64", "float64", "float64", "Int64"), strict=True)),
+    **dict(zip(Charge._fields, ("int64", "int64", "float64", "Int64"), strict=True)),
+    "provider_cost": "float64",
 }
 _RECORDED_FACT = {
     "fact": "str",
@@ -110,7 +111,14 @@ def runs_frame(sections: Sequence[Section]) -> pd.DataFrame:
 def steps_frame(sections: Sequence[Section]) -> pd.DataFrame:
     recorded = attrgetter(*_RECORDED_STEP)
     rows = [
-        (section.scenario, run.side, run.repetition, *recorded(step), *charge)
+        (
+            section.scenario,
+            run.side,
+            run.repetition,
+            *recorded(step),
+            *charge,
+            provider_cost(step, section.tariffs),
+        )
         for section, _, run in _ordered(sections)
         for step, charge in zip(run.steps, charges(run.steps, section.tariffs), strict=True)
     ]

@@ -21,7 +21,6 @@ class Charge(NamedTuple):
     cache_read_tokens: int
     cache_write_tokens: int
     cost: float | None
-    provider_cost: float | None
     payback_calls: int | None
 
 
@@ -46,18 +45,25 @@ def charges(steps: Iterable[Step], tariffs: Mapping[str, Tariff]) -> Iterator[Ch
         tariff = tariffs.get(model)
         rules = _rules(tariff.cache if tariff else model, step.cache_ttl)
         split = caches[step.thread].split(step, rules)
-        cost, reported, payback = None, step.billed, None
+        cost, payback = None, None
         if tariff:
-            if reported is None and step.provider_input_tokens is not None:
-                reported = tariff.reported_cost(_usage(step))
             if step.purpose == RETRY:
-                cost = reported = tariff.most_cost(_usage(step)) if reported is None else reported
+                cost = provider_cost(step, tariffs)
             else:
                 cost = 0.0 if step.failed else tariff.cost(split, output_tokens(step), step.long_write_share)
             if step.reduced and fee is not None:
                 payback = tariff.payback(_untouched(step, split, rules), split, fee, step.long_write_share)
         fee = 0.0 if step.purpose == AGENT else None if fee is None or cost is None else fee + cost
-        yield Charge(split.read, split.written, cost, reported, payback)
+        yield Charge(split.read, split.written, cost, payback)
+
+
+def provider_cost(step: Step, tariffs: Mapping[str, Tariff]) -> float | None:
+    """What the provider billed, or else its own counts at the tariff. A wasted attempt is never free."""
+    if step.billed is not None or not (tariff := tariffs.get(step.model or UNNAMED)):
+        return step.billed
+    if step.purpose == RETRY:
+        return tariff.most_cost(_usage(step))
+    return None if step.provider_input_tokens is None else tariff.reported_cost(_usage(step))
 
 
 def output_tokens(step: Step) -> int:
@@ -73,7 +79,7 @@ def spent(steps: list[Step], tariffs: Mapping[str, Tariff]) -> float:
     """What a cap on spending assumes: for each step, the higher of our figure and the provider's."""
     total = 0.0
     for step, charge in zip(steps, charges(steps, tariffs), strict=True):
-        reported = charge.provider_cost
+        reported = provider_cost(step, tariffs)
         if reported is None and (tariff := tariffs.get(step.model or UNNAMED)):
             reported = tariff.most_cost(_usage(step))
         total += max(charge.cost or 0.0, reported or 0.0)

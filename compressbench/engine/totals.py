@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from compressbench.engine.bill import Charge, charges
+from compressbench.engine.bill import Charge, charges, provider_cost
 from compressbench.engine.records import Run, Section, SideRecord
 from compressbench.engine.rereads import rereads
 from compressbench.session.events import AGENT, RETRY
@@ -22,12 +22,14 @@ def run_row(section: Section, side: SideRecord, run: Run) -> dict[str, Any]:
     answered = [step for step in main if not step.failed]
     bill = list(charges(run.steps, section.tariffs))
     facts = run.facts if run.status == "completed" else []
-    judged = charges(run.judge_steps, section.tariffs)
+    judged = [
+        charge.cost if (paid := provider_cost(step, section.tariffs)) is None else paid
+        for step, charge in zip(run.judge_steps, charges(run.judge_steps, section.tariffs), strict=True)
+    ]
     summed = ("tool_calls", "tool_failures", "characters_before", "characters_after")
     reported = ("provider_input_tokens", "provider_output_tokens", "provider_cache_read_tokens")
     live_sampling = "until-settled" if section.settling_tolerance else "fixed"
-    charged = zip(run.steps, bill, strict=True)
-    billed = [charge.provider_cost for step, charge in charged if not step.failed or step.purpose == RETRY]
+    billed = [provider_cost(s, section.tariffs) for s in run.steps if not s.failed or s.purpose == RETRY]
 
     as_recorded = any(s.recorded and s.purpose == AGENT and s.provider_input_tokens for s in run.steps)
 
@@ -53,7 +55,7 @@ def run_row(section: Section, side: SideRecord, run: Run) -> dict[str, Any]:
         "provider_cost": _total(known(billed)),
         "judge_input_tokens": sum(step.input_tokens for step in run.judge_steps),
         "judge_output_tokens": sum(step.output_tokens for step in run.judge_steps),
-        "judge_cost": _total(c.cost if c.provider_cost is None else c.provider_cost for c in judged),
+        "judge_cost": _total(judged),
         "answer": run.answers[-1] if run.answers else None,
         "error": "\n".join(filter(None, [run.traceback, run.error])) or None,
         # The ideal reader does the same with the same case, so repeating one adds no observation.

@@ -280,9 +280,9 @@ class _Thread:
 
     def _reply(self, line: Line, parent: Node | None, place: Place) -> Reply:
         message = line.message
-        key = message.get("id") or line.uuid
+        key = text(message.get("id") or line.uuid)
         if (reply := self.replies.get(key)) is None:
-            reply = self.replies[text(key)] = Reply(*place, parent)
+            reply = self.replies[key] = Reply(*place, parent)
             reply.time = request_time(self.latest, line.timestamp)
             reply.is_local = message.get("model") == _LOCAL_MODEL
             reply.is_copy = key in self.counted or line.forked_from is not UNSET

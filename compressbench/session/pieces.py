@@ -35,12 +35,11 @@ class _Kind(IntEnum):
 _LETTERS = (_Kind.VOWEL, _Kind.CONSONANT, _Kind.CAPITAL)
 _BEYOND_ASCII = {_Kind.ALPHABET: 0.45, _Kind.CJK: 0.75, _Kind.SYMBOL: 1, _Kind.EMOJI: 2, _Kind.FOLLOWER: 0}
 # No vocabulary has a word this long, so each such stretch of letters is several more tokens.
-_LONG_WORD, _LONG_WORD_TOKENS = b"a" * 24, 4
+_LONG_WORD, _LONG_WORD_TOKENS = b"\1" * 24, 4
 # Vocabularies hold runs of the symbols that rules, bars and padding are drawn with: about this many to a
 # token. Any other symbol costs as much in a run as alone.
 _PER_TOKEN = dict.fromkeys("─—…\ufffd", 8) | dict.fromkeys("━═█■★\u2013・。\uff1d·¯\xa0\u3000", 4)
 _RUN = re.compile(f"([{''.join(_PER_TOKEN)}])\\1+")
-_ASCII = bytes(range(128))
 
 
 def _kind(byte: int) -> _Kind:
@@ -88,19 +87,21 @@ def _letter_price(earlier: _Kind, last: _Kind, this: _Kind) -> float:
 
 
 _KINDS = bytes(map(_kind, range(256)))
-_IS_LETTER = bytes(ord("a") if kind in _LETTERS else 0 for kind in _KINDS)
 _HUNDREDTHS = np.array(
     [round(100 * _price(*context)) for context in product(_Kind, _Kind, (False, True), _Kind)], dtype=np.uint8
 )
 _BASE, _WIDE_BASE = np.array(len(_Kind), np.uint8), np.array(2 * len(_Kind), np.uint16)
+_FIRST_LETTER = np.array(min(_LETTERS), np.uint8)
 _CHUNK = 2**16  # keeps the working arrays in the processor's cache
 
 
 def count_pieces(text: str) -> int:
     data, hundredths = _encoded(text), 0
+    kinds = _kinds(data)
     for start in range(0, len(data) - 2, _CHUNK):
-        hundredths += int(np.add.reduce(_prices(data[start : start + _CHUNK + 2]), None, np.uint32))
-    return _tokens(hundredths, data.translate(_IS_LETTER), 0, len(data))
+        part = slice(start, start + _CHUNK + 2)
+        hundredths += int(np.add.reduce(_prices(data[part], kinds[part]), None, np.uint32))
+    return _tokens(hundredths, _letters(kinds), 0, len(data))
 
 
 def count_many(texts: Iterable[str]) -> list[int]:
@@ -128,7 +129,8 @@ def _count_batch(batch: list[tuple[int, bytes]], counts: list[int]) -> None:
     starts = [0, *accumulate(len(encoded) for _, encoded in batch)]
     # Between two texts lie the prices of the second's opening bytes, which belong to neither.
     cuts = [cut for start in starts[:-1] for cut in (start - 2, start)][1:]
-    sums, letters = np.add.reduceat(_prices(data), cuts, dtype=np.uint32)[::2], data.translate(_IS_LETTER)
+    kinds = _kinds(data)
+    sums, letters = np.add.reduceat(_prices(data, kinds), cuts, dtype=np.uint32)[::2], _letters(kinds)
     for (at, _), hundredths, (start, stop) in zip(batch, sums.tolist(), pairwise(starts), strict=True):
         counts[at] = _tokens(hundredths, letters, start, stop)
 
@@ -138,7 +140,8 @@ def _encoded(text: str) -> bytes:
     data = b"\0\n" + text.encode("utf-8", "surrogatepass")
     if not text.isascii():
         # Most texts have few characters beyond ASCII, and searching only those is far quicker.
-        for symbol in set(_RUN.findall(data.translate(None, _ASCII).decode("utf-8", "surrogatepass"))):
+        raw = np.frombuffer(data, np.uint8)
+        for symbol in set(_RUN.findall(raw[raw >= 0x80].tobytes().decode("utf-8", "surrogatepass"))):
             data = _shorten_runs(data, symbol.encode(), _PER_TOKEN[symbol])
     return data
 
@@ -154,10 +157,18 @@ def _shorten_runs(data: bytes, symbol: bytes, per_token: int) -> bytes:
     return run.sub(lambda found: symbol * (1 + math.ceil(len(found[1]) / len(symbol) / per_token)), data)
 
 
-def _prices(data: bytes) -> NDArray[np.uint8]:
+def _kinds(data: bytes) -> NDArray[np.uint8]:
+    return np.frombuffer(data.translate(_KINDS), np.uint8)
+
+
+def _letters(kinds: NDArray[np.uint8]) -> bytes:
+    """1 for each letter, and 0 for anything else."""
+    return (kinds - _FIRST_LETTER < len(_LETTERS)).tobytes()  # a lower kind wraps around
+
+
+def _prices(data: bytes, kinds: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """The prices of all but the first two bytes."""
     raw = np.frombuffer(data, np.uint8)
-    kinds = np.frombuffer(data.translate(_KINDS), np.uint8)
     same = raw[1:] == raw[:-1]
     # The index is built in single bytes as far as it fits, since arithmetic across widths is slow.
     entry = (kinds[:-2] * _BASE + kinds[1:-1]).astype(np.uint16)
