@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from msgspec import to_builtins
+
 from compressbench.engine.records import Run, Section
 from compressbench.errors import FileError
 from compressbench.files import StrPath, check_schema, validate
@@ -25,7 +27,7 @@ class Saved:
 
 
 def to_json(saved: Saved) -> str:
-    return json.dumps(saved, default=vars, ensure_ascii=False, allow_nan=False)
+    return json.dumps(to_builtins(saved), ensure_ascii=False, allow_nan=False)
 
 
 def from_data(data: Any, source: StrPath) -> Saved:
