@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypeVar
 
-from compressbench.agents.loop import Loop, check_budget, dry_run, load_case, sized_budget
+from compressbench.agents.loop import Cases, Loop, check_budget, dry_run, load_case, sized_budget
 from compressbench.agents.own import AgentFunction, OwnAgent
 from compressbench.agents.replay import Replay, load_log
 from compressbench.blocking import collecting_rarely, run_blocking
@@ -151,16 +151,17 @@ class Comparison:
 
     async def _experiment(self, scenario: Scenario, setup: Setup) -> Experiment:
         agent, given = self._agent, self.budget or scenario.budget
-        seeds = self._seeds(scenario)
-        agent.check_case(scenario.name, case := scenario.case(seeds[0]))
-        budget, own_code = await self._budget(scenario, case), [scenario.identity_of(case)]
+        seeds, cases = self._seeds(scenario), Cases(scenario, self._estimator, keep=not self.executor)
+        case, counter = cases.prepare(seeds[0])
+        agent.check_case(scenario.name, case)
+        budget, own_code = await self._budget(scenario, case, counter), [scenario.identity_of(case)]
         users_own = scenario.varies and not scenario.built_in
         for seed in seeds[1:] if users_own else ():
-            case = scenario.case(seed)  # a bad one must not waste paid calls
+            case, counter = cases.prepare(seed)  # a bad one must not waste paid calls
             agent.check_case(scenario.name, case)
             own_code.append(scenario.identity_of(case))
             if given:
-                await self._budget(scenario, case)
+                await self._budget(scenario, case, counter)
         # The case of seed 0 stands for the scenario, so that studies with other seeds can be pooled.
         sample, identity = scenario.case(0), declared(agent)
         sides = side_records(
@@ -192,7 +193,7 @@ class Comparison:
             schedule=Settling(section, replace(self._until, max=len(seeds)), self.order, self.seed)
             if self._until
             else Fixed(total=len(seeds), sides=len(sides), order=self.order, seed=self.seed),
-            loader=lambda repetition: partial(load, seeds[repetition]),
+            loader=lambda repetition: partial(load, seeds[repetition], cases.take(seeds[repetition])),
             store=None
             if self.store is None
             else Store(self.store, key, section, transcripts=self.transcripts is True),
@@ -210,9 +211,8 @@ class Comparison:
                 f"{self._most:,}: repeating a row is no new evidence."
             )
 
-    async def _budget(self, scenario: Scenario, case: Case) -> Budget:
+    async def _budget(self, scenario: Scenario, case: Case, counter: TokenCounter) -> Budget:
         """The budget that was given, if the baseline fits it, or else one sized to the case."""
-        counter = TokenCounter(self._estimator)
         if not (budget := self.budget or scenario.budget):
             return await sized_budget(self._agent, scenario, case, counter)
         if self._sides[0].reducer is None and not (self.agent or case.tools):
@@ -233,15 +233,16 @@ class Comparison:
                 f"no dry run can tell what a model does with the tools of {scenario.name!r}. Run one pair to "
                 "see its cost, and set max_cost."
             )
+        counter = TokenCounter(self._estimator)
         reducer = None if side.models() or self._agent.player == "host" else side.reducer
-        steps = (await dry_run(case, TokenCounter(self._estimator), self._agent.model.label, reducer)).steps
+        steps = (await dry_run(case, counter, self._agent.model.label, reducer)).steps
         history = max(step.input_tokens for step in steps if step.purpose == AGENT)
         summary = partial(Step, turn=len(steps), purpose="summary", main=False, input_tokens=history)
         steps += [
             summary(model=m.label, output_tokens=round(history * _SUMMARY_SHARE)) for m in side.models()
         ]
         if isinstance(case.check, Judge):
-            asked = TokenCounter(self._estimator).text(" ".join([case.check.rubric, *case.task]))
+            asked = counter.text(" ".join([case.check.rubric, *case.task]))
             judge = partial(summary, model=case.check.model.label, input_tokens=asked + _JUDGE_TOKENS)
             steps.append(judge(output_tokens=_JUDGE_TOKENS // 4))
         for step in steps:
@@ -252,7 +253,7 @@ class Comparison:
             "side": side.name,
             "runs": runs,
             "calls": runs * len(steps),
-            "most_calls": runs * (await self._budget(scenario, case)).turns,
+            "most_calls": runs * (await self._budget(scenario, case, counter)).turns,
             "input_tokens": runs * round(sum(step.input_tokens * step.scale for step in steps)),
             "cost": runs * sum(costs),
         }

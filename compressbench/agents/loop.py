@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from compressbench.engine.meter import Meter
 from compressbench.engine.pair import Agent, Task
@@ -23,9 +23,10 @@ from compressbench.scenarios.scenario import Budget, Scenario
 from compressbench.scenarios.scoring import CaseFacts
 from compressbench.scenarios.workspace import Workspace
 from compressbench.session.events import OfferTools
-from compressbench.session.tokens import TokenCounter
+from compressbench.session.tokens import Estimator, TokenCounter
 
 _A_LITTLE_OVER = 1.25
+_KEPT_CHARACTERS = 100_000_000
 _WITH_OWN_TOOLS = Budget(input_tokens=1_000_000, turns=25, tool_calls=50, seconds=600)  # for each prompt
 
 
@@ -94,11 +95,51 @@ class Loop(Agent[Case]):
             thread.notes["the scenario has no read tool, so the model could not fetch what was cut"] = False
 
 
+class Prepared(NamedTuple):
+    """A case that was made before the study, and the counter that sized it."""
+
+    case: Case
+    counter: TokenCounter
+
+
+class Cases:
+    """Makes a scenario's cases for the checks before a study, and keeps them so that none is made twice.
+
+    With `keep`, generated cases wait for their pairs as far as memory allows.
+    """
+
+    def __init__(self, scenario: Scenario, estimator: Estimator, *, keep: bool) -> None:
+        self._scenario, self._estimator = scenario, estimator
+        self._room = _KEPT_CHARACTERS if keep else 0
+        self._kept: dict[int, Prepared] = {}
+        self._only: Prepared | None = None
+
+    def prepare(self, seed: int) -> Prepared:
+        case = self._scenario.case(seed)
+        prepared = Prepared(case, TokenCounter(self._estimator))
+        self._room -= case.characters
+        if not self._scenario.varies:
+            self._only = prepared
+        elif self._room > 0 and not _has_own_code(case):  # its tools may hold connections
+            self._kept[seed] = prepared
+        return prepared
+
+    def take(self, seed: int) -> Prepared | None:
+        return self._kept.pop(seed, self._only)
+
+
 async def load_case(
-    agent: Loop, scenario: Scenario, budget: Budget | None, seed: int, counter: TokenCounter
+    agent: Loop,
+    scenario: Scenario,
+    budget: Budget | None,
+    seed: int,
+    prepared: Prepared | None,
+    counter: TokenCounter,
 ) -> Task:
     """With no `budget`, the case gets one of its own."""
-    case = scenario.case(seed)
+    case = prepared.case if prepared else scenario.case(seed)
+    if prepared:
+        counter.learn(prepared.counter)
     return Task(
         work=case,
         # Cases that read alike may differ in their tools' state.

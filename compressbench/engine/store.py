@@ -227,7 +227,7 @@ class Store:
         if self._failure:  # nothing may follow a torn line
             raise self._failure
         lines, self._held = [*self._held, *lines], []
-        data = b"".join(json_bytes(line) + b"\n" for line in lines)
+        data = b"".join(json_bytes(line, other=str) + b"\n" for line in lines)
         if not self._has_header:
             section = replace(self._section, runs=[], stopped=True)  # until a last line says otherwise
             header = {"schema": SCHEMA, "version": __version__, "section": section}

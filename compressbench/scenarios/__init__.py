@@ -43,7 +43,7 @@ BUILT_IN: dict[str, Callable[..., Scenario]] = {
 
 def about(scenario: Scenario, case: Case) -> str:
     """A line for reports, with the sizes of one case. It quotes nothing of a user's scenario."""
-    size = sum(map(len, [*case.prompts, *case.files.values(), case.context or ""]))
+    size = case.characters + sum(map(len, case.prompts))
     if scenario.built_in and (factory := BUILT_IN.get(scenario.name.partition("-")[0])):
         line = (factory.__doc__ or "").partition("\n")[0]
         return f"{re.sub(' of `size` bytes( in all)?', '', line)} {count(size, 'character')}."

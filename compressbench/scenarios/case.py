@@ -170,6 +170,11 @@ class Case:
         return Case(**{**{one.name: getattr(self, one.name) for one in fields(self)}, **changes})
 
     @property
+    def characters(self) -> int:
+        """The size of its files and its context."""
+        return sum(map(len, self.files.values())) + len(self.context or "")
+
+    @property
     def has_file_tools(self) -> bool:
         return bool(self.files) or not (self.tools or self.context is not None)
 
@@ -325,10 +330,9 @@ class Case:
         return hash(self.fingerprint)
 
     def __repr__(self) -> str:
-        size = sum(map(len, self.files.values())) + len(self.context or "")
         counts = f"prompts={len(self.prompts)}, files={len(self.files)}, facts={len(self.facts)}"
         counts += "".join(f", own {part}" for part in ("tools", "check") if getattr(self, part))
-        return f"<Case: {counts}, {size:,} characters>"
+        return f"<Case: {counts}, {self.characters:,} characters>"
 
 
 def position(folded: str, evidence: Evidence) -> int | None:

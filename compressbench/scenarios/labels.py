@@ -37,7 +37,7 @@ _ENDING = re.compile(r"(?<=[a-z]{3})(?:(?<=([a-z]))\1)?(?:ing|i?e[ds]|e|y|(?<!s)
 _CHARACTER_WORD = re.compile(f"[{UNSPACED}]")
 _WITH_DIGIT = re.compile(r"[a-z]*+\d[a-z\d]*+")
 _NUMBERED = re.compile(r"\b(?:[a-z]++-)?[a-z]*+\d[a-z\d]*+(?>(?:[.-]\d++)*)", re.ASCII)
-_DIGIT = re.compile("[0-9]")
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 _APART = re.compile(r"[^\W\d]|\n")
 _FIELD = re.compile(r"""(?:["']\s?:\s?|,|\|\s?)["']?\Z""")
 
@@ -253,8 +253,10 @@ def _look_alikes(text: str, start: int, end: int, size: int, reach: tuple[int, i
 
 def _numbered(text: str, low: int, high: int) -> Iterator[re.Match[str]]:
     """The pattern is slow, so it is tried only on the lines that have a digit."""
-    while digit := _DIGIT.search(text, low, high):
-        start, end = text.rfind("\n", low, digit.start()), text.find("\n", digit.end(), high)
+    # A byte for each character, and 0 for each digit: finding a byte is far quicker than any pattern.
+    marks, offset = text[low:high].encode("ascii", "replace").translate(_DIGITS_AS_ZERO), low
+    while (digit := offset + marks.find(b"0", low - offset)) >= offset:
+        start, end = text.rfind("\n", low, digit), text.find("\n", digit, high)
         start, low = max(low, start), high if end < 0 else end
         yield from _NUMBERED.finditer(text, start, low)
 

@@ -153,6 +153,10 @@ class TokenCounter:
             new = texts.difference(self._texts)
             self._texts.update(zip(new, count_many(new), strict=True))
 
+    def learn(self, other: "TokenCounter") -> None:
+        """Take over the counts of texts that another counter made with the same estimator."""
+        self._texts.update(other._texts)
+
     def _whole(self, count: object) -> int:
         if not isinstance(count, Real) or not 0 <= float(count) < math.inf:
             raise ConfigError(f"{self.estimator!r} must count a text as a number from 0, not {count!r}")

@@ -40,7 +40,7 @@ def play(model, reducer=None, scenario=None, budget=ROOMY):
         key=0,
         repetition=0,
         sides=[cb.Side("on", reducer)],
-        load=partial(load_case, harness, scenario or notes(), budget, 0),
+        load=partial(load_case, harness, scenario or notes(), budget, 0, None),
     )
     asyncio.run(pair.play(Limits(), runs.append))
     return SimpleNamespace(**vars(runs[0]), session=session_from_data(runs[0].transcript, "the run"))

@@ -346,3 +346,21 @@ def test_a_scenario_with_no_facts_claims_nothing_about_loss():
 )
 def test_sides_come_by_name_alone_or_mixed(sides, names):
     assert cb.compare(small(), sides).runs["side"].tolist() == names
+
+
+@pytest.mark.parametrize("room", [10**8, 10_000])
+def test_a_case_is_made_and_counted_once_while_memory_allows(monkeypatch, room):
+    class Counting(cb.CharEstimator):
+        def count(self, text):
+            counted.append(text)
+            return super().count(text)
+
+    monkeypatch.setattr("compressbench.agents.loop._KEPT_CHARACTERS", room)
+    made, counted = [], []
+    scenario = cb.Scenario.generated("own", lambda seed: made.append(seed) or small().case(seed))
+    report = cb.compare(scenario, cutter(), repetitions=4, estimator=Counting(), budget=cb.Budget())
+    times = [1, 1, 1] if room == 10**8 else [1, 2, 2]
+    assert [made.count(seed) for seed in (1, 2, 3)] == times
+    assert [counted.count(small().case(seed).files["handbook.md"]) for seed in (1, 2, 3)] == times
+    built_in = cb.compare(small(), cutter(), repetitions=4, estimator=cb.CharEstimator())
+    assert report.runs["input_tokens"].equals(built_in.runs["input_tokens"])
