@@ -15,6 +15,7 @@ from typing import Any
 from compressbench.message import Message, Tool, ToolCall
 from compressbench.reducers.base import Reducer
 from compressbench.reducers.compressor import Compressor, refuse_recoverable, wrong_way
+from compressbench.session.edits import system_length
 from compressbench.wire.anthropic import call_input
 from compressbench.wire.content import as_text
 from compressbench.wire.history import Outgoing, is_same
@@ -197,7 +198,7 @@ class _PydanticHistory:
             for pair in _read_pydantic(at, message, context.model.system)
         ]
         if parts := context.model_request_parameters.instruction_parts:
-            at = next((at for at, (message, _) in enumerate(read) if message.role != "system"), len(read))
+            at = system_length(message for message, _ in read)
             read.insert(at, (Message("system", "\n\n".join(part.content for part in parts)), None))
         self.messages = [message for message, _ in read]
         self._sources = [source for _, source in read]

@@ -17,7 +17,7 @@ from compressbench.message import Message
 from compressbench.models.base import Model, Reply, Request
 from compressbench.models.providers import public_name
 from compressbench.models.served import ServedModel
-from compressbench.reducers.compressor import BY_AGENT, Follower, Memory, shared
+from compressbench.reducers.compressor import BY_AGENT, Follower, Memory, shared_history
 from compressbench.session.events import AGENT, Append, Call, Event, OfferTools, Replace
 from compressbench.wire.history import Body, Form, History, Outgoing, is_same, read_history
 from compressbench.wire.replies import error_body, event_stream, reply_body
@@ -142,7 +142,7 @@ class Server:
         if fits:
             return max(fits, key=lambda pair: pair[0])[1]
         followers = (one.follower for one in self.conversations)
-        closest = max(followers, key=lambda one: shared(one.history, history.messages), default=None)
+        closest = max(followers, key=lambda one: shared_history(one.history, history.messages), default=None)
         self.conversations.append(_Conversation(self._recorder, closest.memory if closest else {}))
         return self.conversations[-1]
 
@@ -270,7 +270,7 @@ class _Conversation:
         leads = follower.leads_to(history.messages, history.tools)
         latest = bool(self._unrecorded and _echoes(self._unrecorded, last))
         if leads or latest or self._holds(last):
-            return leads, latest, shared(follower.history, history.messages)
+            return leads, latest, shared_history(follower.history, history.messages)
         return None
 
     def _holds(self, message: Message) -> bool:

@@ -5,7 +5,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import takewhile
 from statistics import median
 from typing import NamedTuple
 
@@ -26,7 +25,7 @@ from compressbench.reducers.base import chained
 from compressbench.reducers.compact import Compact
 from compressbench.reducers.context import NextCall
 from compressbench.scrub import scrub
-from compressbench.session.edits import Edit, is_rewording
+from compressbench.session.edits import Edit, is_rewording, system_length
 from compressbench.session.events import Append, Call, CompactionEnd, CompactionStart, OfferTools, Replace
 from compressbench.session.session import Moment, Session
 from compressbench.session.sizes import RecordedCounter, counter_for
@@ -104,7 +103,7 @@ class RecordedThread:
         """
         if not isinstance(self.counter, RecordedCounter):
             return math.inf
-        opening = takewhile(lambda message: message.role == "system", self.session.nodes)
+        opening = self.session.nodes[: system_length(self.session.nodes)]
         limit = min(self.counter.hidden) + self.counter.messages(opening)
         reads = (call.usage.cache_read_tokens or 0 for call in self.session.calls)
         return max((read for read in reads if 0 < read <= limit), default=limit)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from compressbench.engine.records import Recorded, Step
 from compressbench.message import Message, Usage
 from compressbench.pricing.prices import fast
+from compressbench.session.edits import system_length
 from compressbench.session.events import AGENT, RETRY, Append, Call, OfferTools, Replace
 from compressbench.session.session import Moment, Session
 from compressbench.session.tokens import TokenCounter
@@ -115,8 +116,8 @@ class Meter:
         preamble = self._counter.preamble(moment.tools, self.turns)
         step.input_tokens, step.messages, step.blocks = preamble + self._tokens, len(surface), self._blocks
         step.hidden_tokens = max(0, preamble - self._counter.tools(moment.tools))
-        opening = next((at for at, node in enumerate(surface) if self._nodes[node].role != "system"), 0)
-        step.system_tokens = preamble + self._size(surface[:opening])
+        opening = system_length(map(self._nodes.__getitem__, surface))
+        step.system_tokens = preamble + (opening and self._size(surface[:opening]))
         step.scale = last.scale if last else 1.0
         # Tools come first in a request, and each model has a cache of its own.
         if last and last.model == step.model and not changes.new_tools:

@@ -7,11 +7,11 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from itertools import takewhile
 from typing import Any, Protocol
 
 from compressbench.logs.records import MAX_DEPTH, Damage, Records
 from compressbench.message import Message, Usage
+from compressbench.session.edits import system_length
 from compressbench.session.events import (
     NO_USAGE,
     Call,
@@ -232,7 +232,7 @@ def set_system(session: Session, prompt: str, *, had_one: bool, by: str) -> None
 
 def start_from_summary(session: Session, summary: Message, *, by: str) -> None:
     """A compaction that keeps only the system prompt."""
-    system = takewhile(lambda message: message.role == "system", session.messages)
+    system = session.messages[: system_length(session.messages)]
     compact(session, [*system, replace(summary, origin="checkpoint")], summary=summary.text, by=by)
 
 

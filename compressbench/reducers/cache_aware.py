@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property, lru_cache
-from itertools import takewhile
 from typing import Any
 
 from compressbench.message import Message
@@ -11,7 +10,7 @@ from compressbench.pricing.cache import HOUR, Split, cache_rules
 from compressbench.pricing.prices import Catalogue, Prices, Tariff
 from compressbench.reducers.base import Reducer, nested, preview, propose
 from compressbench.reducers.context import Context, Draft, conversation_of, draft_of
-from compressbench.session.edits import differing, edits, is_rewording, shared
+from compressbench.session.edits import differing, edits, is_rewording, shared, system_length
 from compressbench.session.events import AGENT, Append, Call, OfferTools, Replace
 from compressbench.settings import CountOrZero, Positive, check_fields, describe
 
@@ -173,7 +172,7 @@ class CacheState:
         messages, counter, session = self.context.messages, self.context.counter, self.context.session
         if first_change is None or first_change >= self.sent:
             return self.tokens - counter.messages(messages[self.sent :])
-        end = _opening(messages) if self.tariff.cache.stores == "ends" else first_change
+        end = system_length(messages) if self.tariff.cache.stores == "ends" else first_change
         return counter.preamble(session.tools, session.turns) + counter.messages(messages[:end])
 
     def payback(self, first_change: int, freed: int, fee: float = 0.0) -> int | None:
@@ -183,10 +182,6 @@ class CacheState:
         untouched, rewritten = Split(read, self.tokens - read, 0), Split(still_read, left - still_read, 0)
         is_long = self.tariff.cache.stores == "ends" and usual is not None and self.ttl > usual
         return self.tariff.payback(untouched, rewritten, fee, float(is_long))
-
-
-def _opening(messages: Sequence[Message]) -> int:
-    return len(list(takewhile(lambda message: message.role == "system", messages)))
 
 
 def _unchanged(context: Context, tariff: Tariff) -> int:

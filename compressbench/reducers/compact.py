@@ -13,6 +13,7 @@ from compressbench.reducers.base import Reducer
 from compressbench.reducers.cache_aware import CacheState
 from compressbench.reducers.context import Context, conversation_of, explain_if_idle
 from compressbench.reducers.squeeze.prompts import checkpoint, without_thinking
+from compressbench.session.edits import system_length
 from compressbench.session.events import Call
 from compressbench.settings import UNCHECKED, Count, settings
 
@@ -74,7 +75,7 @@ class Compact(Reducer):
         usual = conversation_of(context).next_call.summary_tokens or min(USUAL_SUMMARY_TOKENS, self.at // 5)
         tokens, start, stop = self.summary_tokens or usual, 0, 0
         if context.tokens() > max(self.at, context.state.get("retry above", 0)):
-            start = len(list(takewhile(lambda message: message.role == "system", messages)))
+            start = system_length(messages)
             stop = len(messages) - len(list(takewhile(_is_unanswered, reversed(messages))))
         # Where the system prompt alone is near the limit, it would otherwise compact at every call.
         acts = context.counter.messages(messages[start:stop]) >= 2 * max(1, tokens)

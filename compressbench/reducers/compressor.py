@@ -15,6 +15,7 @@ from compressbench.reducers.base import Reducer, nested, prepare_call
 from compressbench.reducers.compact import Compact
 from compressbench.reducers.context import Conversation, NextCall
 from compressbench.reducers.wrappers import Recoverable
+from compressbench.session.edits import system_length
 from compressbench.session.events import Call, OfferTools
 from compressbench.settings import Count, check
 from compressbench.wire.history import Body, Form, Outgoing, form_of, is_same, read_history
@@ -121,7 +122,7 @@ class Compressor:
             if follower := next((one for one in idle if one.leads_to(messages, tools)), None):
                 self._idle.remove(follower)
                 return follower
-            closest = max(idle, key=lambda one: shared(one.history, messages), default=None)
+            closest = max(idle, key=lambda one: shared_history(one.history, messages), default=None)
         return Follower(self.reducer, Conversation(), closest.memory if closest else {})
 
     @property
@@ -156,11 +157,7 @@ def refuse_recoverable(reducer: Reducer) -> None:
             )
 
 
-def system_length(messages: Sequence[Message]) -> int:
-    return next((at for at, message in enumerate(messages) if message.role != "system"), len(messages))
-
-
-def shared(one: Sequence[Message], other: Sequence[Message]) -> int:
+def shared_history(one: Sequence[Message], other: Sequence[Message]) -> int:
     """How many messages two histories have in common at their start, after their system prompts."""
     one, other = one[system_length(one) :], other[system_length(other) :]
     same = map(is_same, one, other)
@@ -206,7 +203,7 @@ class Follower:
         else:
             fits = len(messages) > len(known) and messages[len(known)].role == "assistant"
             fits = fits and system == system_length(messages) and self.is_same_agent(messages, tools)
-        return fits and shared(known, messages) == len(known) - system
+        return fits and shared_history(known, messages) == len(known) - system
 
     async def follow(self, messages: Sequence[Message], tools: tuple[Tool, ...]) -> list[Outgoing]:
         """What to send for this history, which `leads_to` has accepted unless it is the first."""

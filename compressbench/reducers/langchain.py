@@ -17,7 +17,7 @@ from compressbench.models.resolve import resolve_model
 from compressbench.reducers.base import Reducer
 from compressbench.reducers.context import Context, explain_if_idle
 from compressbench.reducers.third_party import package_version, preload, use
-from compressbench.session.edits import balanced_cuts
+from compressbench.session.edits import balanced_cuts, system_length
 from compressbench.settings import Count, CountOrZero, describe, settings
 from compressbench.wire.anthropic import call_input
 from compressbench.wire.openai import to_openai
@@ -115,7 +115,7 @@ class LangChainClearToolUses(_LangChain):
     ) -> list[Message]:
         from langchain_core.messages.utils import count_tokens_approximately as count
 
-        history = _to_langchain(messages)[_system_length(messages) :]
+        history = _to_langchain(messages)[system_length(messages) :]
         # The middleware edits a copy for each call, so its trigger goes by the history as it was uncleared.
         hidden = sum(reclaimed.get(message.tool_call_id, 0) for message in messages)
         edited, after = history.copy(), messages.copy()
@@ -167,7 +167,8 @@ class LangChainSummarize(_LangChain):
             keep=("messages", self.keep),
             trim_tokens_to_summarize=self.trim_tokens_to_summarize,
         )
-        start, history = _system_length(messages), _to_langchain(messages)
+        # A LangChain agent keeps its system prompt apart from the history that middleware sees.
+        start, history = system_length(messages), _to_langchain(messages)
         _add_usage(history, context)
         try:
             update = await middleware.abefore_model({"messages": history[start:]}, None)
@@ -272,11 +273,6 @@ def _add_usage(history: list[Any], context: Context) -> None:
         theirs.response_metadata["model_provider"] = provider
         if id(ours) in totals:
             theirs.usage_metadata = {"total_tokens": totals[id(ours)]}
-
-
-def _system_length(messages: Sequence[Message]) -> int:
-    """A LangChain agent keeps its system prompt apart from the history that middleware sees."""
-    return next((at for at, message in enumerate(messages) if message.role != "system"), len(messages))
 
 
 def _to_langchain(messages: Sequence[Message]) -> list[Any]:

@@ -1,7 +1,7 @@
 """Comparing lists of messages: the smallest edits between two, and whether tool calls have their results."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import compress, count
 from operator import is_not
 from typing import Generic, NamedTuple, TypeVar
@@ -27,6 +27,16 @@ def shared(old: Sequence[Message], new: Sequence[Message]) -> int:
     while (stop := start + _STRIDE) < end and old[stop] is new[stop] and old[start:stop] == new[start:stop]:
         start = stop
     return next(differing(old, new, start), end)
+
+
+def system_length(messages: Iterable[Message]) -> int:
+    """How many messages at the start are the system prompt."""
+    length = 0
+    for message in messages:
+        if message.role != "system":
+            break
+        length += 1
+    return length
 
 
 def differing(old: Sequence[Message], new: Sequence[Message], start: int = 0) -> Iterator[int]:
