@@ -117,7 +117,7 @@ class Meter:
         step.input_tokens, step.messages, step.blocks = preamble + self._tokens, len(surface), self._blocks
         step.hidden_tokens = max(0, preamble - self._counter.tools(moment.tools))
         opening = system_length(map(self._nodes.__getitem__, surface))
-        step.system_tokens = preamble + (opening and self._size(surface[:opening]))
+        step.system_tokens = preamble + self._size(surface[:opening])
         step.scale = last.scale if last else 1.0
         # Tools come first in a request, and each model has a cache of its own.
         if last and last.model == step.model and not changes.new_tools:
