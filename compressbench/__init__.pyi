@@ -6,7 +6,6 @@ from .agents.own import Endpoint as Endpoint
 from .analysis.summary import summarize as summarize
 from .api import acompare as acompare
 from .api import compare as compare
-from .api import plan as plan
 from .api import profile as profile
 from .api import replay as replay
 from .engine.judge import Judge as Judge
@@ -25,6 +24,7 @@ from .models.local import LocalModel as LocalModel
 from .models.openai_chat import OpenAIChat as OpenAIChat
 from .models.openai_responses import OpenAIResponses as OpenAIResponses
 from .panel import Panel as Panel
+from .planning import plan as plan
 from .pricing.prices import Prices as Prices
 from .reducers.base import Reducer as Reducer
 from .reducers.cache_aware import CacheAware as CacheAware

@@ -1,24 +1,24 @@
 """The entry points. Each checks its arguments, sets up a study, and gives back its report."""
 
 import inspect
-import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import KW_ONLY, asdict, dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypeVar
 
 from compressbench.agents.loop import Cases, Loop, check_budget, dry_run, load_case, sized_budget
 from compressbench.agents.own import AgentFunction, OwnAgent
 from compressbench.agents.replay import Replay, load_log
 from compressbench.blocking import collecting_rarely, run_blocking
-from compressbench.engine.bill import charges, priced
+from compressbench.engine.bill import priced
 from compressbench.engine.judge import Judge
 from compressbench.engine.pair import Setup
 from compressbench.engine.recorder import CostCap
-from compressbench.engine.records import Section, Step
+from compressbench.engine.records import Section
 from compressbench.engine.schedule import Fixed, Order, Settling, UntilSettled, case_seeds
 from compressbench.engine.side import Side, Sides, as_sides, side_records
 from compressbench.engine.store import Store
@@ -31,21 +31,18 @@ from compressbench.logs.read import LogSource
 from compressbench.models.base import Model
 from compressbench.models.ideal import IdealReader
 from compressbench.models.resolve import resolve_model
-from compressbench.pricing.prices import Catalogue, PricesArgument, Tariff, tokenizer_scale
+from compressbench.pricing.prices import Catalogue, PricesArgument, Tariff
 from compressbench.report.report import Report
 from compressbench.scenarios import about
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.scenario import Budget, Scenario
 from compressbench.scrub import scrub
-from compressbench.session.events import AGENT
 from compressbench.session.session import Session
 from compressbench.session.tokens import Estimator, PieceEstimator, TokenCounter
 from compressbench.settings import UNCHECKED, Count, CountOrZero, Name, Positive, check, check_fields, checked
 from compressbench.text import count
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from compressbench.report.profile import Profile
 
 P = ParamSpec("P")
@@ -55,8 +52,6 @@ REVISION = 2
 """Raise it when a change to the engine or to scoring makes new runs unlike old ones, to keep them apart."""
 
 _EXECUTOR_CONCURRENCY = 32  # pairs handed to an executor at once, where no model sets the pace
-_SUMMARY_SHARE = 0.1
-_JUDGE_TOKENS = 200  # its instructions and a short answer
 
 Scenarios = Annotated[Scenario | Iterable[Scenario], UNCHECKED]
 Logs = Annotated[StrPath | Session | Iterable[StrPath | Session | LogSource], UNCHECKED]
@@ -93,9 +88,9 @@ class Comparison:
 
     def __post_init__(self) -> None:
         check_fields(self)
-        self._scenarios, self._sides = as_scenarios(self.scenarios), as_sides(self.sides)
+        self.all_scenarios, self.all_sides = as_scenarios(self.scenarios), as_sides(self.sides)
         self._estimator, model = self.estimator or PieceEstimator(), self.model
-        self._agent = (
+        self.loop = (
             model
             if isinstance(model, Loop)
             else Loop(IdealReader() if model is None else resolve_model(model))
@@ -105,17 +100,17 @@ class Comparison:
         if self.agent:
             if isinstance(model, Loop):
                 raise ConfigError(f"{model.label} is an agent already; with agent=, pass the model itself")
-            self._agent = OwnAgent(self._agent.model, function=self.agent, any_form=isinstance(model, str))
-        self._ideal = self._agent.player == "ideal reader"
-        checks = (scenario.case(0).check for scenario in self._scenarios if not scenario.built_in)
+            self.loop = OwnAgent(self.loop.model, function=self.agent, any_form=isinstance(model, str))
+        self._ideal = self.loop.player == "ideal reader"
+        checks = (scenario.case(0).check for scenario in self.all_scenarios if not scenario.built_in)
         self._judges = [one.model for one in checks if isinstance(one, Judge)]
-        self._tariffs = _tariffs(
-            Catalogue(self.prices), self._agent.model, self._sides, self.max_cost, self._judges
+        self.tariffs = _tariffs(
+            Catalogue(self.prices), self.loop.model, self.all_sides, self.max_cost, self._judges
         )
 
     def study(self) -> Study:
         """Everything that can be checked is checked here, before any model is called."""
-        agent, sides = self._agent, self._sides
+        agent, sides = self.loop, self.all_sides
         if self.isolate_cache and agent.player == "host":
             raise ConfigError(f"isolate_cache cannot change the requests of {agent.label}")
         for side in sides:
@@ -132,7 +127,7 @@ class Comparison:
         )
 
         async def experiments() -> list[Experiment]:
-            return [await self._experiment(scenario, setup) for scenario in self._scenarios]
+            return [await self._experiment(scenario, setup) for scenario in self.all_scenarios]
 
         prepared = run_blocking(experiments())
         if self.store is not None:
@@ -145,27 +140,27 @@ class Comparison:
             make_report=partial(Report, transcripts=self.transcripts is True),
             concurrency=self.concurrency or usual,
             executor=self.executor,
-            cap=CostCap(self.max_cost, self._tariffs) if self.max_cost else None,
+            cap=CostCap(self.max_cost, self.tariffs) if self.max_cost else None,
             progress=self.progress,
         )
 
     async def _experiment(self, scenario: Scenario, setup: Setup) -> Experiment:
-        agent, given = self._agent, self.budget or scenario.budget
-        seeds, cases = self._seeds(scenario), Cases(scenario, self._estimator, keep=not self.executor)
+        agent, given = self.loop, self.budget or scenario.budget
+        seeds, cases = self.seeds(scenario), Cases(scenario, self._estimator, keep=not self.executor)
         case, counter = cases.prepare(seeds[0])
         agent.check_case(scenario.name, case)
-        budget, own_code = await self._budget(scenario, case, counter), [scenario.identity_of(case)]
+        budget, own_code = await self.budget_for(scenario, case, counter), [scenario.identity_of(case)]
         users_own = scenario.varies and not scenario.built_in
         for seed in seeds[1:] if users_own else ():
             case, counter = cases.prepare(seed)  # a bad one must not waste paid calls
             agent.check_case(scenario.name, case)
             own_code.append(scenario.identity_of(case))
             if given:
-                await self._budget(scenario, case, counter)
+                await self.budget_for(scenario, case, counter)
         # The case of seed 0 stands for the scenario, so that studies with other seeds can be pooled.
         sample, identity = scenario.case(0), declared(agent)
         sides = side_records(
-            self._sides, setup.secrets, setup_declared=bool(identity) and None not in own_code
+            self.all_sides, setup.secrets, setup_declared=bool(identity) and None not in own_code
         )
         shared = (identity or agent.label, self._estimator, given, self.isolate_cache, sides[0].fingerprint)
         code = [scenario.identity_of(sample)] if sample.tools or sample.check else []
@@ -182,7 +177,7 @@ class Comparison:
             budget={limit: float(value) for limit, value in asdict(budget).items()},
             files=list(sample.files),
             sides=sides,
-            tariffs=self._tariffs,
+            tariffs=self.tariffs,
             notes=list(self._row_notes(scenario)),
             created=_now(),
         )
@@ -199,7 +194,7 @@ class Comparison:
             else Store(self.store, key, section, transcripts=self.transcripts is True),
         )
 
-    def _seeds(self, scenario: Scenario) -> list[int]:
+    def seeds(self, scenario: Scenario) -> list[int]:
         return case_seeds(self.seed, self._most, len(scenario.data_set.rows) if scenario.data_set else None)
 
     def _row_notes(self, scenario: Scenario) -> Iterator[str]:
@@ -211,55 +206,16 @@ class Comparison:
                 f"{self._most:,}: repeating a row is no new evidence."
             )
 
-    async def _budget(self, scenario: Scenario, case: Case, counter: TokenCounter) -> Budget:
+    async def budget_for(self, scenario: Scenario, case: Case, counter: TokenCounter) -> Budget:
         """The budget that was given, if the baseline fits it, or else one sized to the case."""
         if not (budget := self.budget or scenario.budget):
-            return await sized_budget(self._agent, scenario, case, counter)
-        if self._sides[0].reducer is None and not (self.agent or case.tools):
+            return await sized_budget(self.loop, scenario, case, counter)
+        if self.all_sides[0].reducer is None and not (self.agent or case.tools):
             check_budget(scenario.name, budget, await dry_run(case, counter), ideal=self._ideal)
         return budget
 
-    async def plan(self) -> "Plan":
-        import pandas as pd
 
-        rows = [await self._planned(scenario, side) for scenario in self._scenarios for side in self._sides]
-        return Plan(pd.DataFrame(rows))
-
-    async def _planned(self, scenario: Scenario, side: Side) -> dict[str, Any]:
-        seeds = self._seeds(scenario)
-        case, runs = scenario.case(seeds[0]), len(seeds)
-        if case.tools:
-            raise ConfigError(
-                f"no dry run can tell what a model does with the tools of {scenario.name!r}. Run one pair to "
-                "see its cost, and set max_cost."
-            )
-        counter = TokenCounter(self._estimator)
-        reducer = None if side.models() or self._agent.player == "host" else side.reducer
-        steps = (await dry_run(case, counter, self._agent.model.label, reducer)).steps
-        history = max(step.input_tokens for step in steps if step.purpose == AGENT)
-        summary = partial(Step, turn=len(steps), purpose="summary", main=False, input_tokens=history)
-        steps += [
-            summary(model=m.label, output_tokens=round(history * _SUMMARY_SHARE)) for m in side.models()
-        ]
-        if isinstance(case.check, Judge):
-            asked = counter.text(" ".join([case.check.rubric, *case.task]))
-            judge = partial(summary, model=case.check.model.label, input_tokens=asked + _JUDGE_TOKENS)
-            steps.append(judge(output_tokens=_JUDGE_TOKENS // 4))
-        for step in steps:
-            step.scale = tokenizer_scale(step.model or "")
-        costs = [math.nan if charge.cost is None else charge.cost for charge in charges(steps, self._tariffs)]
-        return {
-            "scenario": scenario.name,
-            "side": side.name,
-            "runs": runs,
-            "calls": runs * len(steps),
-            "most_calls": runs * (await self._budget(scenario, case, counter)).turns,
-            "input_tokens": runs * round(sum(step.input_tokens * step.scale for step in steps)),
-            "cost": runs * sum(costs),
-        }
-
-
-def _takes(source: Callable[P, Any]) -> Callable[[Callable[..., T]], Callable[P, T]]:
+def takes_arguments_of(source: Callable[P, Any]) -> Callable[[Callable[..., T]], Callable[P, T]]:
     """Give a function the parameters of `source`, for type checkers and for `help`."""
 
     def decorate(function: Callable[..., T]) -> Callable[P, T]:
@@ -270,7 +226,7 @@ def _takes(source: Callable[P, Any]) -> Callable[[Callable[..., T]], Callable[P,
     return decorate
 
 
-@_takes(Comparison)
+@takes_arguments_of(Comparison)
 def compare(*args: Any, **kwargs: Any) -> Report:
     """Run the same task with compression off and on, and report savings against lost facts.
 
@@ -308,7 +264,7 @@ def compare(*args: Any, **kwargs: Any) -> Report:
     return Comparison(*args, **kwargs).study().run()
 
 
-@_takes(Comparison)
+@takes_arguments_of(Comparison)
 async def acompare(*args: Any, **kwargs: Any) -> Report:
     """`compare` on the caller's own event loop, with the same arguments.
 
@@ -318,61 +274,6 @@ async def acompare(*args: Any, **kwargs: Any) -> Report:
         2
     """
     return await Comparison(*args, **kwargs).study().play()
-
-
-@dataclass(frozen=True, repr=False)
-class Plan:
-    """A study's likely size. `frame` has a row per scenario and side; `cost` is NaN without a price.
-
-    `most_calls` is how many calls of the agent's model the budgets allow.
-    """
-
-    frame: "pd.DataFrame"
-
-    @property
-    def calls(self) -> int:
-        return int(self.frame["calls"].sum())
-
-    @property
-    def most_calls(self) -> int:
-        return int(self.frame["most_calls"].sum())
-
-    @property
-    def input_tokens(self) -> int:
-        return int(self.frame["input_tokens"].sum())
-
-    @property
-    def cost(self) -> float:
-        return float(self.frame["cost"].sum(skipna=False))
-
-    def __repr__(self) -> str:
-        from compressbench.analysis.wording import dollars
-
-        cost = "no known price (pass prices=)" if math.isnan(self.cost) else dollars(self.cost)
-        return (
-            f"{count(int(self.frame['runs'].sum()), 'run')}: about {count(self.calls, 'call')}, "
-            f"{self.input_tokens:,} input tokens and {cost}.\n"
-            "That is the shortest path with short answers. A model that explores or reasons costs more: "
-            f"the budgets allow it {count(self.most_calls, 'call')}. Set max_cost to cap the bill."
-        )
-
-
-@_takes(Comparison)
-def plan(*args: Any, **kwargs: Any) -> Plan:
-    """The dry run of `compare`, with the same arguments. It needs no key and calls no model.
-
-    The ideal reader plays one case on each side, through its reducer. A reducer that calls a model or
-    lives in a harness is not run: its side is taken as uncompressed, plus one summary of the whole history.
-    With `UntilSettled`, it plans for the `max`.
-
-    It allows 1.25 tokens for each estimated one on Claude, and 1.6 from Opus 4.7 on: the median ratios for
-    tool results in public Claude Code sessions.
-
-    Examples:
-        >>> cb.plan(cb.scenarios.large_read(), cb.LineReducer(), repetitions=30).calls
-        180
-    """
-    return run_blocking(Comparison(*args, **kwargs).plan())
 
 
 @checked
@@ -537,13 +438,26 @@ def as_logs(given: Logs) -> tuple[list[LogSource | Session], list[str]]:
     paths = [item for item in items if isinstance(item, str | os.PathLike)]
     if len(sessions) + len(paths) < len(items):
         raise ConfigError("logs are files, folders or Sessions; wrap a message list in Session.from_messages")
-    if not (found := find_logs(paths)) and not sessions:
+    missing = list(filter(_is_missing, paths))
+    if missing and len(missing) == len(items):
+        raise FileError(f"no such file or folder: {', '.join(map(str, missing))}")
+    if not (found := find_logs(path for path in paths if path not in missing)) and not sessions:
         where = ", ".join(map(str, paths)) or "an empty list"
         raise FileError(". ".join([f"no agent log was found in {where}", *found.warnings]))
-    return [*dict.fromkeys(sessions), *found], found.warnings
+    skipped = (scrub(f"Skipped {path}: no such file or folder.") for path in missing)
+    return [*dict.fromkeys(sessions), *found], [*skipped, *found.warnings]
+
+
+def _is_missing(path: StrPath) -> bool:
+    try:
+        Path(path).expanduser().stat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
 
 
 def listed(given: object) -> list[object]:
+    """One thing or several, as a list."""
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 

@@ -1,8 +1,4 @@
-"""The `compressbench` command: a file per subcommand, each a thin front end over the public names."""
-
-import atexit
-import gc
-import sys
+"""The `compressbench` command: a thin front end over the public names."""
 
 import typer
 
@@ -29,11 +25,7 @@ app.command("map")(session_map)
 
 
 def main() -> None:
-    # JupyterLab installs this checker of web addresses, which Altair then loads for a second and never uses.
-    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
-    # A command mostly builds objects that last, so the usual collections cost a sixth of its time in vain.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    """Run the command in `sys.argv`, and exit with its status."""
     try:
         app()
     except CompressbenchError as error:
