@@ -4,10 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from compressbench.analysis.ranking import By, Overall, best, usual_measure
-from compressbench.analysis.verdict_text import conclusion
-from compressbench.analysis.wording import change, percent
+from compressbench.analysis.ranking import Overall, best, usual_measure
+from compressbench.analysis.verdicts import conclusion
+from compressbench.analysis.wording import By, percent, savings_text
 from compressbench.stats.pairs import LEAST_CHANGE
+
+_SAVES = {"cost": ("lower the bill", "lowers the bill"), "tokens": ("save tokens", "saves tokens")}
 
 
 class Answer(NamedTuple):
@@ -20,55 +22,60 @@ class Answer(NamedTuple):
 
 
 def answer(ranked: Sequence[Overall], tolerance: float) -> Answer:
+    """It quotes a side's figures only to pick it out from others. A lone side's are in its row."""
     measured = [side for side in ranked if any(one.contrast.pairs for one in side.scenarios)]
     if not measured:
-        return Answer("Nothing was measured", "No pair is complete.")
-    by, name = usual_measure(ranked), best(ranked, tolerance, None)
+        unit = ranked[0].scenarios[0].section.traits.unit if ranked else "pair"
+        return Answer("Nothing was measured", f"No {unit} is complete.")
+    by, name, alone = usual_measure(ranked), best(ranked, tolerance, None), len(ranked) == 1
     if chosen := next((side for side in measured if side.name == name), None):
-        reason = _why_best(chosen, ranked, tolerance, by) + _after_rereads(chosen, by)
-        return Answer(f"Use {chosen.title}: {_figures(chosen, by)}", reason, chosen, recommended=True)
+        headline = f"Use {chosen.title}" + ("" if alone else f": {_figures(chosen, by)}")
+        return Answer(headline, _why_best(chosen, ranked, tolerance, by), chosen, recommended=True)
     sides = [side for side in measured if not side.scenarios[0].side.control] or measured
-    unsettled = (side for side in sides if side.verdict in ("saves", "inconclusive", "single-run"))
+    unsettled = (
+        side
+        for side in sides
+        if side.verdict in ("saves", "inconclusive", "single-run") and not side.rereads_undo(by)
+    )
     nearest = next(unsettled, None) or min(sides, key=lambda side: not side.acting)
-    of_one, of_several = _findings(nearest, sides, tolerance, by)
+    of_one, of_several = _headlines(nearest, sides, tolerance, by)
+    reason = _why_not(nearest, tolerance, by)
+    if alone:
+        return Answer(of_one, reason, nearest)
     if len(measured) < len(ranked):
         of_several = "None of these is shown to save safely"
-    figures = "" if nearest.verdict == "not-applied" else f": {_figures(nearest, by)}"
-    reason = _why_not(nearest, tolerance, by)
-    if len(ranked) == 1:
-        return Answer(of_one + figures, reason, nearest)
-    lead = f"The nearest is {nearest.title}{figures}. " if figures else f"{nearest.title}: "
-    return Answer(of_several, lead + reason, nearest)
-
-
-def _savings(saved: float, by: By) -> str:
-    if by == "cost":
-        return change(saved, "lower bill", "higher bill", "the same bill")
-    return change(saved, "fewer tokens", "more tokens", "as many tokens")
+    if nearest.verdict == "not-applied":
+        return Answer(of_several, f"{nearest.title}: {reason}", nearest)
+    return Answer(of_several, f"The nearest is {nearest.title}: {_figures(nearest, by)}. {reason}", nearest)
 
 
 def _figures(side: Overall, by: By) -> str:
     by = "tokens" if math.isnan(side.savings(by).estimate) else by
     saved, lost = side.savings(by).estimate, percent(abs(side.loss))
     loss = "no facts lost" if lost == "0%" else f"{lost} of facts {'lost' if side.loss > 0 else 'gained'}"
-    savings = "savings unknown" if math.isnan(saved) else _savings(saved, by)
+    savings = "savings unknown" if math.isnan(saved) else savings_text(saved, by)
     return f"{savings}, {'loss unknown' if math.isnan(side.loss) else loss}"
 
 
 def _why_best(chosen: Overall, ranked: Sequence[Overall], tolerance: float, by: By) -> str:
     everywhere = " in every scenario" if len(chosen.scenarios) > 1 else ""
     safe = f"shown to lose at most {percent(tolerance)} of the facts{everywhere}"
+    usable = [side for side in ranked if side.is_usable(tolerance, by)]
     if len(ranked) == 1:
-        return f"It is {safe}."
-    usable = sum(side.is_usable(tolerance, by) for side in ranked)
+        return f"It {_SAVES[by][1]}, and is {safe}."
     text = f"It is the only side that saves and is {safe}."
-    if usable > 1:
-        text = f"It saves the most of the {usable:,} sides that save and are {safe}."
+    if len(usable) > 1:
+        text = f"Of the {len(usable):,} sides that save and are {safe}, it saves the most."
     rivals = [side for side in ranked if side.savings(by).estimate > chosen.savings(by).estimate]
-    if rival := max(rivals, key=lambda side: side.savings(by).estimate, default=None):
-        flaw = _worst_loss(rival) if rival.verdict == "saves-with-loss" else "that is not settled"
-        text += f" {rival.title} saves more, but {flaw}."
-    return text
+    if not (rival := max(rivals, key=lambda side: side.savings(by).estimate, default=None)):
+        return text
+    if rival.verdict == "saves-with-loss":
+        flaw = _worst_loss(rival)
+    elif rival.net_savings(by) <= chosen.net_savings(by):
+        flaw = "not once its lost facts are fetched again"
+    else:
+        flaw = "that is not settled"
+    return f"{text} {rival.title} saves more, but {flaw}."
 
 
 def _worst_loss(side: Overall) -> str:
@@ -76,21 +83,18 @@ def _worst_loss(side: Overall) -> str:
     return f"loses {percent(loss)}" + (f" in {scenario}" if len(side.scenarios) > 1 else "")
 
 
-def _after_rereads(side: Overall, by: By) -> str:
-    if math.isnan(left := side.savings_after_rereads(by)) or not side.loss > 0:
-        return ""
-    return f" If the agent reads its lost facts again: {_savings(left, by)}."
-
-
-def _findings(nearest: Overall, sides: Sequence[Overall], tolerance: float, by: By) -> tuple[str, str]:
+def _headlines(nearest: Overall, sides: Sequence[Overall], tolerance: float, by: By) -> tuple[str, str]:
     """The headline for one side and for several, where none can be recommended."""
     name = nearest.title
-    lower, lowers = ("lower the bill", "lowers the bill") if by == "cost" else ("save tokens", "saves tokens")
+    lower, lowers = _SAVES[by]
     match nearest.verdict:
         case "not-applied":
             return f"{name} changed nothing", "None of these changed anything"
         case "single-run":
             return f"One pair cannot judge {name}", "One pair cannot choose among these"
+        case "saves" if nearest.rereads_undo(by):
+            lossy = any(side.net_savings(by) > LEAST_CHANGE for side in sides)
+            return f"Do not use {name}", f"None of these {lowers} {'safely' if lossy else 'after rereads'}"
         case "saves" | "inconclusive":
             safe = {side.worst_case.fact_loss.high <= tolerance for side in sides if side.acting}
             doubt = lower if nearest.worst_case.fact_loss.high <= tolerance else "be safe"
@@ -105,14 +109,18 @@ def _findings(nearest: Overall, sides: Sequence[Overall], tolerance: float, by: 
 def _why_not(side: Overall, tolerance: float, by: By) -> str:
     several = len(side.scenarios) > 1
     if side.verdict == "saves-with-loss":
-        loss = f"It {_worst_loss(side)}, which" if several else "That loss"
+        loss = f"It {_worst_loss(side)}, which" if several else "Its loss of facts"
         place = "at" if math.isclose(side.worst[0], tolerance) else "over"
         return f"{loss} is {place} the tolerance of {percent(tolerance)}."
     if side.verdict == "single-run":
         return "One observation has no interval. Raise repetitions (-n in the shell) to get a verdict."
+    if side.verdict == "saves" and side.rereads_undo(by):
+        return "Fetching its lost facts again would undo the saving."
+    if side.verdict == "costs-more" and not several:
+        return "It raises the bill."
     alike = [one for one in side.scenarios if one.verdict == side.verdict != "saves"]
     if not alike:
         return f"In all, its saving in {by} is not shown to be over {percent(LEAST_CHANGE)}."
-    deciding = max(alike, key=lambda one: one.effects["fact_loss"].high)
+    deciding = max(alike, key=lambda one: one.contrast.effects().fact_loss.high)
     text = conclusion(deciding)
     return f"In {deciding.section.scenario}, {text[0].lower()}{text[1:]}" if several and text else text

@@ -14,13 +14,14 @@ import pandas as pd
 from compressbench.analysis import intervals
 from compressbench.analysis.contrast import Contrast
 from compressbench.analysis.usage import tool_success
-from compressbench.analysis.verdict_text import failures_text
-from compressbench.analysis.verdicts import Evidence
+from compressbench.analysis.verdicts import Evidence, failures_text
 from compressbench.analysis.wording import percent
 from compressbench.engine.bill import UNNAMED
 from compressbench.engine.records import Section, SideRecord
 from compressbench.models.ideal import IdealReader
 from compressbench.text import count
+
+CAUSE = " The first cause: "
 
 _CLEARLY_MORE_OUTPUT = 0.2
 _ORDER_SIGNIFICANCE = 0.01
@@ -44,10 +45,12 @@ class Caveat(NamedTuple):
 
     @property
     def warning(self) -> str:
+        """With the sides' names, as frames have them."""
         return self._line([side.name for side in self.sides])
 
     @property
     def shown(self) -> str:
+        """With the sides' titles, as pages have them."""
         return self._line([side.title for side in self.sides])
 
     def _line(self, sides: Sequence[str]) -> str:
@@ -131,15 +134,20 @@ def _run_notes(section: Section) -> Iterator[_Found]:
         for status, number in Counter(run.status for run in failed).items():
             cause = next(run.error for run in failed if run.status == status)
             text = f"of {count(len(runs), 'run')}, {failures_text(Counter({status: number}))}."
-            yield "first", text + (f" The first cause: {cause}" if cause else ""), side
+            if cause and any(note.endswith(cause) for note in section.notes):  # it ended the study
+                yield "folded", text, side
+            else:
+                yield "first", text + (f"{CAUSE}{cause}" if cause else ""), side
+
+
+def unpriced_models(section: Section) -> set[str]:
+    """The language models that were called and have no price."""
+    models = {step.model or UNNAMED for run in section.runs for step in (*run.steps, *run.judge_steps)}
+    return models - section.tariffs.keys() - ({section.model} if section.traits.deterministic else set())
 
 
 def _unpriced(section: Section) -> Iterator[str]:
-    models = {step.model or UNNAMED for run in section.runs for step in (*run.steps, *run.judge_steps)}
-    models -= section.tariffs.keys()
-    if section.traits.deterministic:
-        models.discard(section.model)
-    if models:
+    if models := unpriced_models(section):
         yield (
             f"No price is known for {', '.join(sorted(models))}, so the cost is missing. Set one with "
             "prices=Prices(input=..., cache_read=..., cache_write=..., output=...), or --prices in the shell."
@@ -163,6 +171,7 @@ def _never_fetched(evidence: Evidence) -> Iterator[str]:
 
 
 def _restated(contrast: Contrast, pairs: pd.DataFrame) -> Iterator[str]:
+    """What the ranking shows too, for those who read only `report.warnings`."""
     if left := int((~contrast.complete).sum()):
         yield f"{left:,} of {count(len(contrast.complete), 'pair')} left out, for a run that did not finish."
     if not contrast.pairs or contrast.exact:

@@ -17,7 +17,7 @@ from compressbench.stats.pairs import Columns, Pairs
 from compressbench.stats.sequential import Sequential
 
 _METHODS: dict[str, Method] = {"until-settled": Sequential(), "replay": Replayed()}
-REREAD_METRICS = {
+_REREAD_METRICS = {
     "token_savings_after_rereads": "input_tokens_with_rereads",
     "cost_savings_after_rereads": "cost_with_rereads",
 }
@@ -25,7 +25,7 @@ REREAD_METRICS = {
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Contrast(Pairs):
-    """Pairs with their names."""
+    """`Pairs`, with the names of their scenario and of both sides."""
 
     scenario: str
     baseline: str
@@ -38,7 +38,7 @@ class Contrast(Pairs):
     def after_rereads(self, confidence: float = CONFIDENCE) -> dict[str, Effect]:
         """A replay's savings, once the reads that would fetch its lost facts again are paid for."""
         return {
-            name: self.savings(column, confidence) for name, column in REREAD_METRICS.items() if self.exact
+            name: self.savings(column, confidence) for name, column in _REREAD_METRICS.items() if self.exact
         }
 
 

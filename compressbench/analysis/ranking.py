@@ -4,20 +4,16 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from compressbench.analysis.contrast import REREAD_METRICS
 from compressbench.analysis.frames import typed_frame
 from compressbench.analysis.verdicts import Evidence
-from compressbench.analysis.wording import percent
+from compressbench.analysis.wording import METRIC, By, percent
 from compressbench.stats.effects import Effect
 from compressbench.stats.pairs import LEAST_CHANGE, Effects, Pairs, Verdict, decide
 from compressbench.text import distinct
-
-By = Literal["cost", "tokens"]
 
 _COLUMNS = {
     "side": "str",
@@ -28,6 +24,7 @@ _COLUMNS = {
     "worst_fact_loss": "float64",
     "worst_scenario": "str",
 }
+_TOTALS: dict[By, str] = {"tokens": "input_tokens", "cost": "cost"}
 _LAST: list[Verdict] = ["no-saving", "not-applied", "costs-more"]
 
 
@@ -82,34 +79,38 @@ class Overall:
     def savings(self, by: By) -> Effect:
         return self.shown.cost_savings if by == "cost" else self.shown.token_savings
 
-    def after_rereads(self) -> dict[str, float]:
-        """Its savings over all replayed logs, once lost facts are fetched again."""
-        replays = [side.contrast for side in self.scenarios if side.contrast.exact]
-        return {
-            name: _total([pairs.savings(column) for pairs in replays], replays, column).estimate
-            for name, column in REREAD_METRICS.items()
-            if replays
-        }
-
     def effect(self, by: By) -> Effect:
         """The savings as views show them. Only a lone scenario's interval is exactly at its level."""
         if len(self.scenarios) > 1:
             return Effect(self.savings(by).estimate)
-        return self.scenarios[0].effects["cost_savings" if by == "cost" else "token_savings"]
+        return self.scenarios[0].effects[METRIC[by]]
+
+    @property
+    def replayed(self) -> bool:
+        return any(side.contrast.exact for side in self.scenarios)
 
     def savings_after_rereads(self, by: By) -> float:
-        return self.after_rereads().get(f"{by.removesuffix('s')}_savings_after_rereads", math.nan)
+        """Once a replay's lost facts are fetched again. A live agent's reads are in its totals already."""
+        if not self.replayed:
+            return math.nan
+        contrasts, total = [side.contrast for side in self.scenarios], _TOTALS[by]
+        savings = [pairs.savings(f"{total}_with_rereads" if pairs.exact else total) for pairs in contrasts]
+        return _total(savings, contrasts, total).estimate
+
+    def net_savings(self, by: By) -> float:
+        """What its user would be left with: the savings after rereads, where those are known."""
+        return self.savings(by).estimate if math.isnan(left := self.savings_after_rereads(by)) else left
+
+    def rereads_undo(self, by: By) -> bool:
+        return self.savings(by).estimate > LEAST_CHANGE >= self.net_savings(by)
 
     def is_usable(self, max_loss: float, by: By) -> bool:
-        """Whether it is shown to save, and to stay within the limit wherever it acts."""
-        return (
-            not self.scenarios[0].side.control
-            and all(
-                (effects.cost_savings if by == "cost" else effects.token_savings).low > LEAST_CHANGE
-                and effects.fact_loss.high <= max_loss
-                for effects in (self.shown, self.worst_case)
-            )
-            and bool(self.acting)
+        """Whether it is shown to save, also after rereads, and to stay within the limit wherever it acts."""
+        if self.scenarios[0].side.control or not self.acting or self.rereads_undo(by):
+            return False
+        return all(
+            getattr(effects, METRIC[by]).low > LEAST_CHANGE and effects.fact_loss.high <= max_loss
+            for effects in (self.shown, self.worst_case)
         )
 
     def _combined(self, contrasts: Sequence[Pairs]) -> Effects:
@@ -161,8 +162,8 @@ def usual_measure(sides: Sequence[Overall]) -> By:
 
 
 def _merit(side: Overall, by: By) -> tuple[float, float]:
-    """The larger saving wins, and then the smaller loss."""
-    saved, kept = np.nan_to_num([side.savings(by).estimate, -side.loss], nan=-math.inf)
+    """The larger net saving wins, and then the smaller loss."""
+    saved, kept = np.nan_to_num([side.net_savings(by), -side.loss], nan=-math.inf)
     return round(float(saved), 9), float(kept)
 
 
@@ -185,7 +186,10 @@ def ranking_frame(ranked: Sequence[Overall]) -> pd.DataFrame:
     ]
     settings = pd.DataFrame([side.scenarios[0].side.settings for side in ranked]).convert_dtypes()
     settings.columns = pd.Index(distinct([*_COLUMNS, *settings.columns])[len(_COLUMNS) :], dtype="str")
-    after_rereads = pd.DataFrame([side.after_rereads() for side in ranked])
+    after_rereads = pd.DataFrame(
+        {f"{METRIC[by]}_after_rereads": side.savings_after_rereads(by) for by in _TOTALS if side.replayed}
+        for side in ranked
+    )
     return pd.concat([typed_frame(rows, _COLUMNS), after_rereads, settings], axis="columns")
 
 

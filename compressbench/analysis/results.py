@@ -10,8 +10,7 @@ from compressbench.analysis.caveats import Caveat, caveats
 from compressbench.analysis.contrast import contrast, pairs_frame
 from compressbench.analysis.frames import facts_frame, runs_frame, steps_frame
 from compressbench.analysis.ranking import Overall, overall, rank, ranking_frame
-from compressbench.analysis.verdict_text import verdicts_frame
-from compressbench.analysis.verdicts import Evidence
+from compressbench.analysis.verdicts import Evidence, verdicts_frame
 from compressbench.engine.records import Section
 
 

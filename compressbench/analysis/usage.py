@@ -66,12 +66,6 @@ class Line(NamedTuple):
             return sign + percent(abs(gap)).replace("%", " pts")
         return sign + (percent(abs(gap) / self.off) if self.off else self.show(abs(gap)))
 
-    @property
-    def direction(self) -> Literal["better", "worse", "level"]:
-        if self.change in (UNKNOWN, "same"):
-            return "level"
-        return "better" if (self.on > self.off) == (self.unit == "share") else "worse"
-
 
 def usage(contrast: Contrast) -> dict[str, Line]:
     """Means over the pairs that the verdict counts, by the name of their column in `runs`."""

@@ -1,10 +1,20 @@
 """Numbers as words. Rounding happens here and nowhere else."""
 
 import math
+from typing import Literal
 
 from compressbench.stats.effects import Effect
 
+By = Literal["cost", "tokens"]
+"""What savings are measured in."""
+
 UNKNOWN = "–"
+METRIC: dict[By, str] = {"cost": "cost_savings", "tokens": "token_savings"}
+HEADING: dict[By, str] = {"cost": "Bill saved", "tokens": "Tokens saved"}
+_CHANGES = {
+    "cost": ("lower bill", "higher bill", "the same bill"),
+    "tokens": ("fewer tokens", "more tokens", "no change in tokens"),
+}
 
 
 def percent(fraction: float) -> str:
@@ -24,23 +34,17 @@ def percent(fraction: float) -> str:
 
 
 def span(effect: Effect) -> str:
-    return "{1} to {2}".format(*_shown(effect))
+    """The interval's ends. A lower end that is barely over 0 is given as 0%."""
+    return f"{percent(0 if 0 < effect.low < 0.0005 < effect.high else effect.low)} to {percent(effect.high)}"
 
 
 def interval(effect: Effect) -> str:
     """Empty where there is none, or where its ends look the same and so would say nothing."""
-    _, low, high = _shown(effect)
-    return "" if math.isnan(effect.low) or low == high else f"{low} to {high}"
+    return "" if math.isnan(effect.low) or percent(effect.low) == percent(effect.high) else span(effect)
 
 
 def with_interval(effect: Effect) -> str:
-    return f"{_shown(effect)[0]} ({ends})" if (ends := interval(effect)) else percent(effect.estimate)
-
-
-def _shown(effect: Effect) -> list[str]:
-    """The estimate and the interval's ends, with a digit more where the ends would look alike."""
-    alike = percent(effect.low) == percent(effect.high) and effect.high - effect.low >= 0.0005
-    return [f"{value:.1%}" if alike else percent(value) for value in effect[:3]]
+    return percent(effect.estimate) + (f" ({ends})" if (ends := interval(effect)) else "")
 
 
 def dollars(amount: float) -> str:
@@ -56,6 +60,7 @@ def rounded(number: float) -> str:
     return f"{short / size:g}{letter}"
 
 
-def change(savings: float, less: str, more: str, same: str) -> str:
-    """Such as "12% fewer tokens" or "3% more tokens"."""
-    return same if percent(savings) == "0%" else f"{percent(abs(savings))} {less if savings > 0 else more}"
+def savings_text(saved: float, by: By) -> str:
+    """Such as "12% fewer tokens" or "3% higher bill"."""
+    less, more, same = _CHANGES[by]
+    return same if percent(saved) == "0%" else f"{percent(abs(saved))} {less if saved > 0 else more}"

@@ -20,8 +20,8 @@ from compressbench.models.resolve import resolve_model
 from compressbench.panel.job import Request
 from compressbench.panel.source import (
     Source,
+    as_list,
     given_reducer,
-    listed,
     literal,
     notebook,
     portable,
@@ -63,7 +63,7 @@ _FIELDS = (
 
 
 class Form:
-    """The user's own scenarios and reducers come first, and start out ticked.
+    """The panel's controls. The user's own scenarios and reducers come first, and start out ticked.
 
     `panel_code` gives the Python for the panel that holds them.
     """
@@ -150,11 +150,11 @@ class Form:
 
     def request(self, store: Path) -> Request:
         """Read the form for Start. Passwords leave it, since a notebook can save its widgets' text."""
-        self.typed_model.value = _put_away(self.typed_model.value.strip())
-        self.typed_reducers.value = "\n".join(map(_put_away, _lines(self.typed_reducers)))
+        self.typed_model.value = _hide_password(self.typed_model.value.strip())
+        self.typed_reducers.value = "\n".join(map(_hide_password, _lines(self.typed_reducers)))
         action = self.action.value
-        work = listed(self._chosen_scenarios() if action == "compare" else self._chosen_logs())
-        sides = listed([] if action == "profile" else list(self._chosen_reducers()))
+        work = as_list(self._chosen_scenarios() if action == "compare" else self._chosen_logs())
+        sides = as_list([] if action == "profile" else list(self._chosen_reducers()))
         if action in ("compare", "replay") and not sides.value:
             raise ConfigError("Tick a reducer first.")
         options = self._options(self._is_priced(self._models(work.value, sides.value)))
@@ -169,9 +169,9 @@ class Form:
         chosen = [
             side if not source.own or side.models() else cb.Control()
             for source in self._chosen_reducers(files=False)
-            for side in listed([source]).value
+            for side in as_list([source]).value
         ]
-        scenarios = listed(self._chosen_scenarios()).value if self.action.value == "compare" else []
+        scenarios = as_list(self._chosen_scenarios()).value if self.action.value == "compare" else []
         if not (models := self._models(scenarios, chosen)):
             return "", False
         priced = self._is_priced(models)
@@ -258,7 +258,7 @@ class Form:
     def _model(self) -> Source:
         if not (text := self.model.value or self.typed_model.value.strip()):
             raise ConfigError("Name a model first.")
-        return Source(_taken_out(text), f"cb.Panel.private[{text!r}]" if _HIDDEN in text else repr(text))
+        return Source(_with_password(text), f"cb.Panel.private[{text!r}]" if _HIDDEN in text else repr(text))
 
     def _models(self, work: list[Any], sides: list[Any]) -> list[tuple[str, bool]]:
         """The language models that would be called, each with whether it is the conversation's."""
@@ -306,14 +306,14 @@ class Form:
             elif ".py:" in text and not files:
                 yield literal(cb.Control())
             elif _HIDDEN in text:
-                source = typed_reducer(_taken_out(text))
+                source = typed_reducer(_with_password(text))
                 PRIVATE[name := f"the reducer {text}"] = source.value
                 yield source._replace(code=f"cb.Panel.private[{name!r}]")
             else:
                 yield typed_reducer(text)
 
 
-def _put_away(text: str) -> str:
+def _hide_password(text: str) -> str:
     """The text itself or, if it holds a password or a key, a text that stands for it."""
     if _HIDDEN in text or (public := scrub(text)) == text or not ("://" in text or "[" in public):
         return text
@@ -321,7 +321,7 @@ def _put_away(text: str) -> str:
     return public + _HIDDEN
 
 
-def _taken_out(text: str) -> str:
+def _with_password(text: str) -> str:
     if _HIDDEN in text and text not in PRIVATE:
         raise ConfigError(
             f"Type {scrub(text.replace(_HIDDEN, ''))} again with its password, which is never saved."

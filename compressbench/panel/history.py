@@ -67,14 +67,14 @@ def saved_form(file: Path) -> dict[str, Any] | None:
 def _about(file: Path, changed: float) -> str:
     """`changed` is there so that a file that is written again is read again."""
     try:
-        stopped = (saved_form(file) or {}).get("stopped")
+        form = saved_form(file) or {}
         report = None if file.name in PAGES else load(file)
     except CompressbenchError:
         return "cannot be read"
-    about = file.stem
+    stopped, about = form.get("stopped"), f"{file.stem} · {form.get('logs', '')}".removesuffix(" · ")
     if report:
         evidence = report.evidence
-        sides = one_line(", ".join(dict.fromkeys(side.side.name for side in evidence)), 60)
+        sides = one_line(", ".join(dict.fromkeys(side.side.title for side in evidence)), 60)
         about = f"{subject(report.sections)} · {source(evidence)} · {sides}"
         stopped = stopped or any(section.stopped for section in report.sections)
     return f"stopped · {about}" if stopped else about

@@ -62,7 +62,7 @@ def load_code(file: Path) -> str:
 
 
 class Job:
-    """It belongs to no panel, so that any can show it and stop it.
+    """A request that runs on a thread of its own. It belongs to no panel, so any can show it and stop it.
 
     Once `over` is set, `result` holds what finished, if anything did, and `problem` what went wrong.
     """

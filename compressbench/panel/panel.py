@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 import ipywidgets as w
 from IPython.display import DisplayHandle, display
 
+from compressbench.api import listed
 from compressbench.engine.records import Run, Section
 from compressbench.files import RESULTS, StrPath
 from compressbench.pages import render
@@ -76,10 +77,10 @@ class Panel(w.VBox):  # type: ignore[misc]
         self.report: Any = None
         self.code = ""
         self.scenarios: dict[str, Scenario] = _by_name(
-            [check("each of scenarios", Scenario, one) for one in _listed(scenarios)], lambda one: one.name
+            [check("each of scenarios", Scenario, one) for one in listed(scenarios)], lambda one: one.name
         )
         self.reducers: dict[str, Reducer] = _by_name(
-            [_as_reducer(one) for one in _listed(reducers)], lambda one: short_label(one.label)
+            [_as_reducer(one) for one in listed(reducers)], lambda one: short_label(one.label)
         )
         self.folder = Path(folder).expanduser().absolute()
         self._job: Job | None = None
@@ -293,10 +294,6 @@ class Panel(w.VBox):  # type: ignore[misc]
 
     def __repr__(self) -> str:
         return "<Panel: its controls need a live notebook>"
-
-
-def _listed(given: object) -> list[object]:
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def _as_reducer(given: object) -> Reducer:

@@ -8,17 +8,18 @@ from typing import Any
 
 import ipywidgets as w
 
-from compressbench.analysis.facts import Loss, losses
+from compressbench.analysis.breakdowns import Loss, losses
+from compressbench.analysis.results import Results
 from compressbench.analysis.verdicts import Evidence
-from compressbench.analysis.wording import percent
 from compressbench.api import compare
 from compressbench.engine.records import Run, Section
 from compressbench.errors import ChartError, CompressbenchError, ConfigError
 from compressbench.models.ideal import IdealReader
-from compressbench.pages import render
+from compressbench.pages import macros
 from compressbench.panel.widgets import Markup, box, button, field, markup, reveal
 from compressbench.reducers.base import Reducer
 from compressbench.report.labels import one_line, subject
+from compressbench.report.opening import ranking_table
 from compressbench.report.report import Report
 from compressbench.report.session_map import SessionMap
 from compressbench.report.tuning import Tuning
@@ -57,6 +58,7 @@ def _outcome(run: Run) -> object:
     return run.case, run.answers, [step.input_tokens for step in run.steps]
 
 
+_HTML = macros("panel.html")
 _MEDIA = {".json": "application/json", ".csv": "text/csv", ".svg": "image/svg+xml", ".html": "text/html"}
 _MOST_LOSSES = 200
 _LARGEST_DOWNLOAD = 20 * 2**20  # a download travels inside the page
@@ -82,7 +84,7 @@ def read_files(stem: Path) -> dict[str, bytes]:
 
 
 class Result:
-    """Drawing is slow, so the controls hand theirs to `later`, which runs it off the kernel's thread."""
+    """The panel's view of a result. Drawing is slow, so `later` runs it off the kernel's thread."""
 
     def __init__(self, later: Later, find_conversation: Finder) -> None:
         self._find_conversation = find_conversation
@@ -105,10 +107,9 @@ class Result:
             reveal(part, False)
 
     def show_so_far(self, report: Report) -> None:
-        """No verdict and no ranking: one that is watched until it pleases would not hold."""
-        rows = report.ranking.sort_values("side").to_dict("records")
-        title = subject(report.sections)
-        self.so_far.show(render("panel_so_far.html", subject=title, rows=rows, percent=percent))
+        """Only figures, in order of name: a verdict would not hold if its reader could stop on seeing it."""
+        headings, rows, _ = ranking_table(Results(report.sections, report.tolerance))
+        self.so_far.show(_HTML.so_far(subject(report.sections), headings, sorted(rows)))
         reveal(self.widget, True)
 
     def show(self, result: Any, code: str) -> None:
@@ -120,13 +121,13 @@ class Result:
             played = (side for side in result.evidence if not side.section.traits.replayed)
             self._report, self._sides = result, [(side, lost) for side in played if (lost := losses(side))]
             self.side.options = [
-                (one_line(f"{side.section.scenario} · {side.side.name}"), number)
+                (one_line(f"{side.section.scenario} · {side.side.title}"), number)
                 for number, (side, _) in enumerate(self._sides)
             ]
             self.side.index = 0 if self._sides else None
             self._list_losses()
             reveal(self._lost_field, self._sides)
-        self.ending.show(code and render("panel_code.html", code=code))
+        self.ending.show(code and _HTML.code(code))
         self.downloads.say("Preparing the page and the downloads…")
         reveal(self.widget, True)
 
@@ -139,8 +140,8 @@ class Result:
         }
         for name in (name for name in small if name.endswith(".html")):
             page = small[name].decode(errors="replace")
-            self.page.show(render("panel_page.html", page=page, folded=bool(self.overview.value)))
-        self.downloads.show(render("panel_downloads.html", names=list(files), links=links, place=place))
+            self.page.show(_HTML.page(page, folded=bool(self.overview.value)))
+        self.downloads.show(_HTML.downloads(list(files), links, place))
 
     def _list_losses(self) -> None:
         lost = self._sides[self.side.value or 0][1] if self._sides else []

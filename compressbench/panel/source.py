@@ -30,8 +30,8 @@ def literal(value: object) -> Source:
     return Source(value, repr(value))
 
 
-def listed(items: list[Source]) -> Source:
-    """An item that is a list, as from `grid`, is spread."""
+def as_list(items: list[Source]) -> Source:
+    """One list of them all. An item that is a list, as from `grid`, is spread."""
     values = [one for item in items for one in (item.value if isinstance(item.value, list) else [item.value])]
     codes = (f"*{item.code}" if isinstance(item.value, list) else item.code for item in items)
     return Source(values, f"[{', '.join(codes)}]")
@@ -83,7 +83,7 @@ def typed_reducer(text: str) -> Source:
         reducer = parse_reducer(text)
         return _by_label(reducer) or Source(reducer, f"parse_reducer({text!r})", own=".py:" in text)
     source = _evaluate(text, notebook())
-    if not all(isinstance(one, Reducer | cb.Side) for one in listed([source]).value):
+    if not all(isinstance(one, Reducer | cb.Side) for one in as_list([source]).value):
         raise ConfigError(f"{text} is no reducer; write one {_SPELLINGS}")
     return source
 

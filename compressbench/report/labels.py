@@ -1,5 +1,6 @@
 """Text for any view: names made safe and short, and the words that say where figures came from."""
 
+import shutil
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -11,11 +12,7 @@ from compressbench.engine.records import Section
 from compressbench.text import count, visible
 
 if TYPE_CHECKING:
-    from compressbench.analysis.caveats import Place
-    from compressbench.analysis.results import Results
     from compressbench.analysis.verdicts import Evidence
-
-_MOST_FAILURES = 3
 
 VERDICTS = {
     "saves": "Saves",
@@ -46,7 +43,12 @@ def wrap(text: str, width: int, lead: str = "") -> list[str]:
     return [(" " * len(lead) if number else lead) + line.plain.rstrip() for number, line in enumerate(lines)]
 
 
+def terminal_width() -> int:
+    return min(max(shutil.get_terminal_size().columns, 80), 100)
+
+
 def unit(sections: Sequence[Section]) -> str:
+    """What one observation is called: a pair or a session."""
     units = {section.traits.unit for section in sections}
     return units.pop() if len(units) == 1 else "pair"
 
@@ -71,25 +73,3 @@ def source(evidence: Sequence["Evidence"]) -> str:
     if min(sizes) < max(sizes):
         size = f"{min(sizes):,} to {size}"
     return " · ".join([*models, f"{size} each" if len(sizes) > 1 and not replayed else size])
-
-
-def context(results: "Results") -> list[str]:
-    """What was measured on, and by what reader. The ideal reader's label names it, so nothing else does."""
-    sections = results.sections
-    facts = f"{subject(sections)} · {source(results.evidence)}"
-    facts = facts.replace(" · ideal reader · ", " · ").removeprefix("replay · ")
-    about = sections[0].about if len(sections) == 1 else ""
-    return [f"{facts}. {about}".strip(), *player_labels(sections)]
-
-
-def caveats(results: "Results", place: "Place") -> list[str]:
-    """Why a study ended leads. Only a few failures precede the answer, and the rest are folded."""
-
-    def at(place: "Place") -> list[str]:
-        found = (caveat for caveat in results.caveats if caveat.place == place)
-        return [caveat.shown for caveat in sorted(found, key=lambda caveat: bool(caveat.sides))]
-
-    first, rest = at("first")[:_MOST_FAILURES], at("first")[_MOST_FAILURES:]
-    if place == "first":
-        return first + ([f"The warnings list {count(len(rest), 'more failure')}."] if rest else [])
-    return rest + at(place) if place == "folded" else at(place)

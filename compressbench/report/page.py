@@ -2,48 +2,45 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-import altair as alt
-
-from compressbench.analysis.charting import Share, by_session, by_tool, leading, swept_settings
-from compressbench.analysis.facts import (
+from compressbench.analysis.breakdowns import (
     AnswerSimilarity,
-    By,
+    Grouping,
     Loss,
+    Share,
     answer_similarity,
+    by_session,
+    by_tool,
     fates,
+    leading,
     losses,
     survival,
+    swept_settings,
 )
 from compressbench.analysis.results import Results
 from compressbench.analysis.usage import Line, usage
-from compressbench.analysis.verdict_text import verdict_text
-from compressbench.analysis.verdicts import Evidence
+from compressbench.analysis.verdicts import Evidence, verdict_text
 from compressbench.analysis.wording import dollars, percent
 from compressbench.engine.records import Section
 from compressbench.pages import render
 from compressbench.pricing.prices import Prices
 from compressbench.report import labels
-from compressbench.report.charts import drawing
 from compressbench.report.charts.comparison import comparison_chart
 from compressbench.report.charts.context import context_chart
-from compressbench.report.charts.drawing import image_address
-from compressbench.report.charts.parts import NARROW, WIDE
+from compressbench.report.charts.drawing import Figure, picture_file
 from compressbench.report.charts.survival import survival_chart
 from compressbench.report.charts.sweep import sweep_chart
 from compressbench.report.charts.tradeoff import tradeoff_chart
 from compressbench.report.labels import TONES, VERDICTS
-from compressbench.report.ranking_table import ranking_table
+from compressbench.report.opening import caveats, context, ranking_table
 from compressbench.scenarios.answers import Change, line_diff
-from compressbench.text import count, short_label, visible
-from compressbench.version import __version__
+from compressbench.text import short_label, visible
 
 _MOST_SHARES = 5
 _FEW_CALLS = 3  # a listing, a read and an answer show nothing call by call
-_HEADLINES = ("input_tokens", "turns", "tool_success", "fact_coverage")
 
 
 class Diff(NamedTuple):
@@ -53,24 +50,25 @@ class Diff(NamedTuple):
 
 
 class SideView:
+    """One side in one scenario, as the templates read it."""
+
     def __init__(self, evidence: Evidence) -> None:
         self.evidence, self.section, self.record = evidence, evidence.section, evidence.side
         self.name, self.baseline = evidence.side.title, evidence.contrast.baseline
-        self.verdict, self.label = evidence.verdict, VERDICTS[evidence.verdict]
-        self.text, self.pairs = verdict_text(evidence), evidence.contrast.pairs
+        self.verdict, self.text, self.pairs = (
+            evidence.verdict,
+            verdict_text(evidence),
+            evidence.contrast.pairs,
+        )
 
     @property
     def priced(self) -> bool:
         return not math.isnan(self.evidence.effects["cost_savings"].estimate)
 
     @property
-    def headlines(self) -> list[Line]:
-        return [line for name in (*_HEADLINES, "cost") if not math.isnan((line := self._usage[name]).on)]
-
-    @property
     def usage(self) -> list[Line]:
         """Without the items that neither side has any of."""
-        lines = dict(self._usage)
+        lines = usage(self.evidence.contrast)
         if self.section.traits.deterministic:
             del lines["seconds"]  # it would time this library, and no model
         return [line for line in lines.values() if line.off > 0 or line.on > 0]
@@ -110,10 +108,6 @@ class SideView:
         return losses(self.evidence)
 
     @cached_property
-    def _usage(self) -> dict[str, Line]:
-        return usage(self.evidence.contrast)
-
-    @cached_property
     def _answer_similarity(self) -> AnswerSimilarity | None:
         return answer_similarity(self.evidence)
 
@@ -122,7 +116,7 @@ def _lost(share: Share) -> str:
     return f"{share.lost:,} of {share.facts:,}"
 
 
-def settings_rows(sections: Sequence[Section]) -> list[tuple[str, str]]:
+def _settings_rows(sections: Sequence[Section]) -> list[tuple[str, str]]:
     """What all scenarios share stands once. The rest names the scenarios that had it."""
     users: dict[str, dict[str, list[str]]] = {}
     for section in sections:
@@ -172,36 +166,16 @@ def _listed(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in values.items())
 
 
-_GROUPINGS: tuple[By, ...] = ("depth", "kind", "compactions")
+_GROUPINGS: tuple[Grouping, ...] = ("depth", "kind", "compactions")
 
 
-class Figure(NamedTuple):
-    """`draw` takes a `width` in pixels."""
-
-    name: str
-    draw: Callable[..., alt.TopLevelMixin]
-
-    @property
-    def wide(self) -> str:
-        return image_address(self.draw(width=WIDE))
-
-    @property
-    def narrow(self) -> str:
-        return image_address(self.draw(width=NARROW))
-
-
-def is_one_pair(results: Results) -> bool:
-    """Whether there is one side, run once against the baseline."""
-    return len(results.evidence) == 1 and len(results.evidence[0].contrast.repetitions) == 1
-
-
-def more_figures(results: Results) -> Iterator[Figure]:
-    """Those that have something to show."""
+def _more_figures(results: Results) -> Iterator[Figure]:
+    """The folded charts that have something to show."""
     if settings := swept_settings(results.evidence):
         yield Figure(f"Savings and loss by {settings[0]}", partial(sweep_chart, results, None, alone=False))
     for by in _GROUPINGS:
-        groups = survival(results.evidence, by).groupby(["scenario", "side"])["group"].nunique()
-        if groups.gt(1).any():
+        frame = survival(results.evidence, by)
+        if frame["share"].lt(1).any() and frame.duplicated(["scenario", "side"]).any():
             yield Figure(f"Fact survival by {by}", partial(survival_chart, results, by, alone=False))
     # One run shows each rewrite and the misses that follow it, which a mean would blur.
     baselines = results.runs[results.runs["status"].eq("completed")].drop_duplicates(
@@ -217,20 +191,14 @@ def more_figures(results: Results) -> Iterator[Figure]:
         )
 
 
-def report_page(results: Results) -> str:
-    """One file with no script, which loads nothing."""
-    settings = settings_rows(results.sections)
-    return report_html("report.html", results, more=list(more_figures(results)), settings=settings)
-
-
 def report_fragment(results: Results) -> str:
     """It has no style sheet, script or inline SVG, which an untrusted notebook would strip."""
-    return report_html("report_inline.html", results)
+    return _html("report_inline.html", results)
 
 
-def report_html(template: str, results: Results, **more: Any) -> str:
+def _html(template: str, results: Results, **more: Any) -> str:
     """A template, given all that the parts of a report are made from."""
-    sides = [SideView(evidence) for evidence in results.evidence]
+    sides = [SideView(evidence) for side in results.ranked for evidence in side.scenarios]
     leader = results.answer.side
     replayed = (side for side in sides if side.section.traits.replayed and (side.pairs > 1 or side.tools))
     page = render(
@@ -240,8 +208,8 @@ def report_html(template: str, results: Results, **more: Any) -> str:
         answer=results.answer,
         leader=next((side for side in replayed if leader and side.record.name == leader.name), None),
         table=partial(ranking_table, results),
-        caveats=partial(labels.caveats, results),
-        context=labels.context(results),
+        caveats=partial(caveats, results),
+        context=context(results),
         created=min((section.created[:10] for section in results.sections), default=""),
         subject=labels.subject(results.sections),
         unit=labels.unit(results.sections),
@@ -249,8 +217,6 @@ def report_html(template: str, results: Results, **more: Any) -> str:
         tolerance=percent(results.tolerance),
         labels=VERDICTS,
         tones=TONES,
-        version=__version__,
-        count=count,
         **more,
     )
     return visible(page)
@@ -259,9 +225,9 @@ def report_html(template: str, results: Results, **more: Any) -> str:
 def export(results: Results, suffix: str, chart: str | None = None) -> bytes:
     """The `.html`, `.svg` or `.png` file. Left out, `chart` is the one that suits the report."""
     if suffix == ".html":
-        return report_page(results).encode()
-    compared = chart == "comparison" if chart else is_one_pair(results)
+        more, settings = list(_more_figures(results)), _settings_rows(results.sections)
+        return _html("report.html", results, more=more, settings=settings).encode()
+    one_pair = len(results.evidence) == 1 and len(results.evidence[0].contrast.repetitions) == 1
+    compared = chart == "comparison" if chart else one_pair
     drawn = comparison_chart(results.sides_of()) if compared else tradeoff_chart(results)
-    if suffix == ".png":
-        return drawing.png(drawn)
-    return drawing.svg(drawn).replace("<svg ", '<svg data-generator="compressbench/report" ', 1).encode()
+    return picture_file(drawn, suffix, "report")

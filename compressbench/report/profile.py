@@ -1,7 +1,6 @@
 """`Profile`: where the money of some logs went, as frames, text, charts and a page."""
 
 import json
-import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,7 @@ from compressbench.analysis.profile import NO_TOOL, By, Spending
 from compressbench.analysis.wording import dollars, percent, rounded
 from compressbench.files import StrPath, write_atomic
 from compressbench.pages import render
-from compressbench.report.labels import one_line, wrap
+from compressbench.report.labels import one_line, terminal_width, wrap
 from compressbench.scrub import scrub
 from compressbench.settings import check, checked
 from compressbench.text import count, visible
@@ -151,15 +150,12 @@ class Profile:
             return write_atomic(path, self._json())
         if suffix == ".html":
             return write_atomic(path, self._html("profile.html", quoting=False))
-        from compressbench.report.charts.drawing import png, svg
+        from compressbench.report.charts.drawing import picture_file
 
-        if suffix == ".png":
-            return write_atomic(path, png(self.chart()))
-        marked = '<svg data-generator="compressbench/profile" '
-        return write_atomic(path, svg(self.chart()).replace("<svg ", marked, 1))
+        return write_atomic(path, picture_file(self.chart(), suffix, "profile"))
 
     def __repr__(self) -> str:
-        width = min(max(shutil.get_terminal_size().columns, 80), 100)
+        width = terminal_width()
         blocks = [wrap(self._subject, width), wrap(" ".join(self._spending.headline), width)]
         blocks += (_lines(table, width) for table in _tables(self._spending, quoting=True))
         if warnings := self.warnings:
@@ -177,8 +173,8 @@ class Profile:
         return " · ".join([*sizes, f"{rounded(self.tokens)} tokens", *bill])
 
     def _html(self, template: str, *, quoting: bool) -> str:
+        from compressbench.report.charts.drawing import Figure
         from compressbench.report.charts.profile import growth_chart, share_chart
-        from compressbench.report.page import Figure
 
         spending = self._spending
         page = render(
@@ -188,9 +184,7 @@ class Profile:
             shares=Figure("Shares by source", partial(share_chart, spending, "source")),
             growth=Figure("Context size and cache misses, call by call", partial(growth_chart, spending)),
             tables=list(_tables(spending, quoting=quoting))[1:],  # the chart shows the first
-            report=self,
-            version=__version__,
-            count=count,
+            warnings=self.warnings,
         )
         return visible(page)
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from compressbench.analysis.verdicts import Evidence
 
 Picture = Literal["tradeoff", "comparison"]
+Pixels = Annotated[int, Ge(300), "a whole number from 300"]
 MostLoss = Annotated[float, Ge(0), Le(1), "a fraction from 0 to 1, such as 0.05"]
 LeastSavings = Annotated[float, Le(1), "a fraction of at most 1, such as 0.2"]
 
@@ -151,6 +152,8 @@ class Report:
     ) -> str | None:
         """The name of the side to use, or None if no side is shown to be both safe and a saving.
 
+        In a replay, what counts is the saving that is left once the lost facts are fetched again.
+
         Args:
             max_loss: The most fact loss to accept. It must be shown to hold in every scenario where the side
                 acts. Left out, the report's tolerance.
@@ -262,29 +265,33 @@ class Report:
         return sweep_chart(self._results, setting)
 
     @checked
-    def survival_chart(self, by: Literal["depth", "kind", "compactions"] = "depth") -> "alt.TopLevelMixin":
+    def survival_chart(
+        self, by: Literal["depth", "kind", "compactions"] = "depth", *, width: Pixels = 760
+    ) -> "alt.TopLevelMixin":
         """The share of facts that each side got right.
 
         Args:
             by: How facts are grouped: by depth in the text, by kind, or by the compactions that they passed.
+            width: About how many pixels. At 340 or less, panels stand one under another.
         """
         from compressbench.report.charts.survival import survival_chart
 
-        return survival_chart(self._results, by)
+        return survival_chart(self._results, by, width)
 
     @checked
     def context_chart(
-        self, scenario: str | None = None, repetition: int | None = None
+        self, scenario: str | None = None, repetition: int | None = None, *, width: Pixels = 760
     ) -> "alt.TopLevelMixin":
         """Context size and cache hits, call by call.
 
         Args:
             scenario: Its name. Left out, the first.
             repetition: Which one to draw. Left out, the mean of all.
+            width: As for `survival_chart`.
         """
         from compressbench.report.charts.context import context_chart
 
-        return context_chart(self._sides_of(scenario), repetition)
+        return context_chart(self._sides_of(scenario), repetition, width)
 
     @checked
     def transcript(

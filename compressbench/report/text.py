@@ -1,14 +1,13 @@
 """A report as plain text, for the repr and the shell."""
 
-import shutil
 from collections.abc import Iterator
 
 from rich.cells import cell_len
 
 from compressbench.analysis.results import Results
-from compressbench.analysis.verdict_text import conclusion
-from compressbench.report.labels import caveats, context, one_line, wrap
-from compressbench.report.ranking_table import Table, ranking_table
+from compressbench.analysis.verdicts import conclusion
+from compressbench.report.labels import one_line, terminal_width, wrap
+from compressbench.report.opening import Table, caveats, context, ranking_table
 
 _GAP = "  "
 _MOST_WARNINGS = 8
@@ -18,7 +17,7 @@ def report_text(results: Results, width: int | None = None) -> str:
     """The answer, the ranking and warnings. Left out, `width` is the terminal's, from 80 to 100 columns."""
     if not results.sections:
         return "An empty report."
-    width = width or min(max(shutil.get_terminal_size().columns, 80), 100)
+    width = width or terminal_width()
 
     def lines(*texts: str, lead: str = "") -> list[str]:
         return [line for text in texts if text for line in wrap(text, width, lead)]
@@ -48,9 +47,9 @@ def report_text(results: Results, width: int | None = None) -> str:
     blocks = [
         lines(*caveats(results, "first"), lead="! "),
         lines(f"{answer.headline}.", answer.reason),
-        [*_table(table, width), *lines(table.footnote)],
+        [*_table(table, width), *lines(table.footnote)] if answer.side else [],
         lines(*context(results)),
-        lines(*about, lead="- "),
+        lines(*about, lead="- ") if answer.side else [],
         ["Warnings", *lines(*warnings, lead="- ")] if warnings else [],
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)

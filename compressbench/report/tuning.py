@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -10,20 +10,18 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import pandas as pd
 
 from compressbench.agents.replay import UNSIZED
-from compressbench.analysis.ranking import By, Overall
-from compressbench.analysis.wording import percent, with_interval
-from compressbench.engine.bill import UNNAMED
+from compressbench.analysis.caveats import unpriced_models
+from compressbench.analysis.ranking import Overall
+from compressbench.analysis.wording import HEADING, METRIC, By, percent, with_interval
 from compressbench.engine.side import Side
 from compressbench.files import StrPath, write_atomic
 from compressbench.pages import render
-from compressbench.report.labels import wrap
+from compressbench.report.labels import TONES, wrap
 from compressbench.report.report import Report
 from compressbench.scrub import scrub
 from compressbench.settings import check, checked
 from compressbench.stats.effects import Effect
-from compressbench.stats.pairs import LEAST_CHANGE
 from compressbench.text import count, visible
-from compressbench.version import __version__
 
 if TYPE_CHECKING:
     import altair as alt
@@ -60,7 +58,9 @@ class Choice(NamedTuple):
         return self.result.effect(by), Effect(self.result.worst[0]) if others else one.effects["fact_loss"]
 
 
-class Answer(NamedTuple):
+class _Advice(NamedTuple):
+    """What to do about one choice. `lines` are for pasting, and empty where nothing should change."""
+
     title: str
     text: str
     lines: str = ""
@@ -91,9 +91,11 @@ class Tuning:
     order: Sequence[str] = ()
     """The chosen sides' names, as the search ranked them."""
     basis: str = ""
+    """What was searched and what was held out, in a sentence."""
     unconfirmed: str = ""
+    """Why nothing could be confirmed, if so."""
     stopped: bool = False
-    notes: Sequence[str] = field(default_factory=list)
+    notes: Sequence[str] = ()
 
     @property
     def best(self) -> Side | None:
@@ -135,7 +137,7 @@ class Tuning:
             path: Its suffix decides: `.html` (one offline page), `.svg` or `.png` (the chart), or `.csv`
                 (the trials).
         """
-        from compressbench.report.charts.drawing import png, svg
+        from compressbench.report.charts.drawing import picture_file
 
         suffix = check(
             "the file's suffix", Literal[".html", ".svg", ".png", ".csv"], Path(path).suffix.lower()
@@ -144,7 +146,7 @@ class Tuning:
             return write_atomic(path, self._html("tuning.html"))
         if suffix == ".csv":
             return write_atomic(path, self.trials.to_csv(index=False))
-        return write_atomic(path, png(self.chart()) if suffix == ".png" else svg(self.chart()))
+        return write_atomic(path, picture_file(self.chart(), suffix, "report"))
 
     def __repr__(self) -> str:
         return self.advice
@@ -153,10 +155,8 @@ class Tuning:
         return self._html("tuning_inline.html")
 
     def holds(self, choice: Choice) -> bool:
-        """Whether the held-out work bore it out."""
-        if not (result := choice.result) or result.savings_after_rereads(self.by) <= LEAST_CHANGE:
-            return False
-        return result.is_usable(self.max_loss, self.by)
+        """Whether the held-out work confirmed it."""
+        return choice.result is not None and choice.result.is_usable(self.max_loss, self.by)
 
     @property
     def _headline(self) -> str:
@@ -172,16 +172,16 @@ class Tuning:
     def _measure(self) -> str:
         return "the bill" if self.by == "cost" else "the tokens"
 
-    def _answers(self) -> list[Answer]:
+    def _answers(self) -> list[_Advice]:
         return sorted(map(self._answer, self.choices), key=lambda answer: not answer.lines)
 
-    def _answer(self, choice: Choice) -> Answer:
+    def _answer(self, choice: Choice) -> _Advice:
         if not (setting := choice.setting):
             tried, limit = count(choice.candidates, "candidate"), percent(self.max_loss)
             text = f"change nothing. Of {tried}, none saved with a loss safely under {limit}."
-            return Answer(choice.title, text + _ALLOWANCES * self.search.sections[0].traits.replayed)
+            return _Advice(choice.title, text + _ALLOWANCES * self.search.sections[0].traits.replayed)
         if not choice.result:
-            return Answer(choice.title, "change nothing. It has too few sessions to confirm a setting.")
+            return _Advice(choice.title, "change nothing. It has too few sessions to confirm a setting.")
         savings, loss = choice.effects(self.by)
         figures = f"saved {with_interval(savings)} of {self._measure}"
         removes = setting.side.reducer or setting.side.model
@@ -190,11 +190,11 @@ class Tuning:
             figures += f" With those fetched again, the saving is {percent(after)}."
         if not self.holds(choice):
             doubt = f"The search chose {setting.side.name}, which the held-out work did not confirm"
-            return Answer(choice.title, f"change nothing. {doubt}: it {figures}")
+            return _Advice(choice.title, f"change nothing. {doubt}: it {figures}")
         if savings.low <= 0:
             figures += " Other sessions may well save nothing."
         lines = scrub(setting.lines, setting.side.secrets())
-        return Answer(choice.title, f"this {figures} Put it in {setting.where}:", lines, setting.note)
+        return _Advice(choice.title, f"this {figures} Put it in {setting.where}:", lines, setting.note)
 
     @property
     def _basis(self) -> str:
@@ -215,14 +215,8 @@ class Tuning:
 
     @property
     def _unpriced(self) -> list[str]:
-        sections = [one for report in (self.search, self.report) if report for one in report.sections]
-        models = {
-            step.model or UNNAMED
-            for section in sections
-            for run in section.runs
-            for step in run.steps
-            if (step.model or UNNAMED) not in section.tariffs
-        }
+        sections = (one for report in (self.search, self.report) if report for one in report.sections)
+        models = {model for section in sections for model in unpriced_models(section)}
         if self.by != "cost" or not models:
             return []
         return [
@@ -231,20 +225,19 @@ class Tuning:
         ]
 
     def _html(self, template: str) -> str:
+        from compressbench.report.charts.drawing import Figure
         from compressbench.report.charts.frontier import frontier_chart
-        from compressbench.report.page import Figure
 
-        saved = "cost_savings" if self.by == "cost" else "token_savings"
-        trials = self.trials[["side", saved, "fact_loss"]].itertuples(index=False)
+        trials = self.trials[["side", METRIC[self.by], "fact_loss"]].itertuples(index=False)
         page = render(
             template,
             headline=self._headline,
             answers=self._answers(),
+            tones=TONES,
             basis=self._basis,
             caveats=self._caveats,
             figure=Figure("The candidates' savings against their loss", partial(frontier_chart, self)),
-            saved="Bill saved" if self.by == "cost" else "Tokens saved",
+            saved=HEADING[self.by],
             trials=[(side, percent(savings), percent(loss)) for side, savings, loss in trials],
-            version=__version__,
         )
         return visible(page)

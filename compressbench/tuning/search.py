@@ -9,7 +9,8 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from compressbench.analysis.ranking import By, Overall, overall
+from compressbench.analysis.ranking import Overall, overall
+from compressbench.analysis.wording import By
 from compressbench.api import Logs, Scenarios, as_logs, as_scenarios, compare, listed, replay
 from compressbench.engine.schedule import UntilSettled
 from compressbench.engine.side import BASELINE, Side, Sides, as_sides

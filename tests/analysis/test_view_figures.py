@@ -5,8 +5,15 @@ import math
 import pytest
 
 import compressbench as cb
-from compressbench.analysis.charting import by_call, sweep
-from compressbench.analysis.facts import answer_similarity, fates, losses, runs_by_side, survival
+from compressbench.analysis.breakdowns import (
+    answer_similarity,
+    by_call,
+    fates,
+    losses,
+    runs_by_side,
+    survival,
+    sweep,
+)
 from compressbench.analysis.usage import usage
 from compressbench.engine.records import SideRecord
 from compressbench.errors import ConfigError
@@ -22,8 +29,8 @@ def test_the_usage_leaves_an_unfinished_pair_out_whole():
     )
     lines = usage(made.evidence[0].contrast)
     assert lines["input_tokens"][2:] == (1000, 250)
-    assert (lines["input_tokens"].change, lines["input_tokens"].direction) == ("-75%", "better")
-    assert (lines["fact_coverage"].change, lines["fact_coverage"].direction) == ("-25 pts", "worse")
+    assert lines["input_tokens"].change == "-75%"
+    assert lines["fact_coverage"].change == "-25 pts"
     assert math.isnan(lines["cost"].on)
     assert math.isnan(lines["tool_success"].on)
     assert fates(made.evidence[0]) == [("kept", "correct", 8, 6), ("removed", "missing", 0, 2)]

@@ -1,4 +1,5 @@
 import _thread
+import gc
 import json
 import os
 import subprocess
@@ -185,6 +186,8 @@ def test_report_writes_a_notebook_and_one_offline_page(shell, page, tmp_path):
     for part in (page.get_by_text("Facts lost", exact=True), page.locator("img").first):
         box = part.bounding_box()
         assert box["x"] + box["width"] <= 390
+    page.wait_for_function("[...document.images].every(image => image.complete && image.naturalWidth < 420)")
+    assert min(page.evaluate("[...document.images].map(image => image.width / image.naturalWidth)")) > 0.85
     assert not page.problems
 
 
@@ -251,3 +254,24 @@ def test_profile_prints_where_the_money_goes_and_saves_a_page(shell):
     status, printed = shell("profile", SHORT_LOGS[1], "--prices", "input=3,output=15")
     assert (status, "of the bill goes to" in printed) == (0, True)
     assert len(saved("profile.html")) == len(saved("profile.json")) == 1
+
+
+@pytest.mark.parametrize("command", ["profile", "replay", "tune"])
+def test_a_missing_folder_is_named_as_it_was_typed(shell, command):
+    typed = Path("work", "agent", "logs")
+    assert shell(command, typed) == (1, f"error: no such file or folder: {typed}")
+
+
+def test_a_missing_folder_among_others_is_named_and_skipped(tmp_path):
+    typed = Path("work", "logs")
+    relative, absolute = cb.profile([SHORT_LOGS[1], typed, tmp_path / "gone"]).warnings[-2:]
+    assert relative == f"Skipped {typed}: no such file or folder."
+    assert "gone" in absolute
+    assert str(tmp_path) not in absolute
+
+
+def test_a_command_that_is_called_from_python_leaves_the_collector_alone(shell):
+    usual = gc.get_threshold()
+    shell("--help")
+    assert gc.get_threshold() == usual
+    assert usual[0] < 100_000  # nor did an earlier command change it

@@ -173,7 +173,7 @@ def test_cancel_keeps_the_finished_pairs_and_start_goes_on_from_them():
     with ModelServer(stalling(release := threading.Event())) as server:
         panel = cb.Panel(scenarios=notes(), reducers=cb.LineReducer())
         run(panel, 60, address(server), wait=False)
-        until(lambda: "so far" in panel.result.so_far.value)
+        until(lambda: "<td>LineReducer</td>" in panel.result.so_far.value)
         panel.start()
         panel.cancel()
         stopped = panel.wait(60)

@@ -1,5 +1,6 @@
 import re
 
+import pandas as pd
 import pytest
 
 import compressbench as cb
@@ -8,6 +9,7 @@ from compressbench.report.page import SideView
 from tests.conftest import ROOT
 from tests.support.drawn import report, section
 from tests.support.server import ModelServer, error
+from tests.support.studies import SHORT_LOGS
 
 SAFE, LOSSY, DEAR = {"tokens": 600}, {"tokens": 100, "correct": 2}, {"tokens": 1500}
 PRICES = cb.Prices(input=1, output=1)
@@ -20,21 +22,21 @@ def words(made):
 @pytest.mark.parametrize(
     ("sides", "pairs", "opening"),
     [
-        ({"a": SAFE}, 40, "Use a: 40% lower bill, no facts lost. It is shown to lose at most 10%"),
+        ({"a": SAFE}, 40, "Use a. It lowers the bill, and is shown to lose at most 10%"),
         ({"a": LOSSY, "b": SAFE}, 40, "Use b: 40% lower bill, no facts lost. It is the only side"),
-        ({"a": LOSSY}, 40, "Do not use a: 90% lower bill, 50% of facts lost. That loss is over"),
+        ({"a": LOSSY}, 40, "Do not use a. Its loss of facts is over the tolerance of 10%."),
         ({"a": LOSSY, "b": LOSSY}, 40, "None of these is safe. The nearest is a: 90% lower bill"),
         ({"a": DEAR, "b": LOSSY}, 40, "None of these lowers the bill safely. The nearest is b"),
         ({"a": DEAR, "b": DEAR}, 40, "None of these lowers the bill. The nearest is a: 50% higher bill"),
-        ({"a": SAFE}, 5, "a is not shown to be safe: 40% lower bill, no facts lost. Fact loss could be"),
+        ({"a": SAFE}, 5, "a is not shown to be safe. Fact loss could be"),
         ({"a": LOSSY, "b": {"status": "cancelled"}}, 40, "None of these is shown to save safely."),
-        ({"a": SAFE}, 1, "One pair cannot judge a: 40% lower bill"),
+        ({"a": SAFE}, 1, "One pair cannot judge a. One observation has no interval."),
     ],
 )
 def test_a_report_opens_with_the_answer_that_best_gives(sides, pairs, opening):
     made = report(sides, pairs=pairs).with_prices(PRICES)
     assert words(made).startswith(opening)
-    assert opening.startswith(f"Use {made.best()}:") == (made.best() is not None)
+    assert opening.startswith(f"Use {made.best()}") == (made.best() is not None)
 
 
 def test_a_suite_has_a_row_for_each_side_and_names_the_scenario_that_rules_one_out():
@@ -60,6 +62,54 @@ def test_a_study_that_an_error_ended_says_so_first():
     with ModelServer(lambda _: error(401, "bad key")) as server, pytest.raises(ModelAccessError) as caught:
         cb.compare(cb.scenarios.large_read(size=2000), cb.LineReducer(), model=f"m@{server.url}")
     assert words(caught.value.report).startswith("! The study failed after 0 of 1 pairs. ModelAccessError")
+    for view in (words(caught.value.report), caught.value.report._repr_html_()):
+        assert (view.count("bad key"), "Tokens saved" in view) == (1, False)
+
+
+def test_a_cause_that_several_sides_share_stands_once():
+    made = section({"a": {"status": "error"}, "b": lambda n: {"status": "completed" if n else "error"}})
+    for run in (run for run in made.runs if run.status == "error"):
+        run.error = "HTTP 500"
+    text = words(cb.Report([made]))
+    assert text.count("HTTP 500") == 1
+    assert "! b: of 3 runs, 1 ended in an error. The cause is the same." in text
+
+
+def test_a_lone_sides_figures_stand_once():
+    made = report({"a": {"tokens": 130, "correct": 3}}, pairs=40)
+    assert (words(made).count("87%"), words(made).count("25%")) == (1, 1)
+
+
+def test_a_side_is_not_recommended_if_fetching_its_lost_facts_again_undoes_the_saving():
+    log = ROOT / "fixtures/logs/slow-stock-query.jsonl"
+    alone = cb.replay(log, cb.HeadTailPruner())
+    (row,) = alone.ranking.itertuples()
+    assert (row.verdict, row.cost_savings > 0.01, row.cost_savings_after_rereads < 0) == ("saves", True, True)
+    assert alone.best() is None
+    assert words(alone).startswith("Do not use HeadTailPruner. Fetching its lost facts again would undo")
+    several = cb.replay(log, [cb.MaskOldResults(), cb.HeadTailPruner()])
+    assert words(several).startswith("None of these lowers the bill after rereads. The nearest is HeadTail")
+    assert not any(point["starred"] for point in several.chart().data.values)
+
+
+def test_the_best_side_of_a_replay_is_the_one_that_saves_most_after_rereads():
+    sides = [("off", 1, 1, 1), ("bold", 0.95, 0.7, 0.95), ("careful", 1, 0.8, 0.8), ("undone", 0.95, 0.6, 1)]
+    runs = pd.DataFrame(sides, columns=["side", "fact_coverage", "cost", "cost_with_rereads"])
+    runs = runs.assign(scenario="s", repetition=0, status="completed", sampling="replay", facts=100)
+    made = cb.Report(runs.assign(input_tokens=1000, reductions=1))
+    assert made.ranking["side"].tolist() == ["careful", "bold", "undone"]
+    assert made.best() == "careful"
+    assert "undone saves more, but not once its lost facts are fetched again." in words(made)
+
+
+def test_a_side_that_can_have_removed_nothing_has_no_interval_for_its_loss():
+    sides = [
+        cb.Side("brief", cache_ttl=60),
+        cb.Side("idle", cb.LineReducer(limit=10**7)),
+        cb.LineReducer(limit=500),
+    ]
+    points = cb.replay(SHORT_LOGS[:4], sides).chart().data.values
+    assert [point["side"] for point in points if point["loss_high"] is not None] == ["LineReducer(limit=500)"]
 
 
 def test_a_lone_reducer_goes_by_its_name_and_each_thing_is_described():

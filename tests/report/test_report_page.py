@@ -22,7 +22,7 @@ def test_the_page_holds_the_whole_result():
     made.runs[0].sent = {"temperature": 0}
     page = cb.Report([made]).with_prices(cb.Prices(input=3, output=15)).render(".html").decode()
     for part in (
-        "75% fewer tokens; 75% lower cost",
+        "75% fewer tokens; 75% lower bill",
         "Answer similarity",
         "<del>port 5432</del>",
         "<ins>no port</ins>",

@@ -17,6 +17,7 @@ from tests.logs.lines import reply, user, write
 from tests.support.drawn import texts
 from tests.support.recorded import TEXT, Log
 from tests.support.server import ModelServer
+from tests.support.studies import LOGS
 
 COLD = cb.CacheAware(cb.MaskOldResults(keep=2), payback=0)
 ALWAYS, CUT = cb.MaskOldResults(keep=4), cb.LineReducer(limit=300)
@@ -72,6 +73,7 @@ def test_a_choice_that_the_held_out_sessions_do_not_bear_out_is_not_advised():
     assert tuning.best is None
     assert tuning.advice.startswith("Change nothing")
     assert "did not confirm" in " ".join(tuning.advice.split())
+    assert [row["shape"] for row in tuning.chart().data.values if row["kind"] == "held"] == ["diamond"]
     assert "reducer =" not in tuning.advice
 
 
@@ -171,6 +173,13 @@ def test_the_harnesses_settings_are_in_their_real_ranges_and_paste_as_they_stand
         min(json.loads(f"{{{s.lines}}}")["bashOutputMaxChars"] for s in claude if "json" in s.where) == 4000
     )
     assert max(tomllib.loads(s.lines).get("model_auto_compact_token_limit", 0) for s in codex) <= 244_800
+
+
+def test_the_chart_gives_a_caches_life_no_interval_for_loss_and_counts_what_it_leaves_out():
+    tuning = cb.tune(LOGS, [cb.Side("5 min", cache_ttl=300), cb.LineReducer(limit=300)])
+    (star,) = (row for row in tuning.chart().data.values if row["kind"] == "held")
+    assert (star["loss"], star["low"], star["high"]) == (0, None, None)
+    assert "too high a loss or cost: 1 of 2 candidates." in " ".join(texts(tuning.chart()))
 
 
 def test_the_page_and_the_chart_show_the_choice_and_keep_names_as_text(tmp_path):

@@ -1,1 +1,1 @@
-"""Altair charts of a report, a file for each."""
+"""The Altair charts, a file for each kind, and what draws them as pictures."""

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import altair as alt
 
 from compressbench.analysis.usage import Line, usage
-from compressbench.analysis.verdict_text import verdict_text
-from compressbench.analysis.verdicts import Evidence
+from compressbench.analysis.verdicts import Evidence, verdict_text
 from compressbench.report.charts import parts
 from compressbench.report.charts.drawing import BASELINE, GRID, INK, QUIET, Layers
 from compressbench.report.labels import VERDICTS, one_line, player_labels, source, wrap

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 
 import altair as alt
 
-from compressbench.analysis.charting import by_call
-from compressbench.analysis.facts import runs_by_side
+from compressbench.analysis.breakdowns import by_call, runs_by_side
 from compressbench.analysis.verdicts import Evidence
 from compressbench.engine.records import Run
 from compressbench.errors import ConfigError
 from compressbench.report.charts import parts
-from compressbench.report.charts.drawing import QUIET
+from compressbench.report.charts.drawing import QUIET, WIDE
 from compressbench.text import count
 
 _TITLE = "Context size and cache hits, call by call"
@@ -19,7 +18,7 @@ _AREAS = {"tokens": ("Not read from the cache", "#eba15f"), "cached": ("Read fro
 
 
 def context_chart(
-    sides: Sequence[Evidence], repetition: int | None = None, width: int = parts.WIDE, *, alone: bool = True
+    sides: Sequence[Evidence], repetition: int | None = None, width: int = WIDE, *, alone: bool = True
 ) -> alt.TopLevelMixin:
     """For the sides of one scenario."""
     if not sides:

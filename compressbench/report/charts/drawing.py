@@ -5,6 +5,8 @@ import json
 import subprocess
 import sys
 import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass
 from html import escape
 from typing import Any
 
@@ -12,7 +14,11 @@ import altair as alt
 from rich.cells import cell_len
 
 from compressbench.errors import ChartError
+from compressbench.pages import macros
 from compressbench.scrub import scrub
+
+WIDE, NARROW = 760, 340
+"""About how many pixels a whole chart takes: on a desk, and on a phone."""
 
 PAPER, INK, QUIET, GRID, BASELINE, SAFE = "#ffffff", "#1f2428", "#646c74", "#e6e7e5", "#a9b0b6", "#e9f4ec"
 _DARK = {
@@ -81,6 +87,13 @@ def png(chart: alt.TopLevelMixin, scale: float = 2) -> bytes:
     return _render("vegalite_to_png", chart, scale=scale)
 
 
+def picture_file(chart: alt.TopLevelMixin, suffix: str, kind: str) -> bytes:
+    """A `.png` or an `.svg`. The latter says what `kind` of result it shows, as every saved file does."""
+    if suffix == ".png":
+        return png(chart)
+    return svg(chart).replace("<svg ", f'<svg data-generator="compressbench/{kind}" ', 1).encode()
+
+
 def _render(function: str, chart: alt.TopLevelMixin, **options: Any) -> bytes:
     """The renderer reserves gigabytes and aborts if it is refused, so under a limit it runs apart."""
     options |= {"vl_spec": _spec(chart), "allowed_base_urls": []}
@@ -120,7 +133,7 @@ def themed_svg(chart: alt.TopLevelMixin) -> str:
     return f"{opening}><style>@media (prefers-color-scheme:dark){{{rules}}}</style>{rest}"
 
 
-def image_address(chart: alt.TopLevelMixin) -> str:
+def _image_address(chart: alt.TopLevelMixin) -> str:
     """For an `<img>`, which sanitizers let through, and in which nothing can run or load.
 
     A chart that cannot be drawn gives a picture that says so, and the page around it stands.
@@ -151,6 +164,28 @@ def _bundle(chart: alt.TopLevelMixin) -> dict[str, Any]:
         return {"image/svg+xml": themed_svg(chart), "image/png": base64.b64encode(png(chart, 1)).decode()}
     except ChartError as error:
         return {"text/plain": f"No chart: {error}."}
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A chart for a page or a notebook, drawn for a desk and a phone. `draw` takes a `width` in pixels."""
+
+    name: str
+    draw: Callable[..., alt.TopLevelMixin]
+
+    @property
+    def wide(self) -> str:
+        return _image_address(self.draw(width=WIDE))
+
+    @property
+    def narrow(self) -> str:
+        return _image_address(self.draw(width=NARROW))
+
+    def __repr__(self) -> str:
+        return f"<Figure: {self.name}>"
+
+    def _repr_html_(self) -> str:
+        return str(macros("parts.html").picture(self))
 
 
 class Layers(alt.LayerChart):

@@ -13,13 +13,10 @@ from rich.cells import cell_len
 
 from compressbench.analysis.verdicts import Evidence
 from compressbench.engine.records import Section
-from compressbench.report.charts.drawing import QUIET, Layers, Panels
+from compressbench.report.charts.drawing import NARROW, QUIET, Layers, Panels
 from compressbench.report.labels import one_line, player_labels, source, subject, wrap
 
 Row = Mapping[Any, Any]
-
-WIDE, NARROW = 760, 340
-"""About how many pixels a whole chart takes: on a desk, and on a phone."""
 
 _COLOURS = ("#2a7fb8", "#e07b27", "#2f9e77", "#c9508f", "#8468cf", "#b59a12", "#d1493f", "#35aebf", "#94705a")
 _COLUMN = 6.2  # pixels that a column of 12px text takes

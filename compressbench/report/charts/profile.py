@@ -6,14 +6,14 @@ from compressbench.analysis.lifetimes import COMPACTION, EDIT, MODEL, PAUSE, UNE
 from compressbench.analysis.profile import MAIN, By, Spending
 from compressbench.analysis.wording import dollars, percent, rounded
 from compressbench.report.charts import parts
-from compressbench.report.charts.drawing import INK, PAPER, QUIET, Layers
+from compressbench.report.charts.drawing import INK, NARROW, PAPER, QUIET, WIDE, Layers
 
 _BARS, _SESSIONS = 12, 6
 _ROW = 28  # pixels
 _CAUSES = (PAUSE, COMPACTION, MODEL, EDIT, UNEXPLAINED)
 
 
-def share_chart(spending: Spending, by: By = "source", width: int = parts.WIDE) -> alt.TopLevelMixin:
+def share_chart(spending: Spending, by: By = "source", width: int = WIDE) -> alt.TopLevelMixin:
     totals, priced = spending.by(by), spending.priced
     note = "Each message is charged for every call that sent it."
     notes = [note, f"The first {_BARS} of {len(totals):,}."] if len(totals) > _BARS else [note]
@@ -24,7 +24,7 @@ def share_chart(spending: Spending, by: By = "source", width: int = parts.WIDE) 
     names, rows = parts.short_names(totals.index, width * 0.33), []
     for name, row in zip(names.values(), totals.to_dict("records"), strict=True):
         figures = [percent(row["share"]), *([dollars(row["cost"])] if priced else []), rounded(row["tokens"])]
-        figures = [*figures[:-1], f"{figures[-1]} tokens"] if width > parts.NARROW else figures[-2:]
+        figures = [*figures[:-1], f"{figures[-1]} tokens"] if width > NARROW else figures[-2:]
         rows.append({"name": name, "share": row["share"], "label": " · ".join(figures)})
     # The labels stand beyond their bars, in room that is kept for them.
     taken = sum(max(parts.pixels_of(row[key]) for row in rows) for key in ("name", "label"))
@@ -41,7 +41,7 @@ def share_chart(spending: Spending, by: By = "source", width: int = parts.WIDE) 
     return Layers(data=parts.data(rows), layer=layers, title=heading, width=plot, height=_ROW * len(rows))
 
 
-def growth_chart(spending: Spending, width: int = parts.WIDE) -> alt.TopLevelMixin:
+def growth_chart(spending: Spending, width: int = WIDE) -> alt.TopLevelMixin:
     calls = spending.contexts(_SESSIONS)
     shown = calls["session"].nunique()
     notes = [f"The {shown} largest of {spending.sessions:,} sessions."] if shown < spending.sessions else []
@@ -62,7 +62,7 @@ def growth_chart(spending: Spending, width: int = parts.WIDE) -> alt.TopLevelMix
     layers = [base.mark_area(color=blue, opacity=0.25), base.mark_line(color=blue, strokeWidth=1.5)]
     if met := {c: fill for c, fill in zip(_CAUSES, fills, strict=True) if calls["cause"].eq(c).any()}:
         scale = alt.Scale(domain=list(met), range=list(met.values()))
-        legend = parts.legend(1 if width <= parts.NARROW else len(met), labelExpr="'Miss: ' + datum.label")
+        legend = parts.legend(1 if width <= NARROW else len(met), labelExpr="'Miss: ' + datum.label")
         points = base.transform_filter("isValid(datum.cause)")
         points = points.mark_circle(size=70, opacity=1, stroke=PAPER, strokeWidth=1)
         layers.append(points.encode(color=alt.Color("cause:N", scale=scale, legend=legend)))

@@ -2,11 +2,11 @@
 
 import altair as alt
 
-from compressbench.analysis.facts import By, survival
+from compressbench.analysis.breakdowns import Grouping, survival
 from compressbench.analysis.results import Results
 from compressbench.analysis.wording import percent
 from compressbench.report.charts import parts
-from compressbench.report.charts.drawing import PAPER
+from compressbench.report.charts.drawing import PAPER, WIDE
 
 _AXES = {
     "depth": "Depth in the file or conversation",
@@ -18,7 +18,7 @@ _CELLS, _ON_CELLS = ["#e8825f", "#f6dfa9", "#c5e3d6"], "#20252a"
 
 
 def survival_chart(
-    results: Results, by: By = "depth", width: int = parts.WIDE, *, alone: bool = True
+    results: Results, by: Grouping = "depth", width: int = WIDE, *, alone: bool = True
 ) -> alt.TopLevelMixin:
     frame = survival(results.evidence, by)
     notes = ["The share of facts that came out right. It has no interval: a run's facts are not independent."]

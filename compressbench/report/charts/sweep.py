@@ -5,21 +5,21 @@ from typing import Literal
 
 import altair as alt
 
-from compressbench.analysis.charting import Sweep, sweep
+from compressbench.analysis.breakdowns import Sweep, sweep
 from compressbench.analysis.ranking import usual_measure
 from compressbench.analysis.results import Results
-from compressbench.analysis.wording import percent
+from compressbench.analysis.wording import HEADING, METRIC, percent
 from compressbench.report.charts import parts
-from compressbench.report.charts.drawing import PAPER
+from compressbench.report.charts.drawing import PAPER, WIDE
 from compressbench.report.labels import one_line
 from compressbench.stats import CONFIDENCE
 
-_METRICS = {"cost_savings": "Bill saved", "token_savings": "Tokens saved", "fact_loss": "Facts lost"}
+_METRICS = {METRIC[by]: text for by, text in HEADING.items()} | {"fact_loss": "Facts lost"}
 _WIDE_RANGE = 8
 
 
 def sweep_chart(
-    results: Results, setting: str | None = None, width: int = parts.WIDE, *, alone: bool = True
+    results: Results, setting: str | None = None, width: int = WIDE, *, alone: bool = True
 ) -> alt.TopLevelMixin:
     found = sweep(results.evidence, setting)
     metrics = list(_METRICS)[0 if usual_measure(results.overall) == "cost" else 1 :]

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import altair as alt
 
-from compressbench.analysis.ranking import By, Overall, usual_measure
+from compressbench.analysis.ranking import Overall, usual_measure
 from compressbench.analysis.results import Results
-from compressbench.analysis.wording import percent, with_interval
+from compressbench.analysis.wording import HEADING, By, percent, with_interval
 from compressbench.report.charts import parts
-from compressbench.report.charts.drawing import BASELINE, PAPER, QUIET, SAFE
+from compressbench.report.charts.drawing import BASELINE, PAPER, QUIET, SAFE, WIDE
 from compressbench.report.labels import TONES, VERDICTS
 from compressbench.stats import CONFIDENCE
 from compressbench.stats.effects import Effect
@@ -34,7 +34,7 @@ class _Point(NamedTuple):
 
 
 def tradeoff_chart(
-    results: Results, x: By | None = None, width: int = parts.WIDE, *, alone: bool = True
+    results: Results, x: By | None = None, width: int = WIDE, *, alone: bool = True
 ) -> alt.TopLevelMixin:
     x = x or usual_measure(results.ranked)
     everything = [_Point(side, side.effect(x), _worst_loss(side)) for side in results.ranked]
@@ -53,8 +53,7 @@ def tradeoff_chart(
     _label(rows, (across, up), size, results.tolerance)
 
     lost = "Facts lost in the worst scenario" if len(results.sections) > 1 else "Facts lost"
-    saved = "Tokens saved" if x == "tokens" else "Bill saved"
-    horizontal = alt.X("savings:Q", scale=_scale(across), axis=parts.percent_axis(saved))
+    horizontal = alt.X("savings:Q", scale=_scale(across), axis=parts.percent_axis(HEADING[x]))
     vertical = alt.Y("loss:Q", scale=_scale(up), axis=parts.percent_axis(lost))
     layers = [*_backdrop(results.tolerance, up), *_marks(horizontal, vertical)]
     return parts.assemble(rows[::-1], layers, heading, size, 1)  # the best is drawn on top

@@ -1,18 +1,21 @@
-"""The ranking as words and figures, for the text, the notebook and the page alike."""
+"""What follows the answer in the shell, a notebook and the page alike: its source, caveats and ranking."""
 
 import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from compressbench.analysis.ranking import By, Overall, usual_measure
+from compressbench.analysis.caveats import CAUSE, Place
+from compressbench.analysis.ranking import Overall, usual_measure
 from compressbench.analysis.results import Results
-from compressbench.analysis.wording import interval, percent, with_interval
+from compressbench.analysis.wording import HEADING, By, interval, percent
 from compressbench.engine.records import SideRecord
-from compressbench.report.labels import unit
+from compressbench.report.labels import player_labels, source, subject, unit
 from compressbench.stats import CONFIDENCE
 from compressbench.stats.effects import Effect
 from compressbench.text import count, short_label
+
+_MOST_FAILURES = 3
 
 
 class Cell(NamedTuple):
@@ -35,14 +38,39 @@ class Table(NamedTuple):
     footnote: str
 
 
+def context(results: Results) -> list[str]:
+    """What was measured on, and by what reader. The ideal reader's label names it, so nothing else does."""
+    sections = results.sections
+    facts = f"{subject(sections)} · {source(results.evidence)}"
+    facts = facts.replace(" · ideal reader · ", " · ").removeprefix("replay · ")
+    about = sections[0].about if len(sections) == 1 else ""
+    return [f"{facts}. {about}".strip(), *player_labels(sections)]
+
+
+def caveats(results: Results, place: Place) -> list[str]:
+    """The warnings for one place. Only a few failures precede the answer, and the rest are folded."""
+
+    def at(place: Place) -> list[str]:
+        found = (caveat for caveat in results.caveats if caveat.place == place)
+        return [caveat.shown for caveat in sorted(found, key=lambda caveat: bool(caveat.sides))]
+
+    failures, last_cause = [], None
+    for text in at("first"):
+        failure, _, cause = text.partition(CAUSE)
+        failures.append(f"{failure} The cause is the same." if cause and cause == last_cause else text)
+        last_cause = cause
+    first, rest = failures[:_MOST_FAILURES], at("first")[_MOST_FAILURES:]
+    if place == "first":
+        return first + ([f"The warnings list {count(len(rest), 'more failure')}."] if rest else [])
+    return rest + at(place) if place == "folded" else at(place)
+
+
 def ranking_table(results: Results, scenario: str | None = None, *, intervals: bool = True) -> Table:
     """A row for each side, best first: over all scenarios, or in one."""
     sides = results.ranked
     if scenario is not None:
         sides = [Overall(s.name, [e]) for s in sides for e in s.scenarios if e.section.scenario == scenario]
-    priced = usual_measure(sides) == "cost"
-    measures: dict[By, str] = {"cost": "Bill saved"} if priced else {}
-    measures["tokens"] = "Tokens saved"
+    measures: list[By] = ["cost", "tokens"] if usual_measure(sides) == "cost" else ["tokens"]
     sizes = [sum(one.contrast.pairs for one in side.scenarios) for side in sides]
     chosen = results.answer.side if results.answer.recommended else None
     rows, described = [], set[str]()
@@ -51,10 +79,11 @@ def ranking_table(results: Results, scenario: str | None = None, *, intervals: b
         about = [] if scenario else list(_about(record, repeated=record.about in described))
         about += [count(size, unit(results.sections))] if len(set(sizes)) > 1 else []
         described.add(record.about)
-        cells = [*(_savings(side, by, rereads=by == "cost" or not priced) for by in measures), _loss(side)]
+        cells = [*(_savings(side, by, rereads=by == measures[0]) for by in measures), _loss(side)]
         cells = [cell if intervals or not cell.is_interval else Cell(cell.figure) for cell in cells]
         rows.append(Row(side.title, side.verdict, cells, " · ".join(about), side is chosen))
-    return Table([*measures.values(), "Facts lost"], rows, "" if scenario else _footnote(results, rows))
+    headings = [*(HEADING[by] for by in measures), "Facts lost"]
+    return Table(headings, rows, "" if scenario else _footnote(results, rows))
 
 
 def _about(side: SideRecord, *, repeated: bool) -> Iterator[str]:
@@ -71,7 +100,7 @@ def _about(side: SideRecord, *, repeated: bool) -> Iterator[str]:
 
 
 def _cell(effect: Effect) -> Cell:
-    return Cell(with_interval(effect).partition(" ")[0], ends := interval(effect), bool(ends))
+    return Cell(percent(effect.estimate), ends := interval(effect), bool(ends))
 
 
 def _savings(side: Overall, by: By, *, rereads: bool) -> Cell:
