@@ -6,7 +6,6 @@ written, and the rest is fresh. A part pays, at each call, the price of the stre
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from compressbench.engine.bill import UNNAMED, Charge, charges, output_tokens
 from compressbench.engine.records import Step
 from compressbench.message import Message, ToolCall
 from compressbench.pricing.cache import Split, cache_rules
-from compressbench.pricing.prices import Prices, Tariff
+from compressbench.pricing.prices import MILLION, Tariff
 from compressbench.session.events import Append, Call, OfferTools, Replace
 from compressbench.session.sizes import RecordedCounter
 
@@ -31,7 +30,6 @@ _MOST_MARKUP = 100  # tokens around a message; more is text that the harness add
 _SHORTEST_REPEAT = 200  # characters; shorter results, such as "ok", are alike by nature
 _OPENING = 300  # characters kept of an item, to name it by
 _EDITS = ("rewind", "rollback", "branch", "system-prompt")  # how the readers name what is no compaction
-_SINGLE_TOKENS = Split(1, 0, 0), Split(0, 1, 0), Split(0, 0, 1)
 
 Numbers = NDArray[np.float64]
 
@@ -168,7 +166,7 @@ class ThreadBill:
         # By call, where the read, written and fresh tokens end, and what a token of each costs.
         ends = np.array([(c.cache_read_tokens, c.cache_read_tokens, c.input_tokens) for c in calls], float)
         ends[:, 1] += [charge.cache_write_tokens for charge in self._charges]
-        rates = np.array(list(map(self._rates, self._steps, calls)))
+        rates = np.array(list(map(self._rates, self._steps, calls))) / MILLION
         models = np.array([call.model for call in calls])
         for model in dict.fromkeys(call.model for call in calls):
             figures = np.zeros((1 + len(parts), 3))  # the hidden part comes first
@@ -188,7 +186,7 @@ class ThreadBill:
     def _rates(self, step: Step, call: CallRow) -> tuple[float, float, float]:
         if (tariff := self._tariffs.get(call.model)) is None:
             return np.nan, np.nan, np.nan
-        return (0, 0, 0) if step.failed else _rates(tariff.at(call.input_tokens), step.long_write_share)
+        return (0, 0, 0) if step.failed else tariff.at(call.input_tokens).rates(step.long_write_share)
 
     def _outputs(self, model: str, input_costs: Iterable[tuple[int, float]]) -> Charged:
         """What each call cost beyond its input. The arguments that it wrote count for their tool."""
@@ -209,13 +207,6 @@ class ThreadBill:
 def _split(tokens: int, charge: Charge) -> Split:
     read, written = charge.cache_read_tokens, charge.cache_write_tokens
     return Split(read, written, tokens - read - written)
-
-
-@lru_cache(maxsize=256)
-def _rates(prices: Prices, long_share: float) -> tuple[float, float, float]:
-    """The dollars for a token that is read, written and fresh."""
-    read, written, fresh = (prices.cost(one, 0, long_share) for one in _SINGLE_TOKENS)
-    return read, written, fresh
 
 
 def _places(nodes: NDArray[Any], starts: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:

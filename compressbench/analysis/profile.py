@@ -112,7 +112,11 @@ class Spending:
             columns=["session", "thread", "model"],
         ).take(np.repeat(np.arange(len(groups)), [len(charged.figures) for _, charged in groups]))
         columns = zip(Part._fields, *(charged.columns for _, charged in groups), strict=True)
-        parts = pd.DataFrame({name: list(chain(*pieces)) for name, *pieces in columns})
+        # pandas would copy every opening into its own string type, and few are ever shown.
+        types = {"opening": object, "size": "int64", "call": "int64"}
+        parts = pd.DataFrame(
+            {name: pd.Series([*chain(*parts)], dtype=types.get(name)) for name, *parts in columns}
+        )
         items = pd.concat([owners.reset_index(drop=True), parts], axis=1).assign(
             sends=figures[:, 0].astype("int64"), tokens=figures[:, 1].astype("int64"), cost=figures[:, 2]
         )

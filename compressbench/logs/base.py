@@ -156,10 +156,14 @@ def offer_tools(session: Session, schemas: Iterable[Any]) -> None:
 def _check_depth(values: Iterable[Any]) -> None:
     """What a session keeps as it came must be shallow enough to save and to pickle."""
     for _ in range(MAX_DEPTH):
-        nested = [value for value in values if isinstance(value, (dict, list))]
-        if not nested:
+        inner: list[Any] = []
+        for value in values:
+            if type(value) is dict:
+                inner += value.values()
+            elif type(value) is list:
+                inner += value
+        if not (values := inner):
             return
-        values = [item for value in nested for item in (value.values() if isinstance(value, dict) else value)]
     raise RecursionError
 
 

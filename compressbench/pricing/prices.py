@@ -12,7 +12,7 @@ from compressbench.message import Usage
 from compressbench.pricing.cache import CacheRules, Split, cache_rules
 from compressbench.settings import PositiveOrZero, settings
 
-_MILLION = 1_000_000
+MILLION = 1_000_000
 
 
 @settings
@@ -37,15 +37,19 @@ class Prices:
     cache_write_1h: PositiveOrZero | None = None
     output: PositiveOrZero
 
-    def cost(self, split: Split, output_tokens: int = 0, long_share: float = 0) -> float:
-        """`long_share` is the part of what is written that is kept for an hour."""
+    def rates(self, long_share: float = 0) -> tuple[float, float, float]:
+        """For input that is read, written and fresh. `long_share` of what is written is kept for an hour."""
         read = self.input if self.cache_read is None else self.cache_read
         write = self.input if self.cache_write is None else self.cache_write
         if long_share:
             long = 2 * self.input if self.cache_write_1h is None else self.cache_write_1h
             write += long_share * (long - write)
-        dollars = split.read * read + split.written * write + split.fresh * self.input
-        return (dollars + output_tokens * self.output) / _MILLION
+        return read, write, self.input
+
+    def cost(self, split: Split, output_tokens: int = 0, long_share: float = 0) -> float:
+        read, write, fresh = self.rates(long_share)
+        dollars = split.read * read + split.written * write + split.fresh * fresh
+        return (dollars + output_tokens * self.output) / MILLION
 
 
 @dataclass(frozen=True, kw_only=True)
