@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_OBJECTS_BETWEEN_COLLECTIONS = 300_000
+_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 
 
 @contextmanager

@@ -113,7 +113,7 @@ class Spending:
         ).take(np.repeat(np.arange(len(groups)), [len(charged.figures) for _, charged in groups]))
         columns = zip(Part._fields, *(charged.columns for _, charged in groups), strict=True)
         # pandas would copy every opening into its own string type, and few are ever shown.
-        types = {"opening": object, "size": "int64", "call": "int64"}
+        types: dict[str, Any] = {"opening": object, "size": "int64", "call": "int64"}
         parts = pd.DataFrame(
             {name: pd.Series([*chain(*parts)], dtype=types.get(name)) for name, *parts in columns}
         )
