@@ -49,9 +49,9 @@ from .report.history import load as load
 from .report.profile import Profile as Profile
 from .report.report import Report as Report
 from .report.session_map import SessionMap as SessionMap
+from .scenarios.case import Budget as Budget
 from .scenarios.case import Case as Case
 from .scenarios.fact import Fact as Fact
-from .scenarios.scenario import Budget as Budget
 from .scenarios.scenario import Scenario as Scenario
 from .session.session import Session as Session
 from .session.tokens import CharEstimator as CharEstimator

@@ -15,9 +15,9 @@ from compressbench.agents.own import AgentFunction, OwnAgent
 from compressbench.agents.replay import Replay, load_log
 from compressbench.blocking import collecting_rarely, run_blocking
 from compressbench.engine.bill import priced
+from compressbench.engine.cost_cap import CostCap
 from compressbench.engine.judge import Judge
 from compressbench.engine.pair import Setup
-from compressbench.engine.recorder import CostCap
 from compressbench.engine.records import Section
 from compressbench.engine.schedule import Fixed, Order, Settling, UntilSettled, case_seeds
 from compressbench.engine.side import Side, Sides, as_sides, side_records
@@ -34,8 +34,8 @@ from compressbench.models.resolve import resolve_model
 from compressbench.pricing.prices import Catalogue, PricesArgument, Tariff
 from compressbench.report.report import Report
 from compressbench.scenarios import about
-from compressbench.scenarios.case import Case
-from compressbench.scenarios.scenario import Budget, Scenario
+from compressbench.scenarios.case import Budget, Case
+from compressbench.scenarios.scenario import Scenario
 from compressbench.scrub import scrub
 from compressbench.session.session import Session
 from compressbench.session.tokens import Estimator, PieceEstimator, TokenCounter
@@ -247,7 +247,7 @@ def compare(*args: Any, **kwargs: Any) -> Report:
         estimator: The ruler for tokens. Left out, `PieceEstimator()`.
         budget: Limits for each run. Left out, the scenario's own, or one sized to it.
         prices: `Prices` or a model's name for the conversation's model, or a mapping of them by model.
-        max_cost: Dollars. Once they are spent no call starts, and the report holds what is done.
+        max_cost: Dollars. No call starts that is expected to pass them, and the report holds what is done.
         concurrency: Pairs at once. The sides of one pair always run one after the other.
         store: A folder that keeps each reply and run, so that no later study pays for them again.
         executor: Any `concurrent.futures.Executor`, to run pairs in other processes or machines.

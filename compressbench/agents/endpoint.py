@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import json
+import os
 import secrets
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -24,9 +25,16 @@ from compressbench.wire.replies import error_body, event_stream, reply_body
 
 _PATHS: dict[str, Form] = {"/chat/completions": "chat", "/responses": "responses", "/messages": "anthropic"}
 _MAX_REQUEST_BYTES = 256 * 2**20
+_KEY_PREFIX = "cb-"
 _STREAMING = ("stream", "stream_options")
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _TRANSLATED = {"model", "messages", "input", "system", "instructions", "tools", *_LIMITS, *_STREAMING}
+_SHARED_ENVIRONMENT = (
+    "the agent put endpoint.api_key in os.environ, which all runs in this process share, so their calls "
+    "could be mixed up. Pass the endpoint to the client itself, or to a child process with env=; or set "
+    "concurrency=1."
+)
+_open_keys: set[str] = set()  # of every run in this process that is being served
 
 
 @dataclass(frozen=True)
@@ -42,7 +50,7 @@ class Server:
     """
 
     def __init__(self, recorder: Recorder, model: Model, *, any_form: bool) -> None:
-        self.key = f"cb-{secrets.token_urlsafe(24)}"
+        self.key = f"{_KEY_PREFIX}{secrets.token_urlsafe(24)}"
         self.conversations: list[_Conversation] = []
         self.ended: asyncio.Future[BaseException | None] = asyncio.get_running_loop().create_future()
         self.failure: ModelError | None = None
@@ -60,10 +68,12 @@ class Server:
         app.router.add_route("*", "/{path:.*}", self._handle)
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
         await runner.setup()
+        _open_keys.add(self.key)
         try:
             await web.TCPSite(runner, "127.0.0.1", 0).start()
             yield f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
         finally:
+            _open_keys.discard(self.key)
             for call in self._calls:
                 call.cancel()
             await runner.cleanup()
@@ -81,6 +91,9 @@ class Server:
     async def _handle(self, request: web.Request) -> web.Response:
         # Anthropic's SDK adds a /v1 of its own, so only the path's end counts.
         form = next((form for end, form in _PATHS.items() if request.path.endswith(end)), None)
+        if _environment_is_shared():
+            self.end(SetupError(_SHARED_ENVIRONMENT))
+            return _respond(_over(form))
         keys = request.headers.get("x-api-key", ""), request.headers.get("authorization", "")
         given = (key.removeprefix("Bearer ").encode("utf-8", "replace") for key in keys)
         if not any(hmac.compare_digest(key, self.key.encode()) for key in given):
@@ -221,6 +234,14 @@ class Server:
         )
 
 
+def _environment_is_shared() -> bool:
+    """Whether one run's key is in the environment while another run could read it from there."""
+    if len(keys := list(_open_keys)) < 2:
+        return False
+    values = "\n".join(os.environ.get(name, "") for name in os.environ)  # an agent may be changing it
+    return _KEY_PREFIX in values and any(key in values for key in keys)
+
+
 def _passed_on(request: web.Request) -> dict[str, str]:
     """The headers that change what a model does. The rest are about the client, or hold the run's key."""
     names = {name.lower() for name in request.headers}
@@ -228,7 +249,7 @@ def _passed_on(request: web.Request) -> dict[str, str]:
     return {name: ",".join(request.headers.getall(name)) for name in passed}
 
 
-def _over(form: Form) -> _Answer:
+def _over(form: Form | None) -> _Answer:
     return _Answer(400, error_body(form, 400, "compressbench has ended this run; its report says why"))
 
 

@@ -16,10 +16,10 @@ from compressbench.message import Message
 from compressbench.models.base import Model
 from compressbench.models.ideal import IdealReader
 from compressbench.reducers.base import Reducer
-from compressbench.scenarios.case import Case
+from compressbench.scenarios.case import Budget, Case
 from compressbench.scenarios.checks import Check, FunctionCheck
 from compressbench.scenarios.qa import AnswerScore
-from compressbench.scenarios.scenario import Budget, Scenario
+from compressbench.scenarios.scenario import Scenario
 from compressbench.scenarios.scoring import CaseFacts
 from compressbench.scenarios.workspace import Workspace
 from compressbench.session.events import OfferTools

@@ -18,11 +18,10 @@ from compressbench.errors import ConfigError, SetupError
 from compressbench.message import ToolCall
 from compressbench.models.ideal import IdealReader
 from compressbench.reducers.compressor import refuse_recoverable
-from compressbench.scenarios.case import Case
+from compressbench.scenarios.case import Budget, Case
 from compressbench.scenarios.checks import Check, FactRecord, RunView
 from compressbench.scenarios.paths import split
 from compressbench.scenarios.qa import AnswerScore
-from compressbench.scenarios.scenario import Budget
 from compressbench.scenarios.scoring import CaseFacts, arguments
 from compressbench.scenarios.tools import name_of
 from compressbench.session.events import AGENT, Append, Event

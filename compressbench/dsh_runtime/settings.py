@@ -124,7 +124,7 @@ def _routes(rows: Iterator[tuple[str, Any]]) -> dict[str, Profile]:
             routes[DEEPSEEK] = dict(config)
         elif config and package == PACKAGES["llm-pi-ai"]:
             providers = config.get("providers") or {}
-            if "__jsExpr" in {*config, *providers}:
+            if _JS in {*config, *providers}:
                 raise ConfigError("DSH's model routes are set with !!js, which is never evaluated")
             routes |= {str(name): dict(settings or {}) for name, settings in providers.items()}
     return routes

@@ -16,9 +16,8 @@ from compressbench.engine.side import Side
 from compressbench.engine.store import Replies, StoredPair, StoredReply
 from compressbench.errors import ConfigError, ContextOverflowError, ModelError, SetupError
 from compressbench.models.base import Model
-from compressbench.scenarios.case import Case
+from compressbench.scenarios.case import Budget, Case
 from compressbench.scenarios.checks import Check, RunView
-from compressbench.scenarios.scenario import Budget
 from compressbench.scenarios.scoring import answers, repeated_calls, unpasted
 from compressbench.scrub import describe_error, scrub, scrub_data, trace
 from compressbench.session.session import Session, session_to_data
@@ -198,7 +197,8 @@ class Pair:
         if last := recorder.replies and recorder.replies.last:
             run.id = last.run if run.settled else run.id  # played again from the store, it is the same run
             study = last.study
-        if any(stored.began.get(side.name, study) < study for side in self.sides if side.name != run.side):
+        others = (stored.began.get(side.name, study) for side in self.sides if side.name != run.side)
+        if run.settled and any(began < study for began in others):
             run.notes.append(RAN_LATER)
 
 

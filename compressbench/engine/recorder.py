@@ -2,26 +2,28 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from compressbench.blocking import Worker
 from compressbench.engine.bill import spent
+from compressbench.engine.cost_cap import CostCap
 from compressbench.engine.meter import Meter
 from compressbench.engine.records import Status, Step
 from compressbench.engine.store import Exchange, Replies
 from compressbench.message import Usage
 from compressbench.models.base import Model, Reply, Request
 from compressbench.models.truncation import TruncationCheck
-from compressbench.pricing.prices import Tariff
 from compressbench.reducers.base import Reducer, prepare_call
 from compressbench.reducers.context import Conversation, NextCall, Stopwatch
-from compressbench.scenarios.scenario import Budget
+from compressbench.scenarios.case import Budget
 from compressbench.session.events import AGENT, Call
 from compressbench.session.session import Session
 from compressbench.session.tokens import PieceEstimator, TokenCounter
+
+_CAPPED = "max_cost was reached"
 
 
 class StopRun(BaseException):
@@ -37,24 +39,6 @@ def unusable(reply: Reply) -> StopRun | None:
     if reply.finish == "length":
         return StopRun("truncated", "the reply was cut off at the output limit; raise max_tokens")
     return StopRun("error", "the provider withheld the reply") if reply.finish == "refused" else None
-
-
-class CostCap:
-    """A limit on a study's spending. Calls in flight when it is reached still finish."""
-
-    def __init__(self, limit: float, tariffs: Mapping[str, Tariff]) -> None:
-        self.limit, self.tariffs = limit, tariffs
-        self.spent = 0.0
-        self.by_run: dict[object, float] = {}
-
-    def note(self, run: object, dollars: float) -> None:
-        """Record what a run has spent so far. `run` is any key for it."""
-        self.spent += dollars - self.by_run.get(run, 0.0)
-        self.by_run[run] = dollars
-
-    @property
-    def reached(self) -> bool:
-        return self.spent >= self.limit
 
 
 @dataclass
@@ -191,16 +175,27 @@ class Recorder:
             ):
                 raise StopRun("budget-stopped", reason)
 
-    def check_cost(self) -> None:
-        """End the run if the study's money is spent."""
+    @asynccontextmanager
+    async def within_cap(self, model: Model, request: Request) -> AsyncIterator[None]:
+        """Reserve the money for a call while it is made, or end the run if too little is left."""
+        if not (cap := self.limits.cap):
+            yield
+            return
         self.note_cost()
-        if self.limits.cap and self.limits.cap.reached:
-            raise StopRun("cancelled", "max_cost was reached")
+        label = model.label if model.label in cap.tariffs else self.label or ""  # a proxy has no price
+        call = cap.estimate(label, self.counter.request(request.messages, request.tools))
+        with self.stopwatch.paused():
+            await cap.wait_for_room(call)
+        if not cap.admits(call):
+            raise StopRun("cancelled", _CAPPED)
+        with cap.reserving(call):
+            yield
 
     def note_cost(self) -> None:
-        if cap := self.limits.cap:
+        if (cap := self.limits.cap) and self.paid:
             self._meters()
             cap.note(self.key, spent(self.paid, cap.tariffs))
+            cap.learn(self.paid[-1])
 
     def _meters(self) -> list[Meter]:
         for thread in self.threads:
@@ -260,15 +255,16 @@ class Thread(Conversation):
         def on_wasted(usage: Usage) -> None:
             wasted.append(usage)
             log_wasted(usage)
-            recorder.check_cost()
+            if (cap := recorder.limits.cap) and not cap.admits():
+                raise StopRun("cancelled", _CAPPED)
 
-        recorder.check_cost()
-        recorder.calls_in_flight += 1
-        try:
-            reply, seconds = await super()._complete(model, replace(request, on_wasted=on_wasted))
-        finally:
-            recorder.calls_in_flight -= 1
-            recorder.last_activity = self.stopwatch.seconds
+        async with recorder.within_cap(model, request):
+            recorder.calls_in_flight += 1
+            try:
+                reply, seconds = await super()._complete(model, replace(request, on_wasted=on_wasted))
+            finally:
+                recorder.calls_in_flight -= 1
+                recorder.last_activity = self.stopwatch.seconds
         recorder.retries += reply.retries
         if replies and secret and reply.finish != "refused":  # that ends in an error, which a resume retries
             replies.add(
@@ -281,3 +277,4 @@ class Thread(Conversation):
         super().record(call)
         self.meter.read()
         self.recorder.paid.append(self.meter.steps[-1])
+        self.recorder.note_cost()

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from compressbench.blocking import collecting_rarely, run_blocking
 from compressbench.engine.bill import spent
+from compressbench.engine.cost_cap import CostCap
 from compressbench.engine.pair import Keep, Loader, LogNote, Pair, Record, Setup
-from compressbench.engine.recorder import CostCap, Limits
+from compressbench.engine.recorder import Limits
 from compressbench.engine.records import Run, Section
 from compressbench.engine.schedule import Schedule
 from compressbench.engine.side import Side
@@ -87,14 +88,17 @@ class Study:
         self._dearest_pair: float | None = None
         self._executor_error: str | None = None
         self._log_notes: list[LogNote] = []
-        for index, experiment in enumerate(experiments):
+        if cap:
+            self._charge_stored_runs(cap)
+
+    def _charge_stored_runs(self, cap: CostCap) -> None:
+        for index, experiment in enumerate(self._experiments):
             for repetition, stored in experiment.store.pairs.items() if experiment.store else ():
                 for run in stored.runs.values() if repetition < experiment.schedule.total else ():
-                    if cap:
-                        cap.note(
-                            ((index, repetition), run.side),
-                            spent([*run.steps, *run.judge_steps], cap.tariffs),
-                        )
+                    steps = [*run.steps, *run.judge_steps]
+                    cap.note(((index, repetition), run.side), spent(steps, cap.tariffs))
+                    for step in steps:
+                        cap.learn(step)
 
     @property
     def total(self) -> int:
@@ -232,16 +236,13 @@ class Study:
             return False
         cap, packed = self._limits.cap, _pack(pair)
         try:
-            future = self._executor.submit(
-                _play_packed, packed, cap and CostCap(cap.limit - cap.spent, cap.tariffs)
-            )
-            records, costs, error = await asyncio.wrap_future(future)
+            future = self._executor.submit(_play_packed, packed, cap and cap.remainder())
+            records, remainder, error = await asyncio.wrap_future(future)
         except Exception as failure:  # the pair's own errors come back as values, so this is the executor's
             self._executor_error = type(failure).__name__
             return False
-        for run, dollars in costs.items():
-            assert cap
-            cap.note(run, dollars)
+        if cap and remainder:
+            cap.merge(remainder)
         for record in records:
             keep(record)
         if error:
@@ -284,9 +285,7 @@ def _pack(pair: Pair) -> bytes:
         raise ConfigError(f"an executor needs scenarios, reducers and models that pickle: {error}") from None
 
 
-def _play_packed(
-    packed: bytes, cap: CostCap | None
-) -> tuple[list[Record], dict[object, float], Exception | None]:
+def _play_packed(packed: bytes, cap: CostCap | None) -> tuple[list[Record], CostCap | None, Exception | None]:
     pair: Pair = pickle.loads(packed)
     records: list[Record] = []
 
@@ -299,7 +298,7 @@ def _play_packed(
         run_blocking(play())
     except Exception as error:
         failure = error
-    return records, cap.by_run if cap else {}, failure
+    return records, cap, failure
 
 
 @contextmanager

@@ -159,7 +159,7 @@ class LocalModel(Model):
         messages = [to_openai(message) for message in request.messages]
         for message, data in zip(request.messages, messages, strict=True):
             for call, entry in zip(message.tool_calls, data.get("tool_calls", ()), strict=True):
-                entry["function"]["arguments"] = call_input(call)
+                entry["function"] = {"name": call.name, "arguments": call_input(call)}
         tools = [tool_to_openai(tool) for tool in request.tools] or None
         text: str = tokenizer.apply_chat_template(
             messages, tools=tools, add_generation_prompt=True, tokenize=False

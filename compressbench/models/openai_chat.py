@@ -90,7 +90,7 @@ class OpenAIChat(ServedModel):
         data = to_openai(message)
         for call, sent in zip(message.tool_calls, data.get("tool_calls", ()), strict=True):
             # Servers that fill a chat template parse old arguments, and fail on a model's broken ones.
-            if not call.arguments or call_input(call) == {"input": call.arguments}:
+            if "function" in sent and (not call.arguments or call_input(call) == {"input": call.arguments}):
                 sent["function"]["arguments"] = json.dumps(call_input(call), ensure_ascii=False)
         # These two refuse a turn without their reasoning, even one that they did not write.
         if self._maker == "deepseek" and message.role == "assistant":

@@ -75,19 +75,14 @@ class Label(NamedTuple):
         )
 
 
-def label_of(text: str, value: str) -> Label | None:
-    """The value's label where it first stands in the text, or None if it is not there.
+def labels_of(text: str, value: str) -> Iterator[Label]:
+    """The value's label at each place where it stands.
 
     Examples:
-        >>> label = label_of("the pooler listens on port 6432. postgres has port 5432.", "6432")
+        >>> label = next(labels_of("the pooler listens on port 6432. postgres has port 5432.", "6432"))
         >>> keeps("pooler port: 6432", "6432", label), keeps("pooler 5432, postgres 6432", "6432", label)
         (True, False)
     """
-    return next(labels_of(text, value), None)
-
-
-def labels_of(text: str, value: str) -> Iterator[Label]:
-    """The value's label at each place where it stands."""
     return (_derive(text, *span, frozenset(), frozenset(), _NEARBY) for span in spans(text, value))
 
 

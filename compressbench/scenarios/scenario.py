@@ -25,9 +25,6 @@ from compressbench.text import count
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["Budget", "Scenario"]
-
-
 Generator = Callable[[int], Case]
 Version = int | str | None
 Patterns = Annotated[str | Sequence[str], "a pattern or a list of them"]

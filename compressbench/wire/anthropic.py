@@ -8,7 +8,7 @@ from typing import Any
 from compressbench.message import Message, Tool, ToolCall, Usage
 from compressbench.wire.content import as_text, part, split_blocks, whole
 
-_THINKING = ("thinking", "redacted_thinking")
+THINKING = ("thinking", "redacted_thinking")
 
 
 def from_anthropic(data: Mapping[str, Any]) -> list[Message]:
@@ -36,7 +36,7 @@ def _assistant(content: Any) -> Message:
     for block in blocks:
         if (kind := block.get("type")) == "tool_use":
             calls.append(ToolCall(block["id"], block["name"], as_text(block.get("input", {}))))
-        elif kind in _THINKING:
+        elif kind in THINKING:
             thinking.append(block.get("thinking"))
         else:
             attachments.append(block)
@@ -90,7 +90,7 @@ def _blocks(message: Message) -> list[Any]:
         if (original := _assistant(received)) == message:
             return [block for block in received if block.get("type") != "text" or block["text"].strip()]
         if original.reasoning == message.reasoning:  # it is signed, so once a reducer changes it, it goes
-            thinking = [block for block in received if block.get("type") in _THINKING]
+            thinking = [block for block in received if block.get("type") in THINKING]
     calls = [
         {"type": "tool_use", "id": _plain_id(call.id), "name": call.name, "input": call_input(call)}
         for call in message.tool_calls

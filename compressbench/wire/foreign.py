@@ -11,13 +11,13 @@ from typing import Any
 
 from compressbench.errors import ConfigError
 from compressbench.message import Message
-from compressbench.wire.anthropic import from_anthropic
+from compressbench.wire.anthropic import THINKING, from_anthropic
 from compressbench.wire.content import as_text, part
 from compressbench.wire.openai import from_openai, role_from_openai
 
 Block = Mapping[str, Any]
 
-ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking")
+ANTHROPIC_BLOCKS = ("tool_use", "tool_result", *THINKING)
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "toolResult": "tool", "function": "tool"}
 _CONTENT_FIELDS = {"content", "parts", "tool_calls", "function_call", "refusal", "reasoning_content"}
 _is_media_kind = re.compile(

@@ -14,18 +14,17 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from compressbench.errors import ConfigError, SessionError
 from compressbench.message import Message, Tool, ToolCall
-from compressbench.wire.anthropic import call_input, from_anthropic, to_anthropic
+from compressbench.wire.anthropic import THINKING, call_input, from_anthropic, to_anthropic
 from compressbench.wire.content import part, split_blocks
 from compressbench.wire.foreign import ANTHROPIC_BLOCKS, with_blocks_as_text
-from compressbench.wire.openai import from_openai, to_openai, tool_from_openai
+from compressbench.wire.openai import REASONING_FIELDS, from_openai, to_openai, tool_from_openai, with_call
 from compressbench.wire.responses import ARGUMENTS, from_responses, message_from_item, to_responses
 
 Form = Literal["chat", "responses", "anthropic"]
 Body = Mapping[str, Any]
 
 _MARKERS = ("cache_control", "prompt_cache_breakpoint")
-_THINKING = ("thinking", "redacted_thinking")
-_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks")
+_INSTEAD_OF_CONTENT = {"tool_calls", "refusal", "audio", "function_call"}
 _content = attrgetter("text", "role", "tool_calls", "tool_call_id", "reasoning", "is_error", "attachments")
 _SERVER_STATE = (
     "refers to history that the server keeps, which no reducer can see. Have the agent send its whole "
@@ -201,12 +200,7 @@ class _Chat(History):
     def _read(self, entries: Any) -> None:
         for entry in entries:
             self._add(from_openai(bare := _bare(entry)), entry)
-            if "content" not in bare and not bare.keys() & {
-                "tool_calls",
-                "refusal",
-                "audio",
-                "function_call",
-            }:
+            if "content" not in bare and _INSTEAD_OF_CONTENT.isdisjoint(bare):
                 raise ConfigError(
                     "a message has no content; the forms are OpenAI chat, Responses and Anthropic"
                 )
@@ -223,16 +217,16 @@ class _Chat(History):
         if (old.text, old.attachments) != (new.text, new.attachments):
             entry["content"] = _patched(entry.get("content"), old, new) or ""
         if old.reasoning != new.reasoning:
-            texts = [name for name in _REASONING_FIELDS if isinstance(entry.get(name), str)]
-            entry = {name: value for name, value in entry.items() if name not in _REASONING_FIELDS}
+            texts = [name for name in REASONING_FIELDS if isinstance(entry.get(name), str)]
+            entry = {name: value for name, value in entry.items() if name not in REASONING_FIELDS}
             entry |= dict.fromkeys(texts, new.reasoning)
         if old.tool_calls != new.tool_calls:
             calls, entry["tool_calls"] = zip(entry["tool_calls"], _calls(old, new), strict=True), []
             for given, call in calls:
                 if call:
-                    function = {**_fields(given)["function"], "name": call.name, "arguments": call.arguments}
-                    changed = {**_fields(given), "function": function}
-                    entry["tool_calls"].append(given if call in old.tool_calls else changed)
+                    entry["tool_calls"].append(
+                        given if call in old.tool_calls else with_call(_fields(given), call)
+                    )
         return entry
 
 
@@ -396,7 +390,7 @@ def _patched(content: Any, old: Message, new: Message, text_type: str = "text") 
         if (kind := part(bare, "type")) == "tool_use":
             if (call := next(calls, None)) not in old.tool_calls:
                 blocks[at] = call and {**_fields(content[at]), "name": call.name, "input": call_input(call)}
-        elif kind in _THINKING and old.native and "anthropic" in old.native:
+        elif kind in THINKING and old.native and "anthropic" in old.native:
             blocks[at] = content[at] if old.reasoning == new.reasoning else None  # it is signed
         elif bare not in old.attachments:
             texts.append(at)
@@ -406,7 +400,7 @@ def _patched(content: Any, old: Message, new: Message, text_type: str = "text") 
             blocks[at] = None
     if old.text != new.text:
         if not texts:  # it goes after any thinking, and before all else
-            texts = [len(list(takewhile(lambda block: part(_fields(block), "type") in _THINKING, content)))]
+            texts = [len(list(takewhile(lambda block: part(_fields(block), "type") in THINKING, content)))]
             content = [*content[: texts[0]], {}, *content[texts[0] :]]
             blocks.insert(texts[0], {})
         _reword(blocks, texts, new.text, text_type)

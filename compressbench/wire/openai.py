@@ -1,12 +1,11 @@
 """Messages, tools and usage in the form of OpenAI's Chat Completions."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
 from compressbench.errors import ConfigError
 from compressbench.message import Message, Role, Tool, ToolCall, Usage
-from compressbench.wire.content import part, split_blocks, whole
+from compressbench.wire.content import as_text, part, split_blocks, whole
 
 _ROLES: dict[str, Role] = {
     "system": "system",
@@ -18,7 +17,8 @@ _ROLES: dict[str, Role] = {
 # Providers refuse a history that comes back without these, even when they are empty.
 _REASONING = ("reasoning_content", "reasoning")
 _REASONING_BLOCKS = ("reasoning_details", "thinking_blocks")
-_PASSED_BACK = (*_REASONING, *_REASONING_BLOCKS, "extra_content")
+REASONING_FIELDS = (*_REASONING, *_REASONING_BLOCKS)
+_PASSED_BACK = (*REASONING_FIELDS, "extra_content")
 
 
 def from_openai(data: Mapping[str, Any]) -> Message:
@@ -35,6 +35,8 @@ def from_openai(data: Mapping[str, Any]) -> Message:
     tool_calls = tuple(map(_call_from_openai, calls))
     if any("extra_content" in call for call in calls):
         native["call_extras"] = [call.get("extra_content") for call in calls]
+    if custom := [read.id for read, call in zip(tool_calls, calls, strict=True) if _is_custom(call)]:
+        native["custom_calls"] = custom
     return Message(
         role,
         text,
@@ -57,13 +59,28 @@ def _reasoning(data: Mapping[str, Any]) -> str:
     return reasoning if isinstance(reasoning, str) else ""
 
 
+def _is_custom(call: Mapping[str, Any]) -> bool:
+    """Whether this calls a custom tool, whose input is free text."""
+    return call.get("type") == "custom"
+
+
 def _call_from_openai(call: Any) -> ToolCall:
-    function = call.get("function") if isinstance(call, Mapping) else None
+    kind, field = _call_fields(isinstance(call, Mapping) and _is_custom(call))
+    function = call.get(kind) if isinstance(call, Mapping) else None
     if not isinstance(function, Mapping):
         raise ConfigError("a tool call must be a dict with an id and a function")
-    arguments = "" if function.get("arguments") is None else function["arguments"]
-    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-    return ToolCall(str(call.get("id") or ""), str(function.get("name") or ""), text)
+    arguments = "" if function.get(field) is None else as_text(function[field])
+    return ToolCall(str(call.get("id") or ""), str(function.get("name") or ""), arguments)
+
+
+def with_call(entry: Mapping[str, Any], call: ToolCall) -> dict[str, Any]:
+    """An entry of `tool_calls` with this call's name and arguments, and its other fields as they are."""
+    kind, field = _call_fields(_is_custom(entry))
+    return {**entry, kind: {**entry.get(kind, {}), "name": call.name, field: call.arguments}}
+
+
+def _call_fields(custom: bool) -> tuple[str, str]:
+    return ("custom", "input") if custom else ("function", "arguments")
 
 
 def to_openai(message: Message) -> dict[str, Any]:
@@ -71,15 +88,17 @@ def to_openai(message: Message) -> dict[str, Any]:
     if message.attachments:
         text = [{"type": "text", "text": message.text}] if message.text else []
         data["content"] = [*text, *message.attachments]
+    native = dict((message.native or {}).get("openai", ()))
+    custom = native.pop("custom_calls", ())
     if message.tool_calls:
         data["tool_calls"] = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+            with_call({"id": call.id, "type": "custom" if call.id in custom else "function"}, call)
             for call in message.tool_calls
         ]
     if message.tool_call_id is not None:
         data["tool_call_id"] = message.tool_call_id
-    if message.native and "openai" in message.native:
-        data |= message.native["openai"]
+    if native:
+        data |= native
         if _reasoning(data) != message.reasoning:  # a reducer changed it, and what is counted must be sent
             data |= {key: message.reasoning for key in _REASONING if isinstance(data.get(key), str)}
             data = {key: value for key, value in data.items() if key not in _REASONING_BLOCKS}

@@ -140,15 +140,6 @@ def tool_to_responses(tool: Tool) -> dict[str, Any]:
     return {"type": "function", **tool_to_openai(tool)["function"], "strict": False}
 
 
-def tool_from_responses(data: Item) -> Tool:
-    """A built-in tool, such as web search, is named by its type."""
-    return Tool(
-        data.get("name") or data.get("type") or "",
-        data.get("description") or "",
-        data.get("parameters") or {},
-    )
-
-
 def usage_from_responses(data: Item) -> Usage:
     renamed = {
         "prompt_tokens": data.get("input_tokens"),

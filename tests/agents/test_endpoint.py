@@ -1,12 +1,14 @@
 import asyncio
 import json
 import multiprocessing
+import os
 import socket
 import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from copy import deepcopy
+from dataclasses import replace
 from itertools import chain, product
 
 import httpx
@@ -19,7 +21,7 @@ import compressbench as cb
 from compressbench.errors import ConfigError, ModelAccessError, SetupError
 from compressbench.message import ToolCall
 from tests.support.agents import PAGES, PATHS, TOOLS, ask, go_on, loop, pager, pages, post, request
-from tests.support.server import OVERFLOW, ModelServer, call, calls, chat_messages, error, say
+from tests.support.server import OVERFLOW, ModelServer, call, calls, chat_messages, error, raw, say
 from tests.support.squeezing import SUMMARY
 
 MASK = cb.MaskOldResults(keep=2, every=3)
@@ -330,7 +332,7 @@ def test_budgets_and_the_cost_cap_end_an_agent_that_would_go_on(server):
     runs = compare(server, stubborn, budget=cb.Budget(turns=3)).runs
     assert runs[["status", "turns"]].values.tolist() == [["budget-stopped", 3]] * 2
     server.requests.clear()
-    compare(server, stubborn, prices=cb.Prices(input=1000, output=0), max_cost=1.5)
+    compare(server, stubborn, prices=cb.Prices(input=1000, output=0), max_cost=2.5)
     assert len(server.requests) == 2
 
 
@@ -532,3 +534,55 @@ def test_a_data_sets_context_is_followed_into_a_subagent_and_as_a_prompt_is_said
     text = " ".join(repr(report).split())
     assert "have a tool return case.context" in text
     assert f"{len(PAGES[0]) + len('What is code a?'):,} characters" in text
+
+
+def test_an_endpoint_in_the_environment_is_refused_only_where_runs_could_swap_it(server, monkeypatch):
+    def by_environment(case, endpoint):
+        os.environ.update(AGENT_URL=endpoint.base_url, AGENT_KEY=endpoint.api_key)
+        together.wait(10)
+        return loop()(case, cb.Endpoint(os.environ["AGENT_URL"], os.environ["AGENT_KEY"], "mock"))
+
+    for name in ("AGENT_URL", "AGENT_KEY"):
+        monkeypatch.setenv(name, "")
+    together = threading.Barrier(2)
+    with pytest.raises(SetupError, match=r"os\.environ.*concurrency=1"):
+        compare(server, by_environment, repetitions=2)
+    assert not server.requests
+    together = threading.Barrier(1)
+    runs = compare(server, by_environment, repetitions=2, concurrency=1).runs
+    assert runs["facts_correct"].tolist() == [6, 3] * 2
+
+
+def test_a_custom_tool_call_in_the_chat_form_is_measured_and_reduced(server):
+    def custom_call(number, text):
+        return {"id": f"c{number}", "type": "custom", "custom": {"name": "patch", "input": text}}
+
+    def model(body):
+        made = len(body["messages"]) // 2
+        message = {"tool_calls": [custom_call(made, PAGES[made])]} if made < 2 else {"content": "Done."}
+        return raw({"choices": [{"message": {"role": "assistant", **message}}]})
+
+    def agent(case, endpoint):
+        body = {"messages": [*PROMPT], "tools": [{"type": "custom", "custom": {"name": "patch"}}]}
+        while made := (said := post(endpoint, "chat", body).json()["choices"][0]["message"]).get(
+            "tool_calls"
+        ):
+            body["messages"] += [said, {"role": "tool", "tool_call_id": made[0]["id"], "content": "ok"}]
+        return said["content"]
+
+    class Shorten(cb.Reducer):
+        def reduce(self, context):
+            return [
+                replace(m, tool_calls=tuple(replace(c, arguments="cut") for c in m.tool_calls))
+                for m in context.messages
+            ]
+
+    server.handler = model
+    report = compare(server, agent, Shorten())
+    sent = [server.requests[at]["messages"][1]["tool_calls"] for at in (2, 5)]
+    assert sent == [[custom_call(0, PAGES[0])], [custom_call(0, "cut")]]
+    assert report.runs["tool_calls"].tolist() == [2, 2]
+    assert report.runs["input_tokens"][0] > 5 * report.runs["input_tokens"][1]
+    assert cb.Session.from_messages(given := server.requests[2]["messages"]).to_messages() == [
+        {"content": ""} | message for message in given
+    ]

@@ -166,8 +166,8 @@ def test_max_cost_stops_within_a_run():
             notes(),
             cb.dsh.Compaction(),
             model=cb.dsh.Harness(server.model()),
-            prices=cb.Prices(input=1000, output=1000),
-            max_cost=0.01,
+            prices=cb.Prices(input=0, output=1000),
+            max_cost=0.02,
         )
     assert len(server.requests) == 1
     assert set(report.runs.status) == {"cancelled"}

@@ -1,8 +1,10 @@
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import compressbench as cb
+from tests.support.agents import ask
 from tests.support.server import ModelServer, raw, say
 from tests.support.studies import cutter, small
 
@@ -109,7 +111,7 @@ def test_max_cost_stops_the_study_and_keeps_what_is_done(tmp_path):
         cb.compare(small(), cutter(), max_cost=0.05, **options)
     assert len(server.requests) == calls
     assert 2 <= report.pairs["complete"].sum() < 10
-    assert report.runs["cost"].sum() < 0.1 + report.steps["cost"].max()
+    assert report.runs["cost"].sum() <= 0.1
     assert any("max_cost=$0.1" in warning for warning in report.warnings)
 
 
@@ -137,4 +139,39 @@ def test_a_cap_buys_whole_pairs_even_when_many_could_run_at_once():
         report = cb.compare(small(), cutter(), max_cost=6 * pair, repetitions=30, **options)
     assert report.pairs["complete"].sum() >= 4
     assert (~report.pairs["complete"]).sum() <= 1
-    assert report.runs["cost"].sum() < 7 * pair
+    assert report.runs["cost"].sum() <= 6 * pair
+
+
+@pytest.mark.parametrize("executor", [None, ThreadPoolExecutor])
+def test_calls_that_start_together_do_not_pass_the_cap(executor):
+    def crowd(case, endpoint):
+        with ThreadPoolExecutor(8) as pool:
+            return str(list(pool.map(lambda n: ask(endpoint, f"Question {n}"), range(8))))
+
+    with ModelServer(lambda _: say("ok", output_tokens=1000), latency=0.05) as server:
+        options = {"model": server.model(), "prices": cb.Prices(input=0, output=1000), "repetitions": 3}
+        report = cb.compare(
+            small(), cutter(), agent=crowd, max_cost=5.5, executor=executor and executor(2), **options
+        )
+    assert (len(server.requests), server.peak > 1) == (5, True)
+    assert report.runs["provider_cost"].sum() == pytest.approx(5)
+    assert any("reached max_cost" in warning for warning in report.warnings)
+
+
+def test_a_request_that_alone_would_pass_the_cap_is_not_sent():
+    with ModelServer() as server:
+        options = {"model": server.model(), "prices": PRICES, "max_cost": 0.02}
+        report = cb.compare(cb.scenarios.large_read(), cutter(), **options)
+    assert max(map(len, server.bodies)) < 10_000
+    assert report.runs["status"].tolist() == ["cancelled", "completed"]
+
+
+@pytest.mark.parametrize("cap", [2.5, 3.5])
+@pytest.mark.parametrize("reducer", [cutter(), cb.Reducer.from_text(str)], ids=["declared", "own"])
+def test_a_resume_at_the_same_cap_buys_nothing_and_warns_of_nothing_new(tmp_path, cap, reducer):
+    with ModelServer(lambda _: say("ok", output_tokens=1000)) as server:
+        options = {"model": server.model(), "prices": cb.Prices(input=0, output=1000), "repetitions": 5}
+        first, again = (cb.compare(small(), reducer, max_cost=cap, store=tmp_path, **options) for _ in "12")
+        assert (len(server.requests), again.warnings) == (int(cap), first.warnings)
+        finished = cb.compare(small(), reducer, store=tmp_path, **options)
+    assert any("ran later" in warning for warning in finished.warnings) == (cap == 3.5)

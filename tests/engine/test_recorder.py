@@ -43,7 +43,7 @@ def test_a_retried_reply_is_on_the_bill_but_not_in_the_token_headline(tmp_path):
 def test_the_cap_holds_between_the_attempts_of_one_call():
     with ModelServer(lambda _: broken_off(100_000)) as server:
         report = cb.compare(
-            small(), cutter(), model=server.model(), prices=PRICES, repetitions=9, max_cost=0.5
+            small(), cutter(), model=server.model(), prices=PRICES, repetitions=9, max_cost=0.7
         )
     assert len(server.requests) == 2
     assert report.runs["provider_cost"].sum() == report.runs["cost"].sum() == pytest.approx(0.6)
@@ -62,7 +62,7 @@ def test_a_replays_cap_counts_its_reducers_calls_and_not_the_logs():
         with pytest.raises(ConfigError, match="max_cost needs a price for custom:mock"):
             cb.replay(SHORT_LOGS, Asking(), max_cost=1)
         report = cb.replay(SHORT_LOGS, Asking(), prices={"mock": PRICES}, max_cost=1)
-    assert len(server.requests) == 4
+    assert len(server.requests) == 3
     assert any("reached max_cost=$1" in warning for warning in report.warnings)
 
 

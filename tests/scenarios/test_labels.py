@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from compressbench.scenarios.labels import Label, best_labels, keeps, label_of
+from compressbench.scenarios.labels import Label, best_labels, keeps, labels_of
 from compressbench.scenarios.matching import fold
 from tests.support.reducers import HARMLESS
 
@@ -82,7 +82,7 @@ CASES = [
 
 @pytest.mark.parametrize(("source", "value", "kept", "lost"), CASES, ids=[case[1] for case in CASES])
 def test_a_value_is_kept_only_with_its_label(source, value, kept, lost):
-    label = label_of(fold(source), value)
+    label = next(labels_of(fold(source), value))
     kept = [source, *kept, *(rewrite(source) for rewrite in HARMLESS.values())]
     assert [text for text in kept if not keeps(fold(text), value, label)] == []
     assert [text for text in lost if keeps(fold(text), value, label)] == []
@@ -106,6 +106,6 @@ def test_a_text_keeps_every_value_that_it_holds():
     for _ in range(1000):
         before, after = ("".join(rng.choices(parts, k=rng.randrange(40))) for _ in range(2))
         text = f"{before} k-9001 {after}"
-        assert keeps(text, "k-9001", label_of(text, "k-9001"))
+        assert keeps(text, "k-9001", next(labels_of(text, "k-9001")))
         assert any(keeps(text, "k-9001", label) for label in best_labels([text], "k-9001", "key", "端口 12"))
-    assert label_of("nothing", "k-9001") is None
+    assert not list(labels_of("nothing", "k-9001"))

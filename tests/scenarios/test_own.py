@@ -223,8 +223,8 @@ def test_a_judge_spends_from_max_cost():
     with ModelServer(grading) as judge:
         options = {"prices": PRICES, "max_cost": 3.5, "repetitions": 20}
         report, _ = study(check=cb.Judge(judge.model(), "Right."), options=options)
-    assert len(judge.requests) == 4
-    assert report.runs["judge_cost"].sum() == pytest.approx(4)
+    assert len(judge.requests) == 3
+    assert report.runs["judge_cost"].sum() == pytest.approx(3)
 
 
 def test_an_answer_cannot_leave_its_quotation_or_have_its_own_score_read():

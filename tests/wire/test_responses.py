@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 
 from compressbench.message import Message, Tool, ToolCall, Usage
+from compressbench.wire.openai import tool_from_openai
 from compressbench.wire.responses import (
     from_responses,
     to_responses,
-    tool_from_responses,
     tool_to_responses,
     usage_from_responses,
     usage_to_responses,
@@ -57,7 +57,7 @@ def test_messages_tools_and_usage_survive_the_round_trip():
     assert [replace(message, native=None) for message in from_responses(to_responses(messages))] == messages
     assert from_responses("u", "s") == [Message("system", "s"), Message("user", "u")]
     tool = Tool("f", "d", {"type": "object"})
-    assert tool_from_responses(tool_to_responses(tool)) == tool
+    assert tool_from_openai(tool_to_responses(tool)) == tool
     usage = Usage(
         input_tokens=9,
         cache_read_tokens=4,
