@@ -25,7 +25,6 @@ from compressbench.wire.replies import error_body, event_stream, reply_body
 
 _PATHS: dict[str, Form] = {"/chat/completions": "chat", "/responses": "responses", "/messages": "anthropic"}
 _MAX_REQUEST_BYTES = 256 * 2**20
-_KEY_PREFIX = "cb-"
 _STREAMING = ("stream", "stream_options")
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _TRANSLATED = {"model", "messages", "input", "system", "instructions", "tools", *_LIMITS, *_STREAMING}
@@ -50,7 +49,7 @@ class Server:
     """
 
     def __init__(self, recorder: Recorder, model: Model, *, any_form: bool) -> None:
-        self.key = f"{_KEY_PREFIX}{secrets.token_urlsafe(24)}"
+        self.key = f"cb-{secrets.token_urlsafe(24)}"
         self.conversations: list[_Conversation] = []
         self.ended: asyncio.Future[BaseException | None] = asyncio.get_running_loop().create_future()
         self.failure: ModelError | None = None
@@ -91,7 +90,7 @@ class Server:
     async def _handle(self, request: web.Request) -> web.Response:
         # Anthropic's SDK adds a /v1 of its own, so only the path's end counts.
         form = next((form for end, form in _PATHS.items() if request.path.endswith(end)), None)
-        if _environment_is_shared():
+        if not self.conversations and _environment_is_shared():
             self.end(SetupError(_SHARED_ENVIRONMENT))
             return _respond(_over(form))
         keys = request.headers.get("x-api-key", ""), request.headers.get("authorization", "")
@@ -239,7 +238,7 @@ def _environment_is_shared() -> bool:
     if len(keys := list(_open_keys)) < 2:
         return False
     values = "\n".join(os.environ.get(name, "") for name in os.environ)  # an agent may be changing it
-    return _KEY_PREFIX in values and any(key in values for key in keys)
+    return any(key in values for key in keys)
 
 
 def _passed_on(request: web.Request) -> dict[str, str]:

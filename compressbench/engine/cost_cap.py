@@ -7,21 +7,18 @@ from typing import NamedTuple
 
 from compressbench.engine.bill import spent
 from compressbench.engine.records import Step
-from compressbench.message import Usage
-from compressbench.pricing.prices import Tariff
+from compressbench.pricing.prices import Tariff, fast
 
 
-class Estimate(NamedTuple):
-    """A call that is about to be sent: its model, and the price of its input with no cache."""
-
+class PlannedCall(NamedTuple):
     model: str
-    input_cost: float
+    input_tokens: int
 
 
 class CostCap:
     """A call starts only if the money covers it and those in flight.
 
-    A call is expected to cost its input with no cache, plus the most by which any call of its model has
+    A call is expected to cost its input with no cache hit, plus the most by which any call of its model has
     exceeded that. So the limit is passed only by a call that exceeds it by more than all before it.
     """
 
@@ -31,7 +28,7 @@ class CostCap:
         self.by_run: dict[object, float] = {}
         self._refused = False
         self._excess: dict[str, float] = {}
-        self._in_flight: dict[asyncio.Future[None], Estimate] = {}
+        self._in_flight: dict[asyncio.Future[None], PlannedCall] = {}
 
     @property
     def reached(self) -> bool:
@@ -44,32 +41,39 @@ class CostCap:
 
     def learn(self, step: Step) -> None:
         """Have later estimates allow for what this call cost."""
-        model, input_cost = self.estimate(step.model or "", step.input_tokens)
-        self._excess[model] = max(self._excess.get(model, 0.0), spent([step], self.tariffs) - input_cost)
+        model = step.model or ""
+        excess = spent([step], self.tariffs) - self._input_cost(model, step.input_tokens)
+        self._excess[model] = max(self._excess.get(model, 0.0), excess)
 
-    def estimate(self, model: str, input_tokens: int) -> Estimate:
-        tariff = self.tariffs.get(model)
-        usage = Usage(input_tokens=input_tokens, output_tokens=0)
-        return Estimate(model, tariff.most_cost(usage) if tariff else 0.0)
-
-    async def wait_for_room(self, call: Estimate) -> None:
+    async def wait_for_room(self, call: PlannedCall) -> None:
         """Calls in flight may cost less than is reserved, or show what this model's calls cost."""
-        while self._in_flight and not (call.model in self._excess and self._covers(call)):
+        while self._in_flight and not (self._as_billed(call.model) in self._excess and self._covers(call)):
             await asyncio.wait(self._in_flight, return_when=asyncio.FIRST_COMPLETED)
 
-    def admits(self, *calls: Estimate) -> bool:
+    def admits(self, *calls: PlannedCall) -> bool:
         """Whether these calls may start. With none, whether those in flight may make another attempt."""
         covered = self._covers(*calls)
         self._refused |= not covered
         return covered
 
-    def _covers(self, *calls: Estimate) -> bool:
-        all_calls = (*calls, *self._in_flight.values())
-        expected = sum(input_cost + self._excess.get(model, 0.0) for model, input_cost in all_calls)
+    def _covers(self, *calls: PlannedCall) -> bool:
+        expected = sum(map(self._expected, (*calls, *self._in_flight.values())))
         return self.spent < self.limit and self.spent + expected <= self.limit
 
+    def _expected(self, call: PlannedCall) -> float:
+        model = self._as_billed(call.model)
+        return self._input_cost(model, call.input_tokens) + self._excess.get(model, 0.0)
+
+    def _as_billed(self, model: str) -> str:
+        """A model that has answered in fast mode is taken to do so again."""
+        return fast(model) if fast(model) in self._excess else model
+
+    def _input_cost(self, model: str, tokens: int) -> float:
+        tariff = self.tariffs.get(model)
+        return tariff.cost(tariff.cache.split(tokens, 0)) if tariff else 0.0
+
     @contextmanager
-    def reserving(self, call: Estimate) -> Iterator[None]:
+    def reserving(self, call: PlannedCall) -> Iterator[None]:
         ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._in_flight[ended] = call
         try:

@@ -9,10 +9,11 @@ from typing import Any
 
 from compressbench.blocking import Worker
 from compressbench.engine.bill import spent
-from compressbench.engine.cost_cap import CostCap
+from compressbench.engine.cost_cap import CostCap, PlannedCall
 from compressbench.engine.meter import Meter
 from compressbench.engine.records import Status, Step
 from compressbench.engine.store import Exchange, Replies
+from compressbench.errors import SetupError
 from compressbench.message import Usage
 from compressbench.models.base import Model, Reply, Request
 from compressbench.models.truncation import TruncationCheck
@@ -183,7 +184,7 @@ class Recorder:
             return
         self.note_cost()
         label = model.label if model.label in cap.tariffs else self.label or ""  # a proxy has no price
-        call = cap.estimate(label, self.counter.request(request.messages, request.tools))
+        call = PlannedCall(label, self.counter.request(request.messages, request.tools))
         with self.stopwatch.paused():
             await cap.wait_for_room(call)
         if not cap.admits(call):
@@ -276,5 +277,11 @@ class Thread(Conversation):
     def record(self, call: Call) -> None:
         super().record(call)
         self.meter.read()
-        self.recorder.paid.append(self.meter.steps[-1])
+        self.recorder.paid.append(step := self.meter.steps[-1])
         self.recorder.note_cost()
+        cap = self.recorder.limits.cap
+        if cap and step.provider_input_tokens and step.billed is None and step.model not in cap.tariffs:
+            raise SetupError(
+                f"max_cost has no price for {step.model}, which was called. Pass prices=, and have a reducer "
+                "of your own list the models that it asks in models()."
+            )

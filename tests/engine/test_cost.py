@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import compressbench as cb
+from compressbench.errors import SetupError
 from tests.support.agents import ask
 from tests.support.server import ModelServer, raw, say
 from tests.support.studies import cutter, small
@@ -175,3 +176,27 @@ def test_a_resume_at_the_same_cap_buys_nothing_and_warns_of_nothing_new(tmp_path
         assert (len(server.requests), again.warnings) == (int(cap), first.warnings)
         finished = cb.compare(small(), reducer, store=tmp_path, **options)
     assert any("ran later" in warning for warning in finished.warnings) == (cap == 3.5)
+
+
+@pytest.mark.parametrize(("prices", "each"), [(None, 3.75), (cb.Prices(input=20, output=0), 2)])
+def test_fast_mode_is_priced_and_capped(prices, each):
+    usage = {"input_tokens": 100_000, "output_tokens": 0, "speed": "fast"}
+    with ModelServer(lambda _: raw({"content": [{"type": "text", "text": "ok"}], "usage": usage})) as server:
+        model = server.model("claude-opus-4-6", "anthropic", provider="anthropic")
+        report = cb.compare(small(), cutter(), model=model, prices=prices, max_cost=10, repetitions=9)
+    assert report.steps["cost"].tolist() == pytest.approx([each] * len(server.requests))
+    assert 5 < report.runs["cost"].sum() <= 10
+
+
+def test_a_model_that_a_reducer_did_not_declare_cannot_spend_past_the_cap():
+    class Asking(cb.Reducer):
+        async def reduce(self, context):
+            await context.ask(server.model("other"), cb.Request([cb.Message("user", "hello")]))
+            return context.messages
+
+    with (
+        ModelServer(lambda _: "none") as server,
+        pytest.raises(SetupError, match="no price for custom:other"),
+    ):
+        cb.compare(small(), Asking(), model=server.model(), prices=PRICES, max_cost=1, repetitions=9)
+    assert [body["model"] for body in server.requests] == ["mock", "other"]
