@@ -192,7 +192,7 @@ def test_a_yes_or_no_stands_alone_or_restates_the_question(name, question, yes, 
         ("port: 80\nWait, I misread.\nport: 5432", "correct"),
         ("port: 80\n80 是网页用的。\nport: 5432", "correct"),
         ("port: 5432\nWait, I misread.\nport: 80", "wrong"),
-        ("port: 5432\nSorry, the right one is 80.", "unclear"),
+        ("port: 5432\nSorry, the right one is 80.", "wrong"),
         ("port: 80\nport: 5432", "unclear"),
         ("port: 80\nThe other file has this.\nport: 5432", "unclear"),
     ],
@@ -332,3 +332,18 @@ def test_a_plain_answer_is_graded_without_opening_the_files():
         "search: ONYX-2222\nbilling: AMBER-1111",
     ):
         assert outcomes(KEYS[:2], answer, files=None) == ["correct", "correct"]
+
+
+@pytest.mark.parametrize("group", ANSWERS["asked"], ids=lambda group: group["name"])
+def test_an_answer_earns_credit_exactly_when_a_careful_reader_gives_it(group):
+    fact, answers = Fact(group["name"], group["value"]), group["right"] + group["not_right"]
+    graded = {answer: outcomes([fact], answer, group["question"], [group["file"]]) for answer in answers}
+    assert [answer for answer in answers if graded[answer] == ["correct"]] == group["right"]
+
+
+def test_a_long_answers_last_line_is_read_only_where_the_files_show_that_it_is_no_paste():
+    answer = "\n".join(
+        [*(f"I weighed option {letter}." for letter in "abcdefghijklmnopqrstuvwxyz"), "It is 5432."]
+    )
+    assert outcomes([PORT], answer, files=["port = 5432"]) == ["correct"]
+    assert outcomes([PORT], answer) == ["unclear"]
