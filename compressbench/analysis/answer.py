@@ -109,7 +109,7 @@ def _headlines(nearest: Overall, sides: Sequence[Overall], tolerance: float, by:
 def _why_not(side: Overall, tolerance: float, by: By) -> str:
     several = len(side.scenarios) > 1
     if side.verdict == "saves-with-loss":
-        loss = f"It {_worst_loss(side)}, which" if several else "Its loss of facts"
+        loss = f"It {_worst_loss(side)}, which" if several else "Its loss"
         place = "at" if math.isclose(side.worst[0], tolerance) else "over"
         return f"{loss} is {place} the tolerance of {percent(tolerance)}."
     if side.verdict == "single-run":

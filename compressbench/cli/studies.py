@@ -195,7 +195,7 @@ def tune(
         raise typer.Exit(INTERRUPTED)
 
 
-_USUAL = ["head-tail", "head-tail:threshold=2000", "mask", "mask:every=10", "mask:keep=1"]
+_USUAL = ["head-tail", "head-tail:threshold=2000", "mask", "mask:every=10", "mask:keep=1", "cache-aware:mask"]
 
 
 def replay(
@@ -211,7 +211,7 @@ def replay(
     """Show what reducers would have done to real agent logs: tokens, the cached bill, and lost values.
 
     It needs no key, and never writes to the logs. With no --reducer it tries two head-and-tail limits and
-    three ways of masking. Without --transcripts, what is saved holds no text from the logs.
+    four ways of masking. Without --transcripts, what is saved holds no text from the logs.
     """
     import compressbench as cb
     from compressbench.reducers.names import parse_reducer

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -10,7 +11,6 @@ from compressbench.analysis.breakdowns import (
     AnswerSimilarity,
     Grouping,
     Loss,
-    Share,
     answer_similarity,
     by_session,
     by_tool,
@@ -41,6 +41,7 @@ from compressbench.scenarios.answers import Change, line_diff
 from compressbench.text import short_label, visible
 
 _MOST_SHARES = 5
+_UUID_TAIL = re.compile(r"(?<=[0-9a-f]{8}-[0-9a-f]{4})(-[0-9a-f]{4}){2}-[0-9a-f]{12}[.a-z]*")
 _FEW_CALLS = 3  # a listing, a read and an answer show nothing call by call
 
 
@@ -68,10 +69,12 @@ class SideView:
 
     @property
     def usage(self) -> list[Line]:
-        """Without the items that neither side has any of."""
+        """Without the items that neither side has any of, or that a replay's fixed path cannot change."""
         lines = usage(self.evidence.contrast)
         if self.section.traits.deterministic:
             del lines["seconds"]  # it would time this library, and no model
+        if self.section.traits.replayed:
+            return [line for line in lines.values() if line.on != line.off and not math.isnan(line.on)]
         return [line for line in lines.values() if line.off > 0 or line.on > 0]
 
     @property
@@ -96,13 +99,19 @@ class SideView:
         shares = by_session(self.evidence, "cost" if self.priced else "input_tokens")
         amount = dollars if self.priced else "{:,.0f}".format
         return [
-            (s.name, amount(s.baseline), ("-" if s.saved < 0 else "") + amount(abs(s.saved)), _lost(s))
-            for s in leading(shares, _MOST_SHARES, "other session")
+            (
+                _UUID_TAIL.sub("…", name),
+                amount(size),
+                "-" * bool(saved < 0) + amount(abs(saved)),
+                _lost(lost, facts),
+            )
+            for name, facts, lost, size, saved in leading(shares, _MOST_SHARES, "other session")
         ]
 
     @property
     def tools(self) -> list[tuple[str, ...]]:
-        return [(s.name, _lost(s)) for s in leading(by_tool(self.evidence), _MOST_SHARES, "other tool")]
+        shares = leading(by_tool(self.evidence), _MOST_SHARES, "other tool")
+        return [(name, _lost(lost, facts)) for name, facts, lost, *_ in shares]
 
     @cached_property
     def losses(self) -> list[Loss]:
@@ -113,8 +122,8 @@ class SideView:
         return answer_similarity(self.evidence)
 
 
-def _lost(share: Share) -> str:
-    return f"{share.lost:,} of {share.facts:,}"
+def _lost(lost: int, facts: int) -> str:
+    return f"{lost:,} of {facts:,}"
 
 
 def _settings_rows(sections: Sequence[Section]) -> list[tuple[str, str]]:

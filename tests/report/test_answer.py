@@ -24,7 +24,7 @@ def words(made):
     [
         ({"a": SAFE}, 40, "Use a. It lowers the bill, and is shown to lose at most 10%"),
         ({"a": LOSSY, "b": SAFE}, 40, "Use b: 40% lower bill, no facts lost. It is the only side"),
-        ({"a": LOSSY}, 40, "Do not use a. Its loss of facts is over the tolerance of 10%."),
+        ({"a": LOSSY}, 40, "Do not use a. Its loss is over the tolerance of 10%."),
         ({"a": LOSSY, "b": LOSSY}, 40, "None of these is safe. The nearest is a: 90% lower bill"),
         ({"a": DEAR, "b": LOSSY}, 40, "None of these lowers the bill safely. The nearest is b"),
         ({"a": DEAR, "b": DEAR}, 40, "None of these lowers the bill. The nearest is a: 50% higher bill"),
@@ -89,7 +89,10 @@ def test_a_side_is_not_recommended_if_fetching_its_lost_facts_again_undoes_the_s
     assert words(alone).startswith("Do not use HeadTailPruner. Fetching its lost facts again would undo")
     several = cb.replay(log, [cb.MaskOldResults(), cb.HeadTailPruner()])
     assert words(several).startswith("None of these lowers the bill after rereads. The nearest is HeadTail")
-    assert not any(point["starred"] for point in several.chart().data.values)
+    mask, pruner = several.chart().data.values
+    assert not (mask["starred"])
+    assert not (pruner["starred"])
+    assert (mask["after_rereads"], pruner["after_rereads"]) == (None, row.cost_savings_after_rereads)
 
 
 def test_the_best_side_of_a_replay_is_the_one_that_saves_most_after_rereads():

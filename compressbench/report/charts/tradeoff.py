@@ -27,6 +27,7 @@ class _Point(NamedTuple):
     side: Overall
     savings: Effect
     loss: Effect
+    after_rereads: float
 
     @property
     def known(self) -> bool:
@@ -37,7 +38,9 @@ def tradeoff_chart(
     results: Results, x: By | None = None, width: int = WIDE, *, alone: bool = True
 ) -> alt.TopLevelMixin:
     x = x or usual_measure(results.ranked)
-    everything = [_Point(side, side.effect(x), _worst_loss(side)) for side in results.ranked]
+    everything = [
+        _Point(side, side.effect(x), _worst_loss(side), _after_rereads(side, x)) for side in results.ranked
+    ]
     points = [point for point in everything if point.known]
     noun = "Token" if x == "tokens" else "Cost"
     notes = _notes(everything, results.tolerance)
@@ -46,7 +49,7 @@ def tradeoff_chart(
         return parts.nothing_to_draw(heading, _why_not(everything[0]) if everything else "No runs.", width)
 
     size = width - 74, 300 if len(points) > 2 else 200
-    across = _range([point.savings for point in points], at_least=0.05)
+    across = _range([e for p in points for e in (p.savings, Effect(p.after_rereads))], at_least=0.05)
     up = _range([point.loss for point in points], at_least=results.tolerance * 1.5)
     chosen = results.answer.side if results.answer.recommended else None
     rows = [_row(point, across, up, starred=point.side is chosen) for point in points]
@@ -64,11 +67,19 @@ def _worst_loss(side: Overall) -> Effect:
     return next(deciding, side.scenarios[0]).effects["fact_loss"]
 
 
+def _after_rereads(side: Overall, by: By) -> float:
+    """Only for a side that has a saving to undo."""
+    saves_and_loses = side.savings(by).estimate > 0 and side.loss > 0
+    return max(side.savings_after_rereads(by), _FLOOR) if saves_and_loses else math.nan
+
+
 def _notes(points: Sequence[_Point], tolerance: float) -> Iterator[str]:
     if known := [point for point in points if point.known]:
         bars = any(not math.isnan(point.loss.low) for point in known)
         spread = f" Bars are {percent(CONFIDENCE)} intervals." if bars else ""
         yield f"Lower right is better. The green band is a loss under {percent(tolerance)}.{spread}"
+        if any(not math.isnan(point.after_rereads) for point in known):
+            yield "A ring is the saving after rereads."
         if known[_MOST_LABELS:]:
             yield f"The first {_MOST_LABELS} of the ranking are named."
         if missing := [point for point in points if not point.known]:
@@ -103,7 +114,7 @@ def _row(point: _Point, across: Range, up: Range, *, starred: bool) -> dict[str,
     row |= {"colour": f"rgb({TONES[verdict]})", "starred": starred, "label": None, "shape": "circle"}
     if point.savings.estimate < _FLOOR:
         row |= {"side": f"{row['side']} ({percent(point.savings.estimate)})", "shape": "triangle-left"}
-    row |= {"shape": STAR} if starred else {}
+    row |= {"after_rereads": point.after_rereads} | ({"shape": STAR} if starred else {})
     for name, effect, (least, _) in (("savings", point.savings, across), ("loss", point.loss, up)):
         low, high = (least if end < least else end for end in (effect.low, effect.high))
         row |= {name: max(effect.estimate, _FLOOR), f"{name}_low": low, f"{name}_high": high}
@@ -172,12 +183,15 @@ def _marks(x: alt.X, y: alt.Y) -> list[alt.Chart]:
     base, colour = alt.Chart().encode(x=x, y=y), alt.Color("colour:N", scale=None)
     bars = base.mark_rule(strokeWidth=1.5, opacity=0.4).encode(color=colour)
     named = base.transform_filter("datum.label")
+    reread = base.transform_filter("isValid(datum.after_rereads)").encode(x="after_rereads:Q", color=colour)
     tips = {"side": "Side", "verdict": "Verdict", "savings_text": "Savings", "loss_text": "Fact loss"}
     shape, size = alt.ExprRef("datum.shape"), alt.ExprRef("datum.starred ? 260 : 110")
     weight = alt.ExprRef("datum.starred ? 700 : 400")
     return [
         bars.transform_filter("isValid(datum.savings_low)").encode(x="savings_low:Q", x2="savings_high:Q"),
         bars.transform_filter("isValid(datum.loss_low)").encode(y="loss_low:Q", y2="loss_high:Q"),
+        reread.mark_rule(strokeDash=[2, 3]).encode(x2="savings:Q"),
+        reread.mark_point(fill=PAPER, size=50, strokeWidth=1.5, opacity=1),
         named.mark_rule(color=QUIET, strokeWidth=0.7).encode(x2="end_x:Q", y2="end_y:Q"),
         base.mark_point(filled=True, opacity=1, stroke=PAPER, strokeWidth=1, shape=shape, size=size).encode(
             color=colour, tooltip=[alt.Tooltip(f"{field}:N", title=text) for field, text in tips.items()]
