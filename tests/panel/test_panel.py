@@ -441,7 +441,8 @@ def test_logs_are_tuned_on_a_typed_grid():
     assert (len(tuning.trials), tuning.max_loss) == (2, 0.2)
     assert reproduced(panel, "tuning").advice == tuning.advice
     assert list(downloads(panel)) == ["tuning.csv", "tuning.svg", "tuning.html"]
-    assert [line.rpartition(" ")[2] for line, _ in panel.history.list.options] == ["tuning"]
+    ((line, _),) = panel.history.list.options
+    assert re.search(" · tuning · .*fixtures/logs$", line)
 
 
 def test_an_interrupt_while_waiting_cancels_the_study():
