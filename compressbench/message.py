@@ -94,3 +94,9 @@ class Usage:
     cache_write_1h_tokens: int | None = None
     reasoning_tokens: int | None = None
     fast: bool = False
+
+    @property
+    def long_write_share(self) -> float | None:
+        """The part of the writes to the cache that is long-lived. None where nothing was written."""
+        written = self.cache_write_tokens
+        return min(1.0, (self.cache_write_1h_tokens or 0) / written) if written else None

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from compressbench.agents.used_values import UsedValues
 from compressbench.agents.values import written
-from compressbench.engine.meter import RECORDED, fresh_tokens, long_write_share
+from compressbench.engine.meter import RECORDED, fresh_tokens
 from compressbench.engine.pair import Agent, LogNote, Task
 from compressbench.engine.recorder import Recorder, Thread
 from compressbench.engine.records import Recorded, Step
@@ -243,7 +243,7 @@ class _ThreadReplay:
 
     async def _call(self, call: Call, moment: Moment) -> None:
         session, meter, usage = self._session, self._thread.meter, call.usage
-        if (share := long_write_share(usage)) is not None:
+        if (share := usage.long_write_share) is not None:
             self._long_share = share
         own_ttl = HOUR if self._long_share > 0.5 else None
         self._time = call.time or self._time

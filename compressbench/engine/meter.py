@@ -90,7 +90,7 @@ class Meter:
             output_tokens=0 if by_agent else call.output_estimate or sized.output_tokens or 0,
             failed=call.failed,
             seconds=call.seconds,
-            long_write_share=long_write_share(usage) or 0.0,
+            long_write_share=usage.long_write_share or 0.0,
             provider_input_tokens=usage.input_tokens,
             provider_cache_read_tokens=usage.cache_read_tokens,
             provider_cache_write_tokens=usage.cache_write_tokens,
@@ -166,15 +166,6 @@ def reported_input(usage: Usage) -> int:
 
 def fresh_tokens(usage: Usage) -> int:
     return max(0, reported_input(usage) - (usage.cache_read_tokens or 0) - (usage.cache_write_tokens or 0))
-
-
-def long_write_share(usage: Usage) -> float | None:
-    """None where nothing was written."""
-    return (
-        min(1.0, (usage.cache_write_1h_tokens or 0) / written)
-        if (written := usage.cache_write_tokens)
-        else None
-    )
 
 
 def _blocks(message: Message) -> int:

@@ -74,17 +74,20 @@ def lists(records: Records, is_entry: IsEntry) -> Iterator[Iterable[Any]]:
         yield from (records.cursor.over(_entries(record, is_entry), "message") for record in records)
 
 
+def _lists_in(record: Any) -> list[list[Any]]:
+    values = map(record.get, _LIST_FIELDS) if isinstance(record, dict) else [record]
+    return [value for value in values if isinstance(value, list)]
+
+
 def _find_entries(record: Any, is_entry: IsEntry) -> list[Any] | None:
     if is_entry(record):
         return None
-    values = map(record.get, _LIST_FIELDS) if isinstance(record, dict) else [record]
-    return next((value for value in values if isinstance(value, list) and value and is_entry(value[0])), None)
+    return next((entries for entries in _lists_in(record) if entries and is_entry(entries[0])), None)
 
 
 def _entries(record: Any, is_entry: IsEntry) -> list[Any]:
     """Empty for an episode that failed before its first message."""
-    values = map(record.get, _LIST_FIELDS) if isinstance(record, dict) else [record]
-    return _find_entries(record, is_entry) or [value for value in values if isinstance(value, list)][0]  # noqa: RUF015
+    return _find_entries(record, is_entry) or _lists_in(record)[0]
 
 
 def _is_entry(entry: Any) -> bool:

@@ -80,7 +80,7 @@ class Tariff:
             return None
         read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
         split = Split(read, written, max(0, usage.input_tokens - read - written))
-        return self.cost(split, usage.output_tokens, (usage.cache_write_1h_tokens or 0) / (written or 1))
+        return self.cost(split, usage.output_tokens, usage.long_write_share or 0)
 
     def most_cost(self, usage: Usage) -> float:
         """The reported cost, taking what is unknown as uncached."""

@@ -14,6 +14,7 @@ from compressbench.session.edits import differing, edits, is_rewording, shared, 
 from compressbench.session.events import AGENT, Append, Call, OfferTools, Replace
 from compressbench.settings import CountOrZero, Positive, check_fields, describe
 
+_MOST_PAYBACK = 20
 # For an unknown model: the common ratios, and the cache under which a rewrite is dearest.
 _USUAL = Tariff(
     prices=Prices(input=1, cache_read=0.1, cache_write=1.25, output=5),
@@ -34,7 +35,8 @@ class CacheAware(Reducer):
 
     Args:
         reducer: The reducer whose rewrites wait.
-        payback: With a warm cache, rewrite only if that is earned back within so many calls.
+        payback: With a warm cache, rewrite only if that is earned back within so many calls. Left out, half
+            as many as there have been, up to 20, since a short conversation may end soon.
         ttl: The cache's life in seconds. Left out, the log's or the maker's, or else an hour.
         prices: `Prices` or a model's name. Left out, the list prices of the conversation's model, or else
             the usual ratios.
@@ -47,7 +49,7 @@ class CacheAware(Reducer):
     version = 1
     reducer: Reducer
     _: KW_ONLY
-    payback: CountOrZero = 20
+    payback: CountOrZero | None = None
     ttl: Positive | None = None
     prices: Prices | str | None = None
 
@@ -74,7 +76,8 @@ class CacheAware(Reducer):
         left = _size(context, after)
         context.messages = free
         calls = cache.payback(first, cache.tokens - left)
-        return after if calls is not None and calls <= self.payback else free
+        most = min(context.session.turns // 2, _MOST_PAYBACK) if self.payback is None else self.payback
+        return after if calls is not None and calls <= most else free
 
     @cached_property
     def _pays(self) -> bool:

@@ -17,7 +17,7 @@ from compressbench.session.edits import system_length
 from compressbench.session.events import Call
 from compressbench.settings import UNCHECKED, Count, settings
 
-USUAL_SUMMARY_TOKENS = 8000
+USUAL_SUMMARY_TOKENS = 9000
 """The summary and the files put back with it. In 28 real Claude Code compactions the median is 9,158."""
 
 _FILLER = " and" * 100
@@ -46,7 +46,7 @@ class Compact(Reducer):
     Args:
         at: The size in tokens of the whole request.
         summary_tokens: The summary's size. Left out, that of the log's own compactions, or else a fifth of
-            `at`, up to 8,000.
+            `at`, up to 9,000.
         summarizer: A model, or its name. Left out, this is a what-if: the conversation's model is billed
             for a summary that holds nothing, so the loss is an upper bound.
 

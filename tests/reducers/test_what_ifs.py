@@ -201,6 +201,13 @@ def test_with_a_warm_cache_it_waits_until_the_bill_agrees_that_a_rewrite_pays_ba
     assert on["cost"].sum() < cost(log) < list(log.steps(cb.MaskOldResults(keep=5)))[1]["cost"].sum()
 
 
+@pytest.mark.parametrize("turns", [9, 13, 19])
+def test_by_default_a_short_conversation_is_not_made_dearer_by_a_rewrite_that_it_cannot_earn_back(turns):
+    log, mask = Log().turns(turns), cb.MaskOldResults(keep=3)
+    default, eager = (list(log.steps(cb.CacheAware(mask, payback=calls)))[1] for calls in (None, 20))
+    assert default["cost"].sum() <= 1.01 * cost(log) < eager["cost"].sum()
+
+
 def test_it_knows_nothing_of_what_comes_later():
     reducer = cb.CacheAware(cb.MaskOldResults(keep=2))
     short, long = (rewrites(paused(PAUSES * 2 + more), reducer) for more in ([], [5] * 50 + [4000]))

@@ -115,7 +115,7 @@ class Squeeze(Reducer):
         if not (calls := session.calls) or calls[-1].time is None:
             return {}
         written = next((call.usage for call in reversed(calls) if call.usage.cache_write_tokens), NO_USAGE)
-        is_long = 2 * (written.cache_write_1h_tokens or 0) > (written.cache_write_tokens or 0)
+        is_long = (written.long_write_share or 0) > 0.5
         idle, context = max(0.0, time.time() - calls[-1].time), Context(session)
         cache = CacheState.after(idle, context, calls[-1].model, HOUR if is_long else None)
         history = context.counter.messages(m for m in context.messages if m.role != "system")
