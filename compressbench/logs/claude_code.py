@@ -126,10 +126,10 @@ def _linked_lines(records: Records, skipped: Counter[str]) -> Iterator[tuple[int
     for line in records.of(Line):
         if line.type not in _KNOWN_TYPES:
             skipped[line.type] += 1
+        if line.type in ("user", "assistant") and (line.uuid is None or line.message is None):
+            raise Damage(f"the field {'message' if line.uuid else 'uuid'!r} is missing")
         if line.uuid is not None:
             yield records.cursor.number, line
-        elif line.type in ("user", "assistant"):
-            raise Damage("the field 'uuid' is missing")
 
 
 def _parents_first(lines: Iterator[tuple[int, Line]]) -> Iterator[tuple[int, Line]]:

@@ -73,7 +73,7 @@ class Cursor:
             yield
         except RecursionError:
             raise FileError(f"{self.source} is nested more than {MAX_DEPTH} levels deep at {self}") from None
-        except (Damage, ConfigError, SessionError) as error:
+        except (Damage, ConfigError, SessionError, msgspec.ValidationError) as error:
             raise self.damaged(str(error)) from None
         except KeyError as error:
             *_, (frame, _) = traceback.walk_tb(error.__traceback__)
@@ -154,7 +154,7 @@ class Records:
             try:
                 record = decode(line)
             except ValueError:
-                yield from msgspec.convert(self._salvage(line), list[kind])
+                yield from (msgspec.convert(record, kind) for record in self._salvage(line))
                 if 2 * len(self.broken) - read > _MAX_BROKEN_LINES:
                     raise cursor.damaged("most of the lines up to here are not JSON") from None
             else:

@@ -1,4 +1,6 @@
+import gc
 import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -99,3 +101,20 @@ def test_tool_schemas_are_hidden_input_even_where_no_tool_was_called():
     session = cb.Session.from_messages([cb.Message("system", "rules"), cb.Message("user", "hello")])
     session.record(Call(usage=Usage(input_tokens=5270)))
     assert cb.replay(session, IDENTITY).runs["input_tokens"].tolist() == [5270, 5270]
+
+
+@pytest.mark.parametrize(
+    "work", [cb.profile, lambda log: cb.replay(log, [cb.MaskOldResults(keep=1), cb.LineReducer(limit=500)])]
+)
+def test_a_finished_log_leaves_memory_without_the_garbage_collector_whose_settings_are_put_back(work):
+    def messages():
+        return sum(type(one) is cb.Message for one in gc.get_objects())
+
+    gc.collect()
+    before, usual = messages(), gc.get_threshold()
+    gc.disable()
+    try:
+        work(Path(__file__).parents[2] / "fixtures/logs/slow-stock-query.jsonl")
+        assert (messages(), gc.get_threshold()) == (before, usual)
+    finally:
+        gc.enable()

@@ -1,6 +1,7 @@
 import pytest
 
 from compressbench import read_session
+from compressbench.errors import FileError
 from compressbench.logs.claude_code import CLEARED
 from compressbench.session.edits import unpaired
 from tests.logs.lines import boundary, inputs, line, read, reply, result, seen, texts, user, write
@@ -260,3 +261,10 @@ def test_a_call_has_the_time_of_its_last_input_unless_that_is_long_past(tmp_path
         for at, line in zip((1, 2, 3, 50), log, strict=True)
     ]
     assert [call.time for call in read(tmp_path, timed).calls] == [60, 3000]
+
+
+@pytest.mark.parametrize(("field", "value"), [("message", None), ("uuid", None), ("parentUuid", ["PRIVATE"])])
+def test_a_damaged_line_is_named_with_its_field_and_never_quoted(tmp_path, field, value):
+    with pytest.raises(FileError, match=f"damaged at line 3: .*{field}") as raised:
+        read(tmp_path, [*OPENING[:2], {**OPENING[2], field: value}, *OPENING[3:]])
+    assert "PRIVATE" not in str(raised.value)
