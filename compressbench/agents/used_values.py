@@ -15,7 +15,6 @@ from typing import NamedTuple
 
 from compressbench.agents.values import Value, position, read_reply, words, written
 from compressbench.engine.meter import RECORDED
-from compressbench.message import Message
 from compressbench.scenarios.checks import FactRecord, Reread, RunView
 from compressbench.scenarios.labels import Label, keeps, labels_of
 from compressbench.scenarios.matching import fold, holds
@@ -319,15 +318,23 @@ class UsedValues:
 
 
 class _Rewrite(_Text):
-    """A message that a reducer made. `originals` gives the recorded nodes that it replaced, if asked."""
+    """A `node` that a reducer made in a side's `thread`. `made_from` has what each such node replaced."""
 
-    def __init__(self, index: _Index, message: Message, originals: Iterator[int]) -> None:
-        super().__init__(written(message))
-        self._index, self._replaced = index, originals
+    def __init__(
+        self, index: _Index, thread: Session, node: int, made_from: dict[int, Sequence[int]]
+    ) -> None:
+        super().__init__(written(thread.nodes[node]))
+        self._index, self._nodes, self._node, self._made_from = index, thread.nodes, node, made_from
 
     @cached_property
     def _originals(self) -> set[int]:
-        return set(self._replaced)
+        """The recorded nodes that it stands for. A summary that the log itself wrote is one of them."""
+        pending, seen = [self._node], set[int]()
+        while pending:
+            if (node := pending.pop()) not in seen:
+                seen.add(node)
+                pending += self._made_from.get(node, ())
+        return {original for node in seen for original in self._index.node_of.get(id(self._nodes[node]), ())}
 
     def keeps(self, use: _Use) -> bool:
         """A passage must stand whole. A value needs a label that it had in what this message replaced."""
@@ -430,22 +437,13 @@ class _Survival:
 
     def _rewrites_keeping(self, use: _Use, among: Container[int]) -> Iterator[int]:
         for node in self._unread:
-            self._rewrites[node] = _Rewrite(self._index, self._thread.nodes[node], self._originals(node))
+            self._rewrites[node] = _Rewrite(self._index, self._thread, node, self._made_from)
             self._holders.add(node, fold(self._rewrites[node].text).replace("_", " "))
         self._unread.clear()
         for key in use.needle.keys:
             for node in reversed(self._holders[key]):
                 if node in among and self._rewrites[node].keeps(use):
                     yield node
-
-    def _originals(self, made: int) -> Iterator[int]:
-        """Unlike `Session.originals`, this stops at a summary that the log itself wrote."""
-        pending, seen = [made], set[int]()
-        while pending:
-            if (node := pending.pop()) not in seen:
-                seen.add(node)
-                pending += self._made_from.get(node, ())
-                yield from self._index.node_of.get(id(self._thread.nodes[node]), ())
 
     def _removed_at(self, use: _Use) -> int | None:
         """The call before which the reducer took the fact's last copy."""

@@ -212,9 +212,10 @@ class Recorder:
         allowed = self.budget.seconds if self.budget else 0
 
         async def watch() -> None:
-            while (
-                left := max(allowed, self.last_activity + patience) - self.stopwatch.seconds
-            ) > 0 or self.calls_in_flight:
+            while True:
+                left = max(allowed, self.last_activity + patience) - self.stopwatch.seconds
+                if left <= 0 and not self.calls_in_flight:
+                    break
                 await asyncio.sleep(max(left, 0.05))
             timeout.reschedule(0)
 
