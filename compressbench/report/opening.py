@@ -123,7 +123,8 @@ def _footnote(results: Results, rows: Sequence[Row]) -> str:
     if any(cell.is_interval for cell in cells):
         replayed = all(section.traits.replayed for section in results.sections)
         others = " for other sessions like these; the totals are exact" if replayed else ""
-        parts.append(f"Ranges are {percent(CONFIDENCE)} intervals{others}. A very narrow one is left out.")
+        parts.append(f"Ranges are {percent(CONFIDENCE)} intervals{others}.")
+        parts += ["A very narrow one is left out."] if not all(cell.note for cell in cells) else []
     if any(cell.note.endswith("after rereads") for cell in cells):
         parts.append("Rereads are the calls that would fetch the lost facts again.")
     return " ".join(parts)
