@@ -14,12 +14,12 @@ from compressbench.scenarios.wording import BOUNDS, Words, is_unsure, size, stem
 from compressbench.scenarios.yes_no import TRUTH, yes_or_no
 
 _CLAUSE_END = re.compile(
-    r"(?P<sentence>[\n。]|[.!?](?!\S)(?<!\b[md][rs]\.)(?<!\bmrs\.))"
-    r"|[;、(){}—]|,(?!\d{3}\b| in \S+:)| [/-] (?!\d+ ?[=+-])|:(?= [a-z]+ [a-z]+ [a-z]+ )"
+    r"(?P<sentence>[\n。]|[.!?](?!\S)(?<!\b[md][rs]\.)(?<!\b(?:mrs|apt|tel|ref|i\.e)\.)(?<!approx\.))"
+    r"|[;、(){}—]|,(?!\d{3}\b| in \S+:)| [/-] (?!\d+ ?[=+-])|:(?= [a-z]+ \S+ [a-z]+ )"
     r"|(?=\b(?:and|but|while|so|which|who|because|since|whereas|until|unless|(?:al)?though|out of|instead of"
-    r"|(?:after|before)(?! \d)|rather than|replacing|compared)\b|和|但|而|(?<!原)因为|所以)"
+    r"|(?:after|before)(?! \d)|rather than|replacing|compared|versus|vs)\b|和|但|而|(?<!原)因为|所以)"
 )
-_LINK = re.compile(r"(?<=\w) (?:for|at|to|with|from|on|in|by|plus|vs|versus|against|than)\b|[到至比]")
+_LINK = re.compile(r"(?<=\w) (?:for|at|to|with|from|on|in|by|plus|against|than)\b|[到至比]")
 _SECOND_WORD = re.compile(r"(?<=[a-z]) (?=[a-z])")
 _LEAD_IN = re.compile(r" *(?:(?:for|in|on|at|after|before|by|under|as)\b|[在对按]|.*:)")
 _LIST_GAP = re.compile(r"(?>(?:[\s,、/|&和与]|\b(?:and|the)\b)*)")
@@ -119,15 +119,20 @@ class Answer:
             for span, part in _parts(text, clause, found):
                 words = stems(f"{text[part[0] : span[0]]} {text[span[1] : part[1]]}")
                 start, end = self._with_neighbour(clause, part, found, is_bare=not size(words))
-                about = (
-                    {self.names[listed[found.index(span)]]} if is_in_order else self.about((start, end), kin)
-                )
+                about = self._only_named(part, words) or self.about((start, end), kin)
+                if is_in_order:
+                    about = {self.names[listed[found.index(span)]]}
                 if clause.field and (is_label or len(about) == len(kin)):
                     about = {self.names[clause.field]}
                 if fact.name in about and (span in (*values, *rivals) or owners[span] not in about):
                     own = clause.text[part[0] - clause.start : part[1] - clause.start]
                     label = stems(f"{text[start : span[0]]} {text[span[1] : end]}")
                     yield Mention(span, text[slice(*span)], span in values, clause, own, words, label)
+
+    def _only_named(self, part: Span, words: Words) -> set[str]:
+        """The fact, of any type, whose name is all that this part says beside a value."""
+        named = (name for at, name in self.names.items() if part[0] <= at[0] < part[1])
+        return {name for name in named if not size(words - self.name_words[name])}
 
     def _rivals(self, fact: Fact) -> Iterator[Span]:
         """Decoys, and look-alikes that are no fact's value or name and not in the question."""
@@ -155,17 +160,22 @@ class Answer:
         """Not a line number, a count of what was read, a term of a sum, or the far end of "from A to B"."""
         before, after = text[max(0, span[0] - 40) : span[0]], text[span[1] : span[1] + 24]
         asked = f"{self._asked_of(fact)} {fold(fact.name)}"
-        if re.search(r"\d", text[slice(*span)]):
+        if re.search(r"\d", text[slice(*span)] + fact.value):
             place, count = _PLACE.search(before), _COUNT.match(after)
             is_place = place and place[0].strip() not in re.split(r"[\W_]", fold(fact.name))
             is_term = re.search(rf"\d{_OPERATOR}\Z|{_WHOLE}", before) or re.match(rf"{_OPERATOR}\d", after)
-            is_share = "how many" in asked and (before.endswith("/") or text[span[1] - 1] == "%")
-            if is_place or is_term or is_share or (count and count[1].rstrip("s") not in asked):
+            is_no_count = before.endswith("/") or text[span[1] - 1] == "%" or re.match(r" ?[ap]m\b", after)
+
+            is_term = is_term or re.match(r" (?:more|less|[a-z]+er) than", after)
+            is_other_count = count and count[1].rstrip("s") not in asked
+            if is_place or is_term or is_other_count or (is_no_count and "how many" in asked):
                 return False
         if _IS_START.search(asked):
             return not re.search(r"(?:(?:\bfrom|从|由)[^,.\n]+|\d ?)(?:\bto|[到至往]) ?\Z", before)
         is_origin = re.search(r"(?:\bfrom|[从由])[^,.\n\d]{0,16}\Z", before)
-        is_origin = is_origin and re.match(r"[^,\n]{0,12}?(?: to\b|[改变调更升降增减到至])", after)
+        is_origin = is_origin and re.match(
+            r"[^,\n]{0,12}?(?: (?:to|through|until)\b|[改变调更升降增减到至])", after
+        )
         is_former = re.search(r"\b(?:over|up|down|changed|moved) from \Z", before)
         return not (is_origin or is_former or re.match(r" ?(?:→|->)", after))
 

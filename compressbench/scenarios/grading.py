@@ -99,11 +99,16 @@ class _Reading:
         if not best:
             is_other = first and first is line[0] and all(mention.clause is not first for mention in held)
             return "wrong" if is_other else "unclear" if held else "missing"
-        if first and first.start < best.clause.start and (self.is_name or size(best.words)):
-            return "wrong" if size(best.words) else "unclear"
+        if first and first.start < best.clause.start:  # only another word for it may come first
+            if size(best.words):
+                return "wrong"
+            lead, source = self.text[field[1] : first.end].strip(":= ("), self.answer.source
+            if self.is_name and not (best.clause.is_bracketed and source and lead not in source):
+                return "unclear"
         for rival in self.rivals:
             if rival.clause.field != field:  # the line may go on as a list, or be overruled
-                is_overruling = stress(rival.text) > 1 and self.named <= rival.label
+                is_overruling = self._stress(rival) > 1 or not size(rival.label - self.named)
+                is_overruling &= self.named <= rival.label
                 is_offered = (rival.is_alone and not rival.clause.is_bracketed) or is_overruling
                 is_offered &= rival.span > best.span and not rival.clause.field
             elif rival.span < best.span:
@@ -111,7 +116,7 @@ class _Reading:
             else:
                 is_labelled = size(rival.words - best.words - self.named - {"到", "至"})
                 is_comment = is_labelled or self.text[best.span[0] : rival.span[1]] in self.answer.source
-                is_offered = not is_comment or bool(HEDGE.search(rival.text)) or stress(rival.text) > 1
+                is_offered = not is_comment or bool(HEDGE.search(rival.text)) or self._stress(rival) > 1
             if is_offered:
                 return "unclear"
         return "unclear" if self._is_taken_back(best) else "correct"
@@ -123,7 +128,7 @@ class _Reading:
             if any(not is_unsure(rival.clause.text) for rival in self.rivals):
                 return "wrong"
             return "unclear" if any(mention.is_value for mention in self.mentions) else "missing"
-        best = max(stating, key=lambda mention: self._fit(mention.label) + stress(mention.text))
+        best = max(stating, key=lambda mention: self._fit(mention.label) + self._stress(mention))
         is_beaten = any(self._beats(rival, best) for rival in self.rivals) or self._is_misplaced(best)
         return "unclear" if is_beaten or self._is_taken_back(best) else "correct"
 
@@ -145,6 +150,9 @@ class _Reading:
 
     def _denies(self, text: str) -> bool:
         return denies(text, asked=f"{self.answer.question} {fold(self.fact.name)}")
+
+    def _stress(self, mention: Mention) -> int:
+        return stress(mention.text, self.answer.question)
 
     def _doubts(self, text: str) -> bool:
         return self._denies(text) or is_unsure(text)
@@ -169,7 +177,7 @@ class _Reading:
         fit = (
             self._fit(mention.label)
             + len(mention.label & self.answer.beside(self.value))
-            + stress(mention.text)
+            + self._stress(mention)
         )
         is_aside = clause is not self.clauses[0] and len(mention.quote) < 3 and size(mention.words) > 1
         is_aside |= mention.quote == "one" or self.text.startswith(("but", "但"), clause.end)
@@ -177,10 +185,11 @@ class _Reading:
 
     def _beats(self, rival: Mention, best: Mention) -> bool:
         """Whether the rival's words make it the answer as much as the value's do, by question and files."""
-        if HEDGE.search(rival.text):
+        if HEDGE.search(self.text, max(rival.clause.start, rival.span[0] - 16), rival.span[1] + 2):
             return True
         if not size(rival.label):
-            return rival.clause is best.clause or rival.is_alone
+            is_concluded = self._stress(best) > 0 and rival.span < best.span
+            return rival.clause is best.clause or (rival.is_alone and not is_concluded)
         if not size(rival.label - best.label):
             return self._fit(rival.label) >= self._fit(best.label)
         ours, theirs = self.answer.beside(self.value), self.answer.beside(rival.quote)
@@ -188,7 +197,7 @@ class _Reading:
 
         def claim(mention: Mention) -> int:
             in_files = len(mention.label & ours) - 2 * len(mention.label & theirs)
-            return self._fit(mention.label | stems(mention.quote)) + in_files + stress(mention.text)
+            return self._fit(mention.label | stems(mention.quote)) + in_files + self._stress(mention)
 
         # With nothing to choose between them, the first is the answer, unless the other is a known trap.
         is_trap = rival.span in self.answer.decoys[self.fact.name] or (rival.label - best.label) & self.named
@@ -196,13 +205,14 @@ class _Reading:
 
     def _is_misplaced(self, best: Mention) -> bool:
         """Whether the value has another line's label from the files, or another clause answers better."""
-        is_own = self._fit(best.label) or stress(best.text) or best.label & self.answer.beside(self.value)
+        is_own = self._fit(best.label) or self._stress(best) or best.label & self.answer.beside(self.value)
         if not is_own and any(label <= best.words for label in self.answer.labels_near(self.value)):
             return True
         # A name has no look-alikes, so any clause that says something new may give another.
         news = (c for c in self.clauses if "\0" not in c.text and size(c.words - self.asked - self.named))
-        fits = (self._fit(c.words) for c in news if not (SPEAKER.search(c.text) or self._doubts(c.text)))
-        own = self._fit(best.label | stems(self.value))
+        claims = [c for c in news if not (SPEAKER.search(c.text) or self._doubts(c.text))]
+        own, is_vague = self._fit(best.label | stems(self.value)), not best.label & (self.asked - self.named)
+        fits = (self._fit(c.words) * (3 if is_vague and c.text.startswith("but") else 1) for c in claims)
         return self.is_name and size(best.label) > 0 and max(fits, default=0) > own
 
     def _is_taken_back(self, best: Mention) -> bool:
@@ -211,7 +221,7 @@ class _Reading:
             m for m in self.mentions if m.is_value and m.span > best.span and self.value not in _COMMON_WORDS
         )
         denials = (m for m in again if m.clause.field == best.clause.field and self._denies(m.text))
-        if any(size(mention.words - self.named) < 3 for mention in denials):
+        if any(size(m.words - self.named) < 3 and not HEDGE.search(m.text) for m in denials):
             return True
         tests = (self._gives_up, self._objects, self._lists_another)
         return any(
@@ -231,7 +241,11 @@ class _Reading:
             return False
         if is_guess or clause.sentence == best.clause.sentence:
             return True
-        words = stems(GIVES_UP.sub(" ", self.text[slice(*clause.span)]))
+        # Where the fact was named, a caveat with a subject of its own is about that subject.
+        start = (
+            next(c.start for c in self.clauses if c.sentence == clause.sentence) if is_named else clause.start
+        )
+        words = stems(GIVES_UP.sub(" ", self.text[start : clause.end]))
         is_general = self._fit(words) > is_named or not size(words - self.asked - GENERAL)
         return is_general and not (best.clause.field and clause.start < best.clause.start)
 

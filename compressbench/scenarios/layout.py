@@ -30,6 +30,7 @@ _MARKUP: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     ),
     (r"(?m)</\w+>|<(?:[bipu]|br|em|li|ul|code|strong|answer|\|\w+\|)>|<value>$|^[ \t>#•+]*(?:- )?", ""),
     (r"\(([^()\n]*)\)(?= ?:)", r" \1"),  # brackets in a label
+    (r"(?<=:) ?(?:\.{3}|…+)(?= ?[^\s.…])", ""),  # the form's own dots
     # Numbers
     (r"\bno\.(?=:| ?\d+\b(?![ ,]+[a-z]))", ""),
     (r"\b(?:minus|negative) (?=\d)|(?:零下|负)(?=\d)", "-"),
@@ -40,6 +41,7 @@ _MARKUP: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     ),
     (r"个?(?:星期|礼拜)", "周"),
     (r"\b(?:an|one) hour and a half|一个半小时", "90 min"),
+    (r"\b(?:a|one) year and a half|一年半", "18 months"),
     (r"\bhalf an hour|(?<!个)半个?小时", "30 min"),
     (
         rf"(?<![\d.])(\d\d?) ?(?:(h|hrs?|hours?|个?小时)|{_MINUTES}),? ?(?:and )?(\d\d?) ?"

@@ -70,16 +70,21 @@ _DAY = re.compile(
 )
 _TIME = re.compile(
     rf"(?:(?<![a-z\d.十])|(?<=\dt))(?<!\d:)((?:([上中下]午|[早晚]上|凌晨|傍晚) ?)?(\d\d?|[{_HAN}十]{{1,3}})"
-    rf"(?:[:h](?=\d\d)| ?[点时] ?|\.?(?=(?:\d\d)? ?[ap]\.?m\b))(\d\d?|半|[{_HAN}十]{{2,3}})?(?::(\d\d)| ?分)?"
+    r"(?:[:h](?=\d\d)| ?[点时] ?| o'clock|\.?(?=(?:\d\d)? ?[ap]\.?m\b))"
+    rf"(\d\d?|半|[{_HAN}十]{{2,3}})?(?::(\d\d)| ?分)?"
     r"(?: ?([ap])\.?m\b)?)(?!:?\d)"
 )
 _FALL = re.compile(
-    r"(?:(?:fell|down|dropped|decreased?|declined?|loss)(?: by| of)? |(?:下[降跌滑]|减少|亏损)了? ?)\Z"
+    r"(?:(?:fell|down|dropped|decreased?|declined?|loss|minus)(?: by| of)? "
+    r"|(?:下[降跌滑]|减少|亏损|零下)了? ?)\Z"
 )
 _SWITCH = ("on|enabled|true|开启|启用", "off|disabled|false|关闭|禁用")
 _IDENTIFIER = re.compile(r"\b[a-z]++(?:[-_][a-z]++)++(?![./]\w)")
+_PLACE_NUMBER = rf"(?<![{_HAN}十百])[{_HAN}](?=[号楼层期级栋区])"
 _ADDRESS = re.compile(r"[/\\@=]|\.[a-z]|^\W")  # in a path or an address, every mark matters
-_OPTIONAL = re.compile(r"^(?:the |(?:dr|mr|ms|mrs|prof)\.? |https?://)|(?:,? (?:inc|ltd|llc|gmbh)\.?|市|/)$")
+_OPTIONAL = re.compile(
+    r"^(?:the |(?:dr|mr|ms|mrs|prof)\.? |https?://)|(?:,? (?:inc|ltd|limited|llc|gmbh)\.?|[市区县省]|/)$"
+)
 _LIST_GAP = re.compile(r",? and |, ?|、|和")
 
 
@@ -159,6 +164,8 @@ def _phrases(text: str, value: str, name: str, source: str) -> Iterator[Span]:
         text = text.replace(".", " ") if re.fullmatch(r"[\d -]{9,}", value) else text
         text = re.sub(r"[a-z]{3,}|[()]", lambda w: " " * len(w[0]) if w[0] in {*kinds, *"()"} else w[0], text)
         core = " ".join(word for word in core.split() if word not in kinds)
+    if not value.isascii():  # 3楼 is 三楼
+        text, core = (re.sub(_PLACE_NUMBER, lambda n: str(_NUMERALS[n[0]]), each) for each in (text, core))
     if len(core) < 2:
         return
     first, _, last = core.rpartition(" ")
@@ -236,7 +243,7 @@ def _quantities(text: str, wanted: re.Match[str], name: str, source: str) -> Ite
     scales += [found["times"] for found in written if found["times"] and not wanted["times"]]
     same = {number, *(number.scaleb(_TIMES[scale]) for scale in scales)}
     may_be_version, other = re.fullmatch(r"\d\.[1-3]0", value) and not unit, set[int]()  # 3.10 is not 3.1
-    if "." in value:
+    if "." in value or re.search(r",00\b", text):
         text = _DECIMAL_COMMA.sub(lambda found: found[0].replace(".", " ").replace(",", "."), text)
     for found in _QUANTITY.finditer(text):
         given, amount = _unit(found), _number(found) or Decimal()
@@ -249,6 +256,8 @@ def _quantities(text: str, wanted: re.Match[str], name: str, source: str) -> Ite
             is_same = False
         elif found["unit"] in _LETTERS and amount.scaleb(_LETTERS[found["unit"]]) in same:
             is_same = True
+        elif found["unit"] in (f"{wanted['unit']}b", f"{wanted['unit']}ib"):  # 120G
+            is_same = amount in same
         elif unit and given:
             sizes = [(given[1], unit[1])]
             if unit[0] == _BYTES:  # a kilobyte is 1,000 bytes, or 1,024

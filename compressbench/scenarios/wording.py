@@ -8,36 +8,40 @@ Words = frozenset[str]
 
 # These set a value aside: it is denied, old, usual, or only looked for.
 DENIAL = re.compile(
-    r"\b(?:no|not|never|neither|nor|incorrect|wrong|instead|rather|(?<![\0s] )old|older|earlier|used to"
+    r"\b(?:no|not|cannot|unable|never|neither|nor|incorrect|wrong|instead|rather|(?<![\0s] )old|older"
+    r"|earlier|used to"
     r"|(?:previous|former|original|initial|usual|typical|common)(?:ly)?|obsolete|outdated|deprecated|revoked"
     r"|replac(?:es|ing)|(?:replaced|superseded)(?! (?:by|with) +\0)|last (?:year|time)|if(?! you)|whether"
     r"|doubt|except|placeholder|removed(?! \w+ [\d\0])|cancell?ed|convention\w*|tends? to|^try"
     r"|often|is standard|such as|(?:for|an) example|e\.g|let me(?! know)|search(?:ed|ing) for"
     r"|i(?:'ll|'d| will| would| should| tried| (?:opened|read|checked)(?= \0)))\b|n't\b"
     r"|不(?!过)|[没未无非旧曾]|原(?!因)|之前|以前|此前|最初|去年|作废|废弃|取消|错误的"
-    r"|通常|一般|常见|例如|如果|假设|是否|搜索了|让我"
+    r"|通常|一般|常见|例如|如果|假设|是否|搜索了|我[先来将去]|让我"
 )
 HEDGE = re.compile(
     r"\b(?:or|either|maybe|may(?= [a-z])|might|could|perhaps|possibly|probably|likely|plausibl[ey]|between"
     r"|one of|at (?:least|most)|(?:more|less) than)\b|\b(?:over|under|above|below) \0|\0\+(?! ?\d)|\?"
     r"|或|还是|可能|也许|大概|估计|至少|之间|\0(?:[多余]|[之以][上后])|(?:[高低大小]于|超过) ?\0"
-    r"|(?<!that )(?<!you )\bwould\b"
+    r"|(?<!that )(?<!you )\bwould\b|: [<>] ?\0++(?!>)"
 )
 GIVES_UP = re.compile(
-    r"\b(?:cannot|can't|couldn't|could not|unable|unknown|unsure|unclear|uncertain|unverified|unconfirmed"
+    r"\b(?:(?:cannot|can't|couldn't|could not|unable to)(?= (?:\w+ly |be )?(?:tell|say|f[io]u?nd|determin|see"
+    r"|confirm|read|verif|answer|access|provid|recall|rememb|locat|open|give|sure|certain|identif|check))"
+    r"|i (?:cannot|can't|couldn't|could not)|unknown|unsure|unclear|uncertain|unverified|unconfirmed"
     r"|n/a|says nothing|null|tbd|no (?:information|idea|way|mention)|i (?:do not|don't|no longer) have"
     r"|(?:not|\w+n't) (?:\w+ly )?(?:sure|certain|know|find|found|see|able|available|visible|confirm\w*"
     r"|verif\w+|say|mention\w*|specif\w+|stated?|listed|shown?|given"
     r"|in \w+ (?:files?|excerpt|context|document|text)))\b"
-    r"|无法|不能确|不确定|不知|不清|不详|未知|[找看查]不到|未经?(?:确认|核实|验证)"
+    r"|无法[确找读回判提获查得给核看访]|我无法|不能确|不确定|不知|不清|不详|未知|[找看查]不到|未经?(?:确认|核实|验证)"
     r"|[未没]有?能?(?:[找看查提读]到|提及|[说标注]明|写|给出)"
 )
 GUESS = re.compile(
-    r"(?<!not )(?<!n't )\b(?:guess\w*|assum\w+|from memory|made (?:\w+ )?up)\b|猜|推测|凭记忆|编[的造]"
+    r"(?<!not )(?<!n't )\b(?:guess\w*|assum\w+|from memory|made (?:\w+ )?up|my training|general knowledge)\b"
+    r"|常识|猜|推测|凭记忆|编[的造]"
 )
 CORRECTION = re.compile(
     r"\bwait\b(?! [\w\0])|\b(?:sorry|oops|actually|correction|corrected|mistake|misread|final answer)\b"
-    r"|更正|纠正|修正|等等|不对|抱歉|不好意思|[看写说弄]错|最终答案"
+    r"|second thought|更正|纠正|修正|等等|不对|抱歉|不好意思|[看写说弄]错|最终答案"
 )
 SPEAKER = re.compile(r"\bi\b|\bfile|\.[a-z]{2,4}\b|我|文件")
 # What a fact is called if it is a lower or an upper bound, and the words that only say so again.
@@ -48,7 +52,9 @@ BOUNDS = {
     r"\bmax|limit|deadline|\bdue|<=|≤|最[高多大晚]|上限|限[制额重]|截止": r"at most|不[得能]?[超晚高大][过于]"
     r"|(?:\bno|\w*not|\w+n't) (?:\w+ )?(?:exceed|(?:more|later) than)"
     r"|or (?:earlier|before|lower|below|less|fewer)|或者?(?:更[低早少]|以下)",
+    r"threshold|阈值|门槛": r"\b(?:over|under|above|below|(?:more|less) than)\b|[高低大小]于|超过",
 }
+_SAME = {"began": "start", "begin": "start", "until": "end"}
 _AGENT = re.compile(r"(?<=\w{3})[eo]r$")
 _STRESS = {
     r"\banswer\b|答案": 100,
@@ -60,7 +66,8 @@ _STRESS = {
 
 def stems(text: str) -> Words:
     """The words that say something, cut so short that `approver`, `approved` and `approval` are one."""
-    return frozenset(_AGENT.sub("", w)[:5] if w.isalpha() else w for w in words_in(text) if w.isalnum())
+    words = (_SAME.get(word, word) for word in words_in(text) if word.isalnum())
+    return frozenset(_AGENT.sub("", word)[:5] if word.isalpha() else word for word in words)
 
 
 _FILLER = stems(
@@ -81,9 +88,13 @@ def size(words: Words) -> int:
     return sum(word.isascii() for word in new) + (sum(not word.isascii() for word in new) + 1) // 2
 
 
-def stress(text: str) -> int:
+def stress(text: str, asked: str) -> int:
     """What a clause's own wording adds to its claim to be the answer."""
-    return sum(weight for words, weight in _STRESS.items() if re.search(words, text))
+    return sum(
+        weight
+        for words, weight in _STRESS.items()
+        if re.search(words, text) and not (weight < 0 and re.search(words, asked))
+    )
 
 
 def denies(text: str, asked: str) -> bool:

@@ -33,13 +33,11 @@ _SHORT = re.compile(
 )
 # A question, a plan, advice, or about the speaker.
 _NO_STATEMENT = re.compile(
-    r"^ *(?:is|are|does|do)\b|\b(?:planned|pending|soon|should|i)\b|\bcan (?:be )?(?:enabl|disabl|turn)"
-    r"|是否|吗|计划|即将|我|可以\w*(?:开启|启用|关闭)"
+    r"^ *(?:is|are|does|do)\b|\b(?:planned|pending|soon|will|should|i|many|most|rarely)\b"
+    r"|\bcan (?:be )?(?:enabl|disabl|turn)"
+    r"|是否|吗|计划|即将|我|请|可以\w*(?:开启|启用|关闭)"
 )
-_CANNOT = re.compile(r"\bcan(?:not|'t)(?! (?:say|tell|find|confirm))")  # a rule, and not giving up
-_FILLER = stems(
-    "you but 但 unfortunately yet 行 还 any currently still already all indeed 有 否 吗 目 前 经 状 态 请 问"
-)
+_FILLER = stems("you but unfortunately yet any currently still already all 但行还有否吗目前经状态请问哦呢啊")
 
 
 def yes_or_no(text: str, name: str, question: str, source: str) -> Iterator[tuple[Span, bool]]:
@@ -67,10 +65,12 @@ def yes_or_no(text: str, name: str, question: str, source: str) -> Iterator[tupl
         elif is_field:
             is_answer = said <= asked | named | _STATE_WORDS
         else:
-            is_short = (states or core) <= said <= asked | named
+            is_short = said <= asked | named and (
+                (states or core) <= said or (core - states <= said and not is_yes)
+            )
             is_exception = said <= needed and bool(re.match(" *(?:but )?not ", clause[0]))  # "not admins"
-            is_answer = is_short or is_exception or needed <= said
-        is_doubted = is_unsure(_CANNOT.sub("", clause[0])) or denies(_NOT.sub(" ", clause[0]), question)
+            is_answer = is_short or is_exception or (core if re.match(" *it ", clause[0]) else needed) <= said
+        is_doubted = is_unsure(clause[0]) or denies(_NOT.sub(" ", clause[0]), question)
         if is_answer and not is_doubted:
             start = clause.end() - len(clause[0].lstrip())
             yield (start, clause.end()), is_yes == (is_named_plainly if is_field else is_asked_plainly)

@@ -347,3 +347,8 @@ def test_a_long_answers_last_line_is_read_only_where_the_files_show_that_it_is_n
     )
     assert outcomes([PORT], answer, files=["port = 5432"]) == ["correct"]
     assert outcomes([PORT], answer) == ["unclear"]
+
+
+def test_a_value_that_is_given_for_a_fact_of_another_type_earns_no_credit():
+    facts = [Fact("total", 50), Fact("longest file", "db.py")]
+    assert "correct" not in outcomes(facts, "The total is db.py. The longest file is 50.")
