@@ -100,7 +100,7 @@ class _Reading:
             is_other = first and first is line[0] and all(mention.clause is not first for mention in held)
             return "wrong" if is_other else "unclear" if held else "missing"
         if first and first.start < best.clause.start:  # only another word for it may come first
-            if size(best.words):
+            if re.search(r"\w", best.text):
                 return "wrong"
             lead, source = self.text[field[1] : first.end].strip(":= ("), self.answer.source
             if self.is_name and not (best.clause.is_bracketed and source and lead not in source):

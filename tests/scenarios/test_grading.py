@@ -352,3 +352,9 @@ def test_a_long_answers_last_line_is_read_only_where_the_files_show_that_it_is_n
 def test_a_value_that_is_given_for_a_fact_of_another_type_earns_no_credit():
     facts = [Fact("total", 50), Fact("longest file", "db.py")]
     assert "correct" not in outcomes(facts, "The total is db.py. The longest file is 50.")
+
+
+@pytest.mark.parametrize(("name", "value"), [("status", "enabled"), ("port", "5432"), ("owner", "Alice")])
+def test_what_a_line_says_that_the_value_once_was_earns_no_credit(name, value):
+    for answer in (f"{name}: gone (was {value})", f"{name}: empty, it was {value}"):
+        assert outcomes([Fact(name, value)], answer, files=[f"{name} = {value}"]) == ["wrong"]
