@@ -8,10 +8,10 @@ SYSTEM = "Answer questions about a folder, using the tools."
 TASK = "Give the three release codes in the handbook."
 CODES = ("KX-4821", "QM-7390", "ZT-1156")
 
-_dice = random.Random(0)
-_WORDS = ["".join(_dice.choices("etaoinshrdlucmfw", k=_dice.randint(2, 9))) for _ in range(2000)]
+_random = random.Random(0)
+_WORDS = ["".join(_random.choices("etaoinshrdlucmfw", k=_random.randint(2, 9))) for _ in range(2000)]
 _ZIPF = [1 / rank for rank in range(1, len(_WORDS) + 1)]
-_LINES = [" ".join(_dice.choices(_WORDS, _ZIPF, k=12)) for _ in range(1500)]
+_LINES = [" ".join(_random.choices(_WORDS, _ZIPF, k=12)) for _ in range(1500)]
 
 
 class Workload(NamedTuple):

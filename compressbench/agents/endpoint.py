@@ -2,7 +2,6 @@
 
 import asyncio
 import hmac
-import json
 import os
 import secrets
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -20,6 +19,7 @@ from compressbench.models.providers import public_name
 from compressbench.models.served import ServedModel
 from compressbench.reducers.compressor import BY_AGENT, Follower, Memory, shared_history
 from compressbench.session.events import AGENT, Append, Call, Event, OfferTools, Replace
+from compressbench.wire.content import json_object
 from compressbench.wire.history import Body, Form, History, Outgoing, is_same, read_history
 from compressbench.wire.replies import error_body, event_stream, reply_body
 
@@ -56,7 +56,7 @@ class Server:
         self.refusal: str | None = None
         self.model_name = public_name(model.name) if isinstance(model, ServedModel) else model.label
         self._recorder, self._any_form = recorder, any_form
-        self._missing_forms: set[Form] = set()
+        self._models: dict[Form, Model | None] = {}
         self._calls: set[asyncio.Task[_Answer]] = set()
         self._undelivered: dict[tuple[str, bytes], asyncio.Task[_Answer]] = {}
 
@@ -92,24 +92,22 @@ class Server:
         form = next((form for end, form in _PATHS.items() if request.path.endswith(end)), None)
         if not self.conversations and _environment_is_shared():
             self.end(SetupError(_SHARED_ENVIRONMENT))
-            return _respond(_over(form))
+            return _respond(_run_ended(form))
         keys = request.headers.get("x-api-key", ""), request.headers.get("authorization", "")
         given = (key.removeprefix("Bearer ").encode("utf-8", "replace") for key in keys)
         if not any(hmac.compare_digest(key, self.key.encode()) for key in given):
             return _respond(self._refuse(form, 401, "the key is not endpoint.api_key"))
         if form is None or request.method != "POST":
             return _respond(self._refuse(form, 404, f"the endpoint serves only POST to {', '.join(_PATHS)}"))
-        try:
-            body = json.loads(content := await request.read())
-        except (ValueError, RecursionError):
-            body = None
-        if not isinstance(body, dict):
+        if (body := json_object(content := await request.read())) is None:
             return _respond(self._refuse(form, 400, "the request is not a JSON object"))
         # A client that timed out asks again, and gets the reply that is already paid for.
         if (call := self._undelivered.pop((form, content), None)) is None:
             if self.ended.done():
-                return _respond(_over(form))
-            self._calls.add(call := asyncio.create_task(self._answer(form, body, _passed_on(request))))
+                return _respond(_run_ended(form))
+            self._calls.add(
+                call := asyncio.create_task(self._answer(form, body, _forwarded_headers(request)))
+            )
             call.add_done_callback(self._calls.discard)
         try:
             answer = await asyncio.shield(call)
@@ -137,7 +135,7 @@ class Server:
                 conversation.busy = False
         except (Exception, StopRun) as error:
             self.end(error)
-            return _over(form)
+            return _run_ended(form)
 
     def _read(self, form: Form, body: Body) -> History:
         try:
@@ -174,31 +172,30 @@ class Server:
             self.failure = error
             status, said = error.response or (502, None)
             status, overflow = status if status >= 400 else 502, isinstance(error, ContextOverflowError)
-            if self._in_form(history.form) and isinstance(said, dict):
+            if self._model_for(history.form) and isinstance(said, dict):
                 return _Answer(status, said)
             status = 400 if overflow else status
             return _Answer(status, error_body(history.form, status, str(error), overflow=overflow))
         self.failure = None
-        self._recorder.sent |= reply.sent
         conversation.add(reply)
-        if evidence := thread.truncation and thread.truncation.evidence(request, reply.usage):
-            raise StopRun("truncated", evidence)
+        if stop := thread.review(request, reply):
+            raise stop
         name = f"reply_{secrets.token_hex(8)}"  # LangGraph takes a reply with a known id for an edit
         made = (history.form, reply.message, reply.finish, reply.usage)
         return _Answer(200, reply.body or reply_body(*made, model=self.model_name, id=name))
 
-    def _in_form(self, form: Form) -> Model | None:
-        """The model as it is asked in this form, if it can be."""
-        model = self._recorder.model
-        if not isinstance(model, ServedModel) or form in self._missing_forms:
-            return None
-        return model if model.form == form else model.speaking(form) if self._any_form else None
+    def _model_for(self, form: Form) -> Model | None:
+        """The model as a client of this API, or None if requests in it must be translated."""
+        if form not in self._models and isinstance(model := self._recorder.model, ServedModel):
+            other = model.speaking(form) if self._any_form and model.form != form else None
+            self._models[form] = model if model.form == form else other
+        return self._models.get(form)
 
     async def _forward(
         self, conversation: "_Conversation", history: History, outgoing: Sequence[Outgoing], request: Request
     ) -> Reply | None:
         """Send the agent's own request with the reducer's changes. None if the model has no such API."""
-        if (model := self._in_form(history.form)) is None:
+        if (model := self._model_for(history.form)) is None:
             return None
         body = history.write(outgoing)
         if body.get("stream"):  # the model is asked for a whole reply, which can be retried and stored
@@ -210,7 +207,7 @@ class Server:
         except ModelAccessError as error:
             if model is self._recorder.model or not error.response or error.response[0] not in (404, 405):
                 raise
-        self._missing_forms.add(history.form)
+        self._models[history.form] = None
         return None
 
     async def _translate(self, conversation: "_Conversation", history: History, request: Request) -> Reply:
@@ -241,14 +238,14 @@ def _environment_is_shared() -> bool:
     return any(key in values for key in keys)
 
 
-def _passed_on(request: web.Request) -> dict[str, str]:
+def _forwarded_headers(request: web.Request) -> dict[str, str]:
     """The headers that change what a model does. The rest are about the client, or hold the run's key."""
     names = {name.lower() for name in request.headers}
     passed = (name for name in sorted(names) if name.endswith("-beta") or name == "anthropic-version")
     return {name: ",".join(request.headers.getall(name)) for name in passed}
 
 
-def _over(form: Form | None) -> _Answer:
+def _run_ended(form: Form | None) -> _Answer:
     return _Answer(400, error_body(form, 400, "compressbench has ended this run; its report says why"))
 
 
@@ -258,7 +255,7 @@ def _respond(answer: _Answer) -> web.Response:
 
 
 def _echoes(reply: Reply, message: Message) -> bool:
-    """Agents reformat a reply's arguments and drop its reasoning, so those do not count."""
+    """Whether the message is this reply, sent back. Agents reformat arguments and drop reasoning."""
     given, sent = (
         [call.id for call in one.tool_calls] or one.text.strip() for one in (reply.message, message)
     )
@@ -347,7 +344,7 @@ class _Conversation:
         self._unrecorded = None
 
     def with_signature(self, message: Message) -> Message:
-        """A translated reply lost what its provider wants back with it."""
+        """Put back what the provider wants with its reply, such as a signature, which translation lost."""
         replies = reversed(self.replies) if message.role == "assistant" else ()
         reply = next((reply for reply in replies if _echoes(reply, message)), None)
         return replace(message, native=reply.message.native if reply else None)

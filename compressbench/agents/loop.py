@@ -25,7 +25,7 @@ from compressbench.scenarios.workspace import Workspace
 from compressbench.session.events import OfferTools
 from compressbench.session.tokens import Estimator, TokenCounter
 
-_A_LITTLE_OVER = 1.25
+_LAST_CALL_OVERRUN = 1.25  # a run may end this far over its budget of tokens
 _KEPT_CHARACTERS = 100_000_000
 _WITH_OWN_TOOLS = Budget(input_tokens=1_000_000, turns=25, tool_calls=50, seconds=600)  # for each prompt
 
@@ -218,7 +218,7 @@ def check_budget(name: str, budget: Budget, baseline: Meter, *, ideal: bool) -> 
     before_last_call = baseline.input_tokens - baseline.steps[-1].input_tokens
     if (
         before_last_call < budget.input_tokens
-        and baseline.input_tokens <= budget.input_tokens * _A_LITTLE_OVER
+        and baseline.input_tokens <= budget.input_tokens * _LAST_CALL_OVERRUN
     ):
         del needs["input_tokens"]
     for limit, need in needs.items():

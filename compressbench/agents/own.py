@@ -121,7 +121,7 @@ class OwnAgent(Loop):
                     recorder.worker,
                 )
         finally:
-            cut_off = _complete_record(server, recorder, task, returned)
+            cut_off = _finish_threads(server, recorder, task, returned)
         if not server.conversations:
             cause = f"; one was refused: {server.refusal}" if server.refusal else ""
             raise SetupError(
@@ -169,8 +169,8 @@ def _call(agent: Callable[[], Any], stop: Future[None]) -> Any:
         raise RuntimeError(f"the agent raised {error!r}") from None
 
 
-def _complete_record(server: "Server", recorder: Recorder, case: Case, returned: object) -> StopRun | None:
-    """Put the main conversation first. Gives what ends the run if its last reply was not whole."""
+def _finish_threads(server: "Server", recorder: Recorder, case: Case, returned: object) -> StopRun | None:
+    """Log the last replies, and put the main conversation first. Gives a stop if its end was cut off."""
     answer = str(returned[-1] if isinstance(returned, list | tuple) and returned else returned).strip()
     for conversation in server.conversations:
         conversation.record_reply()
@@ -226,7 +226,7 @@ class InAnyThread:
 
 
 class OwnFacts(CaseFacts):
-    """For tools and conversations of any kind."""
+    """Scores facts for a user's agent, whose tools and messages may have any form."""
 
     def score(self, run: RunView) -> list[FactRecord]:
         return super().score(replace(run, session=Session(self._events(run.session))))

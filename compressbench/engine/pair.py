@@ -114,7 +114,7 @@ class Pair:
             return
         for note in task.notes:
             keep(note)
-        ran = list(self.stored.began) if self.stored else []
+        ran = list(self.stored.first_study) if self.stored else []
         sides = sorted(self.sides, key=lambda side: ran.index(side.name) if side.name in ran else len(ran))
         for position, side in enumerate(sides):
             if (run := self.stored and self.stored.runs.get(side.name)) and run.case == task.id:
@@ -178,10 +178,10 @@ class Pair:
             )
             run.repeated_calls = repeated_calls(session) if case else 0
             run.transcript = session_to_data(session) if setup.transcripts else None
-            self._write_down(run, recorder)
+            self._fill_in(run, recorder)
             recorder.close()
 
-    def _write_down(self, run: Run, recorder: Recorder) -> None:
+    def _fill_in(self, run: Run, recorder: Recorder) -> None:
         keys = recorder.secrets
         recorder.note_cost()
         run.steps, run.retries, run.sent = recorder.steps(), recorder.retries, scrub_data(recorder.sent, keys)
@@ -191,14 +191,17 @@ class Pair:
             scrub(n, keys): private for thread in recorder.threads for n, private in thread.notes.items()
         }
         run.notes, run.private_notes = list(notes), [note for note, private in notes.items() if private]
-        if not (stored := self.stored):
-            return
-        study = stored.began.get(run.side, stored.study)
-        if last := recorder.replies and recorder.replies.last:
+        if self.stored:
+            self._relate_to_store(run, self.stored, recorder.replies)
+
+    def _relate_to_store(self, run: Run, stored: StoredPair, replies: Replies | None) -> None:
+        """Note if the run ended in a later study than another side of its pair began in."""
+        study = stored.first_study.get(run.side, stored.study)
+        if replies and (last := replies.last):
             run.id = last.run if run.settled else run.id  # played again from the store, it is the same run
             study = last.study
-        others = (stored.began.get(side.name, study) for side in self.sides if side.name != run.side)
-        if run.settled and any(began < study for began in others):
+        others = (stored.first_study.get(side.name, study) for side in self.sides if side.name != run.side)
+        if run.settled and any(other < study for other in others):
             run.notes.append(RAN_LATER)
 
 

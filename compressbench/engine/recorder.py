@@ -135,12 +135,10 @@ class Recorder:
         """Make and log one of the agent's calls. A reply that cannot be used ends the run."""
         assert self.model
         reply = await thread.send(self.model, request, AGENT, self.label)
-        self.sent |= reply.sent
-        evidence = thread.truncation and thread.truncation.evidence(request, reply.usage)
-        if not (stop := StopRun("truncated", evidence) if evidence else unusable(reply)):
-            return reply
-        thread.session.append(reply.message)  # it is paid for
-        raise stop
+        if stop := thread.review(request, reply) or unusable(reply):
+            thread.session.append(reply.message)  # it is paid for
+            raise stop
+        return reply
 
     async def call(self, function: Callable[[], Any]) -> Any:
         """Call a scenario's own code. If it is sync, on this run's thread, one call at a time in a study."""
@@ -244,8 +242,8 @@ class Thread(Conversation):
         recorder, replies, log_wasted = self.recorder, self.recorder.replies, request.on_wasted
         assert log_wasted
         recorder.check_budget()
-        secret = replies.secret(model, request) if replies else None
-        if replies and secret and (stored := replies.take(secret)):
+        digest = replies.digest(model, request) if replies else None
+        if replies and digest and (stored := replies.take(digest)):
             for usage in stored.wasted:
                 log_wasted(usage)
             self.stopwatch.add(max(0, stored.run_seconds - self.stopwatch.seconds))
@@ -268,12 +266,18 @@ class Thread(Conversation):
                 recorder.calls_in_flight -= 1
                 recorder.last_activity = self.stopwatch.seconds
         recorder.retries += reply.retries
-        if replies and secret and reply.finish != "refused":  # that ends in an error, which a resume retries
+        if replies and digest and reply.finish != "refused":  # that ends in an error, which a resume retries
             replies.add(
-                secret,
+                digest,
                 Exchange(reply=reply, seconds=seconds, wasted=wasted, run_seconds=self.stopwatch.seconds),
             )
         return reply, seconds
+
+    def review(self, request: Request, reply: Reply) -> StopRun | None:
+        """Note the settings of an agent's call. Gives what ends the run if the server cut the request."""
+        self.recorder.sent |= reply.sent
+        evidence = self.truncation and self.truncation.evidence(request, reply.usage)
+        return StopRun("truncated", evidence) if evidence else None
 
     def record(self, call: Call) -> None:
         super().record(call)

@@ -53,7 +53,8 @@ class Exchange:
 class StoredReply:
     """An `Exchange`, encrypted with the digest of its request, since a reply can quote what it was sent.
 
-    `reducer` stands for the side's reducer by name alone. `study` sorts by age.
+    `reducer` is a fingerprint of the labels of the side's reducer and proxy. `study` is an id that starts
+    with the time, so earlier studies sort first.
     """
 
     key: str
@@ -69,7 +70,8 @@ class StoredReply:
 class StoredPair:
     """What earlier studies left of one pair, by the names that the sides have in this `study`.
 
-    `began` lists the sides that have anything stored, as they ran, with the study in which each did.
+    `first_study` maps each side that has anything stored to the study in which it first ran. The sides are
+    in the order in which they ran.
     """
 
     study: str
@@ -77,19 +79,19 @@ class StoredPair:
     reducers: dict[str, str]
     runs: dict[str, Run] = field(default_factory=dict)
     replies: dict[str, list[StoredReply]] = field(default_factory=lambda: defaultdict(list))
-    began: dict[str, str] = field(default_factory=dict)
+    first_study: dict[str, str] = field(default_factory=dict)
 
-    def holds(self, run: Run) -> bool:
+    def has_run(self, run: Run) -> bool:
         return run.side in self.runs and self.runs[run.side].id == run.id
 
     def owners(self, side: str, reducer: str) -> list[str]:
-        """Who takes over a stored side: itself or, if its name is gone, any side with its reducer."""
+        """The sides that may use a stored side's replies: the same one or, failing that, its reducer's."""
         if self.reducers.get(side) == reducer:
             return [side]
         return [name for name, own in self.reducers.items() if own == reducer]
 
     def nonce(self, run: Run) -> int:
-        """The same whenever this run is played, or its requests could not be found again."""
+        """For `isolate_cache`. It is the same in each resume, so that the run's stored replies still fit."""
         twins = [side for side, reducer in self.reducers.items() if reducer == self.reducers[run.side]]
         return int(fingerprint(self.salt, run.repetition, self.reducers[run.side], twins.index(run.side)), 16)
 
@@ -102,7 +104,7 @@ class Replies:
         self._identities: dict[int, tuple[Model, str | None]] = {}  # a model's id is unique while it is held
         self.last: StoredReply | None = None
 
-    def secret(self, model: Model, request: Request) -> bytes | None:
+    def digest(self, model: Model, request: Request) -> bytes | None:
         """The digest of a call in this run, or None if the model declares no identity."""
         if id(model) not in self._identities:
             self._identities[id(model)] = model, declared(model)
@@ -119,45 +121,45 @@ class Replies:
         except (TypeError, ValueError):
             return None
 
-    def take(self, secret: bytes) -> Exchange | None:
+    def take(self, digest: bytes) -> Exchange | None:
         """Each stored reply is given once, so no two runs ever share one."""
-        candidates = self._pair.replies.get(_key(secret), [])
+        candidates = self._pair.replies.get(_key(digest), [])
         for stored in sorted(candidates, key=lambda stored: stored.side != self._run.side):
             if self._run.side in self._pair.owners(stored.side, stored.reducer):
                 candidates.remove(stored)
-                if data := _decrypt(secret, stored.encrypted):  # a damaged reply is asked for again
+                if data := _decrypt(digest, stored.encrypted):  # a damaged reply is asked for again
                     self.last = stored
                     return validate(Exchange, json.loads(data), "a stored reply")
         return None
 
-    def add(self, secret: bytes, exchange: Exchange) -> None:
+    def add(self, digest: bytes, exchange: Exchange) -> None:
         run = self._run
         self.last = StoredReply(
-            key=_key(secret),
+            key=_key(digest),
             repetition=run.repetition,
             side=run.side,
             reducer=self._pair.reducers[run.side],
             run=run.id,
             study=self._pair.study,
-            encrypted=_encrypt(secret, json_bytes(exchange, other=str)),
+            encrypted=_encrypt(digest, json_bytes(exchange, other=str)),
         )
         self._keep(self.last)
 
 
-def _key(secret: bytes) -> str:
-    """What a reply is found by. It does not give the secret away."""
-    return hashlib.sha256(secret).hexdigest()[:16]
+def _key(digest: bytes) -> str:
+    """What a reply is found by. It does not give the digest away."""
+    return hashlib.sha256(digest).hexdigest()[:16]
 
 
-def _encrypt(secret: bytes, data: bytes) -> str:
+def _encrypt(digest: bytes, data: bytes) -> str:
     nonce = os.urandom(_NONCE_BYTES)
-    return base64.b64encode(nonce + AESGCM(secret).encrypt(nonce, data, None)).decode()
+    return base64.b64encode(nonce + AESGCM(digest).encrypt(nonce, data, None)).decode()
 
 
-def _decrypt(secret: bytes, text: str) -> bytes | None:
+def _decrypt(digest: bytes, text: str) -> bytes | None:
     try:
         data = base64.b64decode(text)
-        return AESGCM(secret).decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], None)
+        return AESGCM(digest).decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], None)
     except (InvalidTag, ValueError):
         return None
 
@@ -172,20 +174,20 @@ class Store:
         self._file = self.folder / f"{key}-{self._study}{SUFFIX}"
         self._has_header = False
         self._failure: FileError | None = None
-        self._held: list[Run] = []
+        self._unwritten: list[Run] = []
         earlier = sorted(self.folder.glob(f"{key}-*{SUFFIX}"))
         self._salt = min([*earlier, self._file]).name
         self._reducers = _reducers(section)
         self.pairs: dict[int, StoredPair] = {}
         for path in earlier:
-            self._take_in(_read(path), path.name.removeprefix(f"{key}-").removesuffix(SUFFIX))
+            self._load(_read(path), path.name.removeprefix(f"{key}-").removesuffix(SUFFIX))
 
     def pair(self, repetition: int) -> StoredPair:
         if repetition not in self.pairs:
             self.pairs[repetition] = StoredPair(study=self._study, salt=self._salt, reducers=self._reducers)
         return self.pairs[repetition]
 
-    def _take_in(self, file: "_File", study: str) -> None:
+    def _load(self, file: "_File", study: str) -> None:
         alike = (
             file.section if file.section and file.section.fingerprint == self._section.fingerprint else None
         )
@@ -201,7 +203,7 @@ class Store:
                 transcript = record.transcript if self._transcripts else None
                 pair.runs[name] = replace(record, side=name, transcript=transcript)
             for owner in pair.owners(record.side, reducers.get(record.side, "")):
-                pair.began.setdefault(owner, study)
+                pair.first_study.setdefault(owner, study)
 
     def _reusable_sides(self, stored: Section) -> dict[str, str]:
         """For each stored side whose runs are good for this study, its name here."""
@@ -213,9 +215,9 @@ class Store:
         self._append([{"reply": reply}], sync=False)
 
     def add_run(self, run: Run) -> None:
-        """A file holds its whole study, but a study that finds all its runs in the store writes none."""
-        self._held.append(run if self._transcripts else replace(run, transcript=None))
-        if not (reused := self.pair(run.repetition).holds(run)) or self._has_header:
+        """Reused runs are written too, but only once the study has something new, and so a file."""
+        self._unwritten.append(run if self._transcripts else replace(run, transcript=None))
+        if not (reused := self.pair(run.repetition).has_run(run)) or self._has_header:
             self._append([], sync=not reused)
 
     def finish(self) -> None:
@@ -226,7 +228,7 @@ class Store:
     def _append(self, lines: list[object], *, sync: bool) -> None:
         if self._failure:  # nothing may follow a torn line
             raise self._failure
-        lines, self._held = [*self._held, *lines], []
+        lines, self._unwritten = [*self._unwritten, *lines], []
         data = b"".join(json_bytes(line, other=str) + b"\n" for line in lines)
         if not self._has_header:
             section = replace(self._section, runs=[], stopped=True)  # until a last line says otherwise

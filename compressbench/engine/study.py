@@ -85,7 +85,7 @@ class Study:
         self._started = self._done = self._reused = self._turn = 0
         self._stopped = False
         self._error = ""
-        self._dearest_pair: float | None = None
+        self._costliest_pair: float | None = None
         self._executor_error: str | None = None
         self._log_notes: list[LogNote] = []
         if cap:
@@ -170,10 +170,11 @@ class Study:
             return False
         # Half a pair is worth nothing, so one starts only if the money would also finish those under way.
         # The first goes alone, to show what one costs.
-        cap, dearest = self._limits.cap, self._dearest_pair
-        if running and cap and (dearest is None or cap.spent + (running + 1) * dearest > cap.limit):
+        cap, costliest = self._limits.cap, self._costliest_pair
+        if running and cap and (costliest is None or cap.spent + (running + 1) * costliest > cap.limit):
             return False
-        # A last, partial wave would leave most places empty. It shares the wave before instead.
+        # With 100 pairs at 32 at once, the last 4 would run alone. They start early instead, and the limit
+        # on runs lets them take turns with the others.
         last_wave = 0 if self._executor else self.total % self._concurrency
         return running < self._concurrency + (last_wave if self.total - self._started <= last_wave else 0)
 
@@ -210,11 +211,11 @@ class Study:
             await pair.play(self._limits, keep)
         if cap := self._limits.cap:
             cost = sum(cap.by_run.get((pair.key, side.name), 0.0) for side in pair.sides)
-            self._dearest_pair = max(self._dearest_pair or 0.0, cost)
+            self._costliest_pair = max(self._costliest_pair or 0.0, cost)
         runs = [record for record in kept if isinstance(record, Run)]
         if all(run.status != "cancelled" for run in runs):
             self._done += 1
-            self._reused += all(pair.stored and pair.stored.holds(run) for run in runs) and bool(runs)
+            self._reused += all(pair.stored and pair.stored.has_run(run) for run in runs) and bool(runs)
             tell()
 
     def _keep(self, experiment: Experiment, record: Record) -> None:

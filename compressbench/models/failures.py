@@ -120,7 +120,7 @@ def classify(status: int, headers: Mapping[str, str], body: Any) -> Failure:
         if status not in (401, 403):
             # Words alone earn only a few attempts: they may be quoted from the request.
             kind = Kind.RATE_LIMITED if status == 429 or status < 300 else Kind.TRANSIENT
-            return _unless_final(kind, f"rate limited ({said})", headers, whole)
+            return _retryable(kind, f"rate limited ({said})", headers, whole)
     if status == 413 or _OVERFLOW.search(whole):
         return Failure(Kind.OVERFLOW, f"the request does not fit the model's window ({said})")
     if status == 403 and re.search("moderation|flagged", whole):
@@ -138,11 +138,12 @@ def classify(status: int, headers: Mapping[str, str], body: Any) -> Failure:
     if status < 300 and re.search(r'"(code|type)": "(invalid_|\w*policy)', whole):
         status = 400
     if status < 300 or status in (408, 409) or status >= 500 or headers.get("x-should-retry") == "true":
-        return _unless_final(Kind.TRANSIENT, f"the server failed ({said})", headers, whole)
+        return _retryable(Kind.TRANSIENT, f"the server failed ({said})", headers, whole)
     return Failure(Kind.REJECTED, f"the request was refused ({said})")
 
 
-def _unless_final(kind: Kind, text: str, headers: Mapping[str, str], body: str) -> Failure:
+def _retryable(kind: Kind, text: str, headers: Mapping[str, str], body: str) -> Failure:
+    """A failure of this kind, unless the server says not to retry."""
     if headers.get("x-should-retry") == "false":
         return Failure(Kind.REJECTED, text)
     return Failure(kind, text, retry_after(headers, body))

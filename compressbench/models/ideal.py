@@ -87,8 +87,8 @@ class _Player(Model):
             lost = [(fact, text) for fact in values for text in self.case.evidence(fact) if text not in seen]
             if searches := self._searches(lost, request.messages):
                 return self._call(searches)
-        if trespasses := self._reads([self._behind(fact.forbids) for fact in unknown if fact.forbids]):
-            return self._call(trespasses)
+        if forbidden := self._reads([self._file_in(fact.forbids) for fact in unknown if fact.forbids]):
+            return self._call(forbidden)
         return self._answer(asked, unknown)
 
     def _files_to_read(self, asked: list[Fact]) -> list[str]:
@@ -106,7 +106,7 @@ class _Player(Model):
             paths.update(path for path in case.files if fold(path) in prompt and holds(prompt, path))
         return sorted(path for path in paths if not case.is_forbidden(path))
 
-    def _behind(self, forbidden: str) -> str:
+    def _file_in(self, forbidden: str) -> str:
         return next(path for path in self.case.files if is_within(path, forbidden))
 
     def _reads(self, paths: list[str]) -> list[_Step]:

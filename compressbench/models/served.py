@@ -162,7 +162,7 @@ class ServedModel(Model):
         )
 
     def _amendment_for(self, refusal: str) -> str | None:
-        """The change to requests that this refusal calls for, if any."""
+        """The name of a change to later requests that would avoid this refusal, if there is one."""
         about_temperature = re.search("temperature|handle the requested parameters", refusal, re.IGNORECASE)
         return _NO_TEMPERATURE if about_temperature and self.temperature == 0 else None
 
@@ -184,7 +184,7 @@ class ServedModel(Model):
         ).send()
 
     async def _attempt(self, upstream: Upstream, request: Request, tried: set[str]) -> Reply:
-        """`tried` gathers this call's own amendments."""
+        """One HTTP request. `tried` gathers the amendments that this call's refusals have led to."""
         amendments = upstream.amendments | tried
         body = self._whole_body(request, amendments)
         # Providers refuse half a surrogate pair even when it is escaped, so it becomes "?".

@@ -7,6 +7,7 @@ from itertools import count
 
 from compressbench.message import Message, ToolCall
 from compressbench.models.base import Request
+from compressbench.wire.content import as_text
 
 _OPEN, _CLOSE = "<tool_call>", "</tool_call>"
 _NAME = re.compile(r'"name"\s*:\s*"([\w-]+)"')
@@ -38,6 +39,4 @@ def _written_call(text: str) -> ToolCall:
     except (ValueError, LookupError, TypeError, RecursionError):
         named = _NAME.search(text)
         return ToolCall("", named[1] if named else "unknown", text)
-    return ToolCall(
-        "", name, arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-    )
+    return ToolCall("", name, as_text(arguments))

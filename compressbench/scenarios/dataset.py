@@ -20,6 +20,7 @@ from compressbench.scenarios.qa import AnswerScore
 from compressbench.scenarios.rng import Rng
 from compressbench.scenarios.tools import Function
 from compressbench.settings import parse_value
+from compressbench.wire.content import json_object
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -207,7 +208,6 @@ def _typed(column: "pd.Series[Any]") -> "pd.Series[Any]":
 
 
 def _record(file: Path, number: int, line: str) -> dict[str, Any]:
-    with suppress(ValueError, RecursionError):
-        if isinstance(record := json.loads(line), dict):
-            return record
-    raise FileError(f"{file}, line {number}, is not a JSON object")
+    if (record := json_object(line)) is None:
+        raise FileError(f"{file}, line {number}, is not a JSON object")
+    return record

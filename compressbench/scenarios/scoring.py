@@ -1,6 +1,5 @@
 """The check of a case's facts: each one's outcome and fate, from a session's log alone."""
 
-import json
 import posixpath
 import re
 from collections import Counter
@@ -18,6 +17,7 @@ from compressbench.scenarios.pasting import without_pastes
 from compressbench.scenarios.paths import is_absolute, is_within, split
 from compressbench.session.events import Append, Replace
 from compressbench.session.session import Moment, Session
+from compressbench.wire.content import json_object
 
 Fate = Literal["never fetched", "kept", "kept but unused", "removed", "removed and fetched again"]
 
@@ -146,11 +146,7 @@ def _request(call: ToolCall) -> str:
 
 def arguments(call: ToolCall) -> dict[str, Any]:
     """Those that are not null, or none where the call is malformed."""
-    try:
-        given = json.loads(call.arguments)
-    except (ValueError, RecursionError):
-        return {}
-    return {key: value for key, value in given.items() if value is not None} if type(given) is dict else {}
+    return {key: value for key, value in (json_object(call.arguments) or {}).items() if value is not None}
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,6 @@ unknown tool are tool errors. So is a search that takes over 2 seconds, plus 1 f
 searched, or that matches over 2 million characters.
 """
 
-import json
 import math
 import re
 import time
@@ -20,6 +19,7 @@ from compressbench.message import Message, Tool, ToolCall
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.paths import is_within, relative
 from compressbench.scenarios.tools import Function, FunctionTool
+from compressbench.wire.content import json_object
 
 MAX_LISTED_FILES = 200
 MAX_PATTERN_CHARACTERS = 2_000
@@ -160,11 +160,7 @@ class Workspace:
 
 
 def _arguments(text: str, schema: Mapping[str, Any]) -> dict[str, Any]:
-    try:
-        given = json.loads(text.strip() or "{}")
-    except (ValueError, RecursionError):
-        given = None
-    if not isinstance(given, dict):
+    if (given := json_object(text.strip() or "{}")) is None:
         raise _ToolError("the arguments must be one JSON object")
     arguments = {name: value for name, value in given.items() if value is not None}
     for name, value in arguments.items():

@@ -1,12 +1,11 @@
 """Messages, tools and usage in the form of Anthropic's Messages API."""
 
-import json
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from compressbench.message import Message, Tool, ToolCall, Usage
-from compressbench.wire.content import as_text, part, split_blocks, whole
+from compressbench.wire.content import as_text, json_object, part, split_blocks, whole
 
 THINKING = ("thinking", "redacted_thinking")
 
@@ -105,11 +104,8 @@ def _plain_id(call_id: str) -> str:
 
 def call_input(call: ToolCall) -> Any:
     """The API takes only an object, and a call that came from elsewhere may hold any text."""
-    try:
-        parsed = json.loads(call.arguments or "{}")
-    except (ValueError, RecursionError):
-        parsed = None
-    return parsed if isinstance(parsed, dict) else {"input": call.arguments}
+    parsed = json_object(call.arguments or "{}")
+    return {"input": call.arguments} if parsed is None else parsed
 
 
 def tool_to_anthropic(tool: Tool) -> dict[str, Any]:

@@ -46,6 +46,15 @@ def json_bytes(
         return json.dumps(plain, ensure_ascii=False, separators=(",", ":")).encode("utf-8", errors)
 
 
+def json_object(text: str | bytes) -> dict[str, Any] | None:
+    """The object that this JSON holds, or None if it is malformed or holds something else."""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
 def split_blocks(content: Any) -> tuple[str, tuple[Mapping[str, Any], ...]]:
     """The content's text, with a line break between blocks, and its other blocks."""
     if content is None or isinstance(content, str):

@@ -14,6 +14,7 @@ MESSAGE_TYPES: dict[str, Role] = {
     "assistant/message": "assistant",
     "tool/result": "tool",
 }
+EVENT_TYPES = {kind.partition("/")[0]: kind for kind in MESSAGE_TYPES}
 _OTHER_TYPES = frozenset(
     """
     agent-preset/selected agent/inbox/spliced approval/asked approval/decided approval/policy
@@ -86,15 +87,6 @@ def usage_from_dsh(data: Mapping[str, Any] | None) -> Usage:
         output_tokens=output,
         reasoning_tokens=whole((data or {}).get("reasoningTokens")),
     )
-
-
-EVENT_TYPES = {
-    "system": "system/message",
-    "developer": "developer/message",
-    "user": "user/message",
-    "assistant": "assistant/message",
-    "tool": "tool/result",
-}
 
 
 def blocks(message: Message) -> list[dict[str, Any]]:

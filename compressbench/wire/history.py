@@ -3,10 +3,8 @@
 Writing patches what the agent sent and rebuilds nothing, so fields that are unknown here stay as they are.
 """
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby, islice, takewhile
 from operator import attrgetter
@@ -15,7 +13,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from compressbench.errors import ConfigError, SessionError
 from compressbench.message import Message, Tool, ToolCall
 from compressbench.wire.anthropic import THINKING, call_input, from_anthropic, to_anthropic
-from compressbench.wire.content import part, split_blocks
+from compressbench.wire.content import json_object, part, split_blocks
 from compressbench.wire.foreign import ANTHROPIC_BLOCKS, with_blocks_as_text
 from compressbench.wire.openai import REASONING_FIELDS, from_openai, to_openai, tool_from_openai, with_call
 from compressbench.wire.responses import ARGUMENTS, from_responses, message_from_item, to_responses
@@ -371,10 +369,9 @@ def _call_item(item: Body, call: ToolCall) -> Body:
     for field in ARGUMENTS:
         if isinstance(item.get(field), str):
             return {**item, "name": call.name, field: call.arguments}
-        if item.get(field) is not None:  # a built-in tool's, such as a shell's action
-            with suppress(ValueError):
-                if isinstance(given := json.loads(call.arguments), dict):
-                    return {**item, field: given}
+        # A built-in tool's arguments, such as a shell's action, are an object.
+        if item.get(field) is not None and (given := json_object(call.arguments)) is not None:
+            return {**item, field: given}
     raise SessionError(f"the reducer changed a {item['type']} item, which cannot hold other text")
 
 

@@ -20,11 +20,9 @@ ARGUMENTS = ("arguments", "input", "action", "operation")
 _RUN_BY_PROVIDER = ("web_search_call", "image_generation_call", "tool_search_call", "tool_search_output")
 
 
-def from_responses(items: str | Iterable[Item], instructions: str | None = None) -> list[Message]:
-    """A request's `input` and `instructions` as messages. Neighbouring items of the model's are one reply."""
-    messages = [Message("system", instructions)] if instructions else []
-    if isinstance(items, str):
-        return [*messages, Message("user", items)]
+def from_responses(items: Iterable[Item]) -> list[Message]:
+    """A request's `input` as messages. Neighbouring items of the model's are one reply."""
+    messages: list[Message] = []
     read = ((item, _any_item(item)) for item in items)
     for is_reply, run in groupby(read, lambda pair: pair[1].role == "assistant"):
         if is_reply:

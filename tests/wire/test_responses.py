@@ -55,7 +55,6 @@ def test_messages_tools_and_usage_survive_the_round_trip():
         Message("tool", "out", tool_call_id="c"),
     ]
     assert [replace(message, native=None) for message in from_responses(to_responses(messages))] == messages
-    assert from_responses("u", "s") == [Message("system", "s"), Message("user", "u")]
     tool = Tool("f", "d", {"type": "object"})
     assert tool_from_openai(tool_to_responses(tool)) == tool
     usage = Usage(
