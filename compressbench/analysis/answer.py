@@ -71,7 +71,7 @@ def _why_best(chosen: Overall, ranked: Sequence[Overall], tolerance: float, by: 
         return text
     if rival.verdict == "saves-with-loss":
         flaw = _worst_loss(rival)
-    elif rival.net_savings(by) <= chosen.net_savings(by):
+    elif rival.rereads_undo(by):
         flaw = "not once its lost facts are fetched again"
     else:
         flaw = "that is not settled"

@@ -162,8 +162,8 @@ def usual_measure(sides: Sequence[Overall]) -> By:
 
 
 def _merit(side: Overall, by: By) -> tuple[float, float]:
-    """The larger net saving wins, and then the smaller loss."""
-    saved, kept = np.nan_to_num([side.net_savings(by), -side.loss], nan=-math.inf)
+    """The larger saving wins, and then the smaller loss."""
+    saved, kept = np.nan_to_num([side.savings(by).estimate, -side.loss], nan=-math.inf)
     return round(float(saved), 9), float(kept)
 
 

@@ -152,7 +152,7 @@ class Report:
     ) -> str | None:
         """The name of the side to use, or None if no side is shown to be both safe and a saving.
 
-        In a replay, what counts is the saving that is left once the lost facts are fetched again.
+        In a replay, it must also still save once the lost facts are fetched again.
 
         Args:
             max_loss: The most fact loss to accept. It must be shown to hold in every scenario where the side

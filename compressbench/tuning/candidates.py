@@ -114,7 +114,7 @@ def in_python(side: Side) -> Setting:
     line = re.sub(r"(cb\.Compact\(at=\d+(?:, summary_tokens=\d+)?)\)", r"\1, summarizer=model)", line)
     if any(isinstance(part, TextFunction | MessagesFunction) for part in parts):  # its label is no code
         line = f"tuning.best.reducer  # {side.reducer.label}"
-    note = "Then send compress(messages), from compress = reducer.compressor()."
+    note = "Make compress = reducer.compressor() once, and send compress(messages) at each call."
     if any(isinstance(part, CacheAware) and not part.ttl for part in parts):
-        note += " Keep it between calls, and pass it model=. For a one-hour cache, give CacheAware ttl=3600."
+        note += " Pass it your model's name as model=. For a one-hour cache, give CacheAware ttl=3600."
     return Setting(side, "your code", f"reducer = {line}", note)

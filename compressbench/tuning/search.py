@@ -107,7 +107,7 @@ class _Goal:
             for side in overall(report.evidence)
             if side.name in wanted
             and side.savings(self.by).estimate > LEAST_CHANGE
-            and not side.savings_after_rereads(self.by) <= LEAST_CHANGE
+            and not side.rereads_undo(self.by)
             and side.worst[0] + _STANDARD_ERRORS * _loss_error(side) <= self.max_loss * margin
             and not any(one.contrast.failed_alone.any() and one.contrast.exact for one in side.scenarios)
         ]

@@ -95,13 +95,13 @@ def test_a_side_is_not_recommended_if_fetching_its_lost_facts_again_undoes_the_s
     assert (mask["after_rereads"], pruner["after_rereads"]) == (None, row.cost_savings_after_rereads)
 
 
-def test_the_best_side_of_a_replay_is_the_one_that_saves_most_after_rereads():
+def test_the_best_side_of_a_replay_saves_most_among_those_that_still_save_after_rereads():
     sides = [("off", 1, 1, 1), ("bold", 0.95, 0.7, 0.95), ("careful", 1, 0.8, 0.8), ("undone", 0.95, 0.6, 1)]
     runs = pd.DataFrame(sides, columns=["side", "fact_coverage", "cost", "cost_with_rereads"])
     runs = runs.assign(scenario="s", repetition=0, status="completed", sampling="replay", facts=100)
     made = cb.Report(runs.assign(input_tokens=1000, reductions=1))
-    assert made.ranking["side"].tolist() == ["careful", "bold", "undone"]
-    assert made.best() == "careful"
+    assert made.ranking["side"].tolist() == ["bold", "careful", "undone"]
+    assert made.best() == "bold"
     assert "undone saves more, but not once its lost facts are fetched again." in words(made)
 
 
