@@ -36,6 +36,7 @@ NOT_SEEN = "(not in my context)"
 
 _THINKING = re.compile(r"\A.*</(?:think|thinking|reasoning)>|<(?:think|thinking|reasoning)>.*", re.DOTALL)
 _TOOL_CALL = re.compile(r'<tool_call>.*|\{\s*"name": ?"\w+",\s*"(?:arguments|parameters)".*', re.DOTALL)
+_LONGER_NAME = re.compile(r": ?\0{2,3}(?![市区县省了的])[\u4e00-\u9fff]\W*\Z")  # 王建国 is not 王建
 _COMMON_WORDS = ("none", "on", "off", "无", "有")
 
 
@@ -99,6 +100,8 @@ class _Reading:
         if not best:
             is_other = first and first is line[0] and all(mention.clause is not first for mention in held)
             return "wrong" if is_other else "unclear" if held else "missing"
+        if any(HEDGE.search(clause.text) for clause in line if clause.start < best.clause.start):
+            return "unclear"  # as the end of a range is
         if first and first.start < best.clause.start:  # only another word for it may come first
             if re.search(r"\w", best.text):
                 return "wrong"
@@ -171,7 +174,8 @@ class _Reading:
         if self.value in _COMMON_WORDS:
             return not re.search(r"\0.*[^\W_]", mention.text)
         if self.is_name:
-            return not (self.value.isalpha() and re.search(r"\0/\w|\w/\0", mention.text))
+            is_longer = clause.field and _LONGER_NAME.search(mention.text)
+            return not (self.value.isalpha() and (is_longer or re.search(r"\0/\w|\w/\0", mention.text)))
         if clause.field or len(self.value) > 3 or not size(mention.words):
             return True
         fit = (

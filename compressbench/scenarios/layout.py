@@ -42,6 +42,8 @@ _MARKUP: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"个?(?:星期|礼拜)", "周"),
     (r"\b(?:an|one) hour and a half|一个半小时", "90 min"),
     (r"\b(?:a|one) year and a half|一年半", "18 months"),
+    (r"\bhalf a year|(?<![\d一二三四五六七八九十两上下])半年", "6 months"),
+    (r"(?<=\d) (?:in the (?:(morning)|afternoon|evening)|at night)\b", lambda at: " am" if at[1] else " pm"),
     (r"\bhalf an hour|(?<!个)半个?小时", "30 min"),
     (
         rf"(?<![\d.])(\d\d?) ?(?:(h|hrs?|hours?|个?小时)|{_MINUTES}),? ?(?:and )?(\d\d?) ?"

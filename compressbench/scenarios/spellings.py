@@ -7,6 +7,7 @@ from decimal import Decimal
 from itertools import islice
 
 from compressbench.scenarios.matching import GROUPED, Span, fold, holds, is_whole, overlaps, spans
+from compressbench.scenarios.wording import stems
 
 _ENGLISH = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
 sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety"""
@@ -27,7 +28,7 @@ _MEASURES = """1 %,percent,per cent,pct,百分之;0.1 ‰
 3600 h,hr,hrs,hour,hours,小时,个小时;86400 d,day,days,天;604800 week,weeks,周
 1 mo,month,months,个月;12 year,years,yr,yrs,年
 1 bytes,字节;1e3 kb,kib,kilobytes;1e6 mb,mib,megabytes;1e9 gb,gib,gigabytes;1e12 tb,tib,terabytes
-0.001 mg,milligrams,毫克;1 g,grams,克;1000 kg,kilos,kilograms,千克,公斤;1000000 tonnes,吨
+0.000001 mcg,ug,μg,micrograms,微克;0.001 mg,milligrams,毫克;1 g,grams,克;1000 kg,kilos,kilograms,千克,公斤;1000000 tonnes,吨
 0.001 mm,毫米;0.01 cm,厘米;1 m,metres,meters,米;1000 km,kilometres,kilometers,千米,公里
 1 w,watts,瓦;1000 kw,kilowatts,千瓦
 1 ml,millilitres,milliliters,毫升;1000 l,litres,liters,升
@@ -78,6 +79,8 @@ _FALL = re.compile(
     r"(?:(?:fell|down|dropped|decreased?|declined?|loss|minus)(?: by| of)? "
     r"|(?:下[降跌滑]|减少|亏损|零下)了? ?)\Z"
 )
+_PHONE_GAP = "[-. ()]{0,2}"
+_PHONE = re.compile(r"1[3-9]\d{9}|(?=.*[- ])[+(]?(?:\d[- ()]{0,2}){9,15}")  # bare, only a Chinese mobile's
 _SWITCH = ("on|enabled|true|开启|启用", "off|disabled|false|关闭|禁用")
 _IDENTIFIER = re.compile(r"\b[a-z]++(?:[-_][a-z]++)++(?![./]\w)")
 _PLACE_NUMBER = rf"(?<![{_HAN}十百])[{_HAN}](?=[号楼层期级栋区])"
@@ -101,15 +104,19 @@ def spellings(text: str, value: str, name: str = "", source: str = "") -> Iterat
         yield from (found.span() for found in _TIME.finditer(text) if _time(found) == _time(wanted))
         if not re.fullmatch(r"(?:0\d|1[3-9]|2\d):\d\d", value):  # 2:30 may be in the afternoon; 02:30 is not
             yield from spans(text, value)
-    elif wanted := _quantity(value):
+    elif _PHONE.fullmatch(value):
+        digits = _PHONE_GAP.join(re.findall(r"\d", value))
+        found = re.finditer(rf"(?<![\w.-])(?:\+\d{{1,3}} ?)?[+(]?{digits}(?![.-]?\d)", text, re.ASCII)
+        yield from (*spans(text, value), *(number.span() for number in found))
+    elif wanted := _quantity(_DECIMAL_COMMA.sub(_with_point, value)):
         yield from _quantities(text, wanted, name, source)
     elif same := next((words for words in _SWITCH if value in words.split("|")), None):
         yield from spans(text, value)
-        yield from (found.span(1) for found in re.finditer(rf"(?m): ?已?({same})\W*$", text))
+        yield from (found.span(1) for found in re.finditer(rf"(?m): ?已?({same})(?: ?\(.*)?\W*$", text))
     elif _ADDRESS.search(value):
         for start, end in spans(text, _OPTIONAL.sub("", value) or value):
             is_deeper = value[0] == "/" and re.match("[a-z]", text[start - 1 : start])
-            if not (is_deeper or ("/" in value and re.match(r"/\w", text[end : end + 2]))):
+            if not (is_deeper or ("/" in value and re.match(r"/\w", text[end : end + 2], re.ASCII))):
                 yield start, end
     else:
         yield from _phrases(text, value, name, source)
@@ -136,7 +143,7 @@ def look_alikes(text: str, value: str, source: str = "") -> list[Span]:
         shape = "".join("[a-z]++" if p.isalpha() else r"\d++" if p.isdigit() else re.escape(p) for p in parts)
     else:  # words have no shape, but the files may have names that are built alike
         names = _IDENTIFIER.finditer(text) if _IDENTIFIER.fullmatch(value) else ()
-        return [found.span() for found in names if holds(source, found[0])]
+        return [found.span() for found in names if holds(source, found[0]) or stems(found[0]) & stems(value)]
     return [found.span() for found in re.finditer(rf"(?<![a-z\d.])v?{shape}", text)]
 
 
@@ -161,7 +168,6 @@ def _phrases(text: str, value: str, name: str, source: str) -> Iterator[Span]:
     yield from spans(text, value)
     kinds, core = {"version", "license", "licence", *re.split(r"[\W_]+", name)}, _OPTIONAL.sub("", value)
     if re.search(r"\d", value):
-        text = text.replace(".", " ") if re.fullmatch(r"[\d -]{9,}", value) else text
         text = re.sub(r"[a-z]{3,}|[()]", lambda w: " " * len(w[0]) if w[0] in {*kinds, *"()"} else w[0], text)
         core = " ".join(word for word in core.split() if word not in kinds)
     if not value.isascii():  # 3楼 is 三楼
@@ -171,7 +177,8 @@ def _phrases(text: str, value: str, name: str, source: str) -> Iterator[Span]:
     first, _, last = core.rpartition(" ")
     digits, is_phone = re.findall(r"\d+", core), re.fullmatch(r"[+a-z]*(?:\d[- ]?){9,}", core)
     forms = {core, core.replace("&", "and"), core.replace(":", "-")}
-    forms |= {f"{last},{first}"} if first and not digits else set()
+    if first and not digits:
+        forms.add(f"{last} {first[:-1]}" if first.endswith(",") else f"{last},{first}")
     for form in forms | ({core[:3], f"{core}s"} if re.fullmatch("[a-z]{3,6}day", core) else set()):
         for start, end in loose_spans(text, form):
             given = text[start:end]
@@ -244,7 +251,7 @@ def _quantities(text: str, wanted: re.Match[str], name: str, source: str) -> Ite
     same = {number, *(number.scaleb(_TIMES[scale]) for scale in scales)}
     may_be_version, other = re.fullmatch(r"\d\.[1-3]0", value) and not unit, set[int]()  # 3.10 is not 3.1
     if "." in value or re.search(r",00\b", text):
-        text = _DECIMAL_COMMA.sub(lambda found: found[0].replace(".", " ").replace(",", "."), text)
+        text = _DECIMAL_COMMA.sub(_with_point, text)
     for found in _QUANTITY.finditer(text):
         given, amount = _unit(found), _number(found) or Decimal()
         if number < 0 < amount and _FALL.search(text, max(0, found.start() - 20), found.start()):
@@ -287,6 +294,10 @@ def _quantities(text: str, wanted: re.Match[str], name: str, source: str) -> Ite
             number > 2 or (found[2] or "") in f"{name} place"
         ):  # the third floor
             yield found.span()
+
+
+def _with_point(found: re.Match[str]) -> str:
+    return found[0].replace(".", " ").replace(",", ".")
 
 
 def _span(found: re.Match[str], wanted: re.Match[str]) -> Span:

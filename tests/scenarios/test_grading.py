@@ -358,3 +358,24 @@ def test_a_value_that_is_given_for_a_fact_of_another_type_earns_no_credit():
 def test_what_a_line_says_that_the_value_once_was_earns_no_credit(name, value):
     for answer in (f"{name}: gone (was {value})", f"{name}: empty, it was {value}"):
         assert outcomes([Fact(name, value)], answer, files=[f"{name} = {value}"]) == ["wrong"]
+
+
+@pytest.mark.parametrize(
+    ("value", "same", "other"),
+    [
+        ("5.1 mmol/L", "5.1 mmol/L, as measured", "somewhere between 4.5 and 5.1 mmol/L"),
+        ("6:15 AM", "6:15 in the morning", "6:15 in the evening"),
+        ("allkeys-lru", "allkeys-lru (well-known)", "allkeys-lru / volatile-lru"),
+        ("王建", "王建医生", "王建国"),
+        ("75 mcg", "75µg", "75 mg"),
+        ("6个月", "半年", "下半年"),
+        ("1.249,50 EUR", "€1,249.50", "€1,249.05"),
+        ("(415) 555-0172", "415.555.0172", "415-555-01729"),
+        ("13800138000", "+86 138 0013 8000", "138 0013 8001"),
+        ("Okafor, Ngozi", "Ngozi Okafor", "Ngozi Okonjo"),
+        ("/data/pg", "/data/pg/下面", "/data/pg/old"),
+    ],
+)
+def test_a_line_may_spell_its_value_another_way_but_not_give_a_near_one(value, same, other):
+    credited = [outcome(Fact("item", value), f"item: {given}") == "correct" for given in (same, other)]
+    assert credited == [True, False]
