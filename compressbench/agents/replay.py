@@ -208,7 +208,9 @@ class _ThreadReplay:
         self._covers: dict[int, frozenset[int]] = {}
         self._checkpoints_read = 0
         self._is_copy = True  # so far, this side's requests are the recorded ones
-        self._long_share = self._time = 0.0
+        # Until a call says how long its writes are kept, the first that does stands in.
+        shares = (call.usage.long_write_share for call in recorded.session.calls)
+        self._long_share, self._time = next((share for share in shares if share is not None), 0.0), 0.0
         self._ttl = recorder.cache_ttl if thread is recorder.threads[0] else None
         if self._ttl and not recorded.shows_cache_life:
             self._ttl, thread.notes[_SAME_TTL] = None, False

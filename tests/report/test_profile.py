@@ -116,6 +116,13 @@ def test_results_pay_what_a_walk_over_every_request_gives(log):
     assert expected["least"] - 1e-4 <= paid <= expected["most"] + 1e-4
 
 
+def test_a_first_call_with_no_usage_writes_for_as_long_as_the_later_ones():
+    log = Log(long=True).turn()
+    log.session.log[-3] = replace(log.session.log[-3], usage=NO_USAGE)
+    first = profile(log.turns(3)).calls.iloc[0]
+    assert first.cost == pytest.approx(first.input_tokens * LONG_WRITE + first.output_tokens * OUTPUT)
+
+
 def test_each_miss_has_its_cause_and_its_extra_dollars():
     log = Log().turns(2).turn(pause=400).turn(read=15_000).compact().turn()
     log.model, log.cached = "claude-opus-4-6", 0
