@@ -28,7 +28,8 @@ _MEASURES = """1 %,percent,per cent,pct,百分之;0.1 ‰
 3600 h,hr,hrs,hour,hours,小时,个小时;86400 d,day,days,天;604800 week,weeks,周
 1 mo,month,months,个月;12 year,years,yr,yrs,年
 1 bytes,字节;1e3 kb,kib,kilobytes;1e6 mb,mib,megabytes;1e9 gb,gib,gigabytes;1e12 tb,tib,terabytes
-0.000001 mcg,ug,μg,micrograms,微克;0.001 mg,milligrams,毫克;1 g,grams,克;1000 kg,kilos,kilograms,千克,公斤;1000000 tonnes,吨
+0.000001 mcg,ug,μg,micrograms,微克;0.001 mg,milligrams,毫克;\
+1 g,grams,克;1000 kg,kilos,kilograms,千克,公斤;1000000 tonnes,吨
 0.001 mm,毫米;0.01 cm,厘米;1 m,metres,meters,米;1000 km,kilometres,kilometers,千米,公里
 1 w,watts,瓦;1000 kw,kilowatts,千瓦
 1 ml,millilitres,milliliters,毫升;1000 l,litres,liters,升
