@@ -22,14 +22,13 @@ class Answer(NamedTuple):
 
 
 def answer(ranked: Sequence[Overall], tolerance: float) -> Answer:
-    """It quotes a side's figures only to pick it out from others. A lone side's are in its row."""
     measured = [side for side in ranked if any(one.contrast.pairs for one in side.scenarios)]
     if not measured:
         unit = ranked[0].scenarios[0].section.traits.unit if ranked else "pair"
         return Answer("Nothing was measured", f"No {unit} is complete.")
-    by, name, alone = usual_measure(ranked), best(ranked, tolerance, None), len(ranked) == 1
+    by, name = usual_measure(ranked), best(ranked, tolerance, None)
     if chosen := next((side for side in measured if side.name == name), None):
-        headline = f"Use {chosen.title}" + ("" if alone else f": {_figures(chosen, by)}")
+        headline = f"Use {chosen.title}: {_figures(chosen, by)}"
         return Answer(headline, _why_best(chosen, ranked, tolerance, by), chosen, recommended=True)
     sides = [side for side in measured if not side.scenarios[0].side.control] or measured
     unsettled = (
@@ -40,13 +39,13 @@ def answer(ranked: Sequence[Overall], tolerance: float) -> Answer:
     nearest = next(unsettled, None) or min(sides, key=lambda side: not side.acting)
     of_one, of_several = _headlines(nearest, sides, tolerance, by)
     reason = _why_not(nearest, tolerance, by)
-    if alone:
-        return Answer(of_one, reason, nearest)
+    figures = "" if nearest.verdict == "not-applied" else f": {_figures(nearest, by)}"
+    if len(ranked) == 1:
+        return Answer(of_one + figures, reason, nearest)
     if len(measured) < len(ranked):
         of_several = "None of these is shown to save safely"
-    if nearest.verdict == "not-applied":
-        return Answer(of_several, f"{nearest.title}: {reason}", nearest)
-    return Answer(of_several, f"The nearest is {nearest.title}: {_figures(nearest, by)}. {reason}", nearest)
+    lead = f"The nearest is {nearest.title}{figures}. " if figures else f"{nearest.title}: "
+    return Answer(of_several, lead + reason, nearest)
 
 
 def _figures(side: Overall, by: By) -> str:

@@ -256,7 +256,10 @@ class RecordedCounter(TokenCounter):
             )
         if shortfall >= sum(size.total for _, size in new):  # a harness cleared old results
             shortfall = _take(shortfall, [self.size(m) for m in surface if m.is_result], ("text", "extra"))
-            _take(shortfall, [self.size(message) for message in surface], ("text", "extra"))
+            sizes = list(map(self.size, surface))
+            _take(shortfall, sizes, ("text", "extra"))
+            # Each may be rounded up, and together they must still fit in the request.
+            _take(sum(size.total + 0.5 for size in sizes) - growth.input_tokens, sizes, ("markup",))
         else:
             shortfall = _take(shortfall, estimated, ("text",))
             _take(shortfall, [size for _, size in new], ("text", "extra", "markup"))

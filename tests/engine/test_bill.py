@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import compressbench as cb
 from compressbench.session.events import NO_USAGE, Call
+from compressbench.session.sizes import counter_for
 from tests.support.recorded import PRICES, TEXT, Log
 from tests.support.server import ModelServer, say
 from tests.support.studies import cutter, small
@@ -51,6 +52,12 @@ def test_the_baseline_is_as_recorded_and_no_side_is_impossible(log, reducer):
     assert (on["input_tokens"] > 0).all()
     assert (on["cache_read_tokens"] <= off["cache_read_tokens"]).all()
     assert (on["cache_read_tokens"] + on["cache_write_tokens"] == on["input_tokens"]).all()
+
+
+def test_a_request_that_shrank_below_its_messages_markup_has_no_negative_hidden_part():
+    log = Log().turns(12, "", 0).turn(TEXT, 9000)
+    log.tokens = log.cached = 100
+    assert 0 <= counter_for(log.turn(None).session).hidden[-1] <= 100
 
 
 @pytest.mark.parametrize("tokens", [700, 1000, 1700])

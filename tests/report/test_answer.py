@@ -22,15 +22,27 @@ def words(made):
 @pytest.mark.parametrize(
     ("sides", "pairs", "opening"),
     [
-        ({"a": SAFE}, 40, "Use a. It lowers the bill, and is shown to lose at most 10%"),
+        (
+            {"a": SAFE},
+            40,
+            "Use a: 40% lower bill, no facts lost. It lowers the bill, and is shown to lose at most 10%",
+        ),
         ({"a": LOSSY, "b": SAFE}, 40, "Use b: 40% lower bill, no facts lost. It is the only side"),
-        ({"a": LOSSY}, 40, "Do not use a. Its loss is over the tolerance of 10%."),
+        (
+            {"a": LOSSY},
+            40,
+            "Do not use a: 90% lower bill, 50% of facts lost. Its loss is over the tolerance of 10%.",
+        ),
         ({"a": LOSSY, "b": LOSSY}, 40, "None of these is safe. The nearest is a: 90% lower bill"),
         ({"a": DEAR, "b": LOSSY}, 40, "None of these lowers the bill safely. The nearest is b"),
         ({"a": DEAR, "b": DEAR}, 40, "None of these lowers the bill. The nearest is a: 50% higher bill"),
-        ({"a": SAFE}, 5, "a is not shown to be safe. Fact loss could be"),
+        ({"a": SAFE}, 5, "a is not shown to be safe: 40% lower bill, no facts lost. Fact loss could be"),
         ({"a": LOSSY, "b": {"status": "cancelled"}}, 40, "None of these is shown to save safely."),
-        ({"a": SAFE}, 1, "One pair cannot judge a. One observation has no interval."),
+        (
+            {"a": SAFE},
+            1,
+            "One pair cannot judge a: 40% lower bill, no facts lost. One observation has no interval.",
+        ),
     ],
 )
 def test_a_report_opens_with_the_answer_that_best_gives(sides, pairs, opening):
@@ -75,18 +87,13 @@ def test_a_cause_that_several_sides_share_stands_once():
     assert "! b: of 3 runs, 1 ended in an error. The cause is the same." in text
 
 
-def test_a_lone_sides_figures_stand_once():
-    made = report({"a": {"tokens": 130, "correct": 3}}, pairs=40)
-    assert (words(made).count("87%"), words(made).count("25%")) == (1, 1)
-
-
 def test_a_side_is_not_recommended_if_fetching_its_lost_facts_again_undoes_the_saving():
     log = ROOT / "fixtures/logs/slow-stock-query.jsonl"
     alone = cb.replay(log, cb.HeadTailPruner())
     (row,) = alone.ranking.itertuples()
     assert (row.verdict, row.cost_savings > 0.01, row.cost_savings_after_rereads < 0) == ("saves", True, True)
     assert alone.best() is None
-    assert words(alone).startswith("Do not use HeadTailPruner. Fetching its lost facts again would undo")
+    assert words(alone).startswith("Do not use HeadTailPruner: 8.3% lower bill, 8.3% of facts lost. Fetching")
     several = cb.replay(log, [cb.MaskOldResults(), cb.HeadTailPruner()])
     assert words(several).startswith("None of these lowers the bill after rereads. The nearest is HeadTail")
     mask, pruner = several.chart().data.values

@@ -8,7 +8,7 @@ from tests.support.drawn import NASTY, report
 
 def test_each_effect_stands_beside_its_interval():
     lines = repr(report({"on": {"tokens": 250, "correct": 3}}, pairs=10)).splitlines()
-    assert lines[0] == "Do not use on."
+    assert lines[0] == "Do not use on: 75% fewer tokens, 25% of facts lost."
     assert "on    saves-with-loss  75%           25% (0% to 49%)" in lines
     assert not any("lower fact coverage" in line for line in lines)
 
