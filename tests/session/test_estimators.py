@@ -27,6 +27,8 @@ count = cb.PieceEstimator().count
 
 def texts():
     """None of these was used to fit the estimator."""
+    from huggingface_hub import hf_hub_download
+
     dice, library = random.Random(7), Path(sysconfig.get_path("stdlib"))
     records = [
         {
@@ -44,7 +46,7 @@ def texts():
     )
     return {
         "English": (ROOT / "LICENSE").read_text("utf-8") + (library / "LICENSE.txt").read_text("utf-8"),
-        "Markdown": (ROOT / "docs" / "scenarios.md").read_text("utf-8"),
+        "Markdown": Path(hf_hub_download("ibm-granite/granite-4.0-350m", "README.md")).read_text("utf-8"),
         "Python": "".join((library / name).read_text("utf-8") for name in ("dataclasses.py", "tarfile.py")),
         "compact JSON": json.dumps(records, separators=(",", ":")),
         "indented JSON": json.dumps(records, indent=2),
