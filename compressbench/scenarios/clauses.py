@@ -168,6 +168,12 @@ class Answer:
 
             is_term = is_term or re.match(r" (?:more|less|[a-z]+er) than", after)
             is_other_count = count and count[1].rstrip("s") not in asked
+            if (
+                count
+                and count[1] == "characters"
+                and re.search(r"\b(?:long|length)\b", asked.replace("_", " "))
+            ):
+                is_other_count = False
             if is_place or is_term or is_other_count or (is_no_count and "how many" in asked):
                 return False
         if _IS_START.search(asked):

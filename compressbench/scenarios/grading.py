@@ -215,6 +215,8 @@ class _Reading:
         # A name has no look-alikes, so any clause that says something new may give another.
         news = (c for c in self.clauses if "\0" not in c.text and size(c.words - self.asked - self.named))
         claims = [c for c in news if not (SPEAKER.search(c.text) or self._doubts(c.text))]
+        if len(self.answer.facts) > 1 and self.named <= best.label:  # the others answer the other facts
+            claims = [clause for clause in claims if clause.words & self.named]
         own, is_vague = self._fit(best.label | stems(self.value)), not best.label & (self.asked - self.named)
         fits = (self._fit(c.words) * (3 if is_vague and c.text.startswith("but") else 1) for c in claims)
         return self.is_name and size(best.label) > 0 and max(fits, default=0) > own

@@ -70,6 +70,7 @@ _DATE = re.compile(rf"(?=(?<![a-z\d])({_PART}{_GAP}{_PART}{_GAP}{_PART}(?:t[\d:.
 _DAY = re.compile(
     rf"(?<![a-z\d])(?=\S+ (?:of )?{_MONTH}|{_MONTH}|\w{{1,2}} ?月)({_PART}{_GAP}{_PART})(?![a-z\d])"
 )
+_ANY_YEAR = 2000
 _TIME = re.compile(
     rf"(?:(?<![a-z\d.十])|(?<=\dt))(?<!\d:)((?:([上中下]午|[早晚]上|凌晨|傍晚) ?)?(\d\d?|[{_HAN}十]{{1,3}})"
     r"(?:[:h](?=\d\d)| ?[点时] ?| o'clock|\.?(?=(?:\d\d)? ?[ap]\.?m\b))"
@@ -101,6 +102,9 @@ def spellings(text: str, value: str, name: str = "", source: str = "") -> Iterat
         yield from (span for span, given in _dates(text, date[0], source) if given == date)
         yield from spans(text, value)
         yield from spans(text, "{}{:02}{:02}".format(*date))
+    elif day := _day_without_year(value):
+        yield from (span for span, given in _dates(text, _ANY_YEAR) if given and given[1:] == day)
+        yield from spans(text, value)
     elif wanted := _TIME.fullmatch(value):
         yield from (found.span() for found in _TIME.finditer(text) if _time(found) == _time(wanted))
         if not re.fullmatch(r"(?:0\d|1[3-9]|2\d):\d\d", value):  # 2:30 may be in the afternoon; 02:30 is not
@@ -210,6 +214,12 @@ def _dates(text: str, year: int = 0, source: str = "") -> list[tuple[Span, tuple
     return full + [(found.span(), _date(str(year), *part)) for found, part in zip(days, parts, strict=True)]
 
 
+def _day_without_year(value: str) -> tuple[int, ...] | None:
+    if not _DAY.fullmatch(value.rstrip("日号")) or re.search(r"\d{4}", value):
+        return None
+    return next((date[1:] for _, date in _dates(value, _ANY_YEAR) if date), None)
+
+
 def _date(*parts: str) -> tuple[int, ...] | None:
     """The year, month and day, unless their order is open, as in 03/04/2025."""
     a, b, c = (_MONTHS.index(part[:3]) + 1 if part[:3] in _MONTHS else _whole(part) for part in parts)
@@ -311,7 +321,12 @@ def _may_compete(wanted: re.Match[str], found: re.Match[str]) -> bool:
     """Not a quantity of another measure. "One" is mostly a pronoun or an article."""
     measures = {unit[0] for unit in (_unit(wanted), _unit(found)) if unit}
     is_share = _unit(found) == _UNITS["%"] != _unit(wanted)
-    return len(measures) < 2 and not is_share and bool(found["digits"] or _number(found) not in (None, 1))
+    is_bare_word = found["words"] and _unit(wanted) and not _unit(found)  # the "twice" of "twice for 10 days"
+    return (
+        len(measures) < 2
+        and not (is_share or is_bare_word)
+        and bool(found["digits"] or _number(found) not in (None, 1))
+    )
 
 
 def _unit(found: re.Match[str]) -> tuple[int, Decimal] | None:

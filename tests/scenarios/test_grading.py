@@ -367,6 +367,9 @@ def test_what_a_line_says_that_the_value_once_was_earns_no_credit(name, value):
         ("6:15 AM", "6:15 in the morning", "6:15 in the evening"),
         ("allkeys-lru", "allkeys-lru (well-known)", "allkeys-lru / volatile-lru"),
         ("王建", "王建医生", "王建国"),
+        ("Nov 21", "November 21, 2023", "November 22, 2023"),
+        ("11月21日", "11月21号", "11月2日"),
+        ("May 2024", "may 2024", "May 2023"),
         ("75 mcg", "75µg", "75 mg"),
         ("6个月", "半年", "下半年"),
         ("1.249,50 EUR", "€1,249.50", "€1,249.05"),
@@ -379,3 +382,19 @@ def test_what_a_line_says_that_the_value_once_was_earns_no_credit(name, value):
 def test_a_line_may_spell_its_value_another_way_but_not_give_a_near_one(value, same, other):
     credited = [outcome(Fact("item", value), f"item: {given}") == "correct" for given in (same, other)]
     assert credited == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("question", "facts", "answer"),
+    [
+        (
+            "增资后注册资本是多少？新任监事是谁？",
+            {"注册资本": "1500万元", "新任监事": "夏雨辰"},
+            "增资后注册资本是700万元。新任监事是夏雨辰。",
+        ),
+        ("How long can a nickname be?", {"max length": "48"}, "A nickname is limited to 48 characters."),
+        ("For how long?", {"course length": "10 days"}, "Give it by mouth twice daily for 10 days."),
+    ],
+)
+def test_prose_about_other_things_does_not_cost_the_last_fact_its_credit(question, facts, answer):
+    assert outcomes([Fact(*fact) for fact in facts.items()], answer, question)[-1] == "correct"
