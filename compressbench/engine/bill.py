@@ -91,27 +91,30 @@ class _ThreadCache:
 
     def __init__(self) -> None:
         self._cache, self._last_scale = Cache(), 1.0
+        self._unsent: list[tuple[Step, CacheRules]] = []  # the model of the cache runs only if it is asked
 
     def split(self, step: Step, rules: CacheRules) -> Split:
-        tokens, recorded, stored = round(step.input_tokens * step.scale), step.recorded, 0
-        if step.purpose == AGENT:
-            repeated = Prefix(min(tokens, round(step.prefix_tokens * self._last_scale)), step.prefix_messages)
-            system = round(step.system_tokens * self._last_scale)
-            request = Prefix(tokens, step.messages, step.blocks)
-            stored, self._last_scale = (
-                self._cache.send(rules, request, repeated, system, step.idle_seconds),
-                step.scale,
-            )
+        tokens, recorded, by_agent = round(step.input_tokens * step.scale), step.recorded, step.purpose == AGENT
+        if by_agent:
+            self._unsent.append((step, rules))
         if recorded is None or recorded.read is None:
-            return (
-                rules.split(tokens, stored, step.idle_seconds)
-                if step.purpose == AGENT
-                else Split(0, 0, tokens)
-            )
+            return rules.split(tokens, self._stored(), step.idle_seconds) if by_agent else Split(0, 0, tokens)
         # The log says what the cache served. Past a reducer's change, only the maker's rules can.
-        read = min(tokens, recorded.read, tokens if recorded.intact else rules.split(tokens, stored).read)
+        read = min(recorded.read, tokens if recorded.intact else rules.split(tokens, self._stored()).read)
         fresh = tokens - read if recorded.fresh is None else min(recorded.fresh, tokens - read)
         return Split(read, tokens - read - fresh, fresh)
+
+    def _stored(self) -> int:
+        """How much of the latest of the agent's calls was in the cache."""
+        stored = 0
+        for step, rules in self._unsent:
+            tokens, scale = round(step.input_tokens * step.scale), self._last_scale
+            repeated = Prefix(min(tokens, round(step.prefix_tokens * scale)), step.prefix_messages)
+            request, system = Prefix(tokens, step.messages, step.blocks), round(step.system_tokens * scale)
+            stored = self._cache.send(rules, request, repeated, system, step.idle_seconds)
+            self._last_scale = step.scale
+        self._unsent.clear()
+        return stored
 
 
 def _untouched(step: Step, split: Split, rules: CacheRules) -> Split:

@@ -35,7 +35,7 @@ class _Kind(IntEnum):
 _LETTERS = (_Kind.VOWEL, _Kind.CONSONANT, _Kind.CAPITAL)
 _BEYOND_ASCII = {_Kind.ALPHABET: 0.45, _Kind.CJK: 0.75, _Kind.SYMBOL: 1, _Kind.EMOJI: 2, _Kind.FOLLOWER: 0}
 # No vocabulary has a word this long, so each such stretch of letters is several more tokens.
-_LONG_WORD, _LONG_WORD_TOKENS = b"\1" * 24, 4
+_LONG_WORD, _LONG_WORD_TOKENS = 24, 4
 # Vocabularies hold runs of the symbols that rules, bars and padding are drawn with: about this many to a
 # token. Any other symbol costs as much in a run as alone.
 _PER_TOKEN = dict.fromkeys("─—…\ufffd", 8) | dict.fromkeys("━═█■★\u2013・。\uff1d·¯\xa0\u3000", 4)
@@ -101,7 +101,7 @@ def count_pieces(text: str) -> int:
     for start in range(0, len(data) - 2, _CHUNK):
         part = slice(start, start + _CHUNK + 2)
         hundredths += int(np.add.reduce(_prices(data[part], kinds[part]), None, np.uint32))
-    return _tokens(hundredths, _letters(kinds), 0, len(data))
+    return _tokens(hundredths, _long_words(kinds), 0, len(data))
 
 
 def count_many(texts: Iterable[str]) -> list[int]:
@@ -125,14 +125,14 @@ def count_many(texts: Iterable[str]) -> list[int]:
 
 
 def _count_batch(batch: list[tuple[int, bytes]], counts: list[int]) -> None:
-    data = b"".join(encoded for _, encoded in batch)
-    starts = [0, *accumulate(len(encoded) for _, encoded in batch)]
+    places, texts = zip(*batch, strict=True)
+    data, starts = b"".join(texts), [0, *accumulate(map(len, texts))]
     # Between two texts lie the prices of the second's opening bytes, which belong to neither.
     cuts = [cut for start in starts[:-1] for cut in (start - 2, start)][1:]
     kinds = _kinds(data)
-    sums, letters = np.add.reduceat(_prices(data, kinds), cuts, dtype=np.uint32)[::2], _letters(kinds)
-    for (at, _), hundredths, (start, stop) in zip(batch, sums.tolist(), pairwise(starts), strict=True):
-        counts[at] = _tokens(hundredths, letters, start, stop)
+    sums, marks = np.add.reduceat(_prices(data, kinds), cuts, dtype=np.uint32)[::2], _long_words(kinds)
+    for at, hundredths, (start, stop) in zip(places, sums.tolist(), pairwise(starts), strict=True):
+        counts[at] = _tokens(hundredths, marks, start, stop)
 
 
 def _encoded(text: str) -> bytes:
@@ -146,9 +146,11 @@ def _encoded(text: str) -> bytes:
     return data
 
 
-def _tokens(hundredths: int, letters: bytes, start: int, stop: int) -> int:
-    long_words = letters.count(_LONG_WORD, start, stop)
-    return math.ceil(hundredths / 100) + long_words * _LONG_WORD_TOKENS or int(stop - start > 2)
+def _tokens(hundredths: int, marks: bytes, start: int, stop: int) -> int:
+    tokens, at = math.ceil(hundredths / 100), marks.find(1, start, stop)
+    while at >= 0:
+        tokens, at = tokens + _LONG_WORD_TOKENS, marks.find(1, at + _LONG_WORD, stop)
+    return tokens or int(stop - start > 2)
 
 
 def _shorten_runs(data: bytes, symbol: bytes, per_token: int) -> bytes:
@@ -161,9 +163,12 @@ def _kinds(data: bytes) -> NDArray[np.uint8]:
     return np.frombuffer(data.translate(_KINDS), np.uint8)
 
 
-def _letters(kinds: NDArray[np.uint8]) -> bytes:
-    """1 for each letter, and 0 for anything else."""
-    return (kinds - _FIRST_LETTER < len(_LETTERS)).tobytes()  # a lower kind wraps around
+def _long_words(kinds: NDArray[np.uint8]) -> bytes:
+    """1 for each byte at which a long word could start, and 0 for any other."""
+    marks = kinds - _FIRST_LETTER < len(_LETTERS)  # a lower kind wraps around
+    for step in (1, 2, 4, 8, _LONG_WORD - 16):
+        marks = marks[:-step] & marks[step:]
+    return marks.tobytes()
 
 
 def _prices(data: bytes, kinds: NDArray[np.uint8]) -> NDArray[np.uint8]:

@@ -169,7 +169,9 @@ class TokenCounter:
         return tokens
 
     def _count(self, message: Message) -> int:
-        tokens = FRAMING_TOKENS + self.text(message.text) + self.text(message.reasoning)
+        tokens = FRAMING_TOKENS + self.text(message.text)
+        if message.reasoning:
+            tokens += self.text(message.reasoning)
         for call in message.tool_calls:
             tokens += FRAMING_TOKENS + self.text(call.name) + self.text(call.arguments)
         return tokens
