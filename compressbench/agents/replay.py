@@ -71,6 +71,10 @@ class RecordedThread:
     session: Session
     counter: TokenCounter
 
+    @cached_property
+    def calls(self) -> list[Call]:
+        return self.session.calls
+
     @property
     def is_sized(self) -> bool:
         """False where the log omits its system prompt or tools, and has no usage to size them by."""
@@ -91,7 +95,7 @@ class RecordedThread:
         """Its calls as a reducer leaves them: the reply is the recorded one, but nobody counted the input."""
         return [
             replace(call, usage=Usage(output_tokens=call.usage.output_tokens, fast=call.usage.fast))
-            for call in self.session.calls
+            for call in self.calls
         ]
 
     @cached_property
@@ -105,7 +109,7 @@ class RecordedThread:
             return math.inf
         opening = self.session.nodes[: system_length(self.session.nodes)]
         limit = min(self.counter.hidden) + self.counter.messages(opening)
-        reads = (call.usage.cache_read_tokens or 0 for call in self.session.calls)
+        reads = (call.usage.cache_read_tokens or 0 for call in self.calls)
         return max((read for read in reads if 0 < read <= limit), default=limit)
 
     @cached_property
@@ -136,12 +140,12 @@ class RecordedThread:
     @cached_property
     def writes(self) -> bool:
         """Whether its provider bills writes to the cache apart."""
-        return any(call.usage.cache_write_tokens for call in self.session.calls)
+        return any(call.usage.cache_write_tokens for call in self.calls)
 
     @property
     def shows_cache_life(self) -> bool:
         """Whether it tells what another life would do: which calls would miss, and what is written."""
-        calls = self.session.calls
+        calls = self.calls
         bills_writes = cache_rules(calls[0].model or "").stores == "ends"
         reads = not bills_writes and any(call.usage.cache_read_tokens for call in calls)
         unrecorded = not isinstance(self.counter, RecordedCounter)
@@ -189,7 +193,7 @@ class Replay(Agent[Sequence[RecordedThread]]):
         for recorded in task:
             thread = recorder.thread(
                 Session(name=recorded.name, format=recorded.session.format),
-                label=next((call.model for call in recorded.session.calls if call.model), None),
+                label=next((call.model for call in recorded.calls if call.model), None),
                 counter=recorded.counter,
             )
             await _ThreadReplay(recorded, thread, recorder).run()
@@ -209,7 +213,7 @@ class _ThreadReplay:
         self._checkpoints_read = 0
         self._is_copy = True  # so far, this side's requests are the recorded ones
         # Until a call says how long its writes are kept, the first that does stands in.
-        shares = (call.usage.long_write_share for call in recorded.session.calls)
+        shares = (call.usage.long_write_share for call in recorded.calls)
         self._long_share, self._time = next((share for share in shares if share is not None), 0.0), 0.0
         self._ttl = recorder.cache_ttl if thread is recorder.threads[0] else None
         if self._ttl and not recorded.shows_cache_life:
@@ -317,7 +321,7 @@ class _ThreadReplay:
         if self._is_copy:
             return min(recorded_read, recorded_input)
         nodes, counter = self._recorded.session.nodes, self._recorded.counter
-        unread, missed = recorded_input - recorded_read, set[int]()
+        unread, missed = recorded_input - recorded_read, set()
         for node in reversed(recorded_surface):
             if unread <= 0:
                 break

@@ -94,7 +94,11 @@ class _ThreadCache:
         self._unsent: list[tuple[Step, CacheRules]] = []  # the model of the cache runs only if it is asked
 
     def split(self, step: Step, rules: CacheRules) -> Split:
-        tokens, recorded, by_agent = round(step.input_tokens * step.scale), step.recorded, step.purpose == AGENT
+        tokens, recorded, by_agent = (
+            round(step.input_tokens * step.scale),
+            step.recorded,
+            step.purpose == AGENT,
+        )
         if by_agent:
             self._unsent.append((step, rules))
         if recorded is None or recorded.read is None:

@@ -10,6 +10,7 @@ takes at most 2.5 times its thread's usual ratio. The hidden part is found afres
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from operator import attrgetter
 from statistics import median
 from typing import TYPE_CHECKING
@@ -41,19 +42,26 @@ class Size:
 
 
 @dataclass(slots=True)
+class _Request:
+    """It held the first `length` nodes of `surface`, which calls share until something is replaced."""
+
+    tokens: int
+    surface: list[int]
+    length: int
+
+
+@dataclass(slots=True)
 class _Growth:
-    """From one call with usage to the next, which counted `input_tokens`.
+    """From one call with usage to the next, which made `request`.
 
     `tokens` is None where the change is not the new messages' alone: at the first call, after a replacement,
-    and when another model counts the whole history anew. The call saw the first `length` of `later_surface`.
+    and when another model counts the whole history anew.
     """
 
     tokens: int | None
-    input_tokens: int
+    request: _Request
     arrived: list[Message]
     replacements: list[tuple[list[Message], Sequence[Message]]]
-    later_surface: list[int]
-    length: int
 
 
 _Plain = tuple[int, int, int]
@@ -79,6 +87,7 @@ class RecordedCounter(TokenCounter):
         self._estimate, self._nodes = estimate, session.nodes
         self._sizes: dict[int, Size] = {}
         self._usages: dict[int, Usage] = {}  # by the `id` of each reply whose output was recorded
+        self._requests: list[_Request] = []
         self.replies: dict[int, Message] = {}
         estimate.prepare(session.nodes)
         growths = list(self._growths(session))
@@ -87,7 +96,7 @@ class RecordedCounter(TokenCounter):
         self._markup = self._fit_markup(plain)
         for growth in growths:
             self._share_out(growth)
-        self.hidden = self._hidden(session)
+        self.hidden = self._hidden()
 
     def text(self, text: str) -> int:
         return round(self.scale * self._estimate.text(text))
@@ -149,7 +158,7 @@ class RecordedCounter(TokenCounter):
     def _growths(self, session: "Session") -> Iterator[_Growth]:
         arrived: list[Message] = []
         replacements: list[tuple[list[Message], Sequence[Message]]] = []
-        surface: list[int] = []  # calls share it until something is replaced
+        surface: list[int] = []
         unanswered, last = None, None
         for moment in session.timeline():
             if isinstance(event := moment.event, Append):
@@ -163,16 +172,19 @@ class RecordedCounter(TokenCounter):
             elif isinstance(event, Replace):
                 replacements.append(([self._nodes[node] for node in moment.removed], event.messages))
                 surface = []
-            elif (call := moment.call) and (unanswered := call) and (tokens := call.usage.input_tokens):
-                before = last.usage.input_tokens if last and last.model == call.model else None
-                growth = None if replacements or not before else tokens - before
+            elif call := moment.call:
                 surface += moment.surface[len(surface) :]
-                yield _Growth(growth, tokens, arrived, replacements, surface, len(surface))
-                arrived, replacements, last = [], [], call
+                unanswered, request = call, _Request(call.usage.input_tokens or 0, surface, len(surface))
+                self._requests.append(request)
+                if request.tokens:
+                    before = last.usage.input_tokens if last and last.model == call.model else None
+                    growth = None if replacements or not before else request.tokens - before
+                    yield _Growth(growth, request, arrived, replacements)
+                    arrived, replacements, last = [], [], call
         self._last_replacements = replacements
 
     def _surface(self, growth: _Growth) -> list[Message]:
-        return [self._nodes[node] for node in growth.later_surface[: growth.length]]
+        return [self._nodes[node] for node in growth.request.surface[: growth.request.length]]
 
     def _plain_growths(self, growths: Iterable[_Growth]) -> Iterator[_Plain]:
         """For each growth of text alone: its tokens, their estimate, and how many messages that is.
@@ -195,11 +207,12 @@ class RecordedCounter(TokenCounter):
 
     def _fit_scale(self, plain: Sequence[_Plain], first: _Growth, tools: Sequence[Tool]) -> float:
         """The median ratio, weighted by size, so that neither markup nor one odd text decides it."""
-        ratios = sorted((tokens / size, size) for tokens, size, _ in plain if size)
-        ratios = [(ratio, size) for ratio, size in ratios if ratio > 0 and size >= _SHORT_TOKENS]
+        ratios = sorted(
+            (tokens / size, size) for tokens, size, _ in plain if tokens > 0 and size >= _SHORT_TOKENS
+        )
         opening = self._surface(first)
         if not ratios and tools and opening and opening[0].role == "system":  # the log shows all of it
-            return first.input_tokens / self._estimate.request(opening, tools)
+            return first.request.tokens / self._estimate.request(opening, tools)
         half = sum(size for _, size in ratios) / 2
         for ratio, size in ratios:
             if (half := half - size) <= 0:
@@ -217,7 +230,8 @@ class RecordedCounter(TokenCounter):
         return max(median(plausible), 0) if plausible else self.scale * FRAMING_TOKENS
 
     def _share_out(self, growth: _Growth) -> None:
-        new, estimated, expected = _Sized(), list[Size](), 0.0
+        new: _Sized = []
+        estimated, expected = [], 0.0
         for message in growth.arrived:
             size = self._sizes[id(message)] = self.size(message)
             new.append((message, size))
@@ -238,7 +252,7 @@ class RecordedCounter(TokenCounter):
             for message in new:
                 self._set(message, self.size(message))
         sizes = list(map(self.size, self._surface(growth)))
-        _take(sum(size.total for size in sizes) - growth.input_tokens, sizes, ("text", "extra", "markup"))
+        _take(sum(size.total for size in sizes) - growth.request.tokens, sizes, ("text", "extra", "markup"))
 
     def _shrink(self, new: _Sized, estimated: list[Size], shortfall: float, growth: _Growth) -> None:
         """What left the context unlogged is taken off its messages, and was hidden while it was there."""
@@ -259,29 +273,25 @@ class RecordedCounter(TokenCounter):
             sizes = list(map(self.size, surface))
             _take(shortfall, sizes, ("text", "extra"))
             # Each may be rounded up, and together they must still fit in the request.
-            _take(sum(size.total + 0.5 for size in sizes) - growth.input_tokens, sizes, ("markup",))
+            _take(sum(size.total + 0.5 for size in sizes) - growth.request.tokens, sizes, ("markup",))
         else:
             shortfall = _take(shortfall, estimated, ("text",))
             _take(shortfall, [size for _, size in new], ("text", "extra", "markup"))
 
-    def _hidden(self, session: "Session") -> list[int]:
-        """A call with no usage has the hidden part of the one before it."""
-        hidden: list[int | None] = []
-        total = 0
+    def _hidden(self) -> list[int]:
+        """A call with no usage has the hidden part of the one before it, or else of the first with any."""
         for old, new in self._last_replacements:
             self.replaced(old, new)
         sizes = [round(self.size(message).total) for message in self._nodes]
         self._messages.update(zip(map(id, self._nodes), sizes, strict=True))
-        for moment in session.timeline():
-            for node in moment.added:
-                total += sizes[node]
-            for node in moment.removed:
-                total -= sizes[node]
-            if call := moment.call:
-                recorded = call.usage.input_tokens
-                hidden.append(recorded - total if recorded else hidden[-1] if hidden else None)
-        first = next(part for part in hidden if part is not None)
-        return [first if part is None else part for part in hidden]
+        parts, surface = [], None
+        for request in self._requests:
+            if request.surface is not surface:
+                surface = request.surface
+                shown = [0, *accumulate(map(sizes.__getitem__, surface))]
+            parts.append(request.tokens - shown[request.length] if request.tokens else None)
+        last = next(part for part in parts if part is not None)
+        return [last := (last if part is None else part) for part in parts]
 
 
 def _grow(new: _Sized, estimated: list[Size], surplus: float) -> None:

@@ -77,7 +77,12 @@ def split_blocks(content: Any) -> tuple[str, tuple[Mapping[str, Any], ...]]:
 
 def as_text(value: Any) -> str:
     """Text as it is, and anything else as JSON."""
-    return value if isinstance(value, str) else to_json(value)
+    if isinstance(value, str):
+        return value
+    try:
+        return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
+    except (TypeError, UnicodeEncodeError):  # only the slower one takes subclasses and half a surrogate pair
+        return to_json(value)
 
 
 def merged(parts: Sequence[Message]) -> Message:
