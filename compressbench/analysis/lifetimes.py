@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from compressbench.agents.replay import RecordedThread
@@ -34,7 +36,7 @@ _EDITS = ("rewind", "rollback", "branch", "system-prompt")  # how the readers na
 Numbers = NDArray[np.float64]
 
 
-class Part(NamedTuple):
+class Part(Struct, gc=False):
     """A message, or the share of one that has a single source. `call` is the first that can have sent it."""
 
     source: str
@@ -179,7 +181,7 @@ class ThreadBill:
                     )
             numbers = np.flatnonzero(models == model)
             hidden = Part(SYSTEM, None, round(figures[0, 1] / len(numbers)), calls[numbers[0]].call)
-            yield Charged(model, list(zip(hidden, *parts, strict=True)), figures)
+            yield Charged(model, _columns([hidden, *parts]), figures)
             inputs = (np.diff(ends[numbers], prepend=0) * rates[numbers]).sum(axis=1)
             yield self._outputs(model, zip(numbers.tolist(), inputs.tolist(), strict=True))
 
@@ -190,18 +192,24 @@ class ThreadBill:
 
     def _outputs(self, model: str, input_costs: Iterable[tuple[int, float]]) -> Charged:
         """What each call cost beyond its input. The arguments that it wrote count for their tool."""
-        parts, figures = [], []
+        parts, costs = [], []
         for number, input_cost in input_costs:
             call, reply = self.calls[number], self._replies.get(number)
             left, cost = call.output_tokens, max(call.cost - input_cost, 0)
             for part in () if reply is None else self._parts.of(reply):
                 if part.source == ARGUMENTS and (size := min(part.size, left)):
                     parts.append(Part(OUTPUT, part.tool, size, call.call, None, part.opening))
-                    figures.append((1, size, paid := cost * size / left))
+                    costs.append(paid := cost * size / left)
                     left, cost = left - size, cost - paid
             parts.append(Part(OUTPUT, None, left, call.call))
-            figures.append((1, left, cost))
-        return Charged(model, list(zip(*parts, strict=True)), np.array(figures, float))
+            costs.append(cost)
+        return Charged(
+            model, _columns(parts), np.column_stack([np.ones(len(parts)), [p.size for p in parts], costs])
+        )
+
+
+def _columns(parts: list[Part]) -> list[tuple[Any, ...]]:
+    return list(zip(*map(astuple, parts), strict=True))
 
 
 def _split(tokens: int, charge: Charge) -> Split:

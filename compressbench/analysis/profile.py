@@ -111,7 +111,7 @@ class Spending:
             [(thread.session, thread.thread, charged.model) for thread, charged in groups],
             columns=["session", "thread", "model"],
         ).take(np.repeat(np.arange(len(groups)), [len(charged.figures) for _, charged in groups]))
-        columns = zip(Part._fields, *(charged.columns for _, charged in groups), strict=True)
+        columns = zip(Part.__struct_fields__, *(charged.columns for _, charged in groups), strict=True)
         # pandas would copy every opening into its own string type, and few are ever shown.
         types: dict[str, Any] = {"opening": object, "size": "int64", "call": "int64"}
         parts = pd.DataFrame(
@@ -204,8 +204,8 @@ class Spending:
 
     def _totals(self, rows: pd.DataFrame, keys: "pd.Series[Any]") -> pd.DataFrame:
         """A sum with an unknown part is unknown."""
-        totals = rows[_FIGURES].groupby(keys, sort=False).sum()
-        totals["cost"] = totals["cost"].mask(rows["cost"].isna().groupby(keys, sort=False).any())
+        totals = rows[_FIGURES].assign(unknown=rows["cost"].isna()).groupby(keys, sort=False).sum()
+        totals["cost"] = totals["cost"].mask(totals.pop("unknown") > 0)
         totals["share"] = totals[self._measure] / (getattr(self, self._measure) or math.nan)
         return totals.sort_values("share", ascending=False, kind="stable")
 

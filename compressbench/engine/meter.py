@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+from msgspec import Struct, field
+
 from compressbench.engine.records import Recorded, Step
 from compressbench.message import Message, Usage
 from compressbench.pricing.prices import fast
@@ -70,8 +72,8 @@ class Meter:
             changes.first_by_log = min(changes.first_by_log, event.start)
             return
         if changes.first_by_reducer == _NOWHERE:
-            changes.untouched = moment.surface.copy()
-            changes.untouched[event.start : event.start + len(event.messages)] = moment.removed
+            changes.untouched = untouched = moment.surface.copy()
+            untouched[event.start : event.start + len(event.messages)] = moment.removed
         changes.first_by_reducer = min(changes.first_by_reducer, event.start)
         changes.note(old, event.messages, removed)
 
@@ -114,6 +116,7 @@ class Meter:
     def _turn(self, step: Step, call: Call, moment: Moment) -> None:
         changes, self._changes, last, surface = self._changes, _Changes(), self._last, moment.surface
         preamble = self._counter.preamble(moment.tools, self.turns)
+        first_change = min(changes.first_by_log, changes.first_by_reducer)
         step.input_tokens, step.messages, step.blocks = preamble + self._tokens, len(surface), self._blocks
         step.hidden_tokens = max(0, preamble - self._counter.tools(moment.tools))
         opening = system_length(map(self._nodes.__getitem__, surface))
@@ -121,9 +124,7 @@ class Meter:
         step.scale = last.scale if last else 1.0
         # Tools come first in a request, and each model has a cache of its own.
         if last and last.model == step.model and not changes.new_tools:
-            step.prefix_messages = self._repeated(
-                min(changes.first_by_log, changes.first_by_reducer), surface
-            )
+            step.prefix_messages = self._repeated(first_change, surface)
             whole = step.prefix_messages == last.messages
             repeated = step.input_tokens - (0 if whole else self._size(surface[step.prefix_messages :]))
             step.prefix_tokens = min(last.input_tokens, repeated)
@@ -138,7 +139,9 @@ class Meter:
         if call.time is not None and self._last_time is not None:
             step.idle_seconds = max(0.0, call.time - self._last_time)
         self.turns += 1
-        self._last, self._last_time, self._last_request = step, call.time, surface.copy()
+        self._last, self._last_time = step, call.time
+        kept = min(first_change, len(self._last_request))
+        self._last_request[kept:] = surface[kept:]
 
     def _repeated(self, first_change: int, now: list[int]) -> int:
         """How many messages at the start are those of the last request."""
@@ -148,7 +151,7 @@ class Meter:
             first_change += 1
         return min(first_change, end)
 
-    def _differs(self, before: list[int], after: list[int]) -> bool:
+    def _differs(self, before: Sequence[int], after: list[int]) -> bool:
         return self._messages(before) != self._messages(after)
 
     def _messages(self, nodes: Iterable[int]) -> list[Message]:
@@ -175,16 +178,16 @@ def _blocks(message: Message) -> int:
     return bool(message.text) + bool(message.reasoning or message.native) + len(message.tool_calls)
 
 
-class _Changes:
+class _Changes(Struct):
     """The net effect of the replacements between two of the agent's calls. Messages are keyed by `id`."""
 
-    def __init__(self) -> None:
-        self.first_by_log = self.first_by_reducer = _NOWHERE
-        self.new_tools = False
-        self.removed_tokens = 0
-        self.untouched: list[int] = []  # the surface before the reducer acted, if it did
-        self.taken: dict[int, Message] = {}
-        self.given: dict[int, Message] = {}
+    first_by_log: int = _NOWHERE
+    first_by_reducer: int = _NOWHERE
+    new_tools: bool = False
+    removed_tokens: int = 0
+    untouched: Sequence[int] = ()  # the surface before the reducer acted, if it did
+    taken: dict[int, Message] = field(default_factory=dict)
+    given: dict[int, Message] = field(default_factory=dict)
 
     def note(self, old: Sequence[Message], new: Sequence[Message], removed_tokens: int) -> None:
         self.removed_tokens += removed_tokens

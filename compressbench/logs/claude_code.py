@@ -9,12 +9,12 @@ import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from msgspec import UNSET, Struct
+from msgspec import UNSET, Struct, field
 
 from compressbench.errors import FileError
 from compressbench.logs.base import (
@@ -126,7 +126,7 @@ def _linked_lines(records: Records, skipped: Counter[str]) -> Iterator[tuple[int
     for line in records.of(Line):
         if line.type not in _KNOWN_TYPES:
             skipped[line.type] += 1
-        if line.type in ("user", "assistant") and (line.uuid is None or line.message is None):
+        elif (line.uuid is None or line.message is None) and line.type in ("user", "assistant"):
             raise Damage(f"the field {'message' if line.uuid else 'uuid'!r} is missing")
         if line.uuid is not None:
             yield records.cursor.number, line
@@ -137,23 +137,22 @@ def _parents_first(lines: Iterator[tuple[int, Line]]) -> Iterator[tuple[int, Lin
     seen: set[str | None] = {None, ""}
     ahead: deque[tuple[int, Line]] = deque()
     while entry := ahead.popleft() if ahead else next(lines, None):
-        descendants = []
         seen.add(entry[1].uuid)
-        while (parent := entry[1].parent_uuid) not in seen:
+        if entry[1].parent_uuid in seen:
+            yield entry
+            continue
+        chain = [entry]
+        while (parent := chain[-1][1].parent_uuid) not in seen:
             ahead += islice(lines, _MAX_LINES_EARLY - len(ahead))
             if not (found := next((later for later in ahead if later[1].uuid == parent), None)):
                 break
             ahead.remove(found)
             seen.add(parent)
-            descendants.append(entry)
-            entry = found
-        yield entry
-        while descendants:
-            yield descendants.pop()
+            chain.append(found)
+        yield from reversed(chain)
 
 
-@dataclass(eq=False, repr=False, slots=True)
-class Node:
+class Node(Struct, eq=False):
     """Messages that join the conversation together, after those of `parent`."""
 
     line: int
@@ -162,7 +161,6 @@ class Node:
     messages: list[Message] = field(default_factory=list)
 
 
-@dataclass(eq=False, repr=False, slots=True)
 class Reply(Node):
     """A reply, still in its blocks. `messages` holds its results."""
 
@@ -175,7 +173,6 @@ class Reply(Node):
     is_copy: bool = False
 
 
-@dataclass(eq=False, repr=False, slots=True)
 class Boundary(Node):
     """A compaction. The context starts again from the summary in `messages` and the `kept` nodes."""
 
@@ -184,14 +181,12 @@ class Boundary(Node):
     manual: bool = False
 
 
-@dataclass(eq=False, repr=False, slots=True)
 class Clearing(Node):
     """A microcompaction, which blanks the results of these calls."""
 
     calls: frozenset[str] = frozenset()
 
 
-@dataclass(eq=False, repr=False, slots=True)
 class Snapshot(Node):
     """The system prompt and the tools from here on, where it has them."""
 

@@ -282,8 +282,8 @@ class Moment(Struct, frozen=True, gc=False):
     turn: int
     surface: list[int]
     tools: tuple[Tool, ...]
-    added: Sequence[int]
-    removed: Sequence[int]
+    added: Sequence[int] = ()
+    removed: Sequence[int] = ()
 
 
 class Timeline:
@@ -298,22 +298,25 @@ class Timeline:
     def __iter__(self) -> Iterator[Moment]:
         log, surface = self._log, self._surface
         while self._events < len(log):
-            event, call = log[self._events], None
-            added: Sequence[int] = ()
-            removed: Sequence[int] = ()
+            event = log[self._events]
+            self._events += 1
             if isinstance(event, Append):
-                surface += (added := (self._nodes,))
+                surface.append(node := self._nodes)
+                self._nodes += 1
+                yield Moment(event, None, self._turn, surface, self._tools, (node,))
+            elif isinstance(event, Call) and event.purpose == AGENT:
+                self._turn += 1
+                yield Moment(event, event, self._turn, surface, self._tools)
             elif isinstance(event, Replace):
                 removed = surface[event.start : event.stop]
-                added = range(self._nodes, self._nodes + len(event.messages))
-                surface[event.start : event.stop] = added
-            elif isinstance(event, OfferTools):
-                self._tools = event.tools
-            elif isinstance(event, Call) and event.purpose == AGENT:
-                call, self._turn = event, self._turn + 1
-            self._events += 1
-            self._nodes += len(added)
-            yield Moment(event, call, self._turn, surface, self._tools, added, removed)
+                surface[event.start : event.stop] = added = range(
+                    self._nodes, self._nodes + len(event.messages)
+                )
+                self._nodes += len(added)
+                yield Moment(event, None, self._turn, surface, self._tools, added, removed)
+            else:
+                self._tools = event.tools if isinstance(event, OfferTools) else self._tools
+                yield Moment(event, None, self._turn, surface, self._tools)
 
 
 def check_session(session: object) -> Session:

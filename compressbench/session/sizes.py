@@ -9,11 +9,12 @@ takes at most 2.5 times its thread's usual ratio. The hidden part is found afres
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 from operator import attrgetter
 from statistics import median
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from compressbench.message import Message, Tool, Usage
 from compressbench.session.events import Append, Replace
@@ -28,8 +29,7 @@ _SHORT_TOKENS = 100
 _TEXT = attrgetter("text")
 
 
-@dataclass(slots=True)
-class Size:
+class Size(Struct):
     """`markup` stays with a message, `text` shrinks with it, and `extra` is its reasoning or attachments."""
 
     markup: float
@@ -41,8 +41,7 @@ class Size:
         return self.markup + self.text + self.extra
 
 
-@dataclass(slots=True)
-class _Request:
+class _Request(Struct):
     """It held the first `length` nodes of `surface`, which calls share until something is replaced."""
 
     tokens: int
@@ -50,8 +49,7 @@ class _Request:
     length: int
 
 
-@dataclass(slots=True)
-class _Growth:
+class _Growth(Struct):
     """From one call with usage to the next, which made `request`.
 
     `tokens` is None where the change is not the new messages' alone: at the first call, after a replacement,
