@@ -2,7 +2,6 @@
 
 import json
 import random
-import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -16,9 +15,9 @@ ROUNDS = 5
 _TURNS_BETWEEN_COMPACTIONS = 60
 
 
-def log_lines() -> Iterator[dict[str, Any]]:
+def log_lines(seed: int) -> Iterator[dict[str, Any]]:
     """An endless Claude Code log: reads of real source files, edits that use their names, and compactions."""
-    dice = random.Random(0)
+    dice = random.Random(seed)
     source = "".join(file.read_text("utf-8") for file in sorted(Path(json.__file__).parents[1].glob("*.py")))
     number = 0
 
@@ -52,9 +51,9 @@ def log_lines() -> Iterator[dict[str, Any]]:
         )
 
 
-def write_log(path: Path, megabytes: int) -> None:
+def write_log(path: Path, megabytes: int, seed: int = 0) -> None:
     with path.open("w", encoding="utf-8") as stream:
-        for record in log_lines():
+        for record in log_lines(seed):
             stream.write(json.dumps(record) + "\n")
             if stream.tell() > megabytes * 10**6:
                 return
@@ -94,7 +93,7 @@ def main() -> None:
         write_log(long := folder / "long.jsonl", 50)
         (many := folder / "many").mkdir()
         for number in range(10):
-            shutil.copy(short, many / f"{number}.jsonl")
+            write_log(many / f"{number}.jsonl", 5, seed=number)  # copies would count once
         jobs = {
             "200 pairs": ("compare", 200),
             "2,000 pairs": ("compare", 2000),

@@ -371,6 +371,11 @@ class Report:
 
     def shareable(self) -> "Report":
         """The same report without transcripts, and without any text from replayed logs."""
+        return self._shareable
+
+    @cached_property
+    def _shareable(self) -> "Report":
+        """Kept, so that saving several files works out its frames once."""
         return Report(without_private_text(self.sections), tolerance=self.tolerance)
 
     @checked
