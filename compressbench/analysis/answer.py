@@ -62,9 +62,12 @@ def _why_best(chosen: Overall, ranked: Sequence[Overall], tolerance: float, by: 
     usable = [side for side in ranked if side.is_usable(tolerance, by)]
     if len(ranked) == 1:
         return f"It {_SAVES[by][1]}, and is {safe}."
-    text = f"It is the only side that saves and is {safe}."
+    # Or a side that the ranking shows as "Saves" would seem to have been overlooked.
+    undone = any(side.verdict == "saves" and side.rereads_undo(by) for side in ranked)
+    after = " after rereads" if undone else ""
+    text = f"It is the only side that saves{after} and is {safe}."
     if len(usable) > 1:
-        text = f"Of the {len(usable):,} sides that save and are {safe}, it saves the most."
+        text = f"Of the {len(usable):,} sides that save{after} and are {safe}, it saves the most."
     rivals = [side for side in ranked if side.savings(by).estimate > chosen.savings(by).estimate]
     if not (rival := max(rivals, key=lambda side: side.savings(by).estimate, default=None)):
         return text

@@ -109,6 +109,7 @@ def test_the_best_side_of_a_replay_saves_most_among_those_that_still_save_after_
     made = cb.Report(runs.assign(input_tokens=1000, reductions=1))
     assert made.ranking["side"].tolist() == ["bold", "careful", "undone"]
     assert made.best() == "bold"
+    assert "Of the 2 sides that save after rereads and" in words(made)
     assert "undone saves more, but not once its lost facts are fetched again." in words(made)
 
 
