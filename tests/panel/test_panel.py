@@ -299,7 +299,7 @@ def test_a_paid_model_shows_its_estimate_and_stops_at_the_cap(cell):
         until(lambda: "The cap will stop it early" in form.estimate.value)
         assert server.requests == cell()["calls"] == []
         report = run(panel, 10)
-    assert 1 <= report.runs["cost"].sum() < plan.cost
+    assert 1 - report.runs["cost"].max() < report.runs["cost"].sum() <= 1 < plan.cost
     assert "The cost cap stopped it" in panel.status.value
     assert "stopped" in panel.history.list.options[0][0]
 
