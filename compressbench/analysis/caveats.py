@@ -140,10 +140,14 @@ def _run_notes(section: Section) -> Iterator[_Found]:
                 yield "first", text + (f"{CAUSE}{cause}" if cause else ""), side
 
 
+def called_models(section: Section) -> set[str]:
+    return {step.model or UNNAMED for run in section.runs for step in (*run.steps, *run.judge_steps)}
+
+
 def unpriced_models(section: Section) -> set[str]:
     """The language models that were called and have no price."""
-    models = {step.model or UNNAMED for run in section.runs for step in (*run.steps, *run.judge_steps)}
-    return models - section.tariffs.keys() - ({section.model} if section.traits.deterministic else set())
+    free = {section.model} if section.traits.deterministic else set()
+    return called_models(section) - section.tariffs.keys() - free
 
 
 def _unpriced(section: Section) -> Iterator[str]:

@@ -264,8 +264,9 @@ class _Thread:
         if not content:
             return None
         is_typed = is_queued and attachment.get("commandMode", "prompt") == "prompt"
-        injected = True if not is_typed else False if is_rendered else None
-        return self._user(content, line, parent, place, injected=injected)
+        if not is_typed:
+            return self._user(content, line, parent, place, injected=True)
+        return self._user(content, line, parent, place, injected=False if is_rendered else None)
 
     def _orphan(self, parent: str | None) -> Node | None:
         """What a line follows whose parent is not among the lines so far."""

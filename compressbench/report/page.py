@@ -20,11 +20,11 @@ from compressbench.analysis.breakdowns import (
     survival,
     swept_settings,
 )
+from compressbench.analysis.caveats import called_models
 from compressbench.analysis.results import Results
 from compressbench.analysis.usage import Line, usage
 from compressbench.analysis.verdicts import Evidence, verdict_text
 from compressbench.analysis.wording import dollars, percent
-from compressbench.engine.bill import UNNAMED
 from compressbench.engine.records import Section
 from compressbench.pages import render
 from compressbench.pricing.prices import Prices
@@ -159,7 +159,7 @@ def _rows(section: Section) -> Iterator[tuple[str, str]]:
     if section.budget:
         limits = (f"{value:,.10g} {name.replace('_', ' ')}" for name, value in section.budget.items())
         yield "Budget for a run", ", ".join(limits)
-    called = {step.model or UNNAMED for run in section.runs for step in (*run.steps, *run.judge_steps)}
+    called = called_models(section)
     for model, tariff in (item for item in section.tariffs.items() if item[0] in called):
         tiers = (f"; above {start:,} tokens {_prices(prices)}" for start, prices in tariff.above.items())
         yield (

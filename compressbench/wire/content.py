@@ -19,7 +19,7 @@ _BUILTINS: list[tuple[type, Callable[[Any], Any]]] = [
     (Real, float),
     (str, str.__str__),
 ]
-to_json = json.JSONEncoder(ensure_ascii=False).encode
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def json_bytes(
@@ -82,7 +82,7 @@ def as_text(value: Any) -> str:
     try:
         return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
     except (TypeError, UnicodeEncodeError):  # only the slower one takes subclasses and half a surrogate pair
-        return to_json(value)
+        return _to_json(value)
 
 
 def merged(parts: Sequence[Message]) -> Message:
