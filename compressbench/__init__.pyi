@@ -1,6 +1,5 @@
 from . import dsh as dsh
 from . import errors as errors
-from . import hooks as hooks
 from . import scenarios as scenarios
 from .agents.own import Endpoint as Endpoint
 from .analysis.summary import summarize as summarize
@@ -12,6 +11,7 @@ from .engine.judge import Judge as Judge
 from .engine.schedule import UntilSettled as UntilSettled
 from .engine.side import Side as Side
 from .errors import CompressbenchError as CompressbenchError
+from .facts.fact import Fact as Fact
 from .logs.find import read_sessions as read_sessions
 from .logs.read import read_session as read_session
 from .message import Message as Message
@@ -51,13 +51,13 @@ from .report.report import Report as Report
 from .report.session_map import SessionMap as SessionMap
 from .scenarios.case import Budget as Budget
 from .scenarios.case import Case as Case
-from .scenarios.fact import Fact as Fact
 from .scenarios.scenario import Scenario as Scenario
 from .session.session import Session as Session
 from .session.tokens import CharEstimator as CharEstimator
 from .session.tokens import Estimator as Estimator
 from .session.tokens import PieceEstimator as PieceEstimator
 from .session.tokens import TokenizerEstimator as TokenizerEstimator
+from .shipping import hooks as hooks
 
 __version__: str
 from .report.tuning import Tuning as Tuning

@@ -17,8 +17,8 @@ from compressbench.message import Message
 from compressbench.models.base import Model, Reply, Request
 from compressbench.models.providers import public_name
 from compressbench.models.served import ServedModel
-from compressbench.reducers.compressor import BY_AGENT, Follower, Memory, shared_history
 from compressbench.session.events import AGENT, Append, Call, Event, OfferTools, Replace
+from compressbench.shipping.compressor import BY_AGENT, Follower, Memory, shared_history
 from compressbench.wire.content import json_object
 from compressbench.wire.history import Body, Form, History, Outgoing, is_same, read_history
 from compressbench.wire.replies import error_body, event_stream, reply_body

@@ -17,15 +17,15 @@ from compressbench.engine.side import Side
 from compressbench.errors import ConfigError, SetupError
 from compressbench.message import ToolCall
 from compressbench.models.ideal import IdealReader
-from compressbench.reducers.compressor import refuse_recoverable
+from compressbench.paths import split
 from compressbench.scenarios.case import Budget, Case
 from compressbench.scenarios.checks import Check, FactRecord, RunView
-from compressbench.scenarios.paths import split
 from compressbench.scenarios.qa import AnswerScore
 from compressbench.scenarios.scoring import CaseFacts, arguments
 from compressbench.scenarios.tools import name_of
 from compressbench.session.events import AGENT, Append, Event
 from compressbench.session.session import Session
+from compressbench.shipping.compressor import refuse_recoverable
 
 if TYPE_CHECKING:
     from compressbench.agents.endpoint import Server

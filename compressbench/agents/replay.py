@@ -8,14 +8,14 @@ from functools import cached_property
 from statistics import median
 from typing import NamedTuple
 
-from compressbench.agents.used_values import UsedValues
-from compressbench.agents.values import written
 from compressbench.engine.meter import RECORDED, fresh_tokens
 from compressbench.engine.pair import Agent, LogNote, Task
 from compressbench.engine.recorder import Recorder, Thread
 from compressbench.engine.records import Recorded, Step
 from compressbench.engine.side import Side
 from compressbench.errors import ConfigError, FileError
+from compressbench.facts.used_values import UsedValues
+from compressbench.facts.values import written
 from compressbench.fingerprint import fingerprint
 from compressbench.logs.read import LogSource
 from compressbench.message import Usage

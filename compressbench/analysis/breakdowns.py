@@ -13,7 +13,7 @@ from compressbench.analysis.verdicts import Evidence
 from compressbench.engine.bill import charges
 from compressbench.engine.records import Run, Section, SideRecord
 from compressbench.errors import ConfigError
-from compressbench.scenarios.answers import similarity
+from compressbench.facts.answers import similarity
 from compressbench.scenarios.checks import FactRecord
 from compressbench.session.events import AGENT
 from compressbench.text import count, short_label

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from compressbench.analysis.frames import typed_frame
 from compressbench.analysis.intervals import FixedSize, Replayed
-from compressbench.scenarios.answers import line_diff, similarity
+from compressbench.facts.answers import line_diff, similarity
 from compressbench.stats import CONFIDENCE
 from compressbench.stats.effects import Effect, Method
 from compressbench.stats.pairs import Columns, Pairs

@@ -9,11 +9,11 @@ from compressbench.blocking import Worker, run_blocking
 from compressbench.engine.pair import recording_failure
 from compressbench.engine.records import Run, Section
 from compressbench.errors import ConfigError
+from compressbench.facts.fact import Fact
+from compressbench.facts.grading import outcomes
 from compressbench.fingerprint import declared, fingerprint
 from compressbench.scenarios.case import Case, CheckFunction
 from compressbench.scenarios.checks import FactRecord, FunctionCheck, RunView
-from compressbench.scenarios.fact import Fact
-from compressbench.scenarios.grading import outcomes
 from compressbench.scenarios.qa import AnswerScore
 from compressbench.scenarios.scenario import Scenario
 from compressbench.scenarios.tools import Function

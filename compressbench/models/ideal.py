@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from compressbench.errors import SetupError
+from compressbench.facts.fact import Evidence, Fact
+from compressbench.facts.grading import NOT_SEEN
+from compressbench.facts.matching import fold, holds
 from compressbench.message import Message, ToolCall
 from compressbench.models.base import Model, Reply, Request
+from compressbench.paths import is_within
 from compressbench.scenarios.case import Case, position
-from compressbench.scenarios.fact import Evidence, Fact
-from compressbench.scenarios.grading import NOT_SEEN
-from compressbench.scenarios.matching import fold, holds
-from compressbench.scenarios.paths import is_within
 from compressbench.scenarios.qa import AnswerEvidence
 from compressbench.scenarios.scoring import CaseFacts
 from compressbench.settings import settings

@@ -33,7 +33,7 @@ def resolve_model(spec: str | Model) -> Model:
 
         return LocalModel(name) if name else LocalModel()
     if prefix.lower() == "dsh":
-        from compressbench.models.dsh import model
+        from compressbench.dsh.routes import model
 
         return model(name)
     return _served(spec.strip())

@@ -23,7 +23,7 @@ from compressbench.settings import check_fields, describe
 from compressbench.wire.openai import from_openai, to_openai
 
 if TYPE_CHECKING:
-    from compressbench.reducers.compressor import Compressor
+    from compressbench.shipping.compressor import Compressor
     from compressbench.wire.history import Form
 
 Version = int | str | None
@@ -111,7 +111,7 @@ class Reducer(ABC):
             >>> compress([*old, {"role": "user", "content": "Hello"}])
             [{'role': 'user', 'content': 'Hello'}]
         """
-        from compressbench.reducers.compressor import Compressor
+        from compressbench.shipping.compressor import Compressor
 
         return Compressor(self, form, conversations)
 

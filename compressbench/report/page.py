@@ -26,6 +26,7 @@ from compressbench.analysis.usage import Line, usage
 from compressbench.analysis.verdicts import Evidence, verdict_text
 from compressbench.analysis.wording import dollars, percent
 from compressbench.engine.records import Section
+from compressbench.facts.answers import Change, line_diff
 from compressbench.pages import render
 from compressbench.pricing.prices import Prices
 from compressbench.report import labels
@@ -37,7 +38,6 @@ from compressbench.report.charts.sweep import sweep_chart
 from compressbench.report.charts.tradeoff import tradeoff_chart
 from compressbench.report.labels import TONES, VERDICTS
 from compressbench.report.opening import caveats, context, ranking_table
-from compressbench.scenarios.answers import Change, line_diff
 from compressbench.text import short_label, visible
 
 _MOST_SHARES = 5

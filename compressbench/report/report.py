@@ -10,10 +10,10 @@ from annotated_types import Ge, Le
 from compressbench.engine.bill import priced
 from compressbench.engine.records import Section
 from compressbench.errors import ConfigError, RequirementError
+from compressbench.facts.fact import Fact
 from compressbench.files import StrPath, write_atomic
 from compressbench.pricing.prices import Catalogue, PricesArgument
 from compressbench.report.file import Saved, to_json, without_private_text
-from compressbench.scenarios.fact import Fact
 from compressbench.scenarios.scenario import Scenario
 from compressbench.scenarios.tools import Function
 from compressbench.session.session import Session, session_from_data

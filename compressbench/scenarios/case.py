@@ -11,12 +11,12 @@ from functools import cached_property, partial
 from typing import Annotated, Any, NamedTuple
 
 from compressbench.errors import ScenarioError
+from compressbench.facts.fact import Evidence, Fact
+from compressbench.facts.labels import best_labels, find
+from compressbench.facts.matching import anchors, fold, holds
 from compressbench.fingerprint import fingerprint
-from compressbench.scenarios.fact import Evidence, Fact
+from compressbench.paths import is_within, relative
 from compressbench.scenarios.folder import describe_left_out
-from compressbench.scenarios.labels import best_labels, find
-from compressbench.scenarios.matching import anchors, fold, holds
-from compressbench.scenarios.paths import is_within, relative
 from compressbench.scenarios.tools import TOOL_NAME, Function, Tools, listed
 from compressbench.settings import Count, Positive, settings
 from compressbench.settings import check as valid

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from compressbench.errors import FileError, ScenarioError
 from compressbench.files import RESULTS, StrPath, is_result_file, read_text
-from compressbench.scenarios.paths import is_absolute, split
+from compressbench.paths import is_absolute, split
 from compressbench.text import count
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from typing import Annotated
 from annotated_types import Interval
 
 from compressbench.errors import ScenarioError
+from compressbench.facts.fact import Evidence, Fact
+from compressbench.facts.labels import Label, words_in
 from compressbench.scenarios.case import Case
-from compressbench.scenarios.fact import Evidence, Fact
-from compressbench.scenarios.labels import Label, words_in
 from compressbench.scenarios.rng import Rng
 
 PlantCount = Annotated[int, Interval(ge=1, le=1_000), "a whole number from 1 to 1,000"]

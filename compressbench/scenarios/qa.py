@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from compressbench.facts.fact import Evidence
+from compressbench.facts.grading import NOT_SEEN, without_thinking
+from compressbench.facts.labels import best_labels
+from compressbench.facts.matching import fold, holds
 from compressbench.message import Message
 from compressbench.scenarios.case import Case, position
 from compressbench.scenarios.checks import FactRecord, RunView, scored
-from compressbench.scenarios.fact import Evidence
-from compressbench.scenarios.grading import NOT_SEEN, without_thinking
-from compressbench.scenarios.labels import best_labels
-from compressbench.scenarios.matching import fold, holds
 
 Metric = Literal["contains", "exact", "f1"]
 ANSWER = "answer"

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from compressbench.errors import ScenarioError
+from compressbench.facts.fact import Fact
 from compressbench.files import StrPath
 from compressbench.fingerprint import declared
 from compressbench.scenarios.case import Budget, Case, CheckFunction, tool_names_with
 from compressbench.scenarios.dataset import SUFFIXES, DataSet, Delivery, read_frame
-from compressbench.scenarios.fact import Fact
 from compressbench.scenarios.folder import as_list, snapshot
 from compressbench.scenarios.planting import PlantCount, plant
 from compressbench.scenarios.qa import AnswerScore, Metric

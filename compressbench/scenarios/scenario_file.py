@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from compressbench.errors import ConfigError, FileError, ScenarioError
+from compressbench.facts.fact import Fact
 from compressbench.files import StrPath, read_text
 from compressbench.scenarios.case import Budget, Case
-from compressbench.scenarios.fact import Fact
 from compressbench.scenarios.folder import Snapshot, as_list, snapshot
 from compressbench.scenarios.planting import PlantCount, plant
 from compressbench.settings import check

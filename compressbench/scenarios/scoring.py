@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from statistics import median_low
 from typing import Any, Literal
 
+from compressbench.facts.fact import Evidence, Fact
+from compressbench.facts.grading import Outcome, outcomes, plain_outcomes, without_thinking
+from compressbench.facts.matching import fold
+from compressbench.facts.pasting import without_pastes
 from compressbench.message import Message, ToolCall
+from compressbench.paths import is_absolute, is_within, split
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.checks import FactRecord, RunView
-from compressbench.scenarios.fact import Evidence, Fact
-from compressbench.scenarios.grading import Outcome, outcomes, plain_outcomes, without_thinking
-from compressbench.scenarios.matching import fold
-from compressbench.scenarios.pasting import without_pastes
-from compressbench.scenarios.paths import is_absolute, is_within, split
 from compressbench.session.events import Append, Replace
 from compressbench.session.session import Moment, Session
 from compressbench.wire.content import json_object

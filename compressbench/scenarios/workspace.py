@@ -16,8 +16,8 @@ from typing import Any
 from compressbench.blocking import in_thread
 from compressbench.errors import ScenarioError
 from compressbench.message import Message, Tool, ToolCall
+from compressbench.paths import is_within, relative
 from compressbench.scenarios.case import Case
-from compressbench.scenarios.paths import is_within, relative
 from compressbench.scenarios.tools import Function, FunctionTool
 from compressbench.wire.content import json_object
 

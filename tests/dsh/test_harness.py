@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 import compressbench as cb
-from compressbench.agents.dsh import sized_window
+from compressbench.dsh.harness import sized_window
 from compressbench.errors import ModelAccessError, SetupError
 from compressbench.models.base import Reply
 from compressbench.scenarios.scoring import answers

@@ -6,8 +6,8 @@ import pytest
 
 import compressbench as cb
 from compressbench.errors import ConfigError
+from compressbench.facts.grading import outcomes
 from compressbench.scenarios import BUILT_IN
-from compressbench.scenarios.grading import outcomes
 from tests.support.squeezing import SUMMARY, Scripted
 
 EVERY = pytest.mark.parametrize("name", BUILT_IN)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from compressbench import Case, Fact, Message, Session
-from compressbench.agents.dsh import DshFacts
+from compressbench.dsh.harness import DshFacts
 from compressbench.message import ToolCall
 from compressbench.scenarios.checks import RunView
 from compressbench.scenarios.scoring import CaseFacts, answers, repeated_calls

@@ -1,8 +1,8 @@
 """Scenarios of several prompts. What the user says in passing is in no file, so only the history holds it."""
 
+from compressbench.facts.fact import Fact
 from compressbench.scenarios.builtin.wording import Wording, built_in, evidence, handbook, labelled, scatter
 from compressbench.scenarios.case import Case
-from compressbench.scenarios.fact import Fact
 from compressbench.scenarios.rng import Rng
 from compressbench.scenarios.scenario import Scenario
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from itertools import count
 
+from compressbench.facts.fact import Fact
 from compressbench.scenarios.builtin.wording import Wording, built_in, fill, handbook, labelled, scatter
 from compressbench.scenarios.case import Case
-from compressbench.scenarios.fact import Fact
 from compressbench.scenarios.rng import Rng
 from compressbench.scenarios.scenario import Scenario
 

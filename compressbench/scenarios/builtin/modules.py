@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from itertools import count, product
 from typing import NamedTuple
 
+from compressbench.facts.fact import Fact
 from compressbench.scenarios.builtin.wording import Wording, built_in, evidence, fill, load, scatter
 from compressbench.scenarios.case import Case
-from compressbench.scenarios.fact import Fact
 from compressbench.scenarios.rng import Rng
 from compressbench.scenarios.scenario import Scenario
 

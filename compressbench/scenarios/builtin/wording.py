@@ -10,9 +10,9 @@ from typing import Annotated, Any, Literal
 
 from annotated_types import Interval
 
+from compressbench.facts.fact import Evidence, Fact
+from compressbench.facts.labels import Label
 from compressbench.scenarios.case import Case
-from compressbench.scenarios.fact import Evidence, Fact
-from compressbench.scenarios.labels import Label
 from compressbench.scenarios.rng import Rng
 from compressbench.scenarios.scenario import Scenario
 from compressbench.settings import check

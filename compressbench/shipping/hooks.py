@@ -14,8 +14,8 @@ from typing import Any
 
 from compressbench.message import Message, Tool, ToolCall
 from compressbench.reducers.base import Reducer
-from compressbench.reducers.compressor import Compressor, refuse_recoverable, wrong_way
 from compressbench.session.edits import system_length
+from compressbench.shipping.compressor import Compressor, refuse_recoverable, wrong_way
 from compressbench.wire.anthropic import call_input
 from compressbench.wire.content import as_text
 from compressbench.wire.history import Outgoing, is_same

@@ -12,7 +12,8 @@ from typing import Any
 
 from compressbench.agents.loop import Loop, dry_run
 from compressbench.blocking import in_thread, run_blocking
-from compressbench.dsh_runtime.process import ENDED, VERSION, Row, Runtime, RuntimeFault, executable, insert
+from compressbench.dsh.compaction import TRIGGER_SHARE, HostReducer, Plugin
+from compressbench.dsh.process import ENDED, VERSION, Row, Runtime, RuntimeFault, executable, insert
 from compressbench.engine.recorder import Recorder, StopRun
 from compressbench.engine.records import Player
 from compressbench.engine.side import Side
@@ -23,7 +24,6 @@ from compressbench.models.base import Model, Reply, Request
 from compressbench.models.ideal import IdealReader
 from compressbench.models.resolve import resolve_model
 from compressbench.models.truncation import TruncationCheck
-from compressbench.reducers.dsh import TRIGGER_SHARE, HostReducer, Plugin
 from compressbench.reducers.simple import Control
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.checks import Check

@@ -13,8 +13,8 @@ from typing import Annotated, Any, NoReturn
 from annotated_types import Ge
 
 from compressbench.blocking import in_thread
-from compressbench.dsh_runtime.process import VERSION, Row, Runtime, executable, insert, shared_runtime
-from compressbench.dsh_runtime.settings import has_js, read_yaml
+from compressbench.dsh.process import VERSION, Row, Runtime, executable, insert, shared_runtime
+from compressbench.dsh.settings import has_js, read_yaml
 from compressbench.errors import ConfigError, FileError, MissingExtraError
 from compressbench.files import StrPath, read_json
 from compressbench.reducers.base import Reducer, TextReducer

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import accumulate, compress
 
-from compressbench.scenarios.fact import Fact
-from compressbench.scenarios.matching import fold
+from compressbench.facts.fact import Fact
+from compressbench.facts.matching import fold
 
 _PIECE_ENDS = ("\n", "。", ". ", "! ", "? ")
 # A copy may differ in layout, and its lines may be numbered.

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import compressbench as cb
-from compressbench.agents.values import read_reply, values_in
+from compressbench.facts.values import read_reply, values_in
 from compressbench.message import ToolCall
 from tests.support.reducers import HARMLESS, JUNK
 from tests.support.studies import SHORT_LOGS, turn

@@ -6,8 +6,8 @@ import unicodedata
 from collections.abc import Callable, Collection, Sequence
 from itertools import takewhile
 
-from compressbench.scenarios.fact import Fact
-from compressbench.scenarios.matching import fold
+from compressbench.facts.fact import Fact
+from compressbench.facts.matching import fold
 
 # An answer that is longer than this, and than its facts need, is read only at its start and end.
 _SPARE_BYTES, _SPARE_LINES = 600, 9

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from compressbench.blocking import in_thread
-from compressbench.dsh_runtime.process import Runtime, RuntimeFault, executable, insert, shared_runtime
-from compressbench.dsh_runtime.settings import DEEPSEEK, PACKAGES, find_home, find_key, find_route
+from compressbench.dsh.process import Runtime, RuntimeFault, executable, insert, shared_runtime
+from compressbench.dsh.settings import DEEPSEEK, PACKAGES, find_home, find_key, find_route
 from compressbench.errors import ConfigError, ModelAccessError, ModelError, SetupError
 from compressbench.files import StrPath
 from compressbench.fingerprint import fingerprint

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from compressbench.scenarios.matching import Span
-from compressbench.scenarios.wording import denies, is_unsure, stems
+from compressbench.facts.matching import Span
+from compressbench.facts.wording import denies, is_unsure, stems
 
 TRUTH = dict.fromkeys(("yes", "true", "是", "是的"), True)
 TRUTH |= dict.fromkeys(("no", "false", "否", "不是"), False)

@@ -8,9 +8,9 @@ from numbers import Real
 from typing import NamedTuple
 
 from compressbench.errors import ScenarioError
-from compressbench.scenarios.labels import Label
-from compressbench.scenarios.matching import fold, holds
-from compressbench.scenarios.paths import relative
+from compressbench.facts.labels import Label
+from compressbench.facts.matching import fold, holds
+from compressbench.paths import relative
 from compressbench.settings import Count, check
 
 Value = str | int | float

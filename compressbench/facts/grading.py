@@ -10,10 +10,10 @@ import re
 from collections.abc import Sequence
 from typing import Literal
 
-from compressbench.scenarios.clauses import Answer, Clause, Mention
-from compressbench.scenarios.fact import Fact
-from compressbench.scenarios.matching import Span, fold
-from compressbench.scenarios.wording import (
+from compressbench.facts.clauses import Answer, Clause, Mention
+from compressbench.facts.fact import Fact
+from compressbench.facts.matching import Span, fold
+from compressbench.facts.wording import (
     CORRECTION,
     DENIAL,
     GENERAL,
@@ -28,7 +28,7 @@ from compressbench.scenarios.wording import (
     stems,
     stress,
 )
-from compressbench.scenarios.yes_no import TRUTH
+from compressbench.facts.yes_no import TRUTH
 
 Outcome = Literal["correct", "wrong", "missing", "unclear"]
 

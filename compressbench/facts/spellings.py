@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from decimal import Decimal
 from itertools import islice
 
-from compressbench.scenarios.matching import GROUPED, Span, fold, holds, is_whole, overlaps, spans
-from compressbench.scenarios.wording import stems
+from compressbench.facts.matching import GROUPED, Span, fold, holds, is_whole, overlaps, spans
+from compressbench.facts.wording import stems
 
 _ENGLISH = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
 sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety"""

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
-from compressbench.scenarios.fact import Fact
-from compressbench.scenarios.layout import readable, without_markup
-from compressbench.scenarios.matching import Span, fold, holds, overlaps, spans
-from compressbench.scenarios.pasting import without_pastes
-from compressbench.scenarios.spellings import look_alikes, loose_spans, spellings
-from compressbench.scenarios.wording import BOUNDS, Words, is_unsure, size, stems
-from compressbench.scenarios.yes_no import TRUTH, yes_or_no
+from compressbench.facts.fact import Fact
+from compressbench.facts.layout import readable, without_markup
+from compressbench.facts.matching import Span, fold, holds, overlaps, spans
+from compressbench.facts.pasting import without_pastes
+from compressbench.facts.spellings import look_alikes, loose_spans, spellings
+from compressbench.facts.wording import BOUNDS, Words, is_unsure, size, stems
+from compressbench.facts.yes_no import TRUTH, yes_or_no
 
 _CLAUSE_END = re.compile(
     r"(?P<sentence>[\n。]|[.!?](?!\S)(?<!\b[md][rs]\.)(?<!\b(?:mrs|apt|tel|ref|i\.e)\.)(?<!approx\.))"

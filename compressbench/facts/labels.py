@@ -12,7 +12,7 @@ from functools import lru_cache
 from itertools import islice, pairwise
 from typing import NamedTuple
 
-from compressbench.scenarios.matching import LETTER_OR_DIGIT, UNSPACED, fold, spans
+from compressbench.facts.matching import LETTER_OR_DIGIT, UNSPACED, fold, spans
 
 _LABEL_WORDS = 4
 _NEW_WORDS = 3

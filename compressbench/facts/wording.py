@@ -2,7 +2,7 @@
 
 import re
 
-from compressbench.scenarios.labels import words_in
+from compressbench.facts.labels import words_in
 
 Words = frozenset[str]
 

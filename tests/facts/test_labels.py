@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from compressbench.scenarios.labels import Label, best_labels, keeps, labels_of
-from compressbench.scenarios.matching import fold
+from compressbench.facts.labels import Label, best_labels, keeps, labels_of
+from compressbench.facts.matching import fold
 from tests.support.reducers import HARMLESS
 
 KEY = "The recovery key of the {} service is {}.\n"

@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from itertools import pairwise
 from typing import Literal
 
-from compressbench.scenarios.matching import fold
+from compressbench.facts.matching import fold
 
 Change = Literal["same", "removed", "added"]
 

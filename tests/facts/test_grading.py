@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from compressbench import Case, Fact
-from compressbench.scenarios.answers import line_diff, similarity
-from compressbench.scenarios.grading import outcomes
+from compressbench.facts.answers import line_diff, similarity
+from compressbench.facts.grading import outcomes
 
 PORT = Fact("port", 5432)
 ANSWERS = tomllib.loads(Path(__file__).with_name("answers.toml").read_text(encoding="utf-8"))

@@ -11,8 +11,8 @@ from importlib.resources import files
 from itertools import chain
 from typing import Any, NamedTuple
 
+from compressbench.facts.matching import UNSPACED
 from compressbench.message import Message
-from compressbench.scenarios.matching import UNSPACED
 
 _WORD = frozenset(string.ascii_letters + string.digits + "_")
 _LONGEST_VALUE = 300

@@ -13,11 +13,11 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from compressbench.agents.values import Value, position, read_reply, words, written
 from compressbench.engine.meter import RECORDED
+from compressbench.facts.labels import Label, keeps, labels_of
+from compressbench.facts.matching import fold, holds
+from compressbench.facts.values import Value, position, read_reply, words, written
 from compressbench.scenarios.checks import FactRecord, Reread, RunView
-from compressbench.scenarios.labels import Label, keeps, labels_of
-from compressbench.scenarios.matching import fold, holds
 from compressbench.session.events import Append, Replace
 from compressbench.session.session import Session
 from compressbench.session.tokens import TokenCounter
