@@ -54,6 +54,14 @@ def write_atomic(path: StrPath, content: str | bytes) -> Path:
     return file
 
 
+def is_same_file(first: StrPath, second: StrPath) -> bool:
+    """Whether both paths lead to one existing file, through any links."""
+    try:
+        return Path(first).expanduser().resolve().samefile(Path(second).expanduser())
+    except (OSError, RuntimeError):  # before Python 3.13, a loop of links raises the latter
+        return False
+
+
 def check_writable(folder: StrPath) -> None:
     """Make the folder, and find out now, before anything is paid for, whether it takes files."""
     folder = Path(folder).expanduser()

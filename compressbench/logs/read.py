@@ -132,6 +132,7 @@ def sessions_in(records: Records, format: LogFormat) -> Iterator[Session]:
     with records.cursor.locating_errors():
         for session in format.read(records):
             session.notes += records.notes
+            _add_source(session, records.path)
             yield session
 
 
@@ -144,6 +145,15 @@ def short_name(path: Path, format: LogFormat | None, head: Head) -> str:
 def _add_threads(session: Session, threads: tuple[tuple[str, Path], ...], counted: set[str]) -> None:
     for name, path in threads:
         add_thread(session, name, _read(path, counted)[0])
+        session.sources.append(path.resolve())
+    for thread in session.threads.values():
+        thread.sources = session.sources
+
+
+def _add_source(session: Session, path: Path) -> None:
+    session.sources.append(path.resolve())
+    for thread in session.threads.values():
+        _add_source(thread, path)
 
 
 def _read(path: Path, counted: set[str]) -> tuple[Session, LogFormat, Head]:
@@ -158,6 +168,8 @@ def _read(path: Path, counted: set[str]) -> tuple[Session, LogFormat, Head]:
         session, *others = sessions_in(records, format)
     if others:
         raise FileError(f"{path} goes on after a whole conversation; read each with read_sessions")
-    if format is not saved:
+    if format is saved:
+        session.sources.clear()  # saving it again in place loses nothing
+    else:
         session.name = short_name(path, format, head)
     return session, format, head

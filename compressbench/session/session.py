@@ -14,7 +14,7 @@ from msgspec import Struct
 from pydantic import Field
 
 from compressbench.errors import ConfigError, FileError, SessionError
-from compressbench.files import StrPath, check_schema, validate, write_atomic
+from compressbench.files import StrPath, check_schema, is_same_file, validate, write_atomic
 from compressbench.message import Message, Tool, Usage
 from compressbench.session.edits import Edit, edits
 from compressbench.session.events import (
@@ -54,7 +54,7 @@ class Session:
     *node*, numbered by its place in `nodes`. Read these lists freely; change them only through methods.
 
     `turns` counts the agent's calls. `threads` holds subagents' conversations.
-    `notes` and `skipped` say what a log reader left out.
+    `notes` and `skipped` say what a log reader left out. `sources` are the logs that it was read from.
 
     Args:
         events: The log so far. `read_session` and `Session.from_messages` are the usual ways to get one.
@@ -72,6 +72,7 @@ class Session:
         self.name = name
         self.format = format
         self.threads: dict[str, Session] = {}
+        self.sources: list[Path] = []
         self.notes: list[str] = []
         self.skipped: Counter[str] = Counter()
         self.log: list[Event] = []
@@ -253,8 +254,13 @@ class Session:
             self._holder = None
 
     def save(self, path: StrPath) -> Path:
-        """Write the whole session, threads included, as JSON that `read_session` reopens."""
+        """Write the whole session, threads included, as JSON that `read_session` reopens.
 
+        Raises:
+            FileError: If `path` is a log that the session was read from, or cannot be written.
+        """
+        if any(is_same_file(path, source) for source in self.sources):
+            raise FileError(f"cannot write {path}: this session was read from that log; choose a new name")
         return write_atomic(path, json.dumps(session_to_data(self), ensure_ascii=False))
 
     def __repr__(self) -> str:
