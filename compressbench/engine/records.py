@@ -7,8 +7,8 @@ import uuid
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from compressbench.facts.record import FactRecord
 from compressbench.pricing.prices import Tariff
-from compressbench.scenarios.checks import FactRecord
 from compressbench.text import short_label
 
 Status = Literal["completed", "budget-stopped", "overflow", "truncated", "error", "cancelled"]

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from compressbench.engine.bill import UNNAMED, Charge
 from compressbench.engine.records import Run
+from compressbench.facts.record import Reread
 from compressbench.pricing.cache import Split
 from compressbench.pricing.prices import Tariff
-from compressbench.scenarios.checks import Reread
 from compressbench.session.events import AGENT
 
 _TOOL_CALL_TOKENS = 100

@@ -16,8 +16,9 @@ from typing import NamedTuple
 from compressbench.engine.meter import RECORDED
 from compressbench.facts.labels import Label, keeps, labels_of
 from compressbench.facts.matching import fold, holds
+from compressbench.facts.record import FactRecord, Reread, part_of
 from compressbench.facts.values import Value, position, read_reply, words, written
-from compressbench.scenarios.checks import FactRecord, Reread, RunView
+from compressbench.scenarios.checks import RunView
 from compressbench.session.events import Append, Replace
 from compressbench.session.session import Session
 from compressbench.session.tokens import TokenCounter
@@ -166,8 +167,9 @@ class _Index:
             yield from self._parts(lines[half:], fact, reply)
 
     def _add(self, kind: str, text: str, needle: _Needle) -> int:
-        holders = filter(self._live.__contains__, reversed(self.holders[needle.anchor]))
-        node, start = self._supplier(needle, holders)
+        holders = list(filter(self._live.__contains__, self.holders[needle.anchor]))
+        first = next(node for node in holders if self.place(needle, node) is not None)
+        node, start = self._supplier(needle, reversed(holders))
         message = self.nodes[node]
         calls = [message.tool_call_id or "", *(call.id for call in message.tool_calls)]
         self.facts.append(
@@ -180,6 +182,7 @@ class _Index:
                 depth=start / len(self.texts[node]),
                 thread=self._number,
                 tool=next(filter(None, map(self._tools.get, calls)), None),
+                part=part_of(self.nodes[first]),
             )
         )
         return node

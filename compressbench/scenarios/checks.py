@@ -8,52 +8,13 @@ from numbers import Real
 from typing import Any, Protocol
 
 from compressbench.errors import ConfigError
+from compressbench.facts.record import FactRecord as FactRecord
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.tools import Function, name_of
 from compressbench.session.session import Session
 
 CHECK = "check"
 """The `kind` of a score that a user's check gave."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Reread:
-    """A message of so many `tokens`, fetched again for a thread's `first_call` and held to `last_call`."""
-
-    first_call: int
-    last_call: int
-    tokens: int
-
-
-@dataclass(kw_only=True, slots=True)
-class FactRecord:
-    """How one fact came out in one run, and what became of its evidence. Reports and stores hold these.
-
-    `removed_at` is the number, from 1, of the agent call before which its evidence was removed. `depth` is
-    where the evidence stands in its file, or in the conversation, from 0 to 1. `compactions` counts the
-    rounds of replacement between its arrival and the scored answer. In a replay, `thread` is 0 or a
-    subagent's number, and `tool` supplied the fact, unless the user or the harness did. A lost fact has
-    a `reread`, unless that of another brings it back too. A check gives a `score` from 0 to 1; the outcome
-    is then `correct` at 1, `wrong` at 0 and `partial` between.
-    """
-
-    fact: str
-    kind: str
-    value: str | None
-    outcome: str
-    fate: str | None
-    removed_at: int | None = None
-    depth: float | None = None
-    compactions: int | None = None
-    thread: int | None = None
-    tool: str | None = None
-    reread: Reread | None = None
-    score: float | None = None
-
-    @property
-    def credit(self) -> float:
-        """What it adds to its run's coverage."""
-        return float(self.outcome == "correct") if self.score is None else self.score
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,9 +11,10 @@ from compressbench.facts.fact import Evidence
 from compressbench.facts.grading import NOT_SEEN, without_thinking
 from compressbench.facts.labels import best_labels
 from compressbench.facts.matching import fold, holds
+from compressbench.facts.record import FactRecord, part_of
 from compressbench.message import Message
 from compressbench.scenarios.case import Case, position
-from compressbench.scenarios.checks import FactRecord, RunView, scored
+from compressbench.scenarios.checks import RunView, scored
 
 Metric = Literal["contains", "exact", "f1"]
 ANSWER = "answer"
@@ -82,8 +83,10 @@ class AnswerScore:
         assert run.case
         record, evidence, nodes = self.record(run), AnswerEvidence(run.case), run.session.nodes
         record.depth = evidence.depth
-        if not evidence.shown(message for message in run.session.history if message.role != "assistant"):
+        sources = (m for m in run.session.history if m.role != "assistant" and evidence.shown([m]))
+        if (source := next(sources, None)) is None:
             return [replace(record, fate="never fetched")]
+        record.part = part_of(source)
         arrived = visible = False
         for moment in run.session.timeline():
             arrived = arrived or bool(evidence.shown(nodes[node] for node in moment.added))

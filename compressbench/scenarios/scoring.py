@@ -11,10 +11,11 @@ from compressbench.facts.fact import Evidence, Fact
 from compressbench.facts.grading import Outcome, outcomes, plain_outcomes, without_thinking
 from compressbench.facts.matching import fold
 from compressbench.facts.pasting import without_pastes
+from compressbench.facts.record import ContextPart, FactRecord, part_of
 from compressbench.message import Message, ToolCall
 from compressbench.paths import is_absolute, is_within, split
 from compressbench.scenarios.case import Case
-from compressbench.scenarios.checks import FactRecord, RunView
+from compressbench.scenarios.checks import RunView
 from compressbench.session.events import Append, Replace
 from compressbench.session.session import Moment, Session
 from compressbench.wire.content import json_object
@@ -157,6 +158,7 @@ class _State:
     visible: bool = False
     removed_at: int | None = None
     compactions: int = 0
+    part: ContextPart | None = None
 
 
 class _EvidenceLog:
@@ -171,6 +173,7 @@ class _EvidenceLog:
         self._visible: Counter[Evidence] = Counter()
         self._rounds: set[int] = set()
         self._rounds_at_arrival: dict[Evidence, int] = {}
+        self._parts: dict[Evidence, ContextPart] = {}  # in order of arrival
         self._gone: set[Evidence] = set()
         self._removed_at: dict[Evidence, int] = {}
         self._prompts = 0
@@ -203,6 +206,7 @@ class _EvidenceLog:
             arrived |= self.check.shown(message.with_text(file), None)
         for text in arrived:
             self._rounds_at_arrival.setdefault(text, len(self._rounds))
+            self._parts.setdefault(text, part_of(message))
 
     def _check_rules(self, call: ToolCall) -> None:
         for fact in self.case.facts:
@@ -233,6 +237,7 @@ class _EvidenceLog:
                     visible=not lost,
                     removed_at=min(removals, default=None),
                     compactions=len(self._rounds) - min(map(self._rounds_at_arrival.__getitem__, needed)),
+                    part=next(part for text, part in self._parts.items() if text in needed),
                 )
 
 
@@ -257,4 +262,5 @@ def _record(case: Case, fact: Fact, judged: Outcome, evidence: _EvidenceLog) -> 
         removed_at=state.removed_at,
         depth=median_low(depths) if depths else None,
         compactions=state.compactions,
+        part=state.part,
     )
