@@ -79,11 +79,16 @@ class Miss(NamedTuple):
 
 @dataclass
 class _Stretch:
-    """Calls between which nothing was replaced, so that each sent a start of the last one's `surface`."""
+    """A run of calls with no replacement between them. Call `n` sent the first `lengths[n]` of `surface`."""
 
     steps: list[int] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
     surface: list[int] = field(default_factory=list)
+
+    def add(self, step: int, surface: list[int]) -> None:
+        self.steps.append(step)
+        self.lengths.append(len(surface))
+        self.surface += surface[len(self.surface) :]
 
 
 class ThreadBill:
@@ -111,7 +116,7 @@ class ThreadBill:
         self.items = list(self._items())
 
     def _walk(self, thread: RecordedThread) -> None:
-        stretch, parts = self._stretches[-1], self._parts
+        parts = self._parts
         number, last, change = 0, None, None
         arrived: list[int] = []
         for moment in thread.session.timeline():
@@ -121,9 +126,7 @@ class ThreadBill:
                 if last is not None and event.message.role == "assistant":
                     self._replies.setdefault(last, moment.added[0])
             elif isinstance(event, Call):
-                stretch.steps.append(number)
-                stretch.lengths.append(len(moment.surface))
-                stretch.surface += moment.surface[len(stretch.surface) :]
+                self._stretches[-1].add(number, moment.surface)
                 if moment.call:
                     if last is not None:
                         new = set(arrived).intersection(moment.surface) if change else arrived
@@ -131,16 +134,19 @@ class ThreadBill:
                     last, change, arrived = number, None, []
                 number += 1
             elif isinstance(event, Replace):
-                for message in event.messages:
-                    parts.add(message, moment.turn + 1, arriving=False)
+                self._replace(event, moment.turn + 1)
                 change = (change or EDIT) if event.by.endswith(_EDITS) else COMPACTION
-                if stretch.steps:
-                    self._stretches.append(stretch := _Stretch())
             elif isinstance(event, OfferTools):
                 change = change or EDIT
 
+    def _replace(self, event: Replace, next_call: int) -> None:
+        for message in event.messages:
+            self._parts.add(message, next_call, arriving=False)
+        if self._stretches[-1].steps:
+            self._stretches.append(_Stretch())
+
     def _note_miss(self, number: int, last: Step, change: str | None, new_tokens: int) -> None:
-        """A call missed if the cache served clearly less than all but the messages that had just arrived."""
+        """Record a miss if the cache served clearly less than what this call repeats of the last one."""
         step, charge = self._steps[number], self._charges[number]
         repeated = min(last.input_tokens, step.input_tokens - new_tokens)
         if repeated - charge.cache_read_tokens <= min(_LARGEST_STEP, repeated / 2):
@@ -271,7 +277,7 @@ class _Parts:
         return sum(map(self._sizes.__getitem__, nodes))
 
     def add(self, message: Message, call: int, *, arriving: bool = True) -> None:
-        """A message that is not `arriving` replaces others, so it was not asked for again."""
+        """Add a node's parts. `arriving` is false for a replacement, which is never a repeated read."""
         self._sizes.append(size := self._counter.message(message))
         if message.role == "assistant":
             logged = min(size, self._recorded.output(message)) if self._recorded else size

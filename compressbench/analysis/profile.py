@@ -1,4 +1,4 @@
-"""Where the money of some logs went: frames from their threads' bills, and the same in a few sentences."""
+"""Where the money of some logs went: frames made from their threads' bills, and a headline."""
 
 import math
 import re
@@ -52,7 +52,7 @@ class ThreadProfile(NamedTuple):
 async def profile_logs(
     loaders: Iterable[Callable[[], Awaitable[Task | LogNote]]], catalogue: Catalogue
 ) -> tuple[list[ThreadProfile], list[LogNote]]:
-    """One log at a time, so that memory follows the largest."""
+    """Profile the logs one at a time, so that only one is in memory."""
     sessions: list[list[ThreadProfile]] = []
     notes: list[LogNote] = []
     for load in loaders:
@@ -68,7 +68,7 @@ async def profile_logs(
 
 
 async def _profile_log(task: Task, catalogue: Catalogue) -> list[ThreadProfile]:
-    """The steps are those of a replay's baseline, so the two bills are one."""
+    """Bill a log through a replay with no reducer, so that a profile and a replay's baseline agree."""
     recorder = Recorder(reducer=None, model=None, label=None, counter=TokenCounter())
     await Replay().run(task.work, recorder)
     tariffs, profiles = tariffs_for(recorder.steps(), catalogue), list[ThreadProfile]()
@@ -161,7 +161,7 @@ class Spending:
         return self._totals(repeated, repeated["repeat"]).assign(number=repeated["repeat"].value_counts())
 
     def dearest(self, number: int) -> pd.DataFrame:
-        """Single messages. What every call carries or writes is in `by("source")`."""
+        """The single messages that cost most, leaving out output and the unlogged system part."""
         items = self._items[self._items["source"].ne(SYSTEM) | self._items["opening"].ne("")]
         items = self._dearest_first(items[items["source"].ne(OUTPUT)]).head(number)
         return items.assign(about=items["opening"].map(_subject))

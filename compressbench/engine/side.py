@@ -79,23 +79,12 @@ def as_sides(given: Sides) -> tuple[Side, ...]:
     In a list of several `Side` the first is the baseline. Otherwise it is the side named `off`, or a first
     side that has no reducer, or else one that is added.
     """
-    if isinstance(given, Mapping):
-        items: list[Reducer | Side] = [
-            replace(v, name=k) if isinstance(v, Side) else Side(k, v) for k, v in given.items()
-        ]
-    elif isinstance(given, str) or not isinstance(given, Iterable):
-        items = [given if isinstance(given, Side) else Side("on", _check_reducer(given))]
-    else:
-        items = list(given)
-    named = [item for item in items if isinstance(item, Side)]
-    reducers = [_check_reducer(item) for item in items if not isinstance(item, Side)]
-    taken = list(dict.fromkeys([BASELINE, *(side.name for side in named)]))
-    labels = (short_label(scrub(reducer.label, reducer.secrets())) for reducer in reducers)
-    names = iter(distinct([*taken, *labels])[len(taken) :])
-    sides = [item if isinstance(item, Side) else Side(next(names), item) for item in items]
-    if reducers or len(sides) < 2 or isinstance(given, Mapping):
+    items = _listed(given)
+    sides = _named(items)
+    names_its_baseline = len(items) > 1 and all(isinstance(item, Side) for item in items)
+    if isinstance(given, Mapping) or not names_its_baseline:
         sides.sort(key=lambda side: side.name != BASELINE)
-        if sides and sides[0].name != BASELINE and (sides[0].reducer or sides[0].model or sides[0].cache_ttl):
+        if sides and sides[0].name != BASELINE and _changes_something(sides[0]):
             sides.insert(0, Side(BASELINE))
     if len(sides) < 2:
         raise ConfigError("a comparison needs a baseline and at least one other side")
@@ -103,6 +92,32 @@ def as_sides(given: Sides) -> tuple[Side, ...]:
     if count > 1:
         raise ConfigError(f"two sides are named {name!r}")
     return tuple(sides)
+
+
+def _listed(given: Sides) -> list[Reducer | Side]:
+    if isinstance(given, Mapping):
+        return [
+            replace(value, name=name) if isinstance(value, Side) else Side(name, value)
+            for name, value in given.items()
+        ]
+    if isinstance(given, Side):
+        return [given]
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        return [Side("on", _check_reducer(given))]
+    return list(given)
+
+
+def _named(items: Sequence[Reducer | Side]) -> list[Side]:
+    """A side for each item. A bare reducer is named after its label."""
+    reducers = [_check_reducer(item) for item in items if not isinstance(item, Side)]
+    taken = list(dict.fromkeys([BASELINE, *(item.name for item in items if isinstance(item, Side))]))
+    labels = (short_label(scrub(reducer.label, reducer.secrets())) for reducer in reducers)
+    names = iter(distinct([*taken, *labels])[len(taken) :])
+    return [item if isinstance(item, Side) else Side(next(names), item) for item in items]
+
+
+def _changes_something(side: Side) -> bool:
+    return bool(side.reducer or side.model or side.cache_ttl)
 
 
 def _check_reducer(value: object) -> Reducer:

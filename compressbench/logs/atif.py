@@ -42,33 +42,40 @@ def read(records: Records) -> Iterator[Session]:
 def _trajectory(data: Data, cursor: Cursor) -> Session:
     session, agent = Session(format="atif"), data.get("agent") or {}
     offer_tools(session, agent.get("tool_definitions") or ())
-    steps, summary_step = data["steps"], None
-    for number, step in enumerate(cursor.over(steps, "step"), 1):
-        if step is summary_step:
-            continue
-        management = (step.get("extra") or {}).get("context_management") or {}
-        if management.get("boundary") == "replace":
-            # Its message only describes the compaction. The summary is its observation or the next step.
-            summary = "\n".join(
-                filter(None, (split_blocks(result.get("content"))[0] for result in _results(step)))
-            )
-            checkpoint = Message("user", summary)
-            if not summary and steps[number:] and steps[number]["source"] == "user":
-                checkpoint = checked(_messages(summary_step := steps[number])[0])
-            start_from_summary(session, checkpoint, by="atif compact")
-            continue
-        if management.get("boundary") == "truncate":
-            note(session, "The agent truncated its context, and the log does not say what it dropped.")
-        if step["source"] == "agent":
-            _record_call(session, step, agent.get("model_name"))
-        for message in paired(session, _messages(step), followed=step is not steps[-1]):
-            session.append(checked(message))
+    _add_steps(session, data["steps"], agent.get("model_name"), cursor)
     for number, child in enumerate(data.get("subagent_trajectories") or (), 1):
         name = text(child.get("trajectory_id") or child.get("session_id") or f"subagent-{number}")
         add_thread(session, name, _trajectory(child, cursor))
     if data.get("continued_trajectory_ref"):
         note(session, "The trajectory continues in another file, which is a session of its own.")
     return session
+
+
+def _add_steps(session: Session, steps: list[Data], default_model: Any, cursor: Cursor) -> None:
+    summary_step = None
+    for number, step in enumerate(cursor.over(steps, "step"), 1):
+        if step is summary_step:
+            continue
+        management = (step.get("extra") or {}).get("context_management") or {}
+        if management.get("boundary") == "replace":
+            # Its message only describes the compaction. The summary is its observation or the next step.
+            checkpoint = Message("user", _observed_text(step))
+            if not checkpoint.text and steps[number:] and steps[number]["source"] == "user":
+                summary_step = steps[number]
+                checkpoint = checked(_messages(summary_step)[0])
+            start_from_summary(session, checkpoint, by="atif compact")
+            continue
+        if management.get("boundary") == "truncate":
+            note(session, "The agent truncated its context, and the log does not say what it dropped.")
+        if step["source"] == "agent":
+            _record_call(session, step, default_model)
+        for message in paired(session, _messages(step), followed=step is not steps[-1]):
+            session.append(checked(message))
+
+
+def _observed_text(step: Data) -> str:
+    texts = (split_blocks(result.get("content"))[0] for result in _results(step))
+    return "\n".join(filter(None, texts))
 
 
 def _record_call(session: Session, step: Data, default_model: Any) -> None:

@@ -89,7 +89,7 @@ def checked(message: Message) -> Message:
 
 
 def anthropic_calls(model: Any, usage: Mapping[str, Any], time: Any) -> list[Call]:
-    """All that one request was billed for, with the agent's call last.
+    """The calls that one request was billed for, with the agent's own last.
 
     The server can sample several times. The last pass that answers has the size of the context, and the
     request's own counts are a sum that leaves out compactions and advisors.
@@ -227,7 +227,7 @@ class Turns:
 
 
 def set_system(session: Session, prompt: str, *, had_one: bool, by: str) -> None:
-    """Put a system prompt first, in place of the last such one."""
+    """Put a system prompt first. If the session `had_one`, this replaces it."""
     if session.nodes:
         session.replace(0, int(had_one), [Message("system", prompt)], by=by)
     else:
@@ -249,7 +249,7 @@ def compact(
     call: Call | None = None,
     manual: bool = False,
 ) -> None:
-    """Make this the surface, in one bracket that replaces all between the start and end that stay."""
+    """Record a compaction that leaves `surface`. Messages at either end that did not change stay in place."""
     old = session.messages
     shared = min(len(old), len(surface))
     head = next((at for at in range(shared) if old[at] != surface[at]), shared)

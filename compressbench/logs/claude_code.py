@@ -1,6 +1,6 @@
 """Claude Code's logs: lines that name their parent, and so form a tree for each thread.
 
-`_Thread` gathers the lines into nodes, and `_Walk` plays the nodes into a session.
+`_Tree` gathers the lines into nodes, and `_Playback` plays the nodes into a session.
 
 Checkpoints are by `claude-code compact`, `microcompact`, `rewind` or `system-prompt`.
 """
@@ -57,6 +57,7 @@ _ATTACHED_TEXT = {
     "edited_text_file": "snippet",
     "hook_additional_context": "content",
     "mcp_instructions_delta": "addedBlocks",
+    "queued_command": "prompt",
     "skill_listing": "content",
 }
 _CACHE_BOUNDARY = "__SYSTEM_PROMPT_DYNAMIC_BOUNDARY__"
@@ -65,7 +66,7 @@ _MAX_LINES_EARLY = 100
 Place = tuple[int, int]  # a line's number, and its order in its thread
 
 
-class Line(Struct, rename="camel", gc=False):
+class _LogLine(Struct, rename="camel", gc=False):
     """The fields that are read. Most of a log's bytes are in others, such as `toolUseResult`."""
 
     type: str
@@ -100,16 +101,16 @@ def sniff(record: Any) -> Head | None:
 
 def read(records: Records) -> Iterator[Session]:
     counted = records.counted
-    main, cursor = _Thread(counted), records.cursor
-    sidechains: dict[str, _Thread] = {}
-    homes: dict[str | None, _Thread] = {}
+    main, cursor = _Tree(counted), records.cursor
+    sidechains: dict[str, _Tree] = {}
+    homes: dict[str | None, _Tree] = {}
     skipped: Counter[str] = Counter()
     for cursor.number, line in _parents_first(_linked_lines(records, skipped)):
         thread = main
         if line.is_sidechain:
             parent = homes.get(line.parent_uuid or line.logical_parent_uuid)
             name = text(line.agent_id or f"subagent-{len(sidechains) + 1}")
-            thread = homes[line.uuid] = parent or sidechains.setdefault(name, _Thread(counted))
+            thread = homes[line.uuid] = parent or sidechains.setdefault(name, _Tree(counted))
         thread.take(line, cursor.number)
     sidechains = {name: thread for name, thread in sidechains.items() if thread.nodes}
     if sidechains and not main.nodes:  # a subagent's own file
@@ -121,9 +122,9 @@ def read(records: Records) -> Iterator[Session]:
     yield session
 
 
-def _linked_lines(records: Records, skipped: Counter[str]) -> Iterator[tuple[int, Line]]:
-    """Those that are part of a tree, by number."""
-    for line in records.of(Line):
+def _linked_lines(records: Records, skipped: Counter[str]) -> Iterator[tuple[int, _LogLine]]:
+    """The lines that have a uuid, and so a place in a tree, each with its line number."""
+    for line in records.of(_LogLine):
         if line.type not in _KNOWN_TYPES:
             skipped[line.type] += 1
         elif (line.uuid is None or line.message is None) and line.type in ("user", "assistant"):
@@ -132,10 +133,10 @@ def _linked_lines(records: Records, skipped: Counter[str]) -> Iterator[tuple[int
             yield records.cursor.number, line
 
 
-def _parents_first(lines: Iterator[tuple[int, Line]]) -> Iterator[tuple[int, Line]]:
-    """In order, but for a result that was written just before the call that it follows."""
+def _parents_first(lines: Iterator[tuple[int, _LogLine]]) -> Iterator[tuple[int, _LogLine]]:
+    """The lines in order, except that a parent that was written late is moved before its child."""
     seen: set[str | None] = {None, ""}
-    ahead: deque[tuple[int, Line]] = deque()
+    ahead: deque[tuple[int, _LogLine]] = deque()
     while entry := ahead.popleft() if ahead else next(lines, None):
         seen.add(entry[1].uuid)
         if entry[1].parent_uuid in seen:
@@ -152,17 +153,17 @@ def _parents_first(lines: Iterator[tuple[int, Line]]) -> Iterator[tuple[int, Lin
         yield from reversed(chain)
 
 
-class Node(Struct, eq=False):
+class _Node(Struct, eq=False):
     """Messages that join the conversation together, after those of `parent`."""
 
     line: int
     order: int
-    parent: "Node | None"
+    parent: "_Node | None"
     messages: list[Message] = field(default_factory=list)
 
 
-class Reply(Node):
-    """A reply, still in its blocks. `messages` holds its results."""
+class _ReplyNode(_Node):
+    """A model's reply, as content blocks. `messages` holds the results of its tool calls."""
 
     blocks: list[Any] = field(default_factory=list)
     model: Any = None
@@ -173,67 +174,72 @@ class Reply(Node):
     is_copy: bool = False
 
 
-class Boundary(Node):
+class _BoundaryNode(_Node):
     """A compaction. The context starts again from the summary in `messages` and the `kept` nodes."""
 
-    kept: list[Node] = field(default_factory=list)
+    kept: list[_Node] = field(default_factory=list)
     kept_first: bool = False
     manual: bool = False
 
 
-class Clearing(Node):
+class _ClearingNode(_Node):
     """A microcompaction, which blanks the results of these calls."""
 
     calls: frozenset[str] = frozenset()
 
 
-class Snapshot(Node):
-    """The system prompt and the tools from here on, where it has them."""
+class _PromptNode(_Node):
+    """The system prompt and tools that later calls carry. Either may be missing."""
 
     system: str = ""
     tools: list[Any] | None = None
 
 
-class _Thread:
+class _Tree:
     """Gathers lines into nodes. A reply's lines and all its results are one node, wherever they hang."""
 
     def __init__(self, counted: set[str]) -> None:
         self.session = Session(format="claude-code")
         self.counted = counted
-        self.nodes: list[Node] = []
-        self.tips: dict[str | None, Node | None] = {}  # by uuid: the node that a child of that line follows
-        self.holders: list[Node | None] = []  # for each line, the node that has its content
+        self.nodes: list[_Node] = []
+        self.tips: dict[str | None, _Node | None] = {}  # by uuid: the node that a child of that line follows
+        self.holders: list[_Node | None] = []  # for each line, the node that has its content
         self.positions: dict[str | None, int] = {}
-        self.replies: dict[str, Reply] = {}
-        self.unsummarized: Boundary | None = None
-        self.waiting: dict[str | None, Reply] = {}
+        self.replies: dict[str, _ReplyNode] = {}
+        self.unsummarized: _BoundaryNode | None = None
+        self.waiting: dict[str | None, _ReplyNode] = {}
         self.answered: set[str | None] = set()
         self.latest = ""  # the latest time so far, which is when the next request can be sent
 
-    def take(self, line: Line, number: int) -> None:
-        uuid, kind, tips = line.uuid, line.type, self.tips
+    def take(self, line: _LogLine, number: int) -> None:
+        uuid, tips = line.uuid, self.tips
         if uuid in tips:
             return  # resuming can write a line again
         parent = tips[line.parent_uuid] if line.parent_uuid in tips else self._orphan(line.parent_uuid)
-        place = number, len(tips)
-        holder: Node | None = None
-        if kind == "assistant":
-            holder = None if line.is_api_error_message else self._reply(line, parent, place)
-        elif kind == "user":
-            holder = self._user(line.message["content"], line, parent, place, injected=line.is_meta or None)
-        elif kind == "attachment":
-            holder = self._attachment(line, parent, place)
-        elif kind == "system":
-            holder = self._system(line, parent, place)
-        if holder and holder.order == place[1]:
+        order = len(tips)
+        holder = self._holder(line, parent, (number, order))
+        if holder and holder.order == order:
             self.nodes.append(holder)
-        if kind != "progress" and type(time := line.timestamp) is str and time > self.latest:
+        if line.type != "progress" and type(time := line.timestamp) is str and time > self.latest:
             self.latest = time
         tips[uuid] = holder if holder and (not parent or holder.order > parent.order) else parent
-        self.positions[uuid] = place[1]
+        self.positions[uuid] = order
         self.holders.append(holder)
 
-    def _system(self, line: Line, parent: Node | None, place: Place) -> Node | None:
+    def _holder(self, line: _LogLine, parent: _Node | None, place: Place) -> _Node | None:
+        """The node that takes the line's content: a new one, an earlier reply, or none."""
+        match line.type:
+            case "assistant" if not line.is_api_error_message:
+                return self._reply(line, parent, place)
+            case "user":
+                return self._user(line.message["content"], line, parent, place, injected=line.is_meta or None)
+            case "attachment":
+                return self._attachment(line, parent, place)
+            case "system":
+                return self._system(line, parent, place)
+        return None
+
+    def _system(self, line: _LogLine, parent: _Node | None, place: Place) -> _Node | None:
         match line.subtype:
             case "local_command":
                 return self._user(line.content, line, parent, place, injected=True)
@@ -242,43 +248,34 @@ class _Thread:
                 return self.unsummarized
             case "microcompact_boundary":
                 calls = (line.microcompact_metadata or {}).get("compactedToolIds", ())
-                return Clearing(*place, parent, calls=frozenset(calls))
+                return _ClearingNode(*place, parent, calls=frozenset(calls))
         return None
 
-    def _attachment(self, line: Line, parent: Node | None, place: Place) -> Node | None:
-        """What the harness adds to a request, of which newer versions log the very text."""
+    def _attachment(self, line: _LogLine, parent: _Node | None, place: Place) -> _Node | None:
+        """Text that Claude Code adds to a request, or a snapshot of its system prompt and tools."""
         attachment = line.attachment or {}
-        if (kind := attachment.get("type")) == "prompt_snapshot":
-            prompt = attachment.get("systemPrompt") or ()
-            sections = (
-                [prompt] if isinstance(prompt, str) else [text for text in prompt if text != _CACHE_BOUNDARY]
-            )
-            tools = attachment.get("tools") and [_tool(tool) for tool in attachment["tools"]]
-            return Snapshot(*place, parent, system="\n\n".join(sections), tools=tools)
-        is_queued = kind == "queued_command"
-        if is_rendered := line.rendered is not UNSET:
-            parts = [entry["content"] for entry in line.rendered or ()]
-            content: Any = [block for item in parts for block in ([item] if isinstance(item, str) else item)]
-        else:
-            content = attachment.get("prompt" if is_queued else _ATTACHED_TEXT.get(kind or ""))
-        if not content:
+        kind = attachment.get("type")
+        if kind == "prompt_snapshot":
+            tools = [_tool(tool) for tool in attachment.get("tools") or ()]
+            return _PromptNode(*place, parent, system=_system_prompt(attachment), tools=tools)
+        if not (content := _attached_content(line, attachment)):
             return None
-        is_typed = is_queued and attachment.get("commandMode", "prompt") == "prompt"
+        is_typed = kind == "queued_command" and attachment.get("commandMode", "prompt") == "prompt"
         if not is_typed:
             return self._user(content, line, parent, place, injected=True)
-        return self._user(content, line, parent, place, injected=False if is_rendered else None)
+        return self._user(content, line, parent, place, injected=None if line.rendered is UNSET else False)
 
-    def _orphan(self, parent: str | None) -> Node | None:
-        """What a line follows whose parent is not among the lines so far."""
+    def _orphan(self, parent: str | None) -> _Node | None:
+        """The node to follow for a line whose parent has not been read."""
         if parent:
             note(self.session, "A line follows one that is not in the log, so history may be missing.")
         return self.nodes[-1] if self.nodes and parent is not None else None
 
-    def _reply(self, line: Line, parent: Node | None, place: Place) -> Reply:
+    def _reply(self, line: _LogLine, parent: _Node | None, place: Place) -> _ReplyNode:
         message = line.message
         key = text(message.get("id") or line.uuid)
         if (reply := self.replies.get(key)) is None:
-            reply = self.replies[key] = Reply(*place, parent)
+            reply = self.replies[key] = _ReplyNode(*place, parent)
             reply.time = request_time(self.latest, line.timestamp)
             reply.is_local = message.get("model") == _LOCAL_MODEL
             reply.is_copy = key in self.counted or line.forked_from is not UNSET
@@ -296,10 +293,10 @@ class _Thread:
         return reply
 
     def _user(
-        self, content: Any, line: Line, parent: Node | None, place: Place, *, injected: bool | None
-    ) -> Node | None:
+        self, content: Any, line: _LogLine, parent: _Node | None, place: Place, *, injected: bool | None
+    ) -> _Node | None:
         """`injected` is whether the harness wrote this, or None if only the text can tell."""
-        holder: Node | None = None
+        holder: _Node | None = None
         for message in from_anthropic({"role": "user", "content": content}):
             message = checked(message)
             if message.role == "tool":
@@ -315,13 +312,13 @@ class _Thread:
                 self.unsummarized = None
             elif _is_injected(message) if injected is None else injected:
                 message = replace(message, origin="injected")
-                if isinstance(parent, Reply) and parent.unanswered:
+                if isinstance(parent, _ReplyNode) and parent.unanswered:
                     holder = parent  # among parallel results, where the next line may not descend from it
-            holder = holder or Node(*place, parent)
+            holder = holder or _Node(*place, parent)
             holder.messages.append(message)
         return holder
 
-    def _boundary(self, line: Line, place: Place) -> Boundary:
+    def _boundary(self, line: _LogLine, place: Place) -> _BoundaryNode:
         metadata = line.compact_metadata or {}
         listed, segment = metadata.get("preservedMessages") or {}, metadata.get("preservedSegment") or {}
         head, tail = (self.positions.get(segment.get(end)) for end in ("headUuid", "tailUuid"))
@@ -334,15 +331,33 @@ class _Thread:
         # The logical parent can come before the lines that were kept.
         last = self.tips.get(line.logical_parent_uuid)
         before = max([last, *nodes] if last else self.nodes[-1:], key=lambda node: node.order, default=None)
-        boundary = Boundary(*place, before, kept=nodes, manual=metadata.get("trigger") == "manual")
+        boundary = _BoundaryNode(*place, before, kept=nodes, manual=metadata.get("trigger") == "manual")
         boundary.kept_first = (listed or segment).get("anchorUuid") == line.uuid
         self.tips.update(dict.fromkeys(uuids[-1:], boundary))  # the next line may name the last kept one
         self.replies.clear()  # a reply that is written again after this is a copy
         return boundary
 
 
+def _system_prompt(snapshot: dict[str, Any]) -> str:
+    prompt = snapshot.get("systemPrompt") or ()
+    if isinstance(prompt, str):
+        return prompt
+    return "\n\n".join(section for section in prompt if section != _CACHE_BOUNDARY)
+
+
+def _attached_content(line: _LogLine, attachment: dict[str, Any]) -> Any:
+    """What an attachment adds to the request. Newer versions log the exact text, as `rendered`."""
+    if line.rendered is UNSET:
+        return attachment.get(_ATTACHED_TEXT.get(attachment.get("type") or "", ""))
+    blocks = []
+    for entry in line.rendered or ():
+        content = entry["content"]
+        blocks += [content] if isinstance(content, str) else content
+    return blocks
+
+
 def _tool(tool: dict[str, Any]) -> dict[str, Any]:
-    """A snapshot has the tool as it was sent under `schema`, or there only the schema of its input."""
+    """A snapshot's tool in the API's form. Its `schema` is the whole tool or only the input's schema."""
     schema = tool.get("schema") or {}
     return {**tool, **schema} if "input_schema" in schema else {"input_schema": schema, **tool}
 
@@ -353,25 +368,27 @@ def _is_injected(message: Message) -> bool:
     )
 
 
-def _unfold(thread: _Thread, cursor: Cursor) -> Session:
+def _unfold(thread: _Tree, cursor: Cursor) -> Session:
     """Play the nodes in the order that they were written, so that calls on a dead branch count too."""
     nodes, session = thread.nodes, thread.session
-    walk, parents = _Walk(session), {node.parent for node in nodes}
+    walk, parents = _Playback(session), {node.parent for node in nodes}
     # The first snapshot is written after the first prompt, and the tools only after the first reply.
-    snapshots = [node for node in nodes if isinstance(node, Snapshot)]
+    snapshots = [node for node in nodes if isinstance(node, _PromptNode)]
     walk.configure(
         next((node.system for node in snapshots if node.system), ""),
         next((node.tools for node in snapshots if node.tools), None),
     )
     for node in nodes:
         cursor.number = node.line
-        if isinstance(node, Snapshot):
+        if isinstance(node, _PromptNode):
             walk.configure(node.system, node.tools)
-        if not (isinstance(node, Boundary) and node.parent in walk.path):  # it replaces what came since, too
+        if not (
+            isinstance(node, _BoundaryNode) and node.parent in walk.path
+        ):  # it replaces what came since, too
             walk.return_to(node.parent)
-        if isinstance(node, Boundary):
+        if isinstance(node, _BoundaryNode):
             walk.compact(node)
-        elif isinstance(node, Clearing):
+        elif isinstance(node, _ClearingNode):
             walk.clear(node)
         else:
             walk.add(node, followed=node in parents)
@@ -379,10 +396,12 @@ def _unfold(thread: _Thread, cursor: Cursor) -> Session:
     return session
 
 
-class _Walk:
+class _Playback:
+    """Adds a thread's nodes to its session, and follows rewinds and compactions."""
+
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.path: dict[Node, int] = {}  # the nodes now in context, each with where it ends on the surface
+        self.path: dict[_Node, int] = {}  # the nodes now in context, each with where it ends on the surface
         self.cleared: dict[int, Message] = {}  # by the id of the result that it stands for
         self.system = ""
 
@@ -393,8 +412,8 @@ class _Walk:
             set_system(self.session, system, had_one=bool(self.system), by="claude-code system-prompt")
             self.system = system
 
-    def add(self, node: Node, *, followed: bool) -> None:
-        if isinstance(node, Reply):
+    def add(self, node: _Node, *, followed: bool) -> None:
+        if isinstance(node, _ReplyNode):
             (reply,) = from_anthropic({"role": "assistant", "content": node.blocks})
             if node.is_local:
                 reply = replace(reply, origin="injected")
@@ -408,14 +427,14 @@ class _Walk:
         for message in node.messages:
             self.session.append(message)
 
-    def return_to(self, target: Node | None) -> None:
+    def return_to(self, target: _Node | None) -> None:
         """After a rewind, the next node follows an earlier one."""
         if target is next(reversed(self.path), None):
             return
-        branch: list[Node] = []
+        branch: list[_Node] = []
         while target and target not in self.path:
             branch.append(target)
-            target = None if isinstance(target, Boundary) else target.parent
+            target = None if isinstance(target, _BoundaryNode) else target.parent
         while self.path and next(reversed(self.path)) is not target:
             self.path.popitem()
         start = self.path[target] if target else int(bool(self.system))
@@ -426,7 +445,7 @@ class _Walk:
         if restored or start < len(self.session.surface):
             self.session.replace(start, len(self.session.surface), restored, by="claude-code rewind")
 
-    def compact(self, boundary: Boundary) -> None:
+    def compact(self, boundary: _BoundaryNode) -> None:
         visible = set(map(id, self.session.messages))  # a kept range of lines can hold a dead branch
         kept = [message for message in self._shown(boundary.kept) if id(message) in visible]
         summary = boundary.messages or [Message("user", origin="checkpoint")]
@@ -441,13 +460,13 @@ class _Walk:
         )
         self.path.clear()
 
-    def clear(self, clearing: Clearing) -> None:
+    def clear(self, clearing: _ClearingNode) -> None:
         for at, message in enumerate(self.session.messages):
             if message.tool_call_id in clearing.calls and message.text != CLEARED:
                 blank = self.cleared[id(message)] = replace(message, text=CLEARED, attachments=())
                 self.session.replace(at, at + 1, [blank], by="claude-code microcompact")
 
-    def _shown(self, nodes: Iterable[Node]) -> list[Message]:
+    def _shown(self, nodes: Iterable[_Node]) -> list[Message]:
         return [self.cleared.get(id(message), message) for node in nodes for message in node.messages]
 
 

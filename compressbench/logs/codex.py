@@ -35,7 +35,7 @@ from compressbench.session.session import Session
 from compressbench.wire.content import merged, part, split_blocks, whole
 from compressbench.wire.responses import message_from_item
 
-Line = Mapping[str, Any]
+Data = Mapping[str, Any]
 
 # Codex sends at most 1.2 times its policy's limit of a tool's output, and takes four bytes as a token.
 _TOKEN_BYTES = 4
@@ -75,7 +75,7 @@ def sniff(record: Any) -> Head | None:
     return None
 
 
-def _parent(meta: Line) -> str | None:
+def _parent(meta: Data) -> str | None:
     match meta.get("source"):
         case {"subagent": {"thread_spawn": {"parent_thread_id": str(parent)}}}:
             return parent
@@ -87,7 +87,7 @@ def _parent(meta: Line) -> str | None:
 def read(records: Records) -> Iterator[Session]:
     lines = iter(records)
     first = next(filter(sniff, lines))
-    reader = _Reader(first if first["type"] == "session_meta" else {"payload": {}})
+    reader = _RolloutReader(first if first["type"] == "session_meta" else {"payload": {}})
     if first["type"] == "session_meta":
         reader.inherit(first, records.path, {records.path.resolve()})
     for line in chain([first], lines):
@@ -120,12 +120,12 @@ def _starts(file: Path, thread_id: str) -> bool:
     return False
 
 
-class _Reader:
+class _RolloutReader:
     """Holds each turn back until the next begins, since its usage and results come after its reply."""
 
-    def __init__(self, header: Line) -> None:
+    def __init__(self, header: Data) -> None:
         self.session = Session(format="codex")
-        self.fork, self.meter = _Fork(header), _Meter()
+        self.fork, self.counts = _Fork(header), _UsageCounts()
         self.is_inheriting = False
         self.model: str | None = None
         self.output_bytes = _output_bytes(_DEFAULT_POLICY)
@@ -146,7 +146,7 @@ class _Reader:
     def is_copy(self) -> bool:
         return self.is_inheriting or self.fork.copying
 
-    def inherit(self, header: Line, path: Path, seen: set[Path], end: float = math.inf) -> None:
+    def inherit(self, header: Data, path: Path, seen: set[Path], end: float = math.inf) -> None:
         """Read the start of the log that this one continues. Its calls count there, not here."""
         if not (base := header["payload"].get("history_base")):
             return
@@ -165,25 +165,16 @@ class _Reader:
                 self.take(line)
         self.is_inheriting = self.reply_is_open = False
 
-    def take(self, line: Line) -> None:
+    def take(self, line: Data) -> None:
         if self.fork.copying:
             self.fork.see(line)
         match kind := text(line["type"]):
             case "response_item":
-                metadata = line.get("metadata") or {}
-                message = self._message(line["payload"], metadata.get("fallback_token_limit_override"))
-                if message and not metadata.get("compaction_output"):  # the compaction gives its result
-                    self._add(message, line.get("timestamp"))
+                self._take_item(line)
             case "event_msg":
-                payload = line["payload"]
-                if (event := payload["type"]) == "token_count":
-                    self._charge(self.meter.from_count(payload), line.get("timestamp"))
-                elif event == "task_started":
-                    self.sent = line.get("timestamp")
-                elif event == "thread_rolled_back":
-                    self._roll_back(payload["num_turns"])
+                self._take_event(line["payload"], line.get("timestamp"))
             case "token_usage_record":
-                self._charge(self.meter.from_record(line["payload"]), line.get("timestamp"))
+                self._charge(self.counts.from_record(line["payload"]), line.get("timestamp"))
             case "turn_context":
                 self.model = text(line["payload"].get("model") or "") or self.model
                 self.output_bytes = _output_bytes(line["payload"].get("truncation_policy") or _DEFAULT_POLICY)
@@ -192,7 +183,22 @@ class _Reader:
             case _ if kind not in _NOT_MESSAGES:
                 self.session.skipped[kind] += 1
 
-    def _message(self, item: Line, token_limit: Any = None) -> Message | None:
+    def _take_item(self, line: Data) -> None:
+        metadata = line.get("metadata") or {}
+        message = self._message(line["payload"], metadata.get("fallback_token_limit_override"))
+        if message and not metadata.get("compaction_output"):  # the compaction gives its result
+            self._add(message, line.get("timestamp"))
+
+    def _take_event(self, event: Data, time: Any) -> None:
+        match event["type"]:
+            case "token_count":
+                self._charge(self.counts.from_count(event), time)
+            case "task_started":
+                self.sent = time
+            case "thread_rolled_back":
+                self._roll_back(event["num_turns"])
+
+    def _message(self, item: Data, token_limit: Any = None) -> Message | None:
         if (kind := text(item["type"])) == "agent_message":
             return Message("user", split_blocks(item.get("content"))[0], origin="injected")
         if (message := message_from_item(item)) is None:
@@ -240,7 +246,7 @@ class _Reader:
         self.reply_is_open = False
         if self.is_copy:
             return
-        if self.unbilled_compaction and self.unbilled_compaction == self.meter.response:
+        if self.unbilled_compaction and self.unbilled_compaction == self.counts.response:
             self.session.record(model_call(self.model, usage, time, purpose="summary"))
             self.unbilled_compaction = None
         elif self.call and self.call.usage is NO_USAGE:
@@ -273,32 +279,39 @@ class _Reader:
         if prompts and turns > 0:
             self.session.replace(prompts[-turns:][0], len(surface), [], by="codex rollback")
 
-    def _summarizer(self, payload: Line, summary: str, time: Any) -> Call | None:
-        """Take the compaction's own call from among those held back."""
-        response, latest = (
-            payload.get("compaction_response_id"),
-            payload.get("latest_token_usage_record") or {},
-        )
-        last = merged(self.reply)
-        is_summary = last.text and summary.endswith(last.text) and not last.tool_calls and not self.after
-        call = None
-        if is_summary and not self.spare:  # the summarizer's reply is logged as any other
-            call, self.call, self.reply = self.call, None, []
-        if response and self.meter.response not in (None, response):
+    def _summarizer(self, payload: Data, summary: str, time: Any) -> Call | None:
+        """The call that wrote a compaction's summary. It is no longer held back as one of the agent's."""
+        response = payload.get("compaction_response_id")
+        call = self._take_summary_reply(summary)
+        if response and self.counts.response not in (None, response):
             self.spend_spare()
         elif self.spare:
             call, self.spare = self.spare, None
-        elif response and response == self.meter.response and self.call and not call:
+        elif response and response == self.counts.response and self.call and not call:
             # Its usage was taken for that of an earlier reply, which has none.
             call = replace(self.call, time=request_time(self.sent, time))
             self.call = replace(self.call, usage=NO_USAGE)
-        if response and not self.is_copy and (call is None or call.usage is NO_USAGE):
-            usage = self.meter.from_record(latest) if part(latest, "response_id") == response else None
-            call = model_call(self.model, usage, request_time(self.sent, time)) if usage else None
+        lacks_usage = call is None or call.usage is NO_USAGE
+        if response and lacks_usage and not self.is_copy:
+            call = self._call_from_record(payload.get("latest_token_usage_record"), response, time)
             self.unbilled_compaction = None if call else response
         return call and replace(call, purpose="summary")
 
-    def _compact(self, payload: Line, time: Any) -> None:
+    def _take_summary_reply(self, summary: str) -> Call | None:
+        """If the reply that is held back is this summary, drop it from the history and give its call."""
+        last = merged(self.reply)
+        if not last.text or not summary.endswith(last.text) or last.tool_calls or self.after or self.spare:
+            return None
+        call, self.call, self.reply = self.call, None, []
+        return call
+
+    def _call_from_record(self, record: Any, response: str, time: Any) -> Call | None:
+        """The call that a usage record describes, if it is this response's and has not been counted."""
+        if part(record, "response_id") != response or not (usage := self.counts.from_record(record)):
+            return None
+        return model_call(self.model, usage, request_time(self.sent, time))
+
+    def _compact(self, payload: Data, time: Any) -> None:
         summary = text(payload.get("message") or "")
         call = self._summarizer(payload, summary, time)
         self.sent = time
@@ -325,7 +338,7 @@ class _Reader:
         ]
 
 
-class _Meter:
+class _UsageCounts:
     """Gives each call's usage once. Codex repeats its counts, and newer builds write them in two forms."""
 
     def __init__(self) -> None:
@@ -334,7 +347,7 @@ class _Meter:
         self._responses: set[str | None] = set()
         self.response: str | None = None  # the last that was named
 
-    def from_count(self, payload: Line) -> Usage | None:
+    def from_count(self, payload: Data) -> Usage | None:
         info = payload.get("info") or {}
         total = info.get("total_token_usage")
         if self._responses or not info.get("last_token_usage") or (total and total == self._total):
@@ -345,7 +358,7 @@ class _Meter:
         self._last = usage
         return usage
 
-    def from_record(self, payload: Line) -> Usage | None:
+    def from_record(self, payload: Data) -> Usage | None:
         response = payload.get("response_id")
         if not payload.get("usage") or (response and response in self._responses):
             return None
@@ -363,7 +376,7 @@ class _Meter:
 class _Fork:
     """Finds where the lines that a fork copied from its parent end, by the best sign that the log has."""
 
-    def __init__(self, header: Line) -> None:
+    def __init__(self, header: Data) -> None:
         meta = header["payload"]
         self._id = meta.get("id") or ""
         self._first_ordinal = meta.get("subagent_history_start_ordinal")
@@ -373,7 +386,7 @@ class _Fork:
             "history_base"
         )
 
-    def see(self, line: Line) -> None:
+    def see(self, line: Data) -> None:
         if line["type"] == "session_meta":
             return
         turn = line.get("payload", {}).get("turn_id") or ""
@@ -387,11 +400,11 @@ class _Fork:
             self._time = max(self._time, time or 0.0)
 
 
-def _output_bytes(policy: Line) -> int:
+def _output_bytes(policy: Data) -> int:
     return math.ceil(float(policy["limit"]) * _ALLOWANCE) * (1 if policy["mode"] == "bytes" else _TOKEN_BYTES)
 
 
-def _usage(data: Line) -> Usage:
+def _usage(data: Data) -> Usage:
     return Usage(
         input_tokens=whole(data.get("input_tokens")),
         cache_read_tokens=whole(data.get("cached_input_tokens")),

@@ -46,13 +46,13 @@ def sniff(record: Any) -> Head | None:
 
 
 def read(records: Records) -> Iterator[Session]:
-    yield _Reader().read(_without_gaps(records), records.cursor)
+    yield _DshReader().read(_without_gaps(records), records.cursor)
 
 
 def session_from_events(events: Iterable[Mapping[str, Any]], *, name: str = "dsh") -> Session:
     """From parsed DSH events, with or without the log's header."""
     cursor = Cursor(name, "event")
-    session = _Reader().read(cursor.over(events, "event"), cursor)
+    session = _DshReader().read(cursor.over(events, "event"), cursor)
     session.name = name
     return session
 
@@ -72,7 +72,13 @@ def _without_gaps(records: Records) -> Iterator[Any]:
         yield event
 
 
-class _Reader:
+def _last_usage(stream: Iterable[Mapping[str, Any]]) -> Usage:
+    chunks = [entry.get("chunk", {}) for entry in stream]
+    usages = [chunk["usage"] for chunk in chunks if chunk.get("type") == "usage"]
+    return usage_from_dsh(usages[-1] if usages else None)
+
+
+class _DshReader:
     def __init__(self) -> None:
         self.session = Session()
         self.skipped = self.session.skipped
@@ -112,9 +118,7 @@ class _Reader:
             case _ if kind in MESSAGE_TYPES:
                 self._place(event)
             case "assistant/attempt":
-                chunks = [entry.get("chunk", {}) for entry in data.get("stream", ())]
-                usages = [chunk["usage"] for chunk in chunks if chunk.get("type") == "usage"]
-                self._call(event, None, usage_from_dsh(usages[-1] if usages else None), failed=True)
+                self._call(event, None, _last_usage(data.get("stream", ())), failed=True)
             case "assistant/chunk":  # before v2, a failed attempt shows only in how its stream ends
                 if data["chunk"]["type"] == "finish" and data["chunk"]["reason"]["kind"] == "error":
                     self._call(event, None, Usage(), failed=True)

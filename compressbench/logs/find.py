@@ -49,7 +49,7 @@ class FoundLogs(list[LogSource]):
 
     @property
     def warnings(self) -> list[str]:
-        """The same in words, which name no file."""
+        """Sentences on the files that were left out. They name no file."""
         warnings = []
         if self.unread:
             kinds = [f"{number:,} {kind}" for kind, number in self.unread.most_common(_KINDS_SHOWN)]
@@ -135,7 +135,7 @@ def _walk(root: Path) -> Iterator[Path]:
 
 
 def _look(path: Path, *, wanted: bool) -> _Found | str:
-    """The log, or else what kind of file it is: nothing for one that nobody would take for a log."""
+    """The log at this path, or else the file's kind for a warning. "" needs no warning."""
     if not wanted and not os.path.isdir(path):  # noqa: PTH112 (a folder here is one that refused the walk)
         with suppress(OSError):
             if _is_side_file(path.as_posix()) or is_result_file(path):
@@ -159,7 +159,7 @@ def _look(path: Path, *, wanted: bool) -> _Found | str:
 
 
 def _without_copies(logs: list[_Found]) -> list[_Found]:
-    """Leave out each log whose records are all of another's, or its start, however the two were saved."""
+    """Leave out each log whose records are the same as another log's, or as its first records."""
     alike = defaultdict(list)
     for log in logs:
         if log.first_record is not None:

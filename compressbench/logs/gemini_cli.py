@@ -44,7 +44,7 @@ def read(records: Records) -> Iterator[Session]:
     lines = [(cursor.number, line) for line in records]
     # A reply is written again once its tools have run, so each is read in its last form.
     final = {line["id"]: line for cursor.number, line in lines if "type" in line}
-    reader = _Reader()
+    reader = _GeminiReader()
     for cursor.number, line in lines:
         if "type" in line:
             reader.add(final[line["id"]])
@@ -60,7 +60,7 @@ def read(records: Records) -> Iterator[Session]:
     yield reader.session
 
 
-class _Reader:
+class _GeminiReader:
     def __init__(self) -> None:
         self.session = Session(format="gemini-cli")
         self.turns = Turns(self.session)

@@ -53,7 +53,7 @@ def sniff(record: Any) -> Head | None:
 
 
 def read(records: Records) -> Iterator[Session]:
-    reader = _Reader(records.counted)
+    reader = _PiReader(records.counted)
     for index, entry in enumerate(records):
         reader.take(entry, index)
     reader.turns.flush(followed=False)
@@ -69,7 +69,7 @@ class _Entry:
     context: list[Message] | None = None
 
 
-class _Reader:
+class _PiReader:
     def __init__(self, counted: set[str]) -> None:
         self.session = Session(format="pi")
         self.turns = Turns(self.session)
@@ -115,8 +115,10 @@ class _Reader:
         if data["role"] in ("custom", "hookMessage") or part(data, "provenance", "kind") == "inter_session":
             return _injected(data["content"])
         messages = [replace(checked(message), native=None) for message in from_any(data)]
-        if data["role"] != "assistant":
-            return messages
+        return self._record_call(data, messages) if data["role"] == "assistant" else messages
+
+    def _record_call(self, data: Data, messages: list[Message]) -> list[Message]:
+        """Record the call behind a reply, if a model made it. Gives the messages that join the history."""
         call = model_call(data.get("model"), _usage(data.get("usage") or {}), _seconds(data))
         is_mirror = data.get("api") == "cli" and call.usage == self.last_call.usage  # a reply, written again
         if is_mirror or call.model in _MADE_BY_OPENCLAW:

@@ -28,16 +28,7 @@ def _trajectory(data: Mapping[str, Any], cursor: Cursor) -> Session:
     agents: dict[str, Session] = {}
     for entry in cursor.over(data["history"], "message"):
         session = agents.setdefault(text(entry.get("agent") or "main"), Session(format="swe-agent"))
-        call_ids = entry.get("tool_call_ids") or [entry.get("tool_call_id")]
-        message = checked(from_openai({**entry, "tool_call_id": call_ids[0]}))
-        last = session.nodes[-1] if session.nodes else None
-        if entry.get("is_demo"):
-            message = replace(message, origin="injected")
-        elif message.role == "assistant":
-            session.record(Call())
-        elif message.role == "user" and last and last.role == "assistant" and not last.origin:
-            message = replace(message, origin="observation")
-        session.append(message)
+        _add_entry(session, entry)
     main = agents.pop(next(iter(agents))) if agents else Session(format="swe-agent")
     for name, thread in agents.items():
         add_thread(main, name, thread)
@@ -47,3 +38,16 @@ def _trajectory(data: Mapping[str, Any], cursor: Cursor) -> Session:
     if "last_n_observations" in str(data.get("replay_config")):
         main.notes.append("SWE-agent hid old observations from the model; here they stay in its requests.")
     return main
+
+
+def _add_entry(session: Session, entry: Mapping[str, Any]) -> None:
+    call_ids = entry.get("tool_call_ids") or [entry.get("tool_call_id")]
+    message = checked(from_openai({**entry, "tool_call_id": call_ids[0]}))
+    last = session.nodes[-1] if session.nodes else None
+    if entry.get("is_demo"):
+        message = replace(message, origin="injected")
+    elif message.role == "assistant":
+        session.record(Call())
+    elif message.role == "user" and last and last.role == "assistant" and not last.origin:
+        message = replace(message, origin="observation")
+    session.append(message)

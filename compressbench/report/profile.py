@@ -29,7 +29,7 @@ _ROWS = 8
 _GROUPINGS: tuple[By, ...] = ("source", "tool", "session", "thread", "model")
 
 
-class Table(NamedTuple):
+class ProfileTable(NamedTuple):
     """Each row is a name and then its figures."""
 
     title: str
@@ -197,7 +197,7 @@ class Profile:
         return json.dumps(head | rows, ensure_ascii=False, allow_nan=False)
 
 
-def _tables(spending: Spending, *, quoting: bool) -> Iterator[Table]:
+def _tables(spending: Spending, *, quoting: bool) -> Iterator[ProfileTable]:
     """Sources first, then those that have something to show. Only when `quoting` is an item named."""
     table = partial(_table, priced=spending.priced)
     yield table("By source", "", spending.by("source"))
@@ -224,7 +224,7 @@ def _label(item: Mapping[Any, Any], *, quoting: bool) -> str:
     return f"{kind if item['tool'] else item['source']}: {where}"
 
 
-def _table(title: str, note: str, frame: pd.DataFrame, *, priced: bool) -> Table:
+def _table(title: str, note: str, frame: pd.DataFrame, *, priced: bool) -> ProfileTable:
     formats: dict[str, Callable[[float], str]] = dict.fromkeys(("number", "size", "sends", "tokens"), rounded)
     formats |= {"cost": dollars} if priced else {}
     formats |= {"share": percent}
@@ -236,10 +236,10 @@ def _table(title: str, note: str, frame: pd.DataFrame, *, priced: bool) -> Table
     if len(frame) > _ROWS:
         rest = frame[shown].iloc[_ROWS:].sum(skipna=False)
         rows.append([f"{len(frame) - _ROWS:,} more", *(formats[column](rest[column]) for column in shown)])
-    return Table(title, note, [column.title() for column in shown], rows)
+    return ProfileTable(title, note, [column.title() for column in shown], rows)
 
 
-def _lines(table: Table, width: int) -> list[str]:
+def _lines(table: ProfileTable, width: int) -> list[str]:
     rows = [table.columns, *(row[1:] for row in table.rows)]
     figures = ["".join(f" {cell:>9}" for cell in row) for row in rows]
     room = width - len(figures[0])
