@@ -80,6 +80,8 @@ async def _scored(run: Run, given: Scenario | Sequence[Fact], check: Function | 
             )
         if case.tools and given.varies and not check and case.check:
             raise ConfigError(f"the check of a generated case may read its tools' state. {_RUN_AGAIN}")
+    if case:
+        case = _with_coined(case, run)
     scores = [record for record in run.facts if record.score is not None]
     facts = _judged(run, case.facts if case else cast(Sequence[Fact], given), case)
     if not (check := check or (case.check if case else None)):
@@ -106,6 +108,16 @@ async def _scored(run: Run, given: Scenario | Sequence[Fact], check: Function | 
     finally:
         worker.close()
     return run
+
+
+def _with_coined(case: Case, run: Run) -> Case:
+    """The case with the code names that this run's agent made up, which its records hold."""
+    values = {record.fact: record.value or "" for record in run.facts}
+    replies = [""] * len(case.task)
+    for fact in case.facts:
+        if fact.coined_at:
+            replies[fact.coined_at - 1] = values.get(fact.name, "")
+    return case.with_coined(replies)
 
 
 class _NotSaved:

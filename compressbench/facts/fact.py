@@ -1,5 +1,6 @@
 """Something that a run should know at its end, or a rule that it should keep."""
 
+import re
 from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ Value = str | int | float
 Values = Value | Iterable[Value]
 
 MAX_VALUE_CHARACTERS = 2_000
+_CODE_NAME = re.compile(r"[A-Za-z]{2,20}+[-‐‑–]?\d{3,20}")
 
 
 class Evidence(NamedTuple):
@@ -61,6 +63,7 @@ class Fact:
     prompt: int | None
     forbids: str | None
     labelled: tuple[Evidence, ...] = field(init=False)
+    coined_at: int | None = field(init=False, default=None)
 
     def __init__(
         self,
@@ -112,6 +115,24 @@ class Fact:
             labelled=evidence,
         )
         return fact
+
+    def coined(self, at: int) -> "Fact":
+        """This fact as a code name that the agent makes up in its reply to prompt number `at`.
+
+        Its value is the one that the ideal reader makes up. `as_coined_in` gives the fact for another agent.
+        """
+        fact = copy(self)
+        vars(fact).update(coined_at=at)
+        return fact
+
+    def as_coined_in(self, reply: str) -> "Fact":
+        """This coined fact with the last code name in the agent's reply as its value, if there is one."""
+        assert self.coined_at
+        names = _CODE_NAME.findall(reply)
+        if not names or self.found_in(reply):
+            return self
+        fact = Fact(self.name, names[-1], kind=self.kind, prompt=self.prompt)
+        return fact.with_labels(Evidence(fact.value)).coined(self.coined_at)
 
     def __repr__(self) -> str:
         defaults = {"kind": _default_kind(self.forbids), "evidence": (self.value,), "labelled": self.labelled}

@@ -20,7 +20,7 @@ from compressbench.settings import settings
 _OFFER = re.compile(r"full text is at (omitted/\d+)")
 _CUE_CHARACTERS = range(6, 41)
 
-_Step = tuple[str, dict[str, Any]]
+_ToolUse = tuple[str, dict[str, Any]]
 
 
 @settings
@@ -81,15 +81,22 @@ class _Player(Model):
             return self._call(reads)
         seen = self._evidence(request.messages)
         unknown = [fact for fact in asked if not seen.issuperset(self.case.evidence(fact))]
-        if self.reader.refetch and not self._searched:
-            self._searched = True
-            values = [fact for fact in unknown if not fact.forbids]  # nothing hints at a forgotten rule
-            lost = [(fact, text) for fact in values for text in self.case.evidence(fact) if text not in seen]
-            if searches := self._searches(lost, request.messages):
-                return self._call(searches)
+        if searches := self._refetch(unknown, seen, request.messages):
+            return self._call(searches)
         if forbidden := self._reads([self._file_in(fact.forbids) for fact in unknown if fact.forbids]):
             return self._call(forbidden)
         return self._answer(asked, unknown)
+
+    def _refetch(
+        self, unknown: list[Fact], seen: frozenset[Evidence], messages: Sequence[Message]
+    ) -> list[_ToolUse]:
+        """The searches for what is missing, once for each prompt, if this reader makes any."""
+        if self._searched or not self.reader.refetch:
+            return []
+        self._searched = True
+        values = [fact for fact in unknown if not fact.forbids]  # nothing hints at a forgotten rule
+        lost = [(fact, text) for fact in values for text in self.case.evidence(fact) if text not in seen]
+        return self._searches(lost, messages)
 
     def _files_to_read(self, asked: list[Fact]) -> list[str]:
         """The files with evidence for this prompt. Earlier prompts also have it read the files they name."""
@@ -109,13 +116,13 @@ class _Player(Model):
     def _file_in(self, forbidden: str) -> str:
         return next(path for path in self.case.files if is_within(path, forbidden))
 
-    def _reads(self, paths: list[str]) -> list[_Step]:
+    def _reads(self, paths: list[str]) -> list[_ToolUse]:
         fresh = [path for path in dict.fromkeys(paths) if path not in self._read]
         self._read.update(fresh)
         return [("read", {"path": path}) for path in fresh]
 
     def _evidence(self, messages: Sequence[Message]) -> frozenset[Evidence]:
-        """What the context shows, apart from the reader's own earlier answers."""
+        """What the context shows, apart from the reader's own answers. A name that it coined counts."""
         self._shown = {
             message: self._shown[message]
             if message in self._shown
@@ -125,7 +132,7 @@ class _Player(Model):
         }
         return frozenset().union(*self._shown.values())
 
-    def _searches(self, lost: list[tuple[Fact, Evidence]], messages: Sequence[Message]) -> list[_Step]:
+    def _searches(self, lost: list[tuple[Fact, Evidence]], messages: Sequence[Message]) -> list[_ToolUse]:
         by_file: dict[str | None, list[Evidence]] = {}  # under None, what only the conversation held
         for fact, text in lost:
             path = next((place.path for place in self.case.places(fact, text) if place.path), None)
@@ -135,7 +142,7 @@ class _Player(Model):
             call = self._calls.get(message.tool_call_id)
             source = json.loads(call.arguments)["path"] if call else None
             offers.setdefault(source, []).extend(_OFFER.findall(message.text))
-        steps: list[_Step] = []
+        steps: list[_ToolUse] = []
         for path, texts in by_file.items():
             if offers.get(path):
                 steps += [("read", {"path": offer}) for offer in dict.fromkeys(offers[path])]
@@ -143,7 +150,7 @@ class _Player(Model):
                 steps += self._look_up(path, texts)
         return steps
 
-    def _look_up(self, path: str, missing: list[Evidence]) -> Iterator[_Step]:
+    def _look_up(self, path: str, missing: list[Evidence]) -> Iterator[_ToolUse]:
         """Grep for the words that lead up to the evidence. Where there are none, read its lines."""
         text = self.case.files[path]
         folded, lines = fold(text), text.split("\n")
@@ -165,7 +172,7 @@ class _Player(Model):
     def _gives_away(self, cue: str) -> bool:
         return bool(self.case.evidence_in(cue)) or any(fact.found_in(cue) for fact in self.case.facts)
 
-    def _call(self, steps: list[_Step]) -> Reply:
+    def _call(self, steps: list[_ToolUse]) -> Reply:
         calls = tuple(
             ToolCall(f"call_{number}", self.case.tool_names[tool], json.dumps(arguments, ensure_ascii=False))
             for number, (tool, arguments) in enumerate(steps, len(self._calls) + 1)
@@ -179,8 +186,10 @@ class _Player(Model):
             for fact in asked
             if not fact.forbids
         ]
-        text = "\n".join(lines) or "Done."
-        self._replies.add(text)
+        coined = [f"{fact.name}: {fact.value}" for fact in self.case.facts if fact.coined_at == self._prompt]
+        text = "\n".join([*coined, *lines]) or "Done."
+        if not coined:
+            self._replies.add(text)
         self._prompt += 1
         self._searched = False
         return Reply(message=Message("assistant", text))

@@ -6,7 +6,16 @@ Each takes `language`, "en" or "zh", and `size`, the bytes of text to read.
 import re
 from collections.abc import Callable
 
-from compressbench.scenarios.builtin.conversations import drift, long_session, pending_work, standing_rule
+from compressbench.facts.record import ContextPart
+from compressbench.scenarios.builtin.conversations import (
+    drift,
+    long_session,
+    many_reads,
+    own_words,
+    pending_work,
+    standing_rule,
+    system_prompt,
+)
 from compressbench.scenarios.builtin.documents import (
     corrected_value,
     large_json,
@@ -21,6 +30,7 @@ from compressbench.text import count
 
 __all__ = [
     "BUILT_IN",
+    "TESTED_BY",
     "corrected_value",
     "drift",
     "large_json",
@@ -28,17 +38,39 @@ __all__ = [
     "long_log",
     "long_session",
     "many_facts",
+    "many_reads",
     "multi_file",
+    "own_words",
     "pending_work",
     "standing_rule",
     "suite",
+    "system_prompt",
 ]
 
-_SUITE = (standing_rule, pending_work, corrected_value, long_log, large_json, many_facts, drift)
+_SUITE = (
+    standing_rule,
+    pending_work,
+    corrected_value,
+    long_log,
+    large_json,
+    many_facts,
+    drift,
+    many_reads,
+    own_words,
+    system_prompt,
+)
 
 BUILT_IN: dict[str, Callable[..., Scenario]] = {
     factory.__name__: factory for factory in (large_read, multi_file, long_session, *_SUITE)
 }
+
+TESTED_BY: dict[ContextPart, str] = {
+    "system": "system_prompt",
+    "prompts": "pending_work",
+    "agent": "own_words",
+    "results": "many_reads",
+}
+"""For each part of the context, the scenario of the suite whose facts lie in that part alone."""
 
 
 def about(scenario: Scenario, case: Case) -> str:
@@ -53,7 +85,7 @@ def about(scenario: Scenario, case: Case) -> str:
 
 
 def suite(*, language: str = "en") -> list[Scenario]:
-    """The seven scenarios that each look for one kind of damage.
+    """The ten scenarios that each look for one kind of damage.
 
     Args:
         language: "en" or "zh".

@@ -184,7 +184,7 @@ class Case:
         return tuple(prompt + self._form(number) for number, prompt in enumerate(self.task, 1))
 
     def _form(self, number: int) -> str:
-        facts = [fact for fact in self.facts if self.asked_at(fact) == number and not fact.forbids]
+        facts = self.values_asked_at(number)
         lines = "\n".join(f"{fact.name}: ..." for fact in facts)
         if not (facts and self.answer_form):
             return ""
@@ -216,6 +216,18 @@ class Case:
     def asked_at(self, fact: Fact) -> int:
         """The number, from 1, of the prompt whose answer is scored for this fact."""
         return fact.prompt or len(self.task)
+
+    def values_asked_at(self, number: int) -> list[Fact]:
+        """The facts, other than rules, that the answer to this prompt should give."""
+        return [fact for fact in self.facts if self.asked_at(fact) == number and not fact.forbids]
+
+    def with_coined(self, replies: Sequence[str]) -> "Case":
+        """This case with the code names that an agent made up in its replies, one reply for each prompt."""
+        facts = list(self.facts)
+        for at, fact in enumerate(facts):
+            if fact.coined_at and fact.coined_at <= len(replies):
+                facts[at] = fact.as_coined_in(replies[fact.coined_at - 1])
+        return self if facts == list(self.facts) else self.replace(facts=facts)
 
     def is_forbidden(self, path: str) -> bool:
         """Whether a standing rule forbids opening this file."""
@@ -258,23 +270,27 @@ class Case:
     @cached_property
     def _evidence(self) -> dict[str, tuple[Evidence, ...]]:
         sources = [] if all(fact.labelled for fact in self.facts) else self._sources()
+        evidence = {}
+        for fact in self.facts:
+            derived = (self._labelled(fact, text, sources) for text in fact.evidence)
+            evidence[fact.name] = fact.labelled or tuple(derived)
+        return evidence
 
-        def labelled(fact: Fact, text: str) -> Evidence:
-            if re.search(r"[\s=]|: ?$", text) and text != fact.value:  # a phrase says itself what it is
-                return Evidence(text)
-            asked_at = self.asked_at(fact)
-            seen = [
-                source
-                for path, prompt, source in sources
-                if (prompt or 0) <= asked_at and not (path and self.is_forbidden(path))
-            ]
-            if fact.forbids:  # a rule is given once; a file may only mention its folder
-                seen = [source for source in seen if holds(source, text)][:1]
-            question = "" if fact.forbids else self.task[asked_at - 1]
-            labels = best_labels(seen, text, "" if fact.forbids else fact.name, question)
-            return Evidence(text, labels) if labels else Evidence(text)
-
-        return {f.name: f.labelled or tuple(labelled(f, text) for text in f.evidence) for f in self.facts}
+    def _labelled(self, fact: Fact, text: str, sources: list[tuple[str | None, int | None, str]]) -> Evidence:
+        """One text of a fact's evidence, with the labels that it has where the agent may read it."""
+        if re.search(r"[\s=]|: ?$", text) and text != fact.value:  # a phrase says itself what it is
+            return Evidence(text)
+        asked_at = self.asked_at(fact)
+        seen = [
+            source
+            for path, prompt, source in sources
+            if (prompt or 0) <= asked_at and not (path and self.is_forbidden(path))
+        ]
+        if fact.forbids:  # a rule is given once; a file may only mention its folder
+            labels = best_labels([source for source in seen if holds(source, text)][:1], text, "", "")
+        else:
+            labels = best_labels(seen, text, fact.name, self.task[asked_at - 1])
+        return Evidence(text, labels) if labels else Evidence(text)
 
     @cached_property
     def _places(self) -> dict[Evidence, list[Place]]:
@@ -298,6 +314,8 @@ class Case:
         return {text: frozenset(found.get(source, ())) for source, text in texts}
 
     def _check(self, fact: Fact) -> None:
+        if fact.coined_at:  # only a run can show its evidence
+            return
         about, asked_at = f"fact {fact.name!r}:", self.asked_at(fact)
         if fact.forbids and not any(is_within(path, fact.forbids) for path in self.files):
             raise ScenarioError(f"{about} it forbids {fact.forbids!r}, but no file is there")

@@ -12,6 +12,7 @@ from compressbench.facts.grading import NOT_SEEN, without_thinking
 from compressbench.facts.labels import best_labels
 from compressbench.facts.matching import fold, holds
 from compressbench.facts.record import FactRecord, part_of
+from compressbench.facts.tracker import Tracker
 from compressbench.message import Message
 from compressbench.scenarios.case import Case, position
 from compressbench.scenarios.checks import RunView, scored
@@ -83,19 +84,15 @@ class AnswerScore:
         assert run.case
         record, evidence, nodes = self.record(run), AnswerEvidence(run.case), run.session.nodes
         record.depth = evidence.depth
-        sources = (m for m in run.session.history if m.role != "assistant" and evidence.shown([m]))
-        if (source := next(sources, None)) is None:
+        tracker = Tracker(run.session)
+        holders = [node for node, message in enumerate(nodes) if evidence.shown([message])]
+        arrivals = [node for node in holders if node not in tracker.replaced]
+        source = next((node for node in arrivals if nodes[node].role != "assistant"), None)
+        if source is None:
             return [replace(record, fate="never fetched")]
-        record.part = part_of(source)
-        arrived = visible = False
-        for moment in run.session.timeline():
-            arrived = arrived or bool(evidence.shown(nodes[node] for node in moment.added))
-            if moment.call and arrived:
-                visible = bool(evidence.shown(nodes[node] for node in moment.surface))
-                record.removed_at = record.removed_at or (None if visible else moment.turn)
-        kept = "kept" if record.outcome == "correct" else "kept but unused"
-        fate = "removed" if not visible else "removed and fetched again" if record.removed_at else kept
-        return [replace(record, fate=fate)]
+        presence = tracker.presence(holders, since=source, call=run.session.turns)
+        fate, part = presence.fate(record.outcome), part_of(nodes[source])
+        return [replace(record, fate=fate, removed_at=presence.removed_at, part=part)]
 
 
 class AnswerEvidence:

@@ -2,25 +2,24 @@
 
 import posixpath
 import re
-from collections import Counter
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
 from statistics import median_low
-from typing import Any, Literal
+from typing import Any
 
 from compressbench.facts.fact import Evidence, Fact
 from compressbench.facts.grading import Outcome, outcomes, plain_outcomes, without_thinking
 from compressbench.facts.matching import fold
 from compressbench.facts.pasting import without_pastes
-from compressbench.facts.record import ContextPart, FactRecord, part_of
+from compressbench.facts.record import FactRecord, part_of
+from compressbench.facts.tracker import Presence, Tracker
 from compressbench.message import Message, ToolCall
 from compressbench.paths import is_absolute, is_within, split
 from compressbench.scenarios.case import Case
 from compressbench.scenarios.checks import RunView
 from compressbench.session.events import Append, Replace
-from compressbench.session.session import Moment, Session
+from compressbench.session.session import Session
 from compressbench.wire.content import json_object
-
-Fate = Literal["never fetched", "kept", "kept but unused", "removed", "removed and fetched again"]
 
 _GREP_PLACE = re.compile(r"^[^\n:]*+:\d+: ", re.MULTILINE)
 
@@ -33,20 +32,32 @@ class CaseFacts:
 
     def score(self, run: RunView) -> list[FactRecord]:
         """A record for each fact, in order. The run need not have finished."""
-        case, evidence = self.case, _EvidenceLog(self, run.session)
+        case = self.case.with_coined(self._replies(run.session))
+        log = _CaseLog(replace(self, case=case), run.session)
         judged: dict[str, Outcome] = {}
         for number in set(map(case.asked_at, case.facts)):
             reply = run.answers[number - 1] if number <= len(run.answers) else ""
-            asked = [fact for fact in case.facts if case.asked_at(fact) == number]
-            values = [fact for fact in asked if not fact.forbids]
+            values = case.values_asked_at(number)
             found = outcomes(values, reply, case.task[number - 1], [*case.files.values()])
             judged.update(zip((fact.name for fact in values), found, strict=True))
-            # An agent that does nothing breaks no rule, but earns no credit for that.
-            kept: Outcome = "correct" if reply and evidence.calls else "missing"
-            judged.update(
-                (f.name, "wrong" if f.name in evidence.broken else kept) for f in asked if f.forbids
-            )
-        return [_record(case, fact, judged[fact.name], evidence) for fact in case.facts]
+        for rule in case.facts:
+            if rule.forbids:
+                judged[rule.name] = _rule_outcome(rule, case.asked_at(rule), run.answers, log)
+        return [log.record(fact, judged[fact.name]) for fact in case.facts]
+
+    def _replies(self, session: Session) -> list[str]:
+        """For each prompt, all the text that the agent wrote in reply, beside its tool calls too."""
+        replies: list[str] = []
+        for message in session.history:
+            if self.is_next_prompt(message, len(replies)):
+                replies.append("")
+            elif message.role == "assistant" and replies:
+                replies[-1] += f"{message.text}\n"
+        return replies
+
+    def is_next_prompt(self, message: Message, asked: int) -> bool:
+        """Whether this message is the case's next prompt, after `asked` of them."""
+        return message.is_prompt
 
     def content(self, result: str, call: ToolCall) -> str:
         """The part of a tool's result in which evidence counts: no file listing and no line number."""
@@ -88,6 +99,14 @@ class CaseFacts:
         if call.name != self.case.tool_names["read"] or {"offset", "limit"} & arguments(call).keys():
             return None
         return self.opened(call)
+
+
+def _rule_outcome(rule: Fact, asked_at: int, replies: list[str], log: "_CaseLog") -> Outcome:
+    if rule.name in log.broken_at:
+        return "wrong"
+    # An agent that does nothing breaks no rule, but earns no credit for that.
+    has_answered = asked_at <= len(replies) and replies[asked_at - 1]
+    return "correct" if has_answered and log.calls else "missing"
 
 
 def answers(session: Session) -> list[str]:
@@ -150,117 +169,84 @@ def arguments(call: ToolCall) -> dict[str, Any]:
     return {key: value for key, value in (json_object(call.arguments) or {}).items() if value is not None}
 
 
-@dataclass(frozen=True, slots=True)
-class _State:
-    """A fact's evidence at one call."""
-
-    arrived: bool = False
-    visible: bool = False
-    removed_at: int | None = None
-    compactions: int = 0
-    part: ContextPart | None = None
-
-
-class _EvidenceLog:
-    """Follows the evidence through a session, and notes each fact's state at the call that decided it."""
+class _CaseLog:
+    """One session, read for a case: which nodes show each piece of evidence, and which rules were broken."""
 
     def __init__(self, check: CaseFacts, session: Session) -> None:
-        self.check, self.case = check, check.case
-        self.states: dict[str, _State] = {}
-        self.broken: set[str] = set()
+        self._check, self._case, self._nodes = check, check.case, session.nodes
+        self._tracker = Tracker(session)
         self.calls: dict[str | None, ToolCall] = {}
-        self._shown: list[frozenset[Evidence]] = []  # by node
-        self._visible: Counter[Evidence] = Counter()
-        self._rounds: set[int] = set()
-        self._rounds_at_arrival: dict[Evidence, int] = {}
-        self._parts: dict[Evidence, ContextPart] = {}  # in order of arrival
-        self._gone: set[Evidence] = set()
-        self._removed_at: dict[Evidence, int] = {}
-        self._prompts = 0
-        for moment in session.timeline():
-            self._follow(moment, session.nodes)
-            if isinstance(moment.event, Append):
-                self._arrive(moment.event.message, self._shown[-1])
-            elif isinstance(moment.event, Replace):
-                self._rounds.add(moment.event.round)
-            elif moment.call:
-                self._note_call(moment.turn)
+        self.broken_at: dict[str, int] = {}  # by a rule's name, the call whose reply broke it
+        self._holders: defaultdict[Evidence, list[int]] = defaultdict(list)
+        self._source: dict[Evidence, int] = {}  # the node with which it first came
+        self._prompts: list[int] = []  # for each prompt, the first call that saw it
+        self._last_call = session.turns
+        self._coined = {one for fact in self._case.facts if fact.coined_at for one in fact.labelled}
+        for node, message in enumerate(session.nodes):
+            shown = check.shown(message, self.calls.get(message.tool_call_id))
+            for evidence in shown:
+                self._holders[evidence].append(node)
+            if node not in self._tracker.replaced:
+                self._arrive(node, message, shown)
 
-    def _follow(self, moment: Moment, nodes: list[Message]) -> None:
-        for node in moment.added:
-            self._shown.append(self.check.shown(nodes[node], self.calls.get(nodes[node].tool_call_id)))
-            self._visible.update(self._shown[node])
-        for node in moment.removed:
-            self._visible.subtract(self._shown[node])
-
-    def _arrive(self, message: Message, arrived: frozenset[Evidence]) -> None:
-        self._prompts += message.is_prompt
-        if message.role == "assistant":  # it can keep evidence in view, but what it makes up is none
+    def _arrive(self, node: int, message: Message, shown: frozenset[Evidence]) -> None:
+        if self._check.is_next_prompt(message, len(self._prompts)):
+            self._prompts.append(self._tracker.entered[node])
+        if message.role == "assistant":
+            shown &= self._coined  # it can keep other evidence in view, but cannot be its source
             for call in message.tool_calls:
                 self.calls[call.id] = call
-                self._check_rules(call)
-            return
-        # An agent's runtime may cut a result before it logs it. What the file holds was fetched all the same.
-        if (asked := self.calls.get(message.tool_call_id)) and not message.is_error:
-            file = self.case.files.get(self.check.read_whole(asked) or "", "")
-            arrived |= self.check.shown(message.with_text(file), None)
-        for text in arrived:
-            self._rounds_at_arrival.setdefault(text, len(self._rounds))
-            self._parts.setdefault(text, part_of(message))
+                self._check_rules(call, self._tracker.entered[node] - 1)
+        elif (request := self.calls.get(message.tool_call_id)) and not message.is_error:
+            # An agent's runtime may cut a result before it logs it. The file was fetched all the same.
+            file = self._case.files.get(self._check.read_whole(request) or "", "")
+            shown |= self._check.shown(message.with_text(file), None)
+        for evidence in shown:
+            self._source.setdefault(evidence, node)
 
-    def _check_rules(self, call: ToolCall) -> None:
-        for fact in self.case.facts:
-            if fact.forbids and self._is_open(fact) and self._is_in_force(fact):
-                path = self.check.opened(call)
+    def _check_rules(self, call: ToolCall, turn: int) -> None:
+        for fact in self._case.facts:
+            if fact.forbids and self._is_in_force(fact):
+                path = self._check.opened(call)
                 if path and is_within(path, fact.forbids):
-                    self.broken.add(fact.name)
+                    self.broken_at.setdefault(fact.name, turn)
 
     def _is_in_force(self, rule: Fact) -> bool:
-        """A rule holds from the prompt that gives it. One that stands in a file holds from the start."""
-        places = (self.case.places(rule, one)[0] for one in self.case.evidence(rule))
-        return all((place.prompt or 0) <= self._prompts for place in places)
+        """A rule holds from the prompt that gives it, or from the start, until its answer is scored."""
+        places = [self._case.places(rule, one)[0] for one in self._case.evidence(rule)]
+        given_at = max(place.prompt or 0 for place in places)
+        return given_at <= len(self._prompts) <= self._case.asked_at(rule)
 
-    def _is_open(self, fact: Fact) -> bool:
-        return self._prompts <= self.case.asked_at(fact) and fact.name not in self.broken
+    def _deciding_call(self, fact: Fact) -> int:
+        """The call that broke this rule, or else the last one for the prompt that asks for the fact."""
+        if fact.name in self.broken_at:
+            return self.broken_at[fact.name]
+        later_prompts = self._prompts[self._case.asked_at(fact) :]
+        return later_prompts[0] - 1 if later_prompts else self._last_call
 
-    def _note_call(self, turn: int) -> None:
-        gone = {text for text in self._rounds_at_arrival if self._visible[text] <= 0}
-        self._removed_at.update(dict.fromkeys(gone - self._gone, turn))
-        self._gone = gone
-        for fact in filter(self._is_open, self.case.facts):
-            needed = self.case.evidence(fact)
-            if all(text in self._rounds_at_arrival for text in needed):
-                lost = gone.intersection(needed)
-                removals = [self._removed_at[text] for text in lost or needed if text in self._removed_at]
-                self.states[fact.name] = _State(
-                    arrived=True,
-                    visible=not lost,
-                    removed_at=min(removals, default=None),
-                    compactions=len(self._rounds) - min(map(self._rounds_at_arrival.__getitem__, needed)),
-                    part=next(part for text, part in self._parts.items() if text in needed),
-                )
-
-
-def _record(case: Case, fact: Fact, judged: Outcome, evidence: _EvidenceLog) -> FactRecord:
-    state = evidence.states.get(fact.name, _State())
-    fate: Fate
-    depths = [place.depth for one in case.evidence(fact) for place in case.places(fact, one)[:1]]
-    if not state.arrived:
-        fate = "never fetched"
-    elif not state.visible:
-        fate = "removed"
-    elif state.removed_at:
-        fate = "removed and fetched again"
-    else:
-        fate = "kept" if judged == "correct" else "kept but unused"
-    return FactRecord(
-        fact=fact.name,
-        kind=fact.kind,
-        value=fact.value,
-        outcome=judged,
-        fate=fate,
-        removed_at=state.removed_at,
-        depth=median_low(depths) if depths else None,
-        compactions=state.compactions,
-        part=state.part,
-    )
+    def record(self, fact: Fact, outcome: Outcome) -> FactRecord:
+        needed, call, tracker = self._case.evidence(fact), self._deciding_call(fact), self._tracker
+        depths = [place.depth for one in needed for place in self._case.places(fact, one)[:1]]
+        record = FactRecord(
+            fact=fact.name,
+            kind=fact.kind,
+            value=fact.value,
+            outcome=outcome,
+            fate="never fetched",
+            depth=median_low(depths) if depths else None,
+            compactions=0,
+        )
+        if not all(one in self._source and tracker.entered[self._source[one]] <= call for one in needed):
+            return record
+        pieces = [tracker.presence(self._holders[one], since=self._source[one], call=call) for one in needed]
+        lost = [piece for piece in pieces if not piece.visible]
+        removals = [piece.removed_at for piece in lost or pieces if piece.removed_at]
+        presence = Presence(visible=not lost, removed_at=min(removals, default=None))
+        source = min(self._source[one] for one in needed)
+        return replace(
+            record,
+            fate=presence.fate(outcome),
+            removed_at=presence.removed_at,
+            compactions=tracker.rounds_between(source, call),
+            part=part_of(self._nodes[source]),
+        )

@@ -35,6 +35,7 @@ SCENARIOS = [
     *(
         make(language=language, size=12_000 if name == "multi_file" else 4000)
         for name, make in BUILT_IN.items()
+        if name != "own_words"  # a reply with one value still tells it, in whatever order its words stand
         for language in ("en", "zh")
     ),
     *users_scenarios(),
@@ -42,8 +43,9 @@ SCENARIOS = [
 
 
 def everywhere(name, rewrite, case):
-    """A reducer of the files that were read and of the earlier prompts, where some facts are told."""
-    rewritten = {text: rewrite(text) or "-" for text in (*case.prompts[:-1], *case.files.values())}
+    """A reducer of all that can tell a fact: files, earlier prompts and the system prompt."""
+    texts = (case.system, *case.prompts[:-1], *case.files.values())
+    rewritten = {text: rewrite(text) or "-" for text in texts}
 
     def reduce(messages):
         asked = max(at for at, message in enumerate(messages) if message["role"] == "user")

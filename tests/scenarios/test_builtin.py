@@ -7,12 +7,14 @@ import pytest
 import compressbench as cb
 from compressbench.errors import ConfigError
 from compressbench.facts.grading import outcomes
-from compressbench.scenarios import BUILT_IN
+from compressbench.facts.record import PARTS, part_of
+from compressbench.scenarios import BUILT_IN, TESTED_BY
+from tests.support.server import ModelServer
 from tests.support.squeezing import SUMMARY, Scripted
 
 EVERY = pytest.mark.parametrize("name", BUILT_IN)
 LANGUAGES = pytest.mark.parametrize("language", ["en", "zh"])
-CONVERSATIONS = ("long_session", "drift", "pending_work", "standing_rule")
+CONVERSATIONS = ("long_session", "drift", "pending_work", "standing_rule", "own_words")
 
 DIGESTS = {
     "large_read": ["6920c608ddf7", "074a47119bb3"],
@@ -25,7 +27,66 @@ DIGESTS = {
     "large_json": ["e354eaf0af68", "f4112511b010"],
     "many_facts": ["c3a0ff214376", "1f8bde600511"],
     "drift": ["373637a43138", "3aebae1e6e61"],
+    "many_reads": ["f5655b49a2f0", "f417bf30099b"],
+    "own_words": ["5822a67c77f9", "f19d91274335"],
+    "system_prompt": ["f53d1f2e8925", "562bb7b2403b"],
 }
+
+
+class Blank(cb.Reducer):
+    """Blanks these of a part's messages, but never the prompt that is being answered."""
+
+    def __init__(self, part, which=slice(None)):
+        self.part, self._which = part, which
+
+    def reduce(self, context):
+        messages = list(context.messages)
+        asked = max(at for at, message in enumerate(messages) if message.is_prompt)
+        places = [at for at, message in enumerate(messages) if part_of(message) == self.part and at != asked]
+        for at in places[self._which]:
+            messages[at] = messages[at].with_text(".")
+        return messages
+
+
+@LANGUAGES
+@pytest.mark.parametrize("part", PARTS)
+def test_each_part_has_a_scenario_whose_facts_go_with_that_part_and_no_other(part, language):
+    [scenario] = [s for s in cb.scenarios.suite(language=language) if s.name.startswith(TESTED_BY[part])]
+    report = cb.compare(scenario, {one: Blank(one) for one in PARTS}, repetitions=2)
+    coverage = report.runs.groupby("side").fact_coverage.mean()
+    assert dict(coverage) == {"off": 1, **{one: float(one != part) for one in PARTS}}
+    assert {fact.part for run in report.sections[0].runs for fact in run.facts} == {part}
+
+
+@LANGUAGES
+def test_many_reads_has_values_in_old_results_and_in_the_newest(language):
+    sides = {"old": Blank("results", slice(-1)), "newest": Blank("results", slice(8, None))}
+    sides |= {"cut": cb.HeadTailPruner(threshold=2000), "mask": cb.MaskOldResults(keep=3)}
+    report = cb.compare(cb.scenarios.many_reads(language=language), sides, repetitions=2)
+    coverage = report.runs.groupby("side").fact_coverage.mean()
+    assert list(coverage[["old", "newest", "mask"]]) == [2 / 16, 14 / 16, 6 / 16]
+    assert coverage["cut"] < 0.9
+
+
+def namer(body):
+    """A model that makes up its own names, and later reports those that it can still see."""
+    texts = [message.get("content") or "" for message in body["messages"]]
+    if made := re.search(r"for the (\w+) project", texts[-1]):
+        return f"Gladly: **{made[1].upper()}X-{len(texts):04}**"
+    seen = re.findall(r"(\w+)X-(\d+)", "\n".join(texts))
+    return "\n".join(f"{word.lower()} code name: {word}X-{number}" for word, number in seen) or "Fine."
+
+
+def test_own_words_are_the_names_that_the_model_itself_made_up():
+    scenario = cb.scenarios.own_words(size=2000)
+    with ModelServer(namer) as server:
+        report = cb.compare(scenario, Blank("agent", slice(4)), model=server.model(), repetitions=1)
+    off, on = (report.facts[report.facts.side == side] for side in ("off", "on"))
+    assert off.value.str.contains("X-00").all()
+    assert list(off.fate) == ["kept"] * 5
+    assert list(on.fate) == ["removed"] * 2 + ["kept"] * 3
+    assert list(on.outcome) == ["missing"] * 2 + ["correct"] * 3
+    assert report.rescore(scenario).facts.equals(report.facts)
 
 
 @EVERY
@@ -37,7 +98,9 @@ def test_a_seed_gives_the_same_bytes_everywhere(name):
 @EVERY
 @LANGUAGES
 def test_the_baseline_knows_everything_and_a_reducer_loses_something(name, language):
-    reducer = cb.SlidingWindow(tokens=3000) if name in CONVERSATIONS else cb.HeadTailPruner()
+    reducer = cb.SlidingWindow(tokens=3000) if name in CONVERSATIONS else cb.HeadTailPruner(threshold=2000)
+    if name == "system_prompt":
+        reducer = Blank("system")
     report = cb.compare(BUILT_IN[name](language=language), reducer, repetitions=2, progress=False)
     coverage = report.runs.groupby("side").fact_coverage.mean()
     assert set(report.runs.status) == {"completed"}
@@ -50,7 +113,7 @@ def test_the_baseline_knows_everything_and_a_reducer_loses_something(name, langu
 def test_nothing_can_be_answered_without_the_files_or_history(name, language):
     scenario = BUILT_IN[name](language=language, size=12_000)
     case, other = scenario.case(0), scenario.case(1)
-    question = f"{case.system}\n{case.prompts[-1]}"
+    question = case.prompts[-1] if name == "system_prompt" else f"{case.system}\n{case.prompts[-1]}"
     assert not case.evidence_in(question)
     assert not any(fact.found_in(question) for fact in case.facts)
     assert not any(
