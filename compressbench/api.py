@@ -20,7 +20,7 @@ from compressbench.engine.judge import Judge
 from compressbench.engine.pair import Setup
 from compressbench.engine.records import Section
 from compressbench.engine.schedule import Fixed, Order, Settling, UntilSettled, case_seeds
-from compressbench.engine.side import Side, Sides, as_sides, side_records
+from compressbench.engine.side import Side, Sides, as_sides, refuse_settings, side_records
 from compressbench.engine.store import Store
 from compressbench.engine.study import Experiment, Study, Transcripts, Watcher, log_warnings, shows_bar
 from compressbench.errors import ConfigError, FileError
@@ -101,6 +101,8 @@ class Comparison:
             if isinstance(model, Loop):
                 raise ConfigError(f"{model.label} is an agent already; with agent=, pass the model itself")
             self.loop = OwnAgent(self.loop.model, function=self.agent, any_form=isinstance(model, str))
+        else:
+            refuse_settings(self.all_sides)
         self._ideal = self.loop.player == "ideal reader"
         checks = (scenario.case(0).check for scenario in self.all_scenarios if not scenario.built_in)
         self._judges = [one.model for one in checks if isinstance(one, Judge)]
@@ -310,6 +312,7 @@ def replay(
         True
     """
     arms, agent, catalogue = as_sides(sides), Replay(), Catalogue(prices)
+    refuse_settings(arms)
     sources, unread = as_logs(sessions)
     for side in arms:
         agent.check(side)

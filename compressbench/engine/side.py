@@ -4,8 +4,10 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from numbers import Real
+from typing import Any
 
 from compressbench.engine.records import SideRecord
 from compressbench.errors import ConfigError
@@ -14,16 +16,18 @@ from compressbench.models.base import Model
 from compressbench.models.resolve import resolve_model
 from compressbench.reducers.base import Reducer, settings_of, wrapped
 from compressbench.reducers.simple import Control
-from compressbench.scrub import scrub, scrub_data
+from compressbench.scrub import scrub, scrub_data, secrets_in
 from compressbench.settings import Name, Positive, check
 from compressbench.text import distinct, short_label
 
 BASELINE = "off"
+AGENT_SETTINGS = "agent_settings"
+"""The key in a `SideRecord`'s `details` for the digest of the side's `settings`."""
 
 
 @dataclass(frozen=True, repr=False)
 class Side:
-    """One arm of a comparison. With neither a reducer nor a model, it is the baseline or an A/A control.
+    """One arm of a comparison. If it changes nothing, it is the baseline or an A/A control.
 
     `cache_ttl` leaves alone a log that has no times, or whose usage shows no cache.
 
@@ -33,6 +37,8 @@ class Side:
         model: For a compressor that is a proxy: its address for the same model.
         cache_ttl: In a replay, what if the main conversation's cache lived so many seconds? Its recorded
             pauses then decide the misses. A life over the maker's usual one pays the one-hour write price.
+        settings: Plain data for your own agent, which reads it as `endpoint.settings`. A report keeps only
+            a digest of it, so give the side a name that says what is set.
 
     Examples:
         >>> sides = [cb.Side("whole"), cb.Side("cut", cb.LineReducer(limit=1000))]
@@ -44,6 +50,7 @@ class Side:
     reducer: Reducer | None = None
     model: Model | str | None = None
     cache_ttl: float | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         check("a side's name", Name, self.name)
@@ -51,6 +58,13 @@ class Side:
             check("cache_ttl", Positive, self.cache_ttl)
         if self.reducer is not None:
             _check_reducer(self.reducer)
+        if not isinstance(self.settings, Mapping) or declared(self.settings) is None:
+            raise ConfigError(
+                f"the settings of side {self.name!r} must be a dict of plain data: text, numbers, "
+                "lists and dicts"
+            )
+        # A copy, since one dict is often changed and passed again for the next side.
+        object.__setattr__(self, "settings", deepcopy(dict(self.settings)))
 
     @property
     def proxy(self) -> Model | None:
@@ -61,13 +75,15 @@ class Side:
         return self.reducer.models() if self.reducer else ()
 
     def secrets(self) -> list[str]:
-        return [key for part in (self.reducer, self.proxy) if part for key in part.secrets()]
+        keys = [key for part in (self.reducer, self.proxy) if part for key in part.secrets()]
+        return [*keys, *secrets_in(self.settings)]
 
     def __repr__(self) -> str:
         parts = [repr(part) for part in (self.name, self.reducer) if part is not None]
         proxy = f", model={self.proxy!r}" if self.model else ""
         ttl = f", cache_ttl={self.cache_ttl:g}" if self.cache_ttl else ""
-        return scrub(f"Side({', '.join(parts)}{proxy}{ttl})", self.secrets())
+        settings = f", settings={scrub_data(self.settings)!r}" if self.settings else ""
+        return scrub(f"Side({', '.join(parts)}{proxy}{ttl}{settings})", self.secrets())
 
 
 Sides = Reducer | Side | Iterable[Reducer | Side] | Mapping[str, Reducer | Side | None]
@@ -117,7 +133,17 @@ def _named(items: Sequence[Reducer | Side]) -> list[Side]:
 
 
 def _changes_something(side: Side) -> bool:
-    return bool(side.reducer or side.model or side.cache_ttl)
+    return bool(side.reducer or side.model or side.cache_ttl or side.settings)
+
+
+def refuse_settings(sides: Sequence[Side]) -> None:
+    """For a study in which no agent of the user's runs, so that nothing would read a side's `settings`."""
+    for side in sides:
+        if side.settings:
+            raise ConfigError(
+                f"side {side.name!r} has settings, which only your own agent can read, as endpoint.settings; "
+                "use compare(..., agent=function)"
+            )
 
 
 def _check_reducer(value: object) -> Reducer:
@@ -131,26 +157,42 @@ def _check_reducer(value: object) -> Reducer:
 
 def side_records(sides: Sequence[Side], secrets: Sequence[str], *, setup_declared: bool) -> list[SideRecord]:
     """`setup_declared` is whether all that the sides have in common declares its identity."""
-    records: list[SideRecord] = []
-    for side in sides:
-        ttl = {"cache_ttl": float(side.cache_ttl)} if side.cache_ttl else {}
-        reducer, identity = side.reducer, declared(side.reducer, side.proxy, *ttl.values())
-        label = scrub(reducer.label, secrets) if reducer else None
-        proxy = scrub(side.proxy.label, secrets) if side.proxy else None
-        records.append(
-            SideRecord(
-                name=side.name,
-                fingerprint=identity or fingerprint(label, proxy, *ttl.values()),
-                declared=bool(identity) and (records[0].declared if records else setup_declared),
-                reducer=label,
-                proxy=proxy,
-                control=bool(records) and _is_plain(sides[0]) and _is_plain(side),
-                settings=(_flat_settings(reducer) if reducer else {}) | ttl,
-                details=scrub_data(reducer.details(), secrets) if reducer else {},
-                about=scrub(_about(reducer), secrets) if reducer else "",
-            )
-        )
+    baseline = _record(sides[0], secrets, can_declare=setup_declared, control=False)
+    records = [baseline]
+    for side in sides[1:]:
+        control = _is_plain(sides[0]) and _is_plain(side) and side.settings == sides[0].settings
+        records.append(_record(side, secrets, can_declare=baseline.declared, control=control))
     return records
+
+
+def _record(side: Side, secrets: Sequence[str], *, can_declare: bool, control: bool) -> SideRecord:
+    reducer, proxy = side.reducer, side.proxy
+    ttl = {"cache_ttl": float(side.cache_ttl)} if side.cache_ttl else {}
+    # Any value of the settings could be a secret, so only their digest is kept.
+    digest = {AGENT_SETTINGS: fingerprint(side.settings)} if side.settings else {}
+    identity = declared(reducer, proxy, *ttl.values(), *digest.values())
+    label = scrub(reducer.label, secrets) if reducer else None
+    proxy_label = scrub(proxy.label, secrets) if proxy else None
+    record = SideRecord(
+        name=side.name,
+        fingerprint=identity or fingerprint(label, proxy_label, *ttl.values(), *digest.values()),
+        declared=bool(identity) and can_declare,
+        reducer=label,
+        proxy=proxy_label,
+        control=control,
+        settings={**ttl},
+        details={**digest},
+    )
+    if reducer:
+        record.settings = _flat_settings(reducer) | record.settings
+        record.details = scrub_data(reducer.details(), secrets) | record.details
+        record.about = scrub(_about(reducer), secrets)
+    return record
+
+
+def settings_differ(side: SideRecord, baseline: SideRecord) -> bool:
+    """Whether the two gave the user's agent different `settings`."""
+    return bool(side.details.get(AGENT_SETTINGS) != baseline.details.get(AGENT_SETTINGS))
 
 
 def _about(reducer: Reducer) -> str:

@@ -349,7 +349,7 @@ def _attached_content(line: _LogLine, attachment: dict[str, Any]) -> Any:
     """What an attachment adds to the request. Newer versions log the exact text, as `rendered`."""
     if line.rendered is UNSET:
         return attachment.get(_ATTACHED_TEXT.get(attachment.get("type") or "", ""))
-    blocks = []
+    blocks: list[Any] = []
     for entry in line.rendered or ():
         content = entry["content"]
         blocks += [content] if isinstance(content, str) else content
