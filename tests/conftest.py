@@ -17,9 +17,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @pytest.fixture(autouse=True)
 def _no_real_keys(monkeypatch):
-    """A developer's own keys must never reach a test."""
+    """A developer's own keys and proxies must never reach a test."""
     for name in list(os.environ):
-        if name.endswith(("_API_KEY", "_BASE_URL", "_AUTH_TOKEN", "OLLAMA_HOST")):
+        if name.upper().endswith(("_PROXY", "_API_KEY", "_BASE_URL", "_AUTH_TOKEN", "OLLAMA_HOST")):
             monkeypatch.delenv(name)
 
 

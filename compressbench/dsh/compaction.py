@@ -13,7 +13,7 @@ from typing import Annotated, Any, NoReturn
 from annotated_types import Ge
 
 from compressbench.blocking import in_thread
-from compressbench.dsh.process import VERSION, Row, Runtime, executable, insert, shared_runtime
+from compressbench.dsh.process import VERSION, PatchRow, Runtime, executable, insert, shared_runtime
 from compressbench.dsh.settings import has_js, read_yaml
 from compressbench.errors import ConfigError, FileError, MissingExtraError
 from compressbench.files import StrPath, read_json
@@ -107,7 +107,7 @@ class HostReducer(Reducer):
             "maxTokens": _SUMMARY_TOKENS,
         }
 
-    def rows(self) -> Sequence[Row]:
+    def rows(self) -> Sequence[PatchRow]:
         compactor = {"id": "compaction-basic", "disabled": False, "config": self.compactor}
         return [compactor, insert("tool-result-pruner", PACKAGE, **Pruner().config)]
 
@@ -200,7 +200,7 @@ class Plugin(HostReducer):
     def compactor(self) -> dict[str, Any]:
         return {**super().compactor, "auto": bool(self.compaction)}
 
-    def install(self, packages: Path) -> list[Sequence[Row] | Path]:
+    def install(self, packages: Path) -> list[Sequence[PatchRow] | Path]:
         """Copy the package to where its imports of the host resolve, and give the patches that mount it."""
         target = packages / self.name
         for place, file in self._files().items():

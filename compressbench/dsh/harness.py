@@ -13,7 +13,7 @@ from typing import Any
 from compressbench.agents.loop import Loop, dry_run
 from compressbench.blocking import in_thread, run_blocking
 from compressbench.dsh.compaction import TRIGGER_SHARE, HostReducer, Plugin
-from compressbench.dsh.process import ENDED, VERSION, Row, Runtime, RuntimeFault, executable, insert
+from compressbench.dsh.process import ENDED, VERSION, PatchRow, Runtime, RuntimeFault, executable, insert
 from compressbench.engine.recorder import Recorder, StopRun
 from compressbench.engine.records import Player
 from compressbench.engine.side import Side
@@ -185,14 +185,14 @@ def _write_files(case: Case, folder: Path) -> None:
 async def _start(runtime: Runtime, side: HostReducer | None, *, model: str, window: int, system: str) -> None:
     """Start the runtime with read-only tools, the relayed model and this side's compression."""
     root = str(runtime.workspace)
-    rows: list[Row] = [
+    rows: list[PatchRow] = [
         {"id": "compaction-basic", "disabled": True},
         {"id": "system-prompt", "config": {"includeHarnessIdentity": False, "includeRuntimeContext": False}},
         insert("search", "@deepseek-ai/dsh-tool-fs-search", sampleOverCapGlobResults=False, **_SEARCH_CAPS),
         *(side.rows() if side else ()),
     ]
     # These come after a plugin's own patch, so that it cannot undo them by accident.
-    limits: list[Row] = [
+    limits: list[PatchRow] = [
         {"id": "sandbox-policy", "config": {"mode": "read-only", "workspaceRoot": root}},
         {"id": "tool-fs", "config": _FILE_TOOLS | _READ_CAPS},
         insert("confine", "compressbench/confine", root=root),

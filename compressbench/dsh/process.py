@@ -41,7 +41,7 @@ def executable() -> str:
     raise MissingExtraError.of(f"DeepSeek Harness {VERSION}", "dsh")
 
 
-Row = Mapping[str, Any]
+PatchRow = Mapping[str, Any]
 Listener = Callable[[str, Any], object]
 
 ENDED = "ended"
@@ -62,7 +62,7 @@ class RuntimeFault(CompressbenchError):
     """The runtime refused a request, or ended."""
 
 
-def insert(row_id: str, name: str, **config: Any) -> Row:
+def insert(row_id: str, name: str, **config: Any) -> PatchRow:
     return {"insert": [{"id": row_id, "name": name, "config": config}]}
 
 
@@ -86,7 +86,7 @@ class Runtime:
 
     async def start(
         self,
-        *layers: Sequence[Row] | Path,
+        *layers: Sequence[PatchRow] | Path,
         environment: Mapping[str, str] | None = None,
         expect: Iterable[str] = (),
     ) -> None:
@@ -115,7 +115,7 @@ class Runtime:
         if faults := [f"{name} did not load: {fault}" for name, fault in (*rows, *absent) if fault]:
             raise SetupError(scrub(f"in DeepSeek Harness, {'; '.join(faults)}", self.secrets))
 
-    def _save(self, rows: Sequence[Row]) -> Path:
+    def _save(self, rows: Sequence[PatchRow]) -> Path:
         file = self._home / f"{uuid.uuid4().hex}.json"
         file.write_text(json.dumps(rows), encoding="utf-8")
         return file
@@ -135,7 +135,7 @@ class Runtime:
         ticket = uuid.uuid4().hex
         return await self._exchange(ticket, {"method": method, "params": {**params, "ticket": ticket}})
 
-    async def _exchange(self, ticket: str, message: Row) -> Any:
+    async def _exchange(self, ticket: str, message: PatchRow) -> Any:
         answer = self._waiting[ticket] = Future()
         try:
             if self.ended:
@@ -148,7 +148,7 @@ class Runtime:
     def notify(self, method: str, **params: Any) -> None:
         self._write({"method": method, "params": params})
 
-    def _write(self, message: Row) -> None:
+    def _write(self, message: PatchRow) -> None:
         assert self._process
         assert self._process.stdin
         with self._writing, suppress(OSError, ValueError):  # it has ended, which the reader reports
@@ -230,7 +230,7 @@ _runtimes: dict[str, Runtime] = {}
 _starting = threading.Lock()
 
 
-def shared_runtime(rows: Sequence[Row], environment: Mapping[str, str] | None = None) -> Runtime:
+def shared_runtime(rows: Sequence[PatchRow], environment: Mapping[str, str] | None = None) -> Runtime:
     """Blocks while it starts. One that has ended is replaced."""
     key = json.dumps([os.getpid(), rows, environment])
     with _starting:

@@ -19,7 +19,7 @@ from compressbench.fingerprint import fingerprint
 from compressbench.message import Message
 from compressbench.models.anthropic import AnthropicMessages
 from compressbench.models.base import Model, Reply, Request
-from compressbench.models.failures import Failure, Kind
+from compressbench.models.failures import Failure, FailureKind
 from compressbench.models.openai_chat import OpenAIChat
 from compressbench.models.openai_responses import OpenAIResponses
 from compressbench.models.providers import CUSTOM, public_name
@@ -154,15 +154,15 @@ class Route(Model):
 _KEY = "COMPRESSBENCH_ROUTE_KEY"  # never the user's own name for it, which could be NODE_OPTIONS
 _NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "NODE_EXTRA_CA_CERTS")
 _KINDS = {
-    "CONTEXT_WINDOW_EXCEEDED": Kind.OVERFLOW,
-    "RATE_LIMIT": Kind.RATE_LIMITED,
-    "TIMEOUT": Kind.TIMED_OUT,
-    "TRANSPORT": Kind.UNREADABLE,
-    **dict.fromkeys(("EMPTY_RESPONSE", "SERVER"), Kind.TRANSIENT),
+    "CONTEXT_WINDOW_EXCEEDED": FailureKind.OVERFLOW,
+    "RATE_LIMIT": FailureKind.RATE_LIMITED,
+    "TIMEOUT": FailureKind.TIMED_OUT,
+    "TRANSPORT": FailureKind.UNREADABLE,
+    **dict.fromkeys(("EMPTY_RESPONSE", "SERVER"), FailureKind.TRANSIENT),
     **dict.fromkeys(
-        ("AUTH", "QUOTA", "ACCOUNT_QUOTA", "MISSING_CREDENTIAL", "INVALID_CREDENTIAL"), Kind.NO_ACCESS
+        ("AUTH", "QUOTA", "ACCOUNT_QUOTA", "MISSING_CREDENTIAL", "INVALID_CREDENTIAL"), FailureKind.NO_ACCESS
     ),
-    **dict.fromkeys(("NO_ADAPTER", "UNKNOWN_MODEL", "INVALID_CONFIG"), Kind.NO_ACCESS),
+    **dict.fromkeys(("NO_ADAPTER", "UNKNOWN_MODEL", "INVALID_CONFIG"), FailureKind.NO_ACCESS),
 }
 
 
@@ -222,7 +222,9 @@ class RouteCall:
         usage = usage_from_dsh(result.get("usage"))
         if failure := result["finish"].get("failure"):
             retry_after = failure.get("providerRetryAfterMs", 0) / 1000
-            raise Failure(_KINDS.get(failure["code"], Kind.REJECTED), failure["message"], retry_after, usage)
+            raise Failure(
+                _KINDS.get(failure["code"], FailureKind.REJECTED), failure["message"], retry_after, usage
+            )
         message = from_dsh({"role": "assistant", "content": result["content"]}) or Message("assistant")
         native = {"dsh": {"content": result["content"], "replayState": result.get("replayState")}}
         return Reply(

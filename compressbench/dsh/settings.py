@@ -61,14 +61,14 @@ PACKAGES = {
 }
 _PATCH = "cordis.patch.yml"
 
-Profile = dict[str, Any]
+RouteSettings = dict[str, Any]
 
 
 def find_home(given: StrPath | None) -> Path:
     return Path(given or os.environ.get("DSH_HOME", "").strip() or "~/.dsh").expanduser().resolve()
 
 
-def find_route(home: Path, route: str, profile: str | None) -> Profile:
+def find_route(home: Path, route: str, profile: str | None) -> RouteSettings:
     """The route's settings. Profiles win over the older `settings.yaml`, and must agree if none is named."""
     folders = {file.parent.name: [file] for file in sorted(home.glob(f"profiles/*/{_PATCH}"))}
     if profile is not None and profile not in folders:
@@ -117,8 +117,8 @@ def _patched(files: list[Path]) -> Iterator[tuple[str, Any]]:
     )
 
 
-def _routes(rows: Iterator[tuple[str, Any]]) -> dict[str, Profile]:
-    routes: dict[str, Profile] = {}
+def _routes(rows: Iterator[tuple[str, Any]]) -> dict[str, RouteSettings]:
+    routes: dict[str, RouteSettings] = {}
     for package, config in rows:
         if config and package == PACKAGES["llm-deepseek"]:
             routes[DEEPSEEK] = dict(config)
@@ -130,7 +130,7 @@ def _routes(rows: Iterator[tuple[str, Any]]) -> dict[str, Profile]:
     return routes
 
 
-def _older_routes(home: Path) -> dict[str, Profile]:
+def _older_routes(home: Path) -> dict[str, RouteSettings]:
     settings = read_yaml(home / "settings.yaml", dict)
     routes = _routes((package, settings.get(row)) for row, package in PACKAGES.items())
     if "baseURL" in routes.get(DEEPSEEK, {}):

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from compressbench.message import Usage
 from compressbench.models.base import Reply, Request
-from compressbench.models.failures import Failure, Kind
+from compressbench.models.failures import Failure, FailureKind
 from compressbench.models.providers import ANTHROPIC_TOKEN, binds_thinking, thinking_off
 from compressbench.models.served import ServedModel
 from compressbench.models.tool_calls import usable_calls
@@ -52,16 +52,12 @@ class AnthropicMessages(ServedModel):
     form = "anthropic"
 
     def _body(self, request: Request, amendments: set[str]) -> dict[str, Any]:
-        effort, deepseek = request.reasoning_effort, self._maker == "deepseek"
-        off = {"type": "disabled" if deepseek else thinking_off(self.name)}
-        thinking = (self.extra_body or {}).get("thinking") or (off if effort == "none" else {})
-        binds = _BOUND in amendments or (binds_thinking(self.name) and not deepseek)
+        effort = request.reasoning_effort
+        thinking = self._thinking(effort, amendments)
         messages = request.messages
-        # On every request and both sides; otherwise the first edit of history is a 400.
-        if thinking.get("type") == "between_tools":  # its notes are bound too, and it has no setting for that
+        if thinking.get("type") == "between_tools":
+            # This mode's notes are refused after an edit too, and it has no setting to drop them.
             messages = [replace(message, reasoning="", native=None) for message in messages]
-        elif binds and thinking.get("type") != "disabled":
-            thinking = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
         system, turns = to_anthropic(messages)
         return {
             "max_tokens": request.max_tokens or _MAX_TOKENS,
@@ -72,6 +68,19 @@ class AnthropicMessages(ServedModel):
             "thinking": thinking or None,
             "output_config": None if effort in (None, "none") else {"effort": effort},
         }
+
+    def _thinking(self, effort: str | None, amendments: set[str]) -> Mapping[str, Any]:
+        """The request's `thinking` field, or an empty dict to leave it out."""
+        is_deepseek = self._maker == "deepseek"
+        thinking: Mapping[str, Any] = (self.extra_body or {}).get("thinking") or {}
+        if not thinking and effort == "none":
+            thinking = {"type": "disabled" if is_deepseek else thinking_off(self.name)}
+        if thinking.get("type") in ("disabled", "between_tools"):
+            return thinking
+        if _BOUND in amendments or (binds_thinking(self.name) and not is_deepseek):
+            # On every request and both sides; otherwise the first edit of history is a 400.
+            return {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+        return thinking
 
     def _protocol_headers(self, key: str, source: str, body: Mapping[str, Any]) -> dict[str, str]:
         headers = {"anthropic-version": _VERSION}
@@ -89,7 +98,7 @@ class AnthropicMessages(ServedModel):
     def _parse(self, data: Any, request: Request) -> Reply:
         reason = str(data.get("stop_reason"))
         if reason == "model_context_window_exceeded":
-            raise Failure(Kind.OVERFLOW, "the reply ran into the end of the model's window")
+            raise Failure(FailureKind.OVERFLOW, "the reply ran into the end of the model's window")
         (message,) = from_anthropic({"role": "assistant", "content": [*data["content"]]})
         dropped = any(
             change["type"] == "thinking_dropped" for change in data.get("input_transformations") or ()

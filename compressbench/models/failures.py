@@ -4,8 +4,9 @@ import json
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from enum import Enum, auto
 from typing import Any
@@ -14,7 +15,7 @@ from compressbench.message import Usage
 from compressbench.session.events import NO_USAGE
 
 
-class Kind(Enum):
+class FailureKind(Enum):
     TRANSIENT = auto()
     TIMED_OUT = auto()
     RATE_LIMITED = auto()
@@ -32,7 +33,7 @@ class Failure(Exception):
     response: tuple[int, Any] | None = None
 
     def __init__(
-        self, kind: Kind, text: str, retry_after: float | None = None, usage: Usage = NO_USAGE
+        self, kind: FailureKind, text: str, retry_after: float | None = None, usage: Usage = NO_USAGE
     ) -> None:
         super().__init__(text)
         self.kind = kind
@@ -82,71 +83,122 @@ _OVERFLOW = _any_of(
     "(exceeds?|longer than) (the )?(available |model's )?context (window|length|size|limit)",
     "input token count.{0,40}exceeds the maximum",
 )
+_TOO_LARGE = _any_of("request too large")
+_OVER_RATE_LIMIT = re.compile(f"(?is)^(?=.*request too large)(?=.*(?:{_RATE_LIMIT.pattern}))")
+_MODERATED = re.compile("moderation|flagged")
+_INVALID = re.compile(r'"(code|type)": "(invalid_|\w*policy)')
 _RETRY_DELAY = re.compile(r'"retryDelay": "([\d.]+)s"')
 _LONGEST_QUOTE = 300
 _EVENT_STREAM = re.compile(r"(?>(?::[^\n]*\n[\r\n]*)*)(?:data|event):")
 _NO_STREAMS = "the server streams its replies, and only whole ones can be read"
 
+_ANY_STATUS = range(1000)
+_BELOW_300 = range(300)  # an error in the body of a reply that claims success
+_BELOW_500 = range(500)
+_NOT_ABOUT_THE_KEY = set(_ANY_STATUS) - {401, 403}
+
+
+@dataclass(frozen=True)
+class _FailureRule:
+    """An error fits if it has one of the `statuses`, or if its body has the `words` at a status in `at`."""
+
+    kind: FailureKind
+    text: str
+    statuses: Container[int] = ()
+    words: re.Pattern[str] | None = None
+    at: Container[int] = _ANY_STATUS
+
+    def fits(self, status: int, body: str) -> bool:
+        if status in self.statuses:
+            return True
+        return self.words is not None and status in self.at and self.words.search(body) is not None
+
+
+_WHOLE_LIMIT = "the request is over the account's whole rate limit"
+# The first rule that fits decides.
+_RULES = (
+    _FailureRule(FailureKind.NO_ACCESS, "the account is out of money or quota", {402}, _NO_MONEY),
+    _FailureRule(FailureKind.REJECTED, _WHOLE_LIMIT, words=_TOO_LARGE, at={429}),
+    _FailureRule(FailureKind.REJECTED, _WHOLE_LIMIT, words=_OVER_RATE_LIMIT),
+    _FailureRule(FailureKind.RATE_LIMITED, "rate limited", {429}, _RATE_LIMIT, at=_BELOW_300),
+    # Words alone earn only a few attempts: they may be quoted from the request.
+    _FailureRule(FailureKind.TRANSIENT, "rate limited", words=_RATE_LIMIT, at=_NOT_ABOUT_THE_KEY),
+    _FailureRule(FailureKind.OVERFLOW, "the request does not fit the model's window", {413}, _OVERFLOW),
+    _FailureRule(
+        FailureKind.REJECTED, "the provider's moderation refused the request", words=_MODERATED, at={403}
+    ),
+    _FailureRule(FailureKind.NO_ACCESS, "the key was refused", {401, 403, 407}, _BAD_KEY, at=_BELOW_500),
+    _FailureRule(
+        FailureKind.NO_ACCESS,
+        "no such model, or a wrong base_url; most end in /v1",
+        {404, 405},
+        _UNKNOWN_MODEL,
+        at=_BELOW_500,
+    ),
+    _FailureRule(FailureKind.NO_ACCESS, "the model cannot call tools here", words=_NO_TOOLS),
+    _FailureRule(
+        FailureKind.NO_ACCESS,
+        "the model does not take this reasoning_effort or thinking",
+        words=_ALWAYS_THINKS,
+        at=_BELOW_500,
+    ),
+    _FailureRule(FailureKind.NO_ACCESS, _NO_STREAMS, words=_ONLY_STREAMS, at=_BELOW_500),
+)
+
 
 def check_reply(status: int, headers: Mapping[str, str], body: Any) -> None:
     """Raise the `Failure` that an error, a stream or a web page stands for. `body` is as for `classify`."""
-    head = body[0] if isinstance(body, list) and body else body
+    head = _first_item(body)
     if not 200 <= status < 300 or (isinstance(head, dict) and head.get("error")):
         raise classify(status, headers, body)
     if isinstance(body, str) and _EVENT_STREAM.match(body):
-        raise Failure(Kind.NO_ACCESS, f"{_NO_STREAMS}; try extra_body={{'stream': False}}")
+        raise Failure(FailureKind.NO_ACCESS, f"{_NO_STREAMS}; try extra_body={{'stream': False}}")
     if isinstance(body, str) and body.startswith("<"):
-        raise Failure(Kind.UNREACHABLE, "its address serves a web page; an API's mostly ends in /v1")
+        raise Failure(FailureKind.UNREACHABLE, "its address serves a web page; an API's mostly ends in /v1")
 
 
 def classify(status: int, headers: Mapping[str, str], body: Any) -> Failure:
     """Read an error reply, which may have come with status 200. `body` is parsed JSON or text, scrubbed."""
-    error = body[0] if isinstance(body, list) and body else body
-    error = error.get("error") or error if isinstance(error, dict) else error
+    if 300 <= status < 400:
+        return Failure(
+            FailureKind.NO_ACCESS, f"the address redirects (HTTP {status}); give the final address"
+        )
+    error = _first_item(body)
+    if isinstance(error, dict):
+        error = error.get("error") or error
     fields = error if isinstance(error, dict) else {"message": error}
     whole = json.dumps(fields, ensure_ascii=False)[:10_000]
-    quote = " ".join(str(fields.get("message") or fields.get("detail") or whole).split())[:_LONGEST_QUOTE]
-    said = f"HTTP {status}: {quote}" if error else f"HTTP {status}"
+    said = f"HTTP {status}"
+    if error:
+        quote = str(fields.get("message") or fields.get("detail") or whole)
+        said += ": " + " ".join(quote.split())[:_LONGEST_QUOTE]
     if status < 300 and re.fullmatch(r"[45]\d\d", str(fields.get("code"))):
         status = int(fields["code"])
 
-    if 300 <= status < 400:
-        return Failure(Kind.NO_ACCESS, f"the address redirects (HTTP {status}); give the final address")
-    if status == 402 or _NO_MONEY.search(whole):
-        return Failure(Kind.NO_ACCESS, f"the account is out of money or quota ({said})")
-    if status == 429 or _RATE_LIMIT.search(whole):
-        if "request too large" in whole.lower():
-            return Failure(Kind.REJECTED, f"the request is over the account's whole rate limit ({said})")
-        if status not in (401, 403):
-            # Words alone earn only a few attempts: they may be quoted from the request.
-            kind = Kind.RATE_LIMITED if status == 429 or status < 300 else Kind.TRANSIENT
-            return _retryable(kind, f"rate limited ({said})", headers, whole)
-    if status == 413 or _OVERFLOW.search(whole):
-        return Failure(Kind.OVERFLOW, f"the request does not fit the model's window ({said})")
-    if status == 403 and re.search("moderation|flagged", whole):
-        return Failure(Kind.REJECTED, f"the provider's moderation refused the request ({said})")
-    if status in (401, 403, 407) or (status < 500 and _BAD_KEY.search(whole)):
-        return Failure(Kind.NO_ACCESS, f"the key was refused ({said})")
-    if status in (404, 405) or (status < 500 and _UNKNOWN_MODEL.search(whole)):
-        return Failure(Kind.NO_ACCESS, f"no such model, or a wrong base_url; most end in /v1 ({said})")
-    if _NO_TOOLS.search(whole):
-        return Failure(Kind.NO_ACCESS, f"the model cannot call tools here ({said})")
-    if status < 500 and _ALWAYS_THINKS.search(whole):
-        return Failure(Kind.NO_ACCESS, f"the model does not take this reasoning_effort or thinking ({said})")
-    if status < 500 and _ONLY_STREAMS.search(whole):
-        return Failure(Kind.NO_ACCESS, f"{_NO_STREAMS} ({said})")
-    if status < 300 and re.search(r'"(code|type)": "(invalid_|\w*policy)', whole):
-        status = 400
-    if status < 300 or status in (408, 409) or status >= 500 or headers.get("x-should-retry") == "true":
-        return _retryable(Kind.TRANSIENT, f"the server failed ({said})", headers, whole)
-    return Failure(Kind.REJECTED, f"the request was refused ({said})")
+    should_retry = headers.get("x-should-retry")
+    kind, text = _kind_and_text(status, whole, asks_for_retry=should_retry == "true")
+    text = f"{text} ({said})"
+    if kind not in (FailureKind.TRANSIENT, FailureKind.RATE_LIMITED):
+        return Failure(kind, text)
+    if should_retry == "false":
+        return Failure(FailureKind.REJECTED, text)
+    return Failure(kind, text, retry_after(headers, whole))
 
 
-def _retryable(kind: Kind, text: str, headers: Mapping[str, str], body: str) -> Failure:
-    """A failure of this kind, unless the server says not to retry."""
-    if headers.get("x-should-retry") == "false":
-        return Failure(Kind.REJECTED, text)
-    return Failure(kind, text, retry_after(headers, body))
+def _first_item(body: Any) -> Any:
+    """Gemini wraps its error in a list."""
+    return body[0] if isinstance(body, list) and body else body
+
+
+def _kind_and_text(status: int, body: str, *, asks_for_retry: bool) -> tuple[FailureKind, str]:
+    for rule in _RULES:
+        if rule.fits(status, body):
+            return rule.kind, rule.text
+    if asks_for_retry or status in (408, 409) or status >= 500:
+        return FailureKind.TRANSIENT, "the server failed"
+    if status < 300 and not _INVALID.search(body):
+        return FailureKind.TRANSIENT, "the server failed"
+    return FailureKind.REJECTED, "the request was refused"
 
 
 def retry_after(headers: Mapping[str, str], body: str = "") -> float | None:

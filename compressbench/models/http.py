@@ -1,149 +1,127 @@
-"""The HTTP client for model calls: kept-open connections, TLS, proxies, the timeout and the size limit."""
+"""Posting to a model's address with httpx, within a time limit and a size limit."""
 
 import asyncio
-import io
-import ipaddress
 import socket
 import ssl
-import urllib.request
 from collections.abc import Mapping
-from functools import cache
-from typing import Any, NamedTuple
+from contextlib import aclosing
+from typing import NamedTuple
 
-import aiohttp
-from aiohttp.http import HttpProcessingError
-from yarl import URL
+import httpx
 
-from compressbench.models.failures import Failure, Kind
+from compressbench.models.failures import Failure, FailureKind
 
 DEFAULT_TIMEOUT = 600.0
 MAX_REPLY_BYTES = 64 * 2**20
 
-_CONNECT_TIMEOUT = 10.0
-_MAX_HEADER_BYTES = 2**16
-_KEEPALIVE_SECONDS = 15
-_PROXY_ERRORS = aiohttp.ClientHttpProxyError, aiohttp.ClientProxyConnectionError
+_CONNECT_ONLY = httpx.Timeout(None, connect=10.0)
+# httpx unpacks a whole chunk at once. In any other encoding, one chunk could grow far past the size limit.
+_ENCODINGS = ("identity", "gzip", "deflate")
 
 
-class Response(NamedTuple):
+class HttpResponse(NamedTuple):
     status: int
     headers: Mapping[str, str]
     content: bytes
 
 
-class Client:
-    """Posts to one address. It follows no redirect and keeps no cookie. Make it on the loop that uses it."""
+class _UrlWithHiddenQuery(httpx.URL):
+    """httpx logs the URL of each request, and a query can hold a key."""
 
-    def __init__(self, url: URL) -> None:
-        self._url = url.with_user(None)  # a login travels in the headers
-        self._proxy_errors: tuple[type[Exception], ...] = _PROXY_ERRORS
-        options: dict[str, Any] = {"limit": 0, "ssl": _tls() if url.scheme == "https" else True}
-        try:
-            proxy = proxy_for(url)
-            if proxy and proxy.scheme not in ("http", "https"):
-                import aiohttp_socks as socks
+    def __str__(self) -> str:
+        return str(self.copy_with(query=None))
 
-                self._proxy_errors = socks.ProxyError, socks.ProxyConnectionError, socks.ProxyTimeoutError
-                address = str(proxy).replace(
-                    "socks5h:", "socks5:"
-                )  # it leaves host names to the proxy anyway
-                connector: aiohttp.TCPConnector = socks.ProxyConnector.from_url(address, **options)
-                proxy = None
-            else:
-                connector = aiohttp.TCPConnector(socket_factory=_socket_with_keepalive, **options)
-        except (ImportError, ValueError):
-            text = (
-                "the proxy in the environment cannot be used; a SOCKS proxy needs the aiohttp-socks package"
-            )
-            raise Failure(Kind.NO_ACCESS, text) from None
-        self._session = aiohttp.ClientSession(
-            connector=connector,
-            proxy=proxy,
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_TIMEOUT),
-            max_field_size=_MAX_HEADER_BYTES,
-        )
 
-    async def post(self, headers: Mapping[str, str], content: bytes, timeout: float | None) -> Response:
+class ClientPool:
+    """Posts to one address, with an httpx client for each call in flight. It follows no redirect.
+
+    One shared client would take nearly three times the CPU, since it checks all its connections at each call.
+    """
+
+    def __init__(self, url: httpx.URL) -> None:
+        self._url = _UrlWithHiddenQuery(url.copy_with(userinfo=b""))  # a login travels in the headers
+        self._tls: ssl.SSLContext | None = None
+        self._clients: list[httpx.AsyncClient] = []
+        self._idle: list[httpx.AsyncClient] = []
+
+    async def post(self, headers: Mapping[str, str], content: bytes, timeout: float | None) -> HttpResponse:
         """Post, and read the whole reply. One timeout covers it all, since a body can drip for ever."""
+        client = self._idle.pop() if self._idle else self._new_client()
         try:
-            async with (
-                asyncio.timeout(timeout or DEFAULT_TIMEOUT),
-                self._session.post(
-                    self._url, headers=headers, data=io.BytesIO(content), allow_redirects=False
-                ) as response,
-            ):
-                return Response(response.status, response.headers, await _read(response))
-        except self._proxy_errors:
-            failure = Failure(Kind.UNREACHABLE, "nothing answers at its address (the proxy refused)")
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            failure = Failure(Kind.UNREACHABLE, f"nothing answers at its address ({_cause(error)})")
+            async with asyncio.timeout(timeout or DEFAULT_TIMEOUT):
+                return await self._exchange(client, headers, content)
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            failure = Failure(FailureKind.UNREACHABLE, f"nothing answers at its address ({_cause(error)})")
         except TimeoutError:
-            # A slow answer is billed too, so only the user's own limit has a request sent again.
-            late = f"no whole reply after {timeout or DEFAULT_TIMEOUT:g} s"
-            advice = "it was not sent again, since it may be billed; timeout= sets a limit that retries"
-            failure = (
-                Failure(Kind.TIMED_OUT, late) if timeout else Failure(Kind.REJECTED, f"{late}; {advice}")
-            )
-        except (aiohttp.ClientError, HttpProcessingError, OSError, EOFError) as error:
+            failure = _timed_out(timeout)
+        except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
             # Only the error's name: its text can quote the bytes on the wire.
-            failure = Failure(Kind.UNREADABLE, f"the connection broke ({type(error).__name__})")
+            failure = Failure(FailureKind.UNREADABLE, f"the connection broke ({type(error).__name__})")
+        finally:
+            self._idle.append(client)
         raise failure  # out here, so that the error with the address is not kept as its context
 
+    async def _exchange(
+        self, client: httpx.AsyncClient, headers: Mapping[str, str], content: bytes
+    ) -> HttpResponse:
+        request = httpx.Request("POST", self._url, headers=headers, content=content)  # it gets no cookie
+        request.url = self._url
+        async with aclosing(await client.send(request, stream=True)) as response:
+            return HttpResponse(response.status_code, response.headers, await _read(response))
+
+    def _new_client(self) -> httpx.AsyncClient:
+        try:
+            self._tls = self._tls or httpx.create_ssl_context()  # shared, as it is slow to load
+            client = httpx.AsyncClient(verify=self._tls, timeout=_CONNECT_ONLY, follow_redirects=False)
+        except OSError:
+            problem = "SSL_CERT_FILE does not name a file of certificates"
+        except ImportError:
+            problem = 'a SOCKS proxy needs: pip install "httpx[socks]"'
+        except (ValueError, httpx.InvalidURL):  # its text can hold the proxy's password
+            problem = "httpx cannot read HTTP_PROXY, HTTPS_PROXY, ALL_PROXY or NO_PROXY"
+        else:
+            self._clients.append(client)
+            return client
+        raise Failure(FailureKind.NO_ACCESS, problem)
+
     async def close(self) -> None:
-        await self._session.close()
+        for client in self._clients:
+            await client.aclose()
 
 
-async def _read(response: aiohttp.ClientResponse) -> bytes:
+async def _read(response: httpx.Response) -> bytes:
+    if response.headers.get("content-encoding", "identity").lower() not in _ENCODINGS:
+        raise Failure(FailureKind.UNREADABLE, "the reply is compressed in a way that was not asked for")
     body = bytearray()
-    while chunk := await response.content.readany():
+    async for chunk in response.aiter_bytes():
         body += chunk
         if len(body) > MAX_REPLY_BYTES:
-            raise Failure(Kind.REJECTED, f"the reply is over {MAX_REPLY_BYTES // 2**20} MiB")
+            raise Failure(FailureKind.REJECTED, f"the reply is over {MAX_REPLY_BYTES // 2**20} MiB")
     return bytes(body)
 
 
-def _socket_with_keepalive(address: aiohttp.AddrInfoType) -> socket.socket:
-    """The system finds a dead connection by probing it, so silence alone need never be taken for a fault."""
-    made = socket.socket(*address[:3])
-    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for name in ("TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL"):
-        if hasattr(socket, name):
-            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _KEEPALIVE_SECONDS)
-    return made
+def _timed_out(timeout: float | None) -> Failure:
+    """A slow answer is billed too, so only the user's own limit has a request sent again."""
+    if timeout:
+        return Failure(FailureKind.TIMED_OUT, f"no whole reply after {timeout:g} s")
+    return Failure(
+        FailureKind.REJECTED,
+        f"no whole reply after {DEFAULT_TIMEOUT:g} s; it was not sent again, since it may be billed; "
+        "timeout= sets a limit that retries",
+    )
 
 
-@cache
-def _tls() -> ssl.SSLContext:
-    """The system's certificates, as in the makers' SDKs. Loading them takes as long as many calls."""
-    import httpx2
-
-    try:
-        return httpx2.create_ssl_context()
-    except OSError:
-        raise Failure(Kind.NO_ACCESS, "SSL_CERT_FILE does not name a file of certificates") from None
-
-
-def proxy_for(url: URL) -> URL | None:
-    """The system's proxy for this address. This machine's own servers never go through one."""
-    try:
-        address = ipaddress.ip_address(url.host or "")
-        local = address.is_loopback or address.is_unspecified
-    except ValueError:
-        local = f".{url.host}".endswith(".localhost")
-    if local or urllib.request.proxy_bypass(url.host_port_subcomponent or ""):
-        return None
-    proxies = urllib.request.getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    return URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
-
-
-def _cause(error: aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError) -> str:
+def _cause(error: httpx.TransportError) -> str:
     """Why a connection failed, in words that name no host."""
-    if isinstance(error, aiohttp.ConnectionTimeoutError):
+    if isinstance(error, httpx.ConnectTimeout):
         return "the connection timed out"
-    if isinstance(error, aiohttp.ClientSSLError):
-        return f"TLS failed: {getattr(error.__cause__, 'reason', None) or type(error.__cause__).__name__}"
-    if isinstance(error, aiohttp.ClientConnectorDNSError):
-        return "its host name is unknown"
-    return "no connection could be made; is the server running?"
+    if isinstance(error, httpx.ProxyError):
+        return "the proxy refused"
+    link: BaseException | None = error
+    while link:
+        if isinstance(link, ssl.SSLError):
+            return f"TLS failed: {link.reason or type(link).__name__}"
+        if isinstance(link, socket.gaierror):
+            return "its host name is unknown"
+        link = link.__cause__ or link.__context__
+    return "no connection could be made; is the server, or its proxy, running?"

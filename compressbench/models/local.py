@@ -189,8 +189,9 @@ def _load(source: str) -> tuple[Any, Any]:
     )
     # At each layer and not each token, because reading a long prompt takes minutes.
     for module in network.modules():
-        for layer in module if isinstance(module, torch.nn.ModuleList) else ():
-            layer.register_forward_pre_hook(_stop_if_cancelled)
+        if isinstance(module, torch.nn.ModuleList):
+            for layer in module:
+                layer.register_forward_pre_hook(_stop_if_cancelled)
     atexit.register(_let_the_last_call_stop)
     return tokenizer, network.to("cuda") if gpu else network
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from compressbench.message import Message, Usage
 from compressbench.models.base import Reply, Request
-from compressbench.models.failures import Failure, Kind, classify
+from compressbench.models.failures import Failure, FailureKind, classify
 from compressbench.models.providers import is_reasoning_gpt
 from compressbench.models.served import ServedModel
 from compressbench.models.tool_calls import usable_calls
@@ -60,31 +60,38 @@ class OpenAIChat(ServedModel):
     form = "chat"
 
     def _body(self, request: Request, amendments: set[str]) -> dict[str, Any]:
-        newer = self._maker == "openai" or _NEWER_LIMIT in amendments or is_reasoning_gpt(self.name)
-        effort = request.reasoning_effort
         body: dict[str, Any] = {
             "messages": [self._message(message) for message in request.messages],
             "tools": [tool_to_openai(tool) for tool in request.tools] or None,
-            _NEWER_LIMIT if newer and self._maker != "openrouter" else "max_tokens": request.max_tokens,
-            "reasoning_effort": effort,
+            self._limit_field(amendments): request.max_tokens,
+            "reasoning_effort": request.reasoning_effort,
         }
-        if self._maker == "deepseek" and effort == "none":
+        if self._maker == "deepseek" and request.reasoning_effort == "none":
             body |= {"reasoning_effort": None, "thinking": {"type": "disabled"}}
         if self._maker == "openrouter":
-            body |= {
-                "reasoning_effort": None,
-                "reasoning": {"effort": effort} if effort else None,
-                # Left alone, it may compress the baseline and drop settings without a word.
-                "plugins": [{"id": "context-compression", "enabled": False}],
-                "provider": {"require_parameters": True},
-                "session_id": "compressbench",  # keeps both sides on one upstream
-            }
-            if "claude" in self.name:
-                body["cache_control"] = self._cache_control()
-                for system in [*takewhile(lambda sent: sent["role"] == "system", body["messages"])][-1:]:
-                    if isinstance(system["content"], str):
-                        system["content"] = self._with_breakpoint(system["content"])
+            self._adapt_to_openrouter(body)
         return body
+
+    def _limit_field(self, amendments: set[str]) -> str:
+        """The name under which this server takes the output limit."""
+        if self._maker == "openrouter":
+            return "max_tokens"
+        if self._maker == "openai" or _NEWER_LIMIT in amendments or is_reasoning_gpt(self.name):
+            return _NEWER_LIMIT
+        return "max_tokens"
+
+    def _adapt_to_openrouter(self, body: dict[str, Any]) -> None:
+        if effort := body.pop("reasoning_effort"):
+            body["reasoning"] = {"effort": effort}
+        # Left alone, it may compress the baseline and drop settings without a word.
+        body["plugins"] = [{"id": "context-compression", "enabled": False}]
+        body["provider"] = {"require_parameters": True}
+        body["session_id"] = "compressbench"  # keeps both sides on one upstream
+        if "claude" in self.name:
+            body["cache_control"] = self._cache_control()
+            systems = list(takewhile(lambda sent: sent["role"] == "system", body["messages"]))
+            if systems and isinstance(systems[-1]["content"], str):
+                systems[-1]["content"] = self._with_breakpoint(systems[-1]["content"])
 
     def _message(self, message: Message) -> dict[str, Any]:
         data = to_openai(message)
@@ -108,11 +115,11 @@ class OpenAIChat(ServedModel):
         if choice.get("error"):
             raise classify(200, {}, choice)
         if reason in _BROKEN_OFF:
-            raise Failure(Kind.TRANSIENT, f"the server broke off its reply ({reason})")
+            raise Failure(FailureKind.TRANSIENT, f"the server broke off its reply ({reason})")
         received = {**(choice.get("message") or {}), "role": "assistant"}
         finish = "refused" if received.get("refusal") else _FINISHES.get(reason)
         if not choice.get("message") and not finish:
-            raise Failure(Kind.UNREADABLE, "the reply holds no message")
+            raise Failure(FailureKind.UNREADABLE, "the reply holds no message")
         return Reply(message=usable_calls(from_openai(received), request), finish=finish or "stop")
 
     def _usage(self, usage: Mapping[str, Any]) -> Usage:

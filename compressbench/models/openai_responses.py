@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from compressbench.message import Usage
 from compressbench.models.base import Reply, Request
-from compressbench.models.failures import Failure, Kind
+from compressbench.models.failures import Failure, FailureKind
 from compressbench.models.providers import is_reasoning_gpt
 from compressbench.models.served import ServedModel
 from compressbench.wire.responses import (
@@ -47,7 +47,7 @@ class OpenAIResponses(ServedModel):
     def _parse(self, data: Any, request: Request) -> Reply:
         status, output = data.get("status") or "completed", data["output"]
         if status not in ("completed", "incomplete"):
-            raise Failure(Kind.TRANSIENT, f"the server broke off its reply ({status})")
+            raise Failure(FailureKind.TRANSIENT, f"the server broke off its reply ({status})")
         finish: Literal["stop", "length", "refused"] = "stop" if status == "completed" else "length"
         message = reply_from_responses(output)
         refused = any(block.get("type") == "refusal" for block in message.attachments)

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import PureWindowsPath
 from typing import Any
 
-from yarl import URL
+from httpx import URL, InvalidURL
 
 from compressbench.errors import ConfigError
+from compressbench.wire.history import Form
 
 CUSTOM = "custom"
 CUSTOM_KEY = "COMPRESSBENCH_API_KEY"  # for an address that is no maker's
@@ -24,14 +25,15 @@ _CLAUDE = re.compile(r"claude-([a-z]+)-(\d+)(?:[-.](\d{1,2})(?!\d))?")
 
 @dataclass(frozen=True)
 class Provider:
-    """One maker. The first of its `key_variables` that is set holds its key."""
+    """One maker. The first of its `key_variables` that is set holds its key. `form` is its main API."""
 
     name: str
     home: str
     key_variables: tuple[str, ...]
+    form: Form = "chat"
 
     def address(self) -> URL:
-        """Its own address, unless its `*_BASE_URL` variable or `OLLAMA_HOST` moves it."""
+        """The maker's address, unless its `*_BASE_URL` variable or `OLLAMA_HOST` moves it."""
         variable = f"{self.name.upper()}_BASE_URL"
         moved = os.environ.get(variable, "").strip()
         if not moved and self.name == "ollama" and (host := os.environ.get("OLLAMA_HOST", "").strip(" \"'")):
@@ -47,7 +49,9 @@ class Provider:
 PROVIDERS = {
     provider.name: provider
     for provider in (
-        Provider("anthropic", "https://api.anthropic.com/v1", ("ANTHROPIC_API_KEY", ANTHROPIC_TOKEN)),
+        Provider(
+            "anthropic", "https://api.anthropic.com/v1", ("ANTHROPIC_API_KEY", ANTHROPIC_TOKEN), "anthropic"
+        ),
         Provider("deepseek", "https://api.deepseek.com", ("DEEPSEEK_API_KEY",)),
         Provider(
             "gemini",
@@ -55,7 +59,7 @@ PROVIDERS = {
             ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
         ),
         Provider("ollama", "http://127.0.0.1:11434/v1", ("OLLAMA_API_KEY",)),
-        Provider("openai", "https://api.openai.com/v1", ("OPENAI_API_KEY",)),
+        Provider("openai", "https://api.openai.com/v1", ("OPENAI_API_KEY",), "responses"),
         Provider("openrouter", "https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",)),
     )
 }
@@ -66,16 +70,22 @@ def provider_at(address: URL) -> Provider | None:
 
 
 def parse_address(text: str, field: str) -> URL:
-    """The error does not repeat the text, because an address can hold a password."""
-    with suppress(ValueError):
-        address = URL(str(text).strip())
-        if address.scheme in ("http", "https") and address.host and address.port:
+    """The text as a web address. The error does not repeat it, because an address can hold a password."""
+    with suppress(InvalidURL, ValueError):
+        address = URL(str(text).strip()).copy_with(fragment=None)
+        has_valid_port = address.port is None or 0 < address.port < 2**16
+        if address.scheme in ("http", "https") and address.host and has_valid_port:
             return address
     raise ConfigError(f"{field} must be an address such as http://127.0.0.1:8080/v1")
 
 
+def path_of(address: URL) -> str:
+    """The address's path as it is sent, with its escapes."""
+    return address.raw_path.partition(b"?")[0].decode()
+
+
 def _ollama_address(host: str) -> URL:
-    """As Ollama's clients read it: with no scheme, the host and the port may be left out too."""
+    """`OLLAMA_HOST` as Ollama reads it: with no scheme, the host and the port may be left out too."""
     if "://" not in host:
         place, slash, path = host.partition("/")
         name, port = place.rsplit(":", 1) if re.search(r":\d+$", place) else (place, "11434")

@@ -1,15 +1,15 @@
 """From a model string, as typed in a notebook or the shell, to a `Model`."""
 
+import pkgutil
 import re
-from typing import TYPE_CHECKING
 
 from compressbench.errors import ConfigError
 from compressbench.models.base import Model
 
-if TYPE_CHECKING:
-    from compressbench.models.served import ServedModel
-
 _AT_ADDRESS = re.compile(r"(.+?)@(https?://.*)", re.IGNORECASE | re.DOTALL)
+# Prefixes that other parts of the library serve. Each names, as an entry point does, a function from the rest
+# of the string to a model. It is loaded only when a string has that prefix.
+_REGISTRY = {"dsh": "compressbench.dsh:model"}
 
 
 def resolve_model(spec: str | Model) -> Model:
@@ -32,32 +32,25 @@ def resolve_model(spec: str | Model) -> Model:
         from compressbench.models.local import LocalModel
 
         return LocalModel(name) if name else LocalModel()
-    if prefix.lower() == "dsh":
-        from compressbench.dsh.routes import model
-
-        return model(name)
+    if prefix.lower() in _REGISTRY:
+        model: Model = pkgutil.resolve_name(_REGISTRY[prefix.lower()])(name)
+        return model
     return _served(spec.strip())
 
 
-def served_class(form: str) -> "type[ServedModel]":
-    from compressbench.models.anthropic import AnthropicMessages
-    from compressbench.models.openai_chat import OpenAIChat
-    from compressbench.models.openai_responses import OpenAIResponses
-
-    return {"anthropic": AnthropicMessages, "responses": OpenAIResponses}.get(form, OpenAIChat)
-
-
 def _served(spec: str) -> Model:
+    # These load httpx, which a replay never needs.
+    from compressbench.models.apis import APIS
     from compressbench.models.providers import PROVIDERS
 
     at = _AT_ADDRESS.fullmatch(spec)
     named, address = (at[1], at[2]) if at else (spec, None)
     prefix, _, name = (part.strip() for part in named.partition(":"))
-    if (provider := prefix.lower()) in PROVIDERS and name:
-        kind = served_class("responses" if provider == "openai" else provider)
-        return kind(name, provider=provider, base_url=address)
+    provider = prefix.lower()
+    if provider in PROVIDERS and name:
+        return APIS[PROVIDERS[provider].form](name, provider=provider, base_url=address)
     if address:
-        return served_class("chat")(named.strip(), base_url=address)
+        return APIS["chat"](named.strip(), base_url=address)
     # What follows the prefix is not repeated: it may be an address with a password.
     problem = f"unknown model {prefix[:20]!r}" if spec else "the model's name is empty"
     if provider in PROVIDERS:

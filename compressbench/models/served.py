@@ -12,14 +12,14 @@ from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Annotated, Any, ClassVar
 
 from annotated_types import Ge, Lt, Predicate
-from yarl import URL
+from httpx import URL
 
 from compressbench.errors import ConfigError, ModelAccessError
 from compressbench.fingerprint import fingerprint
 from compressbench.message import Usage
 from compressbench.models.base import Model, Reply, Request
-from compressbench.models.failures import Failure, Kind, check_reply
-from compressbench.models.http import Client, Response
+from compressbench.models.failures import Failure, FailureKind, check_reply
+from compressbench.models.http import ClientPool, HttpResponse
 from compressbench.models.providers import (
     CUSTOM,
     CUSTOM_KEY,
@@ -28,6 +28,7 @@ from compressbench.models.providers import (
     Provider,
     accepts_temperature,
     parse_address,
+    path_of,
     provider_at,
     public_name,
     thinking_off,
@@ -41,7 +42,12 @@ from compressbench.wire.content import json_bytes
 from compressbench.wire.history import Form
 
 _NO_TEMPERATURE = "no temperature"
-_HEADERS = {"content-type": "application/json", "user-agent": f"compressbench/{__version__}"}
+_HEADERS = {
+    "accept": "application/json",
+    "accept-encoding": "gzip",
+    "content-type": "application/json",
+    "user-agent": f"compressbench/{__version__}",
+}
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 _SAMPLING = {
     *("temperature", "top_p", "top_k", "min_p", "seed", "frequency_penalty", "presence_penalty"),
@@ -115,13 +121,11 @@ class ServedModel(Model):
             owner = provider_at(address)  # only the maker whose address this is gets its key
             maker = PROVIDERS[self.provider] if self.provider else owner
         name = maker.name if maker else CUSTOM
-        path = address.raw_path.rstrip("/").removesuffix(self._PATH)
+        path = path_of(address).rstrip("/").removesuffix(self._PATH)
         if (name == "ollama" or self._PATH == "/messages") and not path.endswith("/v1"):
             path += "/v1"  # their own clients take the address without it
         object.__setattr__(self, "_maker", name)
-        object.__setattr__(
-            self, "_address", address.with_path(path + self._PATH, encoded=True, keep_query=True)
-        )
+        object.__setattr__(self, "_address", address.copy_with(path=path + self._PATH))
         object.__setattr__(self, "_key_variables", owner.key_variables if owner else (CUSTOM_KEY,))
         self._check_effort(self.reasoning_effort, ConfigError)
 
@@ -148,7 +152,7 @@ class ServedModel(Model):
         return {"authorization": f"Bearer {key}"} if key else {}
 
     def _cache_control(self) -> Any:
-        """Claude's cache marker. The user's applies to both, since a longer life must come first."""
+        """The marker for both of Claude's cache breakpoints: a long-lived one may not follow a short one."""
         given = (self.extra_body or {}).get("cache_control", {})
         return None if given is None else {"type": "ephemeral", **given}
 
@@ -189,8 +193,8 @@ class ServedModel(Model):
         body = self._whole_body(request, amendments)
         # Providers refuse half a surrogate pair even when it is escaped, so it becomes "?".
         content = json_bytes(body, errors="replace")
-        upstream.client = upstream.client or Client(self._address)
-        response = await upstream.client.post(self._headers(body, request.headers), content, self.timeout)
+        upstream.clients = upstream.clients or ClientPool(self._address)
+        response = await upstream.clients.post(self._headers(body, request.headers), content, self.timeout)
         data, usage = _decoded(response.content, self.secrets()), NO_USAGE
         with suppress(*_MALFORMED):  # an answer is not bought again for its counts
             usage = self._usage(data["usage"])
@@ -198,10 +202,10 @@ class ServedModel(Model):
             reply = self._reply(response, data, request)
         except Failure as failure:
             failure.usage, failure.response = usage, (response.status, data)
-            refused = failure.kind in (Kind.REJECTED, Kind.NO_ACCESS) and request.body is None
+            refused = failure.kind in (FailureKind.REJECTED, FailureKind.NO_ACCESS) and request.body is None
             if refused and (amendment := self._amendment_for(str(failure))) and amendment not in amendments:
                 tried.add(amendment)
-                failure.kind = Kind.AMENDED
+                failure.kind = FailureKind.AMENDED
             raise
         upstream.amendments |= tried  # only now, since a refusal can quote a setting by chance
         return replace(
@@ -211,32 +215,31 @@ class ServedModel(Model):
             body=None if request.body is None else data,
         )
 
-    def _reply(self, response: Response, data: Any, request: Request) -> Reply:
+    def _reply(self, response: HttpResponse, data: Any, request: Request) -> Reply:
         check_reply(response.status, response.headers, data)
         try:
             return self._parse(data, request)
         except _MALFORMED:
-            raise Failure(Kind.UNREADABLE, "the reply is cut off, or not in this API's form") from None
+            raise Failure(FailureKind.UNREADABLE, "the reply is cut off, or not in this API's form") from None
 
     def _whole_body(self, request: Request, amendments: set[str]) -> dict[str, Any]:
-        own = request.body is None
+        is_ours = request.body is None
         body: dict[str, Any] = {"model": self.name, **(request.body or self._body(request, amendments))}
         body["model"] = self.name
         extra = self.extra_body or {}
-        if own and (
-            self.temperature
-            or (
-                _NO_TEMPERATURE not in amendments
-                and accepts_temperature(self._maker, self.name, {**body, **extra})
-            )
-        ):
+        if is_ours and self._sends_temperature({**body, **extra}, amendments):
             body["temperature"] = self.temperature
         for name, value in extra.items():
             both_dicts = isinstance(value, Mapping) and isinstance(body.get(name), Mapping)
             body[name] = {**body[name], **value} if both_dicts else value
-        return {
-            name: value for name, value in body.items() if value is not None or not (own or name in extra)
-        }
+        removable = body if is_ours else extra  # an agent's own nulls are sent as they came
+        return {name: value for name, value in body.items() if value is not None or name not in removable}
+
+    def _sends_temperature(self, body: Mapping[str, Any], amendments: set[str]) -> bool:
+        """A temperature that the user set is always sent, and the default only to a model that takes it."""
+        if self.temperature:
+            return True
+        return _NO_TEMPERATURE not in amendments and accepts_temperature(self._maker, self.name, body)
 
     def _headers(self, body: Mapping[str, Any], given: Mapping[str, str] | None = None) -> dict[str, str]:
         headers = _HEADERS | self._protocol_headers(*self._key_and_source(), body) | dict(given or {})
@@ -247,25 +250,29 @@ class ServedModel(Model):
             headers[name.lower()] = f"{headers['anthropic-beta']},{value.strip()}" if adds else value.strip()
         return headers
 
-    def speaking(self, form: Form) -> "ServedModel | None":
-        """This model through another API at the same address, unless its maker is known to have none."""
-        if self._maker != CUSTOM and (self._maker != "openai" or form == "anthropic"):
-            return None
-        from compressbench.models.resolve import served_class
+    def may_speak(self, form: Form) -> bool:
+        """False if this model's maker is known not to serve that API."""
+        return self._maker == CUSTOM or (self._maker == "openai" and form != "anthropic")
 
-        settings: dict[str, Any] = {item.name: getattr(self, item.name) for item in fields(self) if item.init}
-        path = self._address.raw_path.removesuffix(self._PATH)
-        settings["base_url"] = self.base_url and str(
-            self._address.with_path(path, encoded=True, keep_query=True)
-        )
-        return served_class(form)(**settings)
+    def settings(self) -> dict[str, Any]:
+        """The arguments that make this model again, in any of the three APIs."""
+        settings = {item.name: getattr(self, item.name) for item in fields(self) if item.init}
+        if self.base_url:
+            path = path_of(self._address).removesuffix(self._PATH)
+            settings["base_url"] = str(self._address.copy_with(path=path))
+        return settings
+
+    def speaking(self, form: Form) -> "ServedModel | None":
+        from compressbench.models.apis import speaking
+
+        return speaking(self, form)
 
     def _login(self) -> str:
-        user, password = self._address.user or "", self._address.password or ""
+        user, password = self._address.username, self._address.password
         return base64.b64encode(f"{user}:{password}".encode()).decode() if user or password else ""
 
     def _key_and_source(self) -> tuple[str, str]:
-        """Read at each call, so that it can be set after the model is made and travels in no pickle."""
+        """The key and its source. It is read at each call, so it can be set late and is not pickled."""
         variables = [(os.environ.get(name, ""), name) for name in self._key_variables]
         given = variables if self.api_key is None else [(self.api_key, "api_key")]
         keys = ((key.strip(" \t\r\n\ufeff\"'"), source) for key, source in given)
@@ -284,7 +291,7 @@ class ServedModel(Model):
 
     def _options(self, *, secret: bool) -> list[tuple[str, str]]:
         """The headers and query parameters that hold a secret, or those that do not."""
-        pairs = [*(self.headers or {}).items(), *self._address.query.items()]
+        pairs = [*(self.headers or {}).items(), *self._address.params.multi_items()]
         return [pair for pair in pairs if is_secret_name(pair[0], in_request=True) == secret]
 
     def secrets(self) -> tuple[str, ...]:
@@ -293,7 +300,7 @@ class ServedModel(Model):
             [
                 self._key_and_source()[0],
                 self._login(),
-                self._address.password or self._address.user or "",
+                self._address.password or self._address.username,
                 *values,
             ]
         )
@@ -309,7 +316,7 @@ class ServedModel(Model):
     def identity(self) -> object:
         private = [
             self.name,
-            str(self._address.with_user(None).with_query(None)),
+            str(self._address.copy_with(userinfo=b"", query=None)),
             sorted(self._options(secret=False)),
             dict(self.extra_body or {}),
         ]

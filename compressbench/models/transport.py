@@ -18,17 +18,21 @@ from typing import TYPE_CHECKING, NoReturn
 from compressbench.errors import ContextOverflowError, ModelAccessError, ModelError
 from compressbench.message import Usage
 from compressbench.models.base import Reply
-from compressbench.models.failures import Failure, Kind
+from compressbench.models.failures import Failure, FailureKind
 
 if TYPE_CHECKING:
-    from compressbench.models.http import Client
+    from compressbench.models.http import ClientPool
 
 RETRIES = 10
 LONGEST_RATE_LIMIT = 600.0
 
-_FINAL = {Kind.REJECTED: ModelError, Kind.OVERFLOW: ContextOverflowError, Kind.NO_ACCESS: ModelAccessError}
+_FINAL = {
+    FailureKind.REJECTED: ModelError,
+    FailureKind.OVERFLOW: ContextOverflowError,
+    FailureKind.NO_ACCESS: ModelAccessError,
+}
 # The retries that all calls share, while a server has yet to give one usable reply.
-_RETRIES_UNTIL_ANSWERED = {Kind.UNREACHABLE: 2, Kind.UNREADABLE: 4}
+_RETRIES_UNTIL_ANSWERED = {FailureKind.UNREACHABLE: 2, FailureKind.UNREADABLE: 4}
 _SENT_AGAIN = "a call timed out and was sent again; what the provider billed for the cut attempt is unknown"
 
 
@@ -38,7 +42,7 @@ def backoff(attempt: int) -> float:
 
 
 class RateLimiter:
-    """No limit until the server sets one. Then all calls pause, half as many go on, and answers add more."""
+    """Limits the calls in flight. A 429 pauses all and halves the limit; each answer raises it a little."""
 
     def __init__(self) -> None:
         self.one_at_a_time = False
@@ -79,14 +83,14 @@ class RateLimiter:
 class Upstream:
     """What a study's calls to one model at one address share.
 
-    `amendments` name the changes to requests that its refusals have called for.
+    `amendments` name the changes that requests need, such as no temperature, as learned from refusals.
     """
 
-    client: "Client | None" = None
+    clients: "ClientPool | None" = None
     limiter: RateLimiter = field(default_factory=RateLimiter)
     amendments: set[str] = field(default_factory=set)
     last_answer: float | None = None
-    failed_retries: Counter[Kind] = field(default_factory=Counter)
+    failed_retries: Counter[FailureKind] = field(default_factory=Counter)
 
 
 @dataclass
@@ -99,7 +103,7 @@ class Connections:
 
 _current: ContextVar[Connections | None] = ContextVar("connections", default=None)
 on_attempt: ContextVar[Callable[[str | None], object]] = ContextVar("on_attempt", default=lambda _: None)
-"""It is told why each attempt failed, or None for one that worked. Retries can last for minutes."""
+"""A callback that gets each failed attempt's cause, or None after a success, for showing progress."""
 
 
 @asynccontextmanager
@@ -116,8 +120,8 @@ async def connections() -> AsyncIterator[Connections]:
         _current.reset(token)
         opened.loop = None  # a task that outlives this opens its own
         for upstream in list(opened.upstreams.values()):
-            if upstream.client:
-                await upstream.client.close()
+            if upstream.clients:
+                await upstream.clients.close()
 
 
 @dataclass(kw_only=True, repr=False, slots=True)
@@ -130,7 +134,7 @@ class RetriedCall:
     on_wasted: Callable[[Usage], None] | None
     retries: int = RETRIES
     _started: float = field(default_factory=time.monotonic)
-    _failures: Counter[Kind] = field(default_factory=Counter)
+    _failures: Counter[FailureKind] = field(default_factory=Counter)
 
     async def send(self) -> Reply:
         async with connections() as opened:
@@ -156,7 +160,7 @@ class RetriedCall:
             upstream.limiter.speed_up()
         upstream.last_answer = time.monotonic()
         on_attempt.get()(None)
-        notes = (*reply.notes, _SENT_AGAIN) if self._failures[Kind.TIMED_OUT] else reply.notes
+        notes = (*reply.notes, _SENT_AGAIN) if self._failures[FailureKind.TIMED_OUT] else reply.notes
         return replace(reply, waited=waited, retries=self._failures.total(), notes=notes)
 
     def _pause(self, upstream: Upstream, failure: Failure) -> float:
@@ -169,7 +173,7 @@ class RetriedCall:
             raise final
 
         self._failures[kind] += 1
-        if kind is Kind.AMENDED:
+        if kind is FailureKind.AMENDED:
             return 0
         on_attempt.get()(problem)
         if kind in _FINAL:
@@ -183,12 +187,12 @@ class RetriedCall:
         pause = max(failure.retry_after or 0, backoff(attempts))
         if pause > LONGEST_RATE_LIMIT:
             give_up(ModelAccessError, f"; it asks for a wait of {pause / 60:,.0f} minutes")
-        if kind is Kind.RATE_LIMITED and self.retries:
+        if kind is FailureKind.RATE_LIMITED and self.retries:
             if time.monotonic() - max(self._started, upstream.last_answer or 0) > LONGEST_RATE_LIMIT:
                 give_up(ModelAccessError, ", and no call gets through")
             upstream.limiter.slow_down(failure.retry_after or pause)
             return pause
-        spent = attempts - self._failures[Kind.RATE_LIMITED] - self._failures[Kind.AMENDED]
+        spent = attempts - self._failures[FailureKind.RATE_LIMITED] - self._failures[FailureKind.AMENDED]
         if spent > self.retries or not self.retries:
             give_up(ModelError, f"; gave up at attempt {attempts}")
         return pause

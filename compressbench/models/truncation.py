@@ -71,7 +71,9 @@ class TruncationCheck:
         if earlier != last.messages or any(message.role == "user" for message in added):
             return read + last.most_reasoning_read(), rest
         self._reads_reasoning |= reasoning > _TELLING_REASONING and read > _HIGH * rest + _LEAST * reasoning
-        return read, rest + reasoning * self._reads_reasoning
+        if self._reads_reasoning:
+            return read, rest + reasoning
+        return read, rest
 
 
 def _falls_short(read: float, sent: int) -> bool:

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compressbench.models.failures import Kind, classify, retry_after
+from compressbench.models.failures import FailureKind, classify, retry_after
 
 GEMINI_QUOTA = "You exceeded your current quota, please check your plan and billing details."
 
@@ -18,7 +18,7 @@ def gemini_limit(quota):
 
 
 CASES = {
-    Kind.NO_ACCESS: [
+    FailureKind.NO_ACCESS: [
         (401, "Incorrect API key provided"),
         (400, "API key not valid. Please pass a valid API key."),
         (403, "Your key lacks permission"),
@@ -39,7 +39,7 @@ CASES = {
         (400, "Function tools with reasoning_effort are not supported. Please use /v1/responses instead."),
         (307, ""),
     ],
-    Kind.OVERFLOW: [
+    FailureKind.OVERFLOW: [
         (400, {"code": "context_length_exceeded"}),
         (400, "Your input exceeds the context window of this model."),
         (400, "prompt is too long: 210000 tokens > 200000 maximum"),
@@ -51,19 +51,19 @@ CASES = {
         (400, "The input token count (1200000) exceeds the maximum number of tokens allowed"),
         (200, {"code": 400, "metadata": {"error_type": "context_length_exceeded"}}),
     ],
-    Kind.RATE_LIMITED: [
+    FailureKind.RATE_LIMITED: [
         (429, "Slow down"),
         (429, "Rate limit: this exceeds the context limit of tokens per minute"),
         (429, gemini_limit("GenerateRequestsPerMinutePerProjectPerModel")[0]["error"]),
         (200, {"code": 429, "message": "Upstream is busy"}),
         (200, {"code": "rate_limit_exceeded"}),
     ],
-    Kind.TRANSIENT: [
+    FailureKind.TRANSIENT: [
         *((status, "Try later") for status in (408, 409, 500, 502, 503, 529)),
         (200, {"type": "overloaded_error"}),
         (400, "Rate limit hit; the maximum context length is lower for now"),
     ],
-    Kind.REJECTED: [
+    FailureKind.REJECTED: [
         (400, "The reasoning_content must be passed back"),
         (422, "Invalid parameters"),
         (403, "This model requires moderation, and your input was flagged"),
@@ -82,8 +82,8 @@ def test_each_error_has_its_meaning_in_every_envelope(kind, status, error):
 
 
 def test_the_server_has_the_last_word_on_retrying():
-    assert classify(500, {"x-should-retry": "false"}, "").kind is Kind.REJECTED
-    assert classify(400, {"x-should-retry": "true"}, "").kind is Kind.TRANSIENT
+    assert classify(500, {"x-should-retry": "false"}, "").kind is FailureKind.REJECTED
+    assert classify(400, {"x-should-retry": "true"}, "").kind is FailureKind.TRANSIENT
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,8 @@ def test_a_key_that_cannot_be_sent_is_refused_unseen(odd):
     assert KEY not in everything_in(as_key.value) + everything_in(as_header.value)
 
 
-def test_secrets_in_the_address_and_headers_are_used_and_never_shown():
+def test_secrets_in_the_address_and_headers_are_used_and_never_shown(caplog):
+    caplog.set_level(logging.INFO)
     hidden = ["pass-123456", "query-123456", "header-123456", "body-123456"]
     with ModelServer(script(" ".join(hidden[:3]))) as server:
         address = server.url.replace("//", "//me:pass-123456@") + "?key=query-123456&api-version=1"
@@ -86,6 +87,8 @@ def test_secrets_in_the_address_and_headers_are_used_and_never_shown():
         assert ask(model).message.text == "[key] [key] [key]"
     assert server.paths == ["/v1/chat/completions?key=query-123456&api-version=1"]
     assert server.headers[0]["authorization"] == f"Basic {base64.b64encode(b'me:pass-123456').decode()}"
+    assert "/chat/completions" in caplog.text
+    assert "123456" not in caplog.text
     shown = f"{model!r} {model.label} {model.identity()}"
     assert not [secret for secret in [*hidden, "127.0.0.1"] if secret in shown]
 

@@ -100,7 +100,7 @@ def test_an_address_as_it_is_pasted(tail):
     [
         *(
             ("base_url", address)
-            for address in ("127.0.0.1:8080", "ftp://host", "http://", "http://h:port", "")
+            for address in ("127.0.0.1:8080", "ftp://host", "http://", "http://h:port", "http://h:99999", "")
         ),
         ("name", " "),
         ("api_key", 5),

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 import trustme
-from yarl import URL
+import zstandard
 
 import compressbench as cb
 from compressbench.blocking import in_thread
@@ -95,13 +95,10 @@ def test_https_to_a_plain_server_says_that_tls_failed():
             ask(OpenAIChat("m", base_url=f"https://127.0.0.1:{listener.getsockname()[1]}/v1"))
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the system's store is no file")
-def test_the_systems_certificates_are_trusted_and_no_others(monkeypatch, tmp_path, request):
+def test_certificates_are_checked_and_each_study_reads_ssl_cert_file_anew(monkeypatch, tmp_path):
     def ask_anew():
-        http._tls.cache_clear()
         return ask(OpenAIChat("m", base_url=server.url.replace("http:", "https:"))).message.text
 
-    request.addfinalizer(http._tls.cache_clear)
     for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
         monkeypatch.delenv(name, raising=False)
     authority, file = trustme.CA(), str(tmp_path / "authority.pem")
@@ -112,10 +109,6 @@ def test_the_systems_certificates_are_trusted_and_no_others(monkeypatch, tmp_pat
     with server:
         with pytest.raises(ModelAccessError, match="CERTIFICATE_VERIFY_FAILED"):
             ask_anew()
-        with monkeypatch.context() as system:
-            paths = ssl.get_default_verify_paths()._replace(cafile=file, openssl_cafile=file)
-            system.setattr(ssl, "get_default_verify_paths", lambda: paths)
-            assert ask_anew() == "ok"
         monkeypatch.setenv("SSL_CERT_FILE", file)
         assert ask_anew() == "ok"
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "absent.pem"))
@@ -257,10 +250,30 @@ def test_a_bad_start_stops_nothing_while_an_answer_is_on_its_way():
         assert [reply.message.text for reply in ask_many(server.model(), 8, at_once=8)] == ["ok"] * 8
 
 
-def test_a_reply_past_the_size_limit_is_refused(monkeypatch):
+@pytest.mark.parametrize(
+    "reply", ["x" * 2**20, raw(gzip.compress(b" " * 2**21), headers={"content-encoding": "gzip"})], ids=type
+)
+def test_a_reply_past_the_size_limit_is_refused(monkeypatch, reply):
     monkeypatch.setattr(http, "MAX_REPLY_BYTES", 2**20)
-    with ModelServer(script("x" * 2**20)) as server, pytest.raises(ModelError, match="over 1 MiB"):
+    with ModelServer(script(reply)) as server, pytest.raises(ModelError, match="over 1 MiB"):
         ask(server.model())
+
+
+@pytest.mark.parametrize(
+    ("encoding", "body"),
+    [("zstd", zstandard.compress(b"{}")), ("gzip, gzip", gzip.compress(gzip.compress(b"{}")))],
+    ids=["zstd", "twice"],
+)
+def test_an_encoding_that_could_outgrow_the_size_limit_is_not_unpacked(encoding, body):
+    reply = raw(body, headers={"content-encoding": encoding})
+    with ModelServer(script(reply)) as server, pytest.raises(ModelError, match="not asked for"):
+        ask(server.model())
+
+
+def test_a_cookie_is_not_sent_back():
+    with ModelServer(script(error(500, headers={"set-cookie": "id=1"}), "ok")) as server:
+        ask(server.model())
+    assert ["cookie" in sent for sent in server.headers] == [False, False]
 
 
 def test_a_study_opens_one_connection_for_each_call_in_flight():
@@ -311,27 +324,41 @@ def test_a_redirect_is_not_followed():
     assert elsewhere.connections == 0
 
 
-def test_only_remote_addresses_go_through_a_proxy(monkeypatch):
+def test_no_proxy_names_the_hosts_that_are_called_directly(monkeypatch):
     with ModelServer() as proxy, ModelServer(script("ok")) as server:
-        address = proxy.url.removesuffix("/v1")
-        for name in ("http_proxy", "https_proxy", "all_proxy"):
-            monkeypatch.setenv(name, address)
-        monkeypatch.setenv("no_proxy", "inside.invalid")
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{proxy.port}")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
         assert ask(server.model()).message.text == "ok"
     assert proxy.connections == 0
-    hosts = ("localhost:1", "[::1]", "127.0.0.2", "0.0.0.0", "inside.invalid", "outside.invalid")
-    assert [http.proxy_for(URL(f"https://{host}/")) for host in hosts] == [*[None] * 5, URL(address)]
+
+
+def test_a_proxy_that_cannot_be_used_stops_the_study_and_is_not_quoted(monkeypatch):
+    with ModelServer() as server:
+        monkeypatch.setenv("all_proxy", f"ftp://me:hunter22@127.0.0.1:{server.port}")
+        with pytest.raises(ModelAccessError, match="ALL_PROXY") as caught:
+            ask(server.model())
+    assert "hunter22" not in str(caught.value)
 
 
 def test_an_http_proxy_gets_the_whole_address_and_its_login(monkeypatch):
     with ModelServer(script("by proxy")) as proxy, ModelServer() as server:
-        monkeypatch.setattr(http, "proxy_for", lambda _: URL(f"http://me:word@127.0.0.1:{proxy.port}"))
+        monkeypatch.setenv("http_proxy", f"http://me:word@127.0.0.1:{proxy.port}")
         assert ask(server.model()).message.text == "by proxy"
     assert (proxy.paths, server.connections) == ([f"{server.url}/chat/completions"], 0)
     assert proxy.headers[0]["proxy-authorization"] == "Basic bWU6d29yZA=="
 
 
-def test_a_socks_proxy_carries_calls_or_the_error_says_why_not(monkeypatch):
+def test_a_socks_proxy_without_its_package_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "socksio", None)
+    with ModelServer() as server:
+        monkeypatch.setenv("all_proxy", f"socks5://127.0.0.1:{server.port}")
+        with pytest.raises(ModelAccessError, match=r"httpx\[socks\]"):
+            ask(server.model())
+
+
+def test_a_socks_proxy_carries_calls(monkeypatch):
+    pytest.importorskip("socksio")
+
     def greet_then_serve(listener):
         with listener.accept()[0] as connection:
             connection.recv(64)
@@ -343,17 +370,12 @@ def test_a_socks_proxy_carries_calls_or_the_error_says_why_not(monkeypatch):
     asked_ports = []
     with ModelServer(script("ok")) as server, socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
-        monkeypatch.setattr(
-            http, "proxy_for", lambda _: URL(f"socks5h://127.0.0.1:{listener.getsockname()[1]}")
-        )
-        with pytest.raises(ModelAccessError, match="the proxy refused"):
+        monkeypatch.setenv("all_proxy", f"socks5h://127.0.0.1:{listener.getsockname()[1]}")
+        with pytest.raises(ModelAccessError, match="its proxy"):
             ask(server.model())
         listener.listen()
         threading.Thread(target=greet_then_serve, args=(listener,), daemon=True).start()
         assert (ask(server.model()).message.text, asked_ports) == ("ok", [server.port])
-        monkeypatch.setitem(sys.modules, "aiohttp_socks", None)
-        with pytest.raises(ModelAccessError, match="needs the aiohttp-socks package"):
-            ask(server.model())
 
 
 def test_a_long_request_and_a_compressed_reply_arrive_whole():
