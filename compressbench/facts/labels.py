@@ -7,12 +7,12 @@ past another value of its kind. Every text here is folded first, with `matching.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice, pairwise
 from typing import NamedTuple
 
-from compressbench.facts.matching import LETTER_OR_DIGIT, UNSPACED, fold, spans
+from compressbench.facts.matching import LETTER_OR_DIGIT, UNSPACED, Span, fold, spans
 
 _LABEL_WORDS = 4
 _NEW_WORDS = 3
@@ -136,28 +136,46 @@ def _has_label(text: str, start: int, end: int, label: Label) -> bool:
 def _beside(tokens: list[str], label: Label, size: int, before: bool) -> list[str]:
     """Of the tokens on one side of a value, nearest first, those that speak of it."""
     is_usual_side = before == label.before
+    if not is_usual_side:
+        tokens = _until(tokens, _SENTENCE_ENDS)
+    may_be_next_key = not any((before, is_usual_side, label.record))
     taken: list[str] = []
     clause: list[str] = []
     new = 0.0
     crossed = keyed = False
     for token in tokens:
-        if token == "}" or new > _NEW_WORDS or (token in _SENTENCE_ENDS and not is_usual_side):
+        if token == "}" or new > _NEW_WORDS:
             break
         if token in _KEY_ENDS:
-            if clause and not (before or is_usual_side or label.record):
+            if clause and may_be_next_key:
                 return taken  # these words are the next value's key
             crossed, keyed = crossed or keyed, True
         elif token in _BREAKS:
             taken, clause, crossed = taken + clause, [], True
-        elif token not in label.known and _is_look_alike(token, size):
-            # Words between two values go with the one in their clause, or else as they did at first.
-            return taken + clause if is_usual_side and (label.record or not crossed) else taken
+        elif _is_rival(token, label, size):
+            return taken + _between_values(clause, label, is_usual_side, crossed)
         else:
             if label.record or not (crossed and new):
                 clause.append(token)
-            if token not in label.known:
-                new += 0.5 if _CHARACTER_WORD.match(token) else 1
+            new += _novelty(token, label)
     return taken + clause
+
+
+def _is_rival(token: str, label: Label, size: int) -> bool:
+    """Whether the token is another value of this one's kind, and did not stand with it at first."""
+    return token not in label.known and _is_look_alike(token, size)
+
+
+def _between_values(clause: list[str], label: Label, is_usual_side: bool, crossed: bool) -> list[str]:
+    """The words between a value and its rival, if they stand in its clause and on its label's side."""
+    return clause if is_usual_side and (label.record or not crossed) else []
+
+
+def _novelty(token: str, label: Label) -> float:
+    """How many new words the token adds. A Chinese character is half of one."""
+    if token in label.known:
+        return 0
+    return 0.5 if _CHARACTER_WORD.match(token) else 1
 
 
 def _is_another_field(tokens: list[str], label: Label) -> bool:
@@ -170,30 +188,21 @@ def _is_another_field(tokens: list[str], label: Label) -> bool:
 def _derive(
     text: str, start: int, end: int, named: frozenset[str], asked: frozenset[str], reach: tuple[int, int]
 ) -> Label:
+    """The label of the value at `start:end`. `named` are the words of its name, `asked` of its question."""
     size = _digits_size(text[start:end])
     sides = {before: _statement(_side(text, start, end, before), size) for before in (True, False)}
     found = {before: _words(tokens, backwards=before) for before, tokens in sides.items()}
-    is_key = not _KEY_ENDS.isdisjoint(sides[False][:1])  # then what follows says most about it
-    is_nearer = {True: not (is_key or "\n" in "".join(sides[True])), False: is_key}
-    before = max(
-        (False, True),
-        key=lambda side: (len(named.intersection(found[side])), bool(found[side]), is_nearer[side]),
-    )
+    before = _is_labelled_before(sides, found, named)
     candidates = [word for word in found[before] if not word.isdigit()]
     candidates.sort(key=lambda word: (word not in named, word not in asked))
     # A fact's name says which of the words matter.
     words = [word for word in candidates if word in named] or candidates[:_LABEL_WORDS]
     known = {*sides[before], *_tokens(" ".join(named))}
-    twins = [
-        twin
-        for twin in _look_alikes(text, start, end, size, reach)
-        if 2 * len(set(words) & _words_by(text, twin, before, len(sides[before]) + 1)) >= len(words)
-    ]
-    own: list[str] = []
-    for word in [*words, *candidates] if twins else ():
-        others = [twin for twin in twins if word in _words_by(text, twin, before, len(sides[before]) + 1)]
-        own += [word] * (len(others) < len(twins))
-        twins = others
+    depth = len(sides[before]) + 1
+    nearby = {
+        twin: _words_by(text, twin, before, depth) for twin in _look_alikes(text, start, end, size, reach)
+    }
+    own, twins = _own_words(words, candidates, nearby)
     in_row = not _BREAKS.isdisjoint(sides[before])
     label = Label(tuple(own), tuple(words), tuple(sorted(known - _MARKS)), before, in_row)
     if twins or not words:
@@ -203,6 +212,35 @@ def _derive(
     return next(choice for choice in choices if _has_label(text, start, end, choice))
 
 
+def _is_labelled_before(
+    sides: dict[bool, list[str]], found: dict[bool, list[str]], named: frozenset[str]
+) -> bool:
+    """Whether the words before a value say more of it than those after. Both dicts are keyed by `before`."""
+    is_key = not _KEY_ENDS.isdisjoint(sides[False][:1])  # then what follows says most about it
+    is_nearer = {True: not (is_key or "\n" in "".join(sides[True])), False: is_key}
+    return max(
+        (False, True),
+        key=lambda side: (len(named.intersection(found[side])), bool(found[side]), is_nearer[side]),
+    )
+
+
+def _own_words(
+    words: list[str], candidates: list[str], nearby: dict[Span, set[str]]
+) -> tuple[list[str], list[Span]]:
+    """The words that tell a value from look-alikes with much the same label, and the look-alikes left over.
+
+    `nearby` has the words beside each look-alike.
+    """
+    twins = [twin for twin, beside in nearby.items() if 2 * len(set(words) & beside) >= len(words)]
+    own = []
+    for word in [*words, *candidates]:
+        sharing = [twin for twin in twins if word in nearby[twin]]
+        if len(sharing) < len(twins):
+            own.append(word)
+        twins = sharing
+    return own, twins
+
+
 def _with_record(
     text: str, start: int, end: int, label: Label, twins: list[tuple[int, int]], asked: frozenset[str]
 ) -> Label:
@@ -210,13 +248,14 @@ def _with_record(
     field = _FIELD.search(text, max(0, start - 5), start)
     if not (field or asked):
         return label
-    stops = {"}"} if asked or (field and ":" in field[0]) else {"}", "\n"}
-    record = _until(_side(text, start, end, True, record=True), stops)
+    is_keyed = field is not None and ":" in field[0]
+    record = _record_before(text, start, end, has_lines=bool(asked) or is_keyed)
     line = _until(record, {"\n"})
     tokens = [token for token in record if token not in _MARKS]
-    words = _words(record, backwards=True)
-    first_fields = _words(line, backwards=True)[::-1] if field and twins else []
-    for word in [*(word for word in words if word in asked), *first_fields]:
+    words = list(filter(asked.__contains__, _words(record, backwards=True)))
+    if field and twins:
+        words += reversed(_words(line, backwards=True))
+    for word in words:
         depth = tokens.index(word if word in tokens else word[0]) + 2
         shared = sum(word in _words_by(text, twin, True, depth, record=True) for twin in twins)
         if 2 * shared <= len(twins) - bool(twins) and word not in label.words:
@@ -224,6 +263,11 @@ def _with_record(
             known = {*label.known, *line, *tokens[:depth], *rest} - _MARKS
             return Label((*label.own, word), label.words, tuple(sorted(known)), record=True)
     return label
+
+
+def _record_before(text: str, start: int, end: int, *, has_lines: bool) -> list[str]:
+    """The tokens from a value back to the start of its record, nearest first."""
+    return _until(_side(text, start, end, True, record=True), {"}"} if has_lines else {"}", "\n"})
 
 
 def _look_alikes(text: str, start: int, end: int, size: int, reach: tuple[int, int]) -> list[tuple[int, int]]:
@@ -281,7 +325,7 @@ def _statement(tokens: list[str], size: int = 0) -> list[str]:
     return tokens
 
 
-def _until(tokens: list[str], stops: set[str]) -> list[str]:
+def _until(tokens: list[str], stops: Container[str]) -> list[str]:
     return tokens[: next((at for at, token in enumerate(tokens) if token in stops), None)]
 
 

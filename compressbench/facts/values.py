@@ -58,7 +58,7 @@ _SEARCH_BLOCK = re.compile(r"^[<-]{5,} SEARCH\n((?>(?:(?![<=]{5}).*\n)*))={5}", 
 _FENCED = re.compile(r"^ *```.*\n((?>(?:(?! *```).*\n)*)) *```", re.MULTILINE)
 
 
-class Value(NamedTuple):
+class WrittenValue(NamedTuple):
     """A value, in the `forms` that it may have been seen in, longest first.
 
     One that is `doubtful` may be English or a library's name, so it counts only where it is set apart.
@@ -69,15 +69,15 @@ class Value(NamedTuple):
     doubtful: bool = False
 
 
-class Reply(NamedTuple):
+class AgentText(NamedTuple):
     """An agent's message: all that it wrote, and the values and passages in that."""
 
     text: str
-    values: list[Value]
+    values: list[WrittenValue]
     passages: list[str]
 
 
-def read_reply(message: Message) -> Reply:
+def read_reply(message: Message) -> AgentText:
     arguments = _arguments(message)
     text = "\n".join([message.text, *(argument for _, argument in arguments)])
     values = values_in(text)
@@ -88,10 +88,10 @@ def read_reply(message: Message) -> Reply:
     passages = _FENCED.findall(message.text) if "```" in message.text else []
     for key, argument in [("", message.text), *arguments]:
         passages += _old_texts(key, argument)
-    return Reply(text, values, passages)
+    return AgentText(text, values, passages)
 
 
-def _is_named(value: Value, apart: str, prose: str) -> bool:
+def _is_named(value: WrittenValue, apart: str, prose: str) -> bool:
     name = value.forms[-1]
     return any(name in text and f"{name}(" not in text for text in (apart, prose if "." in name else ""))
 
@@ -148,13 +148,13 @@ def position(value: str, text: str, start: int = 0) -> int | None:
     return None
 
 
-def values_in(text: str) -> list[Value]:
+def values_in(text: str) -> list[WrittenValue]:
     tokens = dict.fromkeys(text.encode("utf-8", "replace").translate(_TOKENS).split())
     return list(chain.from_iterable(map(_classify, tokens)))
 
 
 @lru_cache(maxsize=2**16)
-def _classify(raw: bytes) -> tuple[Value, ...]:
+def _classify(raw: bytes) -> tuple[WrittenValue, ...]:
     if len(raw) < 4 or (raw.isalpha() and (raw.islower() or raw.istitle())):
         return ()
     token = raw.decode()
@@ -164,7 +164,7 @@ def _classify(raw: bytes) -> tuple[Value, ...]:
     return tuple(value for part in _PROSE.sub(" ", spaced).split() for value in _values(part))
 
 
-def _values(token: str) -> Iterator[Value]:
+def _values(token: str) -> Iterator[WrittenValue]:
     token = token.rstrip("./-:@")
     if not 4 <= len(token) <= _LONGEST_VALUE or token.lower() in _COMMON["names"]:
         return
@@ -175,38 +175,59 @@ def _values(token: str) -> Iterator[Value]:
             yield from _values(part)
     elif "/" in token:
         yield from _path(token)
-    elif token[0] == "-":  # an option, or a line that a patch removes
+    else:
+        yield from _word(token)
+
+
+def _word(token: str) -> Iterator[WrittenValue]:
+    if token[0] == "-":  # an option, or a line that a patch removes
         yield from (value for value in _values(token.lstrip("-")) if value.kind != "name")
     elif "." in token:
         yield from _dotted(token)
     elif kind := _KINDS.fullmatch(token):
-        yield from () if _KNOWN_CALL.fullmatch(token) else [_value(str(kind.lastgroup), token)]
+        if not _KNOWN_CALL.fullmatch(token):
+            yield _value(str(kind.lastgroup), token)
     elif _is_hyphenated_name(token):
         yield _value("name", token, doubtful=token.count("-") == 1 and not _has_digit(token))
 
 
-def _path(token: str) -> Iterator[Value]:
+def _path(token: str) -> Iterator[WrittenValue]:
     parts = [part for part in token.lstrip("-").split("/") if part.strip(".")]
     if not parts or _KNOWN_PATH.fullmatch(token) or "/".join(parts).lower() in _COMMON["names"]:
         return
-    if token.startswith("//"):  # of a URL
-        yield from _values(parts[0])
-    is_file = _extension(parts[-1]) in _COMMON["extensions"]
-    is_branch = len(parts) == 2 and (parts[0] in _COMMON["branches"] or _is_hyphenated_name(parts[1]))
-    if is_file or is_branch or len(parts) > 2:
-        # An agent joins a folder that it knows to a name that it was shown.
-        is_telling = (is_file and parts[-1].lower() not in _COMMON["names"]) or _is_hyphenated_name(parts[-1])
-        tails = ["/".join(parts[start:]) for start in range(len(parts) - (not is_telling))]
-        if tails:
-            yield _value(
-                "name" if is_branch and not is_file else "path", *[token] * (token[0] == "/"), *tails
-            )
-    else:
-        for part in parts[token.startswith("//") :]:
+    host = parts[:1] if token.startswith("//") else []  # of a URL
+    for part in host:
+        yield from _values(part)
+    kind = _path_kind(parts)
+    if kind is None:
+        for part in parts[len(host) :]:
             yield from _values(part)
+    elif endings := _path_endings(parts):
+        absolute = [token] if token[0] == "/" else []
+        yield _value(kind, *absolute, *endings)
 
 
-def _dotted(token: str) -> Iterator[Value]:
+def _path_kind(parts: list[str]) -> str | None:
+    """A `path`, the `name` of a branch, or None for words with a slash between them, such as `and/or`."""
+    if len(parts) > 2 or _is_file(parts[-1]):
+        return "path"
+    is_branch = len(parts) == 2 and (parts[0] in _COMMON["branches"] or _is_hyphenated_name(parts[1]))
+    return "name" if is_branch else None
+
+
+def _path_endings(parts: list[str]) -> list[str]:
+    """The endings that the agent may have been shown, since it joins them to a folder that it knows."""
+    endings = ["/".join(parts[start:]) for start in range(len(parts))]
+    name = parts[-1]
+    is_distinctive = (_is_file(name) and name.lower() not in _COMMON["names"]) or _is_hyphenated_name(name)
+    return endings if is_distinctive else endings[:-1]
+
+
+def _is_file(name: str) -> bool:
+    return _extension(name) in _COMMON["extensions"]
+
+
+def _dotted(token: str) -> Iterator[WrittenValue]:
     ending, parts = _extension(token), token.split(".")
     if _DOTTED_NUMBER.fullmatch(token):
         yield _value("number", token, token.removeprefix("v"))
@@ -241,7 +262,7 @@ def _has_digit(token: str) -> bool:
     return any(map(str.isdigit, token))
 
 
-def _value(kind: str, *forms: str, doubtful: bool = False) -> Value:
+def _value(kind: str, *forms: str, doubtful: bool = False) -> WrittenValue:
     if not forms[0].isascii():  # without spaces, nothing shows where the sentence ends and the name begins
         forms = tuple(form[at:] for form in forms for at in range(len(_LEADING_PROSE.findall(form)[0]) or 1))
-    return Value(kind, tuple(dict.fromkeys(forms)), doubtful)
+    return WrittenValue(kind, tuple(dict.fromkeys(forms)), doubtful)

@@ -37,7 +37,7 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _YES_OR_NO = {"true": "yes", "false": "no"}
 
 
-class Row(NamedTuple):
+class DataRow(NamedTuple):
     question: str
     context: str
     answers: tuple[str, ...]
@@ -68,7 +68,7 @@ class DataSet:
         names = [None if name is None else _column(frame, name) for name in (question, context, answer)]
         self._delivery, self._check = delivery, check
         self._system = _SYSTEM + _BRIEF * is_metric if system is None else system
-        rows: dict[object, Row] = {}
+        rows: dict[object, DataRow] = {}
         for label, cells in zip(frame.index, frame.to_dict("records"), strict=True):
             row = _row(_plain(label), {name: _plain(cell) for name, cell in cells.items()}, *names)
             rows.setdefault((row.question, row.context, frozenset(row.answers)), row)
@@ -125,7 +125,7 @@ def _plain(cell: Any) -> Any:
     return cell if isinstance(cell, str | int | float) else str(cell).removesuffix(" 00:00:00")
 
 
-def _row(label: object, cells: dict[Any, Any], question: Any, context: Any, answer: Any) -> Row:
+def _row(label: object, cells: dict[Any, Any], question: Any, context: Any, answer: Any) -> DataRow:
     def texts(column: Any, items: Any) -> list[str]:
         items = items if isinstance(items, list) else [items]
         if any(isinstance(item, list | dict) for item in items):
@@ -138,7 +138,7 @@ def _row(label: object, cells: dict[Any, Any], question: Any, context: Any, answ
     given = [] if answer is None else [text.strip() for text in texts(answer, _listed(cells[answer]))]
     accepted = [form for text in given for form in (_YES_OR_NO.get(text.lower(), text), text)]
     others = {str(name): cell for name, cell in cells.items() if name not in (question, context, answer)}
-    return Row(
+    return DataRow(
         question="\n".join(texts(question, cells[question])).strip(),
         context="\n\n".join(texts(context, cells[context])),
         answers=tuple(dict.fromkeys(accepted)),

@@ -61,15 +61,31 @@ _KEY_FORMATS = [
         r"://[^\s/:@]{0,64}:(?=[^\s@]{0,64}\d)(?=[^\s@]{0,64}[A-Za-z])([^\s/@${}<>]{8,64})@\w",  # a login
     )
 ]
-_ASSIGNED_KEY = re.compile(
-    r"""(?:pass(?:word|wd)|secret|(?:api|access|account|secret|private)[_-]?key|(?:api|access|auth)[_-]?token)"""
-    r"""["']? *[:=] *["']?(?=[\w+/=!@#%^&*-]{12,200}+(?:["';]|\s*$))([^\s"';]+)""",
-    re.ASCII | re.MULTILINE,
+# What follows a secret's name, up to its value, in lower case.
+_ASSIGNMENT = "|".join(
+    (
+        r"""["'`\]]{0,2}(?:[ \t]*+:[ \t]*+&?\w{3,12})?[ \t]*+(?::=|=>|<-|\?=|=)""",  # in code, with any type
+        r"""["'`]?[ \t]*+:(?:[ \t]*+[|>]-?\r?\n)?""",  # YAML and JSON
+        r"""[^<>\n]{0,40}>\s{0,40}(?:<!\[cdata\[)?""",  # an XML element
+        r"""["']?,?\s{1,40}["']?value["']?[ \t]*+[:=]""",  # a name and a value, as in Kubernetes
+        r"""["'],|\(|[ \t]""",  # a call, an option or a directive
+    )
 )
+_ASSIGNED_KEY = re.compile(
+    r"(?:pass(?:word|wd|phrase)?|pwd|secret|token|bearer"
+    r"|(?:api|access|account|secret|private|signing|encryption|master)[_.-]?key)"
+    rf"(?:{_ASSIGNMENT})[ \t]*+"
+    # Without quotes, what has brackets or is a dotted name is code.
+    r"""(?:["'`]([^\s"'`]{8,200})["'`]|(?![a-z_]+\.[a-z_])([^\s"'`;,<>()\[\]{}]{8,200}+)(?![(\[{]))""",
+    re.ASCII,
+)
+_REFERENCE = re.compile(
+    r"\$[a-z_{(]|\{\{|%\(|[./~]*/[a-z_.-]+/|[a-z]+://|arn:"
+)  # it says where the secret is
 _PLACEHOLDER = re.compile(r"example|sample|dummy|fake|test|your|change|passw|secret|1234|abcd|(.)\1{4}", re.I)
 
 
-class Snapshot(NamedTuple):
+class FolderContents(NamedTuple):
     """A folder's texts by relative path, and why each other path is `unreadable` or was `left_out`."""
 
     files: dict[str, str]
@@ -77,12 +93,14 @@ class Snapshot(NamedTuple):
     left_out: dict[str, str]
 
 
-def snapshot(folder: StrPath, *, hidden: bool, exclude: Sequence[str], include: Sequence[str]) -> Snapshot:
+def snapshot(
+    folder: StrPath, *, hidden: bool, exclude: Sequence[str], include: Sequence[str]
+) -> FolderContents:
     """Read the folder. Its size is checked first, so that one that is too large is refused quickly."""
     root = Path(os.path.realpath(Path(folder).expanduser()))
     if not os.path.isdir(root):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
         raise FileError(f"{folder} is not a folder")
-    walk = _Walk(root, hidden, exclude, include)
+    walk = _FolderWalk(root, hidden, exclude, include)
     found: dict[str, Path] = {}
     total = 0
     for name, file, size in walk.files(root):
@@ -107,7 +125,7 @@ def snapshot(folder: StrPath, *, hidden: bool, exclude: Sequence[str], include: 
             walk.left_out[name] = HOLDS_KEY
         else:
             files[name] = text
-    return Snapshot(files, dict(sorted(walk.unreadable.items())), dict(sorted(walk.left_out.items())))
+    return FolderContents(files, dict(sorted(walk.unreadable.items())), dict(sorted(walk.left_out.items())))
 
 
 def as_list(patterns: str | Sequence[str]) -> list[str]:
@@ -117,10 +135,13 @@ def as_list(patterns: str | Sequence[str]) -> list[str]:
 def holds_key(text: str) -> bool:
     """Whether the text holds a private key, an API key or a password that is no placeholder."""
     keys = [found[1] for pattern in _KEY_FORMATS for found in pattern.finditer(text)]
-    # Code assigns names and constants too, so this needs letters and digits well mixed.
-    assigned = _ASSIGNED_KEY.findall(text.lower())
-    keys += [key for key in assigned if len(re.findall(r"[a-z]\d|\d[a-z]", key)) >= 3]
+    keys += filter(_looks_random, map("".join, _ASSIGNED_KEY.findall(text.lower())))
     return bool(_PRIVATE_KEY.search(text)) or not all(map(_PLACEHOLDER.search, keys))
+
+
+def _looks_random(value: str) -> bool:
+    """Code assigns names, paths and constants too, so a secret needs letters and digits well mixed."""
+    return len(re.findall(r"[a-z]\d|\d[a-z]", value)) >= 3 and not _REFERENCE.match(value)
 
 
 def describe_left_out(left_out: Mapping[str, str]) -> str:
@@ -183,7 +204,7 @@ class _GitIgnore:
                 yield _IgnoreRule(folder.as_posix().rstrip("/") + "/", pattern, folders_only)
 
 
-class _Walk:
+class _FolderWalk:
     def __init__(self, root: Path, hidden: bool, exclude: Sequence[str], include: Sequence[str]) -> None:
         self.root, self.hidden, self.git = root, hidden, _GitIgnore(root)
         self.exclude, self.include = (["/".join(split(p)) for p in given] for given in (exclude, include))

@@ -1,6 +1,7 @@
 """Hides fresh values in a case's files, so that repetitions over the same files are independent."""
 
 from bisect import bisect
+from collections.abc import Iterator
 from itertools import accumulate, count, islice, product
 from pathlib import PurePosixPath
 from string import ascii_uppercase
@@ -36,9 +37,7 @@ def plant(case: Case, n: int, seed: int) -> Case:
         raise ScenarioError("there is no file with text to plant a value in")
     ends = list(accumulate(len(files[path]) for path in paths))
     taken = {fact.name for fact in case.facts}
-    letters = ("".join(word) for length in count(1) for word in product(ascii_uppercase, repeat=length))
-    letters = (word for word in letters if words_in(word.lower()))  # a reducer may drop "A" as an article
-    names = (name for word in letters if (name := f"audit marker {word}") not in taken)
+    names = (name for name in _marker_names() if name not in taken)
     rng = Rng("plant", seed, len(taken))
     facts, requests = [fact.with_labels(*case.evidence(fact)) for fact in case.facts], []
     for name in islice(names, n):
@@ -54,6 +53,13 @@ def plant(case: Case, n: int, seed: int) -> Case:
     request = "Also read these files and give the value of each audit marker:"
     last = "\n".join([case.task[-1], "", request, *requests])
     return case.replace(task=[*case.task[:-1], last], files=files, facts=facts)
+
+
+def _marker_names() -> Iterator[str]:
+    for length in count(1):
+        for letters in map("".join, product(ascii_uppercase, repeat=length)):
+            if words_in(letters.lower()):  # a reducer may drop "A" as an article
+                yield f"audit marker {letters}"
 
 
 def _insert(case: Case, text: str, line: str, depth: float) -> str:

@@ -17,7 +17,7 @@ from compressbench.errors import ConfigError, FileError, ScenarioError
 from compressbench.facts.fact import Fact
 from compressbench.files import StrPath, read_text
 from compressbench.scenarios.case import Budget, Case
-from compressbench.scenarios.folder import Snapshot, as_list, snapshot
+from compressbench.scenarios.folder import FolderContents, as_list, snapshot
 from compressbench.scenarios.planting import PlantCount, plant
 from compressbench.settings import check
 
@@ -79,7 +79,7 @@ def _scenario(data: dict[str, Any], file: Path) -> ScenarioParts:
         raise ScenarioError("task is missing")
     if not facts and "plant" not in data:
         raise ScenarioError("there is nothing to score; add a [[facts]] table, or plant = 5")
-    files, unreadable, left_out = _folder(data, file) if "folder" in data else Snapshot({}, {}, {})
+    files, unreadable, left_out = _folder(data, file) if "folder" in data else FolderContents({}, {}, {})
     for name, text in data.get("files", {}).items():
         if isinstance(text, dict):
             raise ScenarioError(
@@ -103,7 +103,7 @@ def _scenario(data: dict[str, Any], file: Path) -> ScenarioParts:
     return name, partial(plant, case, data["plant"]), budget
 
 
-def _folder(data: dict[str, Any], file: Path) -> Snapshot:
+def _folder(data: dict[str, Any], file: Path) -> FolderContents:
     folder = file.parent / Path(data["folder"].replace("\\", "/")).expanduser()
     if not data["folder"].isprintable():
         raise ScenarioError(f"folder is {data['folder']!r}; write a Windows path with / or in single quotes")

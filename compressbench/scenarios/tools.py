@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Container, Iterable
 from functools import partial
 from typing import Annotated, Any
 
@@ -38,6 +38,23 @@ def listed(tools: object, taken: Iterable[str] = ()) -> tuple[Function, ...]:
     return functions
 
 
+def _fields(function: Function, about: dict[str, str], bound: Container[str]) -> dict[str, Any]:
+    """A pydantic field for each argument that the model may set. `about` has their descriptions."""
+    from pydantic import Field
+
+    fields = {}
+    for one in inspect.signature(function, eval_str=True).parameters.values():
+        if one.kind is one.POSITIONAL_ONLY:
+            raise ValueError(f"{one.name} cannot be passed by name")
+        if one.name not in bound and one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD):
+            told: Any = {"description": about[one.name]} if one.name in about else {}
+            kind = Any if one.annotation is one.empty else one.annotation
+            # By alias, since a field cannot be called `schema` or `_id`.
+            field = Annotated[kind, Field(alias=one.name, **told)]  # type: ignore[valid-type]
+            fields[f"of_{one.name}"] = (field, ... if one.default is one.empty else one.default)
+    return fields
+
+
 class FunctionTool:
     """A function, with the schema that its annotations and docstring give.
 
@@ -46,7 +63,7 @@ class FunctionTool:
 
     def __init__(self, function: Function) -> None:
         from docstring_parser import parse
-        from pydantic import ConfigDict, Field, PydanticUserError, create_model
+        from pydantic import ConfigDict, PydanticUserError, create_model
         from pydantic.fields import FieldInfo
 
         self.raised: set[str] = set()
@@ -55,17 +72,8 @@ class FunctionTool:
         inner, bound = (function.func, function.keywords) if isinstance(function, partial) else (function, {})
         doc = parse(inspect.getdoc(inner) or "")
         about = {entry.arg_name: entry.description for entry in doc.params if entry.description}
-        fields: dict[str, Any] = {}
         try:
-            for one in inspect.signature(function, eval_str=True).parameters.values():
-                if one.kind is one.POSITIONAL_ONLY:
-                    raise ValueError(f"{one.name} cannot be passed by name")
-                if one.name not in bound and one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD):
-                    told: Any = {"description": about[one.name]} if one.name in about else {}
-                    kind = Any if one.annotation is one.empty else one.annotation
-                    # By alias, since a field cannot be called `schema` or `_id`.
-                    field = Annotated[kind, Field(alias=one.name, **told)]  # type: ignore[valid-type]
-                    fields[f"of_{one.name}"] = (field, ... if one.default is one.empty else one.default)
+            fields = _fields(function, about, bound)
             self._arguments = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
             schema = self._arguments.model_json_schema()
         except (PydanticUserError, NameError, ValueError) as error:

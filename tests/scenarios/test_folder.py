@@ -178,3 +178,42 @@ def test_ignore_rules_agree_with_git(tmp_path, seed):
     listed = subprocess.check_output([*git, "ls-files", "-o", "--exclude-standard"], text=True).split()
     kept = [name.removeprefix("top/") for name in listed if not name.endswith(".gitignore")]
     assert list(case_of(tmp_path / "top").files) == sorted(kept)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "DB_PASSWORD: {}  # prod",
+        "password\t= {}\r\n",
+        "password = {}$?~.x ; old",
+        'apiKey := "{}"',
+        "const token = `{}`;",
+        'password: str = "{}"',
+        "'db_pass' => '{}',",
+        'env["SECRET"] = "{}"',
+        "define('DB_PASSWORD', '{}');",
+        'user.setPassword("{}")',
+        "<password>{}</password>",
+        '<entry key="password">{}</entry>',
+        '<add key="ApiKey" value="{}"/>',
+        "- name: DB_PASSWORD\n  value: {}",
+        "password: |\n  {}",
+        "Server=db;Pwd={};Timeout=3",
+        "connect(password={}, port=5432)",
+        "ENV DB_PASSWORD {}",
+        "mysql --password={} shop",
+        "Authorization: Bearer {}",
+    ],
+)
+def test_a_password_is_found_however_it_is_assigned(line):
+    assert folder.holds_key(line.format("Hq7vN3xL8cW5zT2r"))
+    assert not folder.holds_key(line.format("${DB2A_P4SS1X}"))
+    assert not folder.holds_key(line.format("your-k3y-g0es-h3re"))
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["password = b64u8x2(raw)", "secret = conf.s3v2k8s", "token: /run/k8s/s3v2a", "password: required"],
+)
+def test_code_that_only_fetches_a_password_is_no_secret(code):
+    assert not folder.holds_key(code)

@@ -1,0 +1,310 @@
+"""Finds the facts of a recorded thread: the values and passages that the agent took from its context."""
+
+import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+
+from compressbench.facts.labels import Label, labels_of
+from compressbench.facts.matching import fold
+from compressbench.facts.record import FactRecord, part_of
+from compressbench.facts.values import WrittenValue, position, read_reply, words
+from compressbench.session.events import Append
+from compressbench.session.session import Session
+
+MOST_PLACES = 12
+"""How many of a value's places in one message are tried for a label."""
+
+_SHORTEST_PASSAGE = 24
+_LONGEST_PREFIX = 200  # between two lines of a passage: line numbers, or a search's file name
+_LINE_NUMBER = re.compile(r"^ *(\d{1,6})[\t→]", re.MULTILINE)
+_BARE_VALUE = r"(?=[\w./-]*?(?:[_/\d]|\w[.-]\w|[a-z][A-Z]))[\w./-]++"
+_LIST = re.compile(rf"(?<![^\s,]){_BARE_VALUE}(?:[\s,]++{_BARE_VALUE}){{4,}}(?![^\s,])", re.ASCII)
+
+
+@dataclass(eq=False)
+class FactText:
+    """What to look for in a message: a `value`, or the `lines` of a passage.
+
+    `fact` is the fact's place in `FactIndex.facts`. Every text that holds it has the word `anchor`.
+    """
+
+    fact: int
+    anchor: bytes
+    value: str = ""
+    lines: tuple[str, ...] = ()
+
+    @cached_property
+    def keys(self) -> tuple[bytes, ...]:
+        """Words of which a rewritten text must hold one, though it changed case, spacing or thousands."""
+        key = max(fold(self.anchor.decode()).encode().split(b"_"), key=len)
+        return (key, key[-3:]) if self.value.isdigit() else (key,)
+
+
+class FactUse(NamedTuple):
+    """The agent wrote a fact in the node `reply`. The node `witness` showed it to that call."""
+
+    text: FactText
+    reply: int
+    witness: int
+
+
+class WordIndex(defaultdict[bytes, list[int]]):
+    """For each wanted word, the nodes that hold it, in order. The empty word stands for any other script."""
+
+    def __init__(self, wanted: Iterable[bytes]) -> None:
+        super().__init__(list)
+        self._wanted = set(wanted)
+
+    def add(self, node: int, text: str) -> None:
+        for word in self._wanted.intersection(words(text)):
+            self[word].append(node)
+        if not text.isascii():
+            self[b""].append(node)
+
+    def rarest(self, wanted: Iterable[bytes]) -> bytes:
+        return min(filter(None, wanted), key=lambda word: (len(self[word]), -len(word)), default=b"")
+
+
+class MessageText:
+    """A message's text, with the forms of it that are made only when a fact's survival is in doubt."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._labels: dict[str, list[Label]] = {}
+
+    @cached_property
+    def unnumbered(self) -> str:
+        """Without the line numbers that a tool put before a file's lines."""
+        numbers = [found[1] for found in islice(_LINE_NUMBER.finditer(self.text), 2)]
+        is_numbered = len(numbers) == 2 and int(numbers[1]) == int(numbers[0]) + 1
+        return _LINE_NUMBER.sub("", self.text) if is_numbered else self.text
+
+    @cached_property
+    def folded(self) -> str:
+        return fold(self.unnumbered)
+
+    @cached_property
+    def marked(self) -> str:
+        """With a mark at each end, so that the edge of a cut is not taken for the text's own end."""
+        return f"\0{self.text}\0"
+
+    @cached_property
+    def unspaced(self) -> str:
+        return "".join(self.text.split())
+
+    @cached_property
+    def lists(self) -> str:
+        """The text's runs of bare values, where no value says what the next one is."""
+        return "\n".join(_LIST.findall(self.unnumbered))
+
+    @cached_property
+    def unlisted(self) -> str:
+        """The folded text without its runs of bare values."""
+        return fold(_LIST.sub("\n", self.unnumbered))
+
+    def labels(self, value: str) -> list[Label]:
+        if value not in self._labels:
+            self._labels[value] = list(dict.fromkeys(islice(labels_of(self.folded, value), MOST_PLACES)))
+        return self._labels[value]
+
+
+class FactIndex:
+    """A recorded thread's facts, found once for all sides.
+
+    Attributes:
+        facts: A record of each fact, as it is for a side that keeps it.
+        uses: For each call, from 0, the facts that its reply used.
+        holders: The nodes that hold each word of a fact.
+        node_of: The nodes of each message, by its `id`. A side's copy of the thread shares the messages.
+    """
+
+    def __init__(self, thread: Session, number: int) -> None:
+        self.facts: list[FactRecord] = []
+        self.uses: list[list[FactUse]] = []
+        self.nodes, self._number = thread.nodes, number
+        self.node_of: dict[int, list[int]] = {}
+        for node, message in enumerate(self.nodes):
+            self.node_of.setdefault(id(message), []).append(node)
+        self._replies = {node: read_reply(m) for node, m in enumerate(self.nodes) if m.role == "assistant"}
+        self.texts = [message.text for message in self.nodes]
+        self._passages: dict[int, list[tuple[str, ...]]] = {}
+        self._tools: dict[str | None, str] = {}  # each call's tool, by its id
+        for node, reply in self._replies.items():
+            self.texts[node] = reply.text
+            self._passages[node] = list(map(_lines, reply.passages))
+            self._tools.update((call.id, call.name) for call in self.nodes[node].tool_calls)
+        self._offered = "\n".join([*set(self._tools.values()), *map(repr, thread.tools)])
+        self._anchors = _line_anchors(self._passages.values())
+        forms = {form for reply in self._replies.values() for value in reply.values for form in value.forms}
+        self.holders = WordIndex([*self._anchors.values(), *words(" ".join(forms))])
+        self._live: set[int] = set()
+        self._known: dict[object, FactText] = {}  # by a value's form, its forms, or a passage's lines
+        self._witness: dict[FactText, int] = {}
+        self._no_fact: dict[tuple[str, ...], int] = {}  # a value is none while this node is in the context
+        self._sources: dict[int, MessageText] = {}
+        self._read(thread)
+
+    def _read(self, thread: Session) -> None:
+        for moment in thread.timeline():
+            if moment.call:
+                self.uses.append([])
+            elif self.uses and isinstance(moment.event, Append) and moment.added[0] in self._replies:
+                self.uses[-1] += self._uses_in(moment.added[0])
+            self._live.difference_update(moment.removed)
+            for node in moment.added:
+                self._live.add(node)
+                self.holders.add(node, self.texts[node])
+
+    def _uses_in(self, reply: int) -> Iterator[FactUse]:
+        for value in self._replies[reply].values:
+            if use := self._value_use(value, reply):
+                yield use
+        for lines in self._passages[reply]:
+            yield from self._passage_uses(lines, reply)
+
+    def _value_use(self, value: WrittenValue, reply: int) -> FactUse | None:
+        text = self._known.get(value.forms)
+        if text is None and self._no_fact.get(value.forms) not in self._live:
+            text = self._as_fact(value, reply)
+        if text is None:
+            return None
+        witness: int | None = self._witness[text]
+        if witness not in self._live:
+            witness = next(self.holding(text, reply, self._live.__contains__), None)
+        if witness is None:
+            return None
+        self._witness[text] = witness if self.place(text, reply) is None else reply
+        return FactUse(text, reply, witness)
+
+    def _as_fact(self, value: WrittenValue, reply: int) -> FactText | None:
+        """A value is a fact unless the agent wrote it first, or the system prompt or a schema has it."""
+        self._no_fact[value.forms] = reply
+        for form in value.forms:
+            text = self._known.get(form)
+            if text is None:
+                text = FactText(len(self.facts), self.holders.rarest(words(form)), form)
+                first = self._first_holder(text)
+                if first is None or self.nodes[first].role == "assistant":
+                    continue
+                if self.nodes[first].role == "system" or position(form, self._offered) is not None:
+                    return None
+                self._witness[text] = self._add(value.kind, form, text, first)
+            self._known[form] = self._known[value.forms] = text
+            return text
+        return None
+
+    def _passage_uses(self, lines: tuple[str, ...], reply: int) -> list[FactUse]:
+        known = self._known.get(("passage", lines))
+        uses = list(self._passage_parts(lines, known.fact if known else len(self.facts), reply))
+        if uses and not known:
+            text = self._known["passage", lines] = uses[0].text
+            first = self._first_holder(text)
+            assert first is not None
+            self._add("passage", "\n".join(lines), text, first)
+        return uses
+
+    def _passage_parts(self, lines: tuple[str, ...], fact: int, reply: int) -> Iterator[FactUse]:
+        """A passage that no one message holds, as after an edit inside it, is followed in halves."""
+        if sum(map(len, lines)) < _SHORTEST_PASSAGE:
+            return
+        text = FactText(fact, self.holders.rarest(map(self._anchors.__getitem__, lines)), lines=lines)
+        if (witness := next(self.holding(text, reply, self._live.__contains__), None)) is not None:
+            yield FactUse(text, reply, witness)
+        elif half := len(lines) // 2:
+            yield from self._passage_parts(lines[:half], fact, reply)
+            yield from self._passage_parts(lines[half:], fact, reply)
+
+    def _first_holder(self, text: FactText) -> int | None:
+        """The oldest node in the context that contains the fact."""
+        live = filter(self._live.__contains__, self.holders[text.anchor])
+        return next((node for node in live if self.place(text, node) is not None), None)
+
+    def _add(self, kind: str, value: str, text: FactText, first: int) -> int:
+        """Record a new fact, which came with the node `first`. Gives the node that supplied it."""
+        node = self.supplier(text, len(self.nodes), self._live.__contains__)
+        message = self.nodes[node]
+        calls = [message.tool_call_id, *(call.id for call in message.tool_calls)]
+        self.facts.append(
+            FactRecord(
+                fact="",
+                kind=kind,
+                value=value,
+                outcome="correct",
+                fate="kept",
+                depth=(self.place(text, node) or 0) / len(self.texts[node]),
+                thread=self._number,
+                tool=next(filter(None, map(self._tools.get, calls)), None),
+                part=part_of(self.nodes[first]),
+            )
+        )
+        return node
+
+    def supplier(self, text: FactText, before: int, among: Callable[[int], bool]) -> int:
+        """The newest of those nodes that contains the fact: the agent's own only if there is no other."""
+        own = []
+        for node in self.holding(text, before, among):
+            if self.nodes[node].role != "assistant":
+                return node
+            own.append(node)
+        return own[0]
+
+    def holding(self, text: FactText, before: int, among: Callable[[int], bool]) -> Iterator[int]:
+        """The nodes below `before` that `among` accepts and that contain the fact, newest first."""
+        holders = self.holders[text.anchor]
+        for at in reversed(range(bisect_left(holders, before))):
+            if among(holders[at]) and self.place(text, holders[at]) is not None:
+                yield holders[at]
+
+    def place(self, text: FactText, node: int) -> int | None:
+        """Where the node's text contains the fact, if it does."""
+        if text.lines:
+            return passage_position(text.lines, self.texts[node])
+        whole = self.source(node).unnumbered if text.value.isdigit() else self.texts[node]
+        return position(text.value, whole)
+
+    def source(self, node: int) -> MessageText:
+        if node not in self._sources:
+            self._sources[node] = MessageText(self.texts[node])
+        return self._sources[node]
+
+    @cached_property
+    def keys(self) -> set[bytes]:
+        """The words by which a fact may be found in a rewritten text."""
+        texts = {use.text for uses in self.uses for use in uses}
+        return {key for text in texts for key in text.keys}
+
+
+def _line_anchors(passages: Iterable[list[tuple[str, ...]]]) -> dict[str, bytes]:
+    """For each quoted line, the word that is likeliest to be rare."""
+    quoted = {line for in_reply in passages for lines in in_reply for line in lines}
+    return {line: max(words(line), key=_rarity, default=b"") for line in quoted}
+
+
+def _rarity(word: bytes) -> int:
+    """A guess, made before any word is counted: digits tell lines apart better than letters."""
+    return len(word) * (1 if word.isalpha() else 4)
+
+
+def _lines(passage: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, passage.split("\n"))))
+
+
+def passage_position(lines: Sequence[str], text: str) -> int | None:
+    """Where the lines stand in order, with no more between them than a tool puts before each line."""
+    if max(lines, key=len) not in text:
+        return None
+    start = -1
+    while (start := text.find(lines[0], start + 1)) >= 0:
+        end = start
+        for line in lines:
+            if (at := text.find(line, end, end + _LONGEST_PREFIX + len(line))) < 0:
+                break
+            end = at + len(line)
+        else:
+            return start
+    return None
