@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import json
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,16 +15,16 @@ from compressbench.blocking import Worker
 from compressbench.engine.recorder import Recorder, StopRun, unusable
 from compressbench.engine.side import Side
 from compressbench.errors import ConfigError, SetupError
-from compressbench.message import ToolCall
+from compressbench.facts.record import FactRecord
+from compressbench.message import Message, ToolCall
 from compressbench.models.ideal import IdealReader
 from compressbench.paths import split
 from compressbench.scenarios.case import Budget, Case
-from compressbench.scenarios.checks import Check, FactRecord, RunView
+from compressbench.scenarios.checks import Check, RunView
 from compressbench.scenarios.qa import AnswerScore
 from compressbench.scenarios.scoring import CaseFacts, arguments
 from compressbench.scenarios.tools import name_of
-from compressbench.session.events import AGENT, Append, Event
-from compressbench.session.session import Session
+from compressbench.session.events import AGENT
 from compressbench.shipping.compressor import refuse_recoverable
 
 if TYPE_CHECKING:
@@ -228,19 +228,10 @@ class InAnyThread:
 class OwnFacts(CaseFacts):
     """Scores facts for a user's agent, whose tools and messages may have any form."""
 
-    def score(self, run: RunView) -> list[FactRecord]:
-        return super().score(replace(run, session=Session(self._events(run.session))))
-
-    def _events(self, session: Session) -> Iterator[Event]:
+    def is_next_prompt(self, message: Message, asked: int) -> bool:
         """Agents send user messages of their own, which are not the case's next prompt."""
-        asked, prompts = 0, self.case.task
-        for event in session.log:
-            if isinstance(event, Append) and (message := event.message).is_prompt:
-                if not asked or (asked < len(prompts) and prompts[asked] in message.text):
-                    asked += 1
-                else:
-                    event = Append(replace(message, origin="injected"))
-            yield event
+        prompts = self.case.task
+        return message.is_prompt and (not asked or (asked < len(prompts) and prompts[asked] in message.text))
 
     def content(self, result: str, call: ToolCall) -> str:
         """A result is often JSON, where quotes, line breaks and other scripts are escaped."""
