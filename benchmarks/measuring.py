@@ -25,6 +25,6 @@ def measure(work: Callable[[], object]) -> None:
 def child(python: str, *arguments: object) -> dict[str, Any]:
     """What `measure` prints in a new process, which gets an empty home and no key or proxy."""
     with tempfile.TemporaryDirectory() as home:
-        environment = {"PATH": os.defpath, "HOME": home, "PYTHONPATH": str(HERE)}
+        environment = {"PATH": os.defpath, "HOME": home, "PYTHONPATH": f"{HERE}:{HERE.parent}"}
         output = subprocess.check_output([python, *map(str, arguments)], env=environment, cwd=home, text=True)
     return dict(json.loads(output.splitlines()[-1]))

@@ -19,7 +19,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 
 @contextmanager
 def collecting_rarely() -> Iterator[None]:
-    """For work on a log, whose many objects all stay until it is closed. Each collection would walk them."""
+    """Make garbage collection rare. A log's many objects all stay alive, so walking them frees nothing."""
     usual = gc.get_threshold()
     if raises := 0 < usual[0] < _OBJECTS_BETWEEN_COLLECTIONS:
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)

@@ -82,7 +82,7 @@ def read_json(path: StrPath) -> Any:
 
 
 def is_result_file(file: Path, kinds: bytes = b"report|profile|store") -> bool:
-    """Whether this is one of these, or its page or picture. Each says so in its first bytes."""
+    """Whether the file is a saved result of one of these `kinds`, as its first bytes tell."""
     if file.suffix.lower() not in (".json", ".jsonl", ".html", ".svg") or not file.is_file():
         return False
     with file.open("rb") as stream:

@@ -61,7 +61,7 @@ def is_secret(name: str, value: object) -> bool:
 
 
 def real_keys(candidates: Iterable[str]) -> tuple[str, ...]:
-    """Those that are no dummies, longest first so that none is left half scrubbed."""
+    """The candidates that are not dummy keys, longest first so that none is left half scrubbed."""
     keys = {key for key in candidates if len(key) >= _SHORTEST_KEY and key.lower() not in _DUMMIES}
     return tuple(sorted(keys, key=lambda key: (-len(key), key)))
 
@@ -72,23 +72,32 @@ def secrets_in(value: object) -> tuple[str, ...]:
 
 
 def _secrets(value: object, name: str, depth: int) -> Iterator[str]:
+    """The possible keys in a value that is held under `name`, to `depth` further levels."""
+    is_header = "header" in name.lower()
     if isinstance(value, str):
-        if is_secret_name(name) or "header" in name.lower():
-            yield from (value.strip(), value.strip().rpartition(" ")[2])
-        if address := _ADDRESS.fullmatch(value):
-            login = (address["login"] or "").rstrip("@").rpartition(":")[2]
-            query = parse_qsl((address["query"] or "")[1:])
-            yield from (
-                login,
-                unquote(login),
-                *(part for key, part in query if is_secret_name(key, in_request=True)),
-            )
-    elif depth and isinstance(value, list | tuple):
-        yield from (found for item in value[:100] for found in _secrets(item, name, depth - 1))
-    elif depth and (isinstance(value, Mapping) or dataclasses.is_dataclass(value) or depth == _DEEPEST):
+        if is_header or is_secret_name(name):
+            yield value.strip()
+            yield value.strip().rpartition(" ")[2]  # without a scheme such as "Bearer"
+        yield from _secrets_in_address(value)
+    elif depth == 0:
+        return
+    elif isinstance(value, list | tuple):
+        for item in value[:100]:
+            yield from _secrets(item, name, depth - 1)
+    elif isinstance(value, Mapping) or dataclasses.is_dataclass(value) or depth == _DEEPEST:
         fields = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
         for key, item in fields.items():
-            yield from _secrets(item, name if "header" in name.lower() else str(key), depth - 1)
+            yield from _secrets(item, name if is_header else str(key), depth - 1)
+
+
+def _secrets_in_address(text: str) -> Iterator[str]:
+    if address := _ADDRESS.fullmatch(text):
+        password = (address["login"] or "").rstrip("@").rpartition(":")[2]
+        yield password
+        yield unquote(password)
+        for name, value in parse_qsl((address["query"] or "")[1:]):
+            if is_secret_name(name, in_request=True):
+                yield value
 
 
 def without_keys(data: Any, keys: Sequence[str]) -> Any:

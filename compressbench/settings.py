@@ -60,9 +60,20 @@ def check(name: str, kind: Any, value: Any, *, private: bool = False) -> Any:
     try:
         return _adapter(kind).validate_python((value,), strict=True)[0]
     except ValidationError:
-        shown = "" if private else f", not {scrub(_show(name, value))[:200]}"
+        text = _show(name if _may_be_secret(kind) else "", value)
+        shown = "" if private else f", not {scrub(text)[:200]}"
     # Raised out here, so that pydantic's error, which quotes the value, is not kept as the context.
     raise ConfigError(f"{name} must be {_wanted(kind)}{shown}")
+
+
+def _may_be_secret(kind: Any) -> bool:
+    """False for a choice or a number, even if its parameter has a name such as `key` or `max_token`."""
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin is Annotated:
+        return _may_be_secret(parts[0])
+    if origin in (Union, UnionType):
+        return any(map(_may_be_secret, parts))
+    return origin is not Literal and kind not in (bool, int, float, NoneType)
 
 
 def checked(function: Callable[P, T]) -> Callable[P, T]:

@@ -1,9 +1,12 @@
 from dataclasses import dataclass
+from typing import Literal
 
 import pytest
 
 import compressbench as cb
+from compressbench.errors import ConfigError
 from compressbench.scrub import scrub
+from compressbench.settings import Count, check
 from tests.support.studies import small
 
 
@@ -51,6 +54,20 @@ def test_a_reducers_error_leaks_no_key_and_no_path(tmp_path, monkeypatch):
 )
 def test_what_is_written_like_a_secret_goes(text, scrubbed):
     assert scrub(text) == scrubbed
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("key", Literal["tool", "model"]), ("sort_key", Literal["a"] | None), ("max_token", Count)],
+)
+def test_a_wrong_choice_or_number_is_quoted_whatever_its_parameter_is_called(name, kind):
+    with pytest.raises(ConfigError, match="not 'colour'"):
+        check(name, kind, "colour")
+
+
+def test_a_wrong_value_for_a_real_key_is_not_quoted():
+    with pytest.raises(ConfigError, match=r"not '\[secret\]'"):
+        check("api_key", str | None, b"PRIVATE")
 
 
 def test_a_reducers_own_secrets_reach_nothing_that_is_saved_or_shown(tmp_path):

@@ -11,7 +11,8 @@ from numbers import Number
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from compressbench.agents.loop import Loop
-from compressbench.blocking import Worker
+from compressbench.agents.processes import AgentProcesses
+from compressbench.blocking import Worker, in_thread
 from compressbench.engine.recorder import Recorder, StopRun, unusable
 from compressbench.engine.side import Side
 from compressbench.errors import ConfigError, SetupError
@@ -52,6 +53,11 @@ class Endpoint:
     A request belongs to the conversation whose reply it sends back. The one that gave the answer is the run's
     transcript, and the others are its `threads`.
 
+    If the run ends before the agent does, as at a time limit, the processes that the agent started are
+    killed, with their descendants. That misses a process whose parent has already ended, and one started from
+    a thread that does not carry the agent's `contextvars`. Outside Linux, it finds only those started through
+    `subprocess` or asyncio.
+
     Args:
         base_url: For any client of OpenAI's chat or Responses API, or of Anthropic's Messages.
         api_key: A random key, which is good for this run only.
@@ -72,7 +78,7 @@ AgentFunction = Callable[[Case, Endpoint], Any]
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class OwnAgent(Loop):
-    """`any_form` is whether the model was only named, so that its server may speak the agent's API too."""
+    """Plays runs with a user's function. With `any_form`, the model's server may be asked in any API."""
 
     function: AgentFunction
     any_form: bool = False
@@ -139,7 +145,8 @@ class OwnAgent(Loop):
 async def _play(agent: Callable[[], Any], server: "Server", worker: Worker) -> Any:
     """What the agent returns. In the run's own thread, it can block neither the server nor a reducer."""
     stop: Future[None] = Future()
-    playing = asyncio.create_task(worker.call(partial(_call, agent, stop)))
+    processes = AgentProcesses()
+    playing = asyncio.create_task(worker.call(partial(_call, agent, stop, processes)))
     try:
         await asyncio.wait([playing, server.ended], return_when=asyncio.FIRST_COMPLETED)
         await server.finish()
@@ -150,21 +157,35 @@ async def _play(agent: Callable[[], Any], server: "Server", worker: Worker) -> A
         return playing.result()
     finally:
         server.end()
-        stop.set_result(None)
-        await asyncio.wait([playing], timeout=_SECONDS_TO_CLEAN_UP)
-        playing.cancel()
+        if not playing.done():
+            await _stop_agent(playing, stop, processes)
         await asyncio.gather(playing, return_exceptions=True)
 
 
-def _call(agent: Callable[[], Any], stop: Future[None]) -> Any:
+async def _stop_agent(playing: asyncio.Task[Any], stop: Future[None], processes: AgentProcesses) -> None:
+    """Give an agent that outlasts its run a moment to clean up, then end it and the processes it started."""
+    processes.collect()
+    stop.set_result(None)
+    try:
+        await asyncio.wait([playing], timeout=_SECONDS_TO_CLEAN_UP)
+    finally:
+        processes.collect()
+        playing.cancel()
+        await asyncio.wait([playing])  # it is interrupted first, so that it starts no replacement
+        processes.kill()
+    await in_thread(processes.reap)
+
+
+def _call(agent: Callable[[], Any], stop: Future[None], processes: AgentProcesses) -> Any:
     async def until_stopped(work: Awaitable[Any]) -> Any:
         task = asyncio.ensure_future(work)
         asyncio.wrap_future(stop).add_done_callback(lambda _: task.cancel())
         return await task
 
     try:
-        result = agent()
-        return asyncio.run(until_stopped(result)) if inspect.isawaitable(result) else result
+        with processes.watching():
+            result = agent()
+            return asyncio.run(until_stopped(result)) if inspect.isawaitable(result) else result
     except (SystemExit, asyncio.CancelledError) as error:  # in the study's loop, these would end it
         raise RuntimeError(f"the agent raised {error!r}") from None
 

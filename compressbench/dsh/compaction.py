@@ -234,7 +234,7 @@ class Plugin(HostReducer):
         return hashlib.sha256(json.dumps(files, sort_keys=True).encode()).hexdigest()[:16]
 
     def identity(self) -> object:
-        """What its fingerprint is made of: the files as they are now, wherever they lie."""
+        """The plugin's settings and its files' present contents. The folder's path plays no part."""
         return [VERSION, self._digest(), self.config, self.compactor, self.window]
 
     def secrets(self) -> tuple[str, ...]:
@@ -262,16 +262,25 @@ def _manifest(folder: Path) -> dict[str, Any]:
 
 
 def _package_files(package: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, Path]]:
-    """Each file's place in a copy, and its source. The runtime supplies its own packages."""
+    """Each file of a package and its dependencies: its place in a copy, and where it is now."""
     for folder, folders, names in os.walk(package):
         folders[:] = [name for name in folders if name not in _LEFT_OUT]
-        files = (Path(folder, name) for name in names)
-        yield from ((file.relative_to(package), file) for file in files if file.is_file())
+        for name in names:
+            if (file := Path(folder, name)).is_file():
+                yield file.relative_to(package), file
+    for name, installed in _dependencies(package):
+        if installed not in above:
+            for place, file in _package_files(installed, (*above, package)):
+                yield Path("node_modules", name, place), file
+
+
+def _dependencies(package: Path) -> Iterator[tuple[str, Path]]:
+    """The name and folder of each installed dependency, but for those that the runtime supplies."""
     manifest = _manifest(package)
     for name in {**manifest.get("dependencies", {}), **manifest.get("optionalDependencies", {})}:
-        if _PACKAGE_NAME.fullmatch(name) and not name.startswith("@deepseek-ai/"):
-            places = (parent / "node_modules" / name for parent in (package, *package.parents))
-            found = next((place.resolve() for place in places if place.is_dir()), None)
-            if found and found not in above:
-                for place, file in _package_files(found, (*above, package)):
-                    yield Path("node_modules", name, place), file
+        if not _PACKAGE_NAME.fullmatch(name) or name.startswith("@deepseek-ai/"):
+            continue
+        for parent in (package, *package.parents):
+            if (folder := parent / "node_modules" / name).is_dir():
+                yield name, folder.resolve()
+                break

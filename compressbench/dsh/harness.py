@@ -152,7 +152,7 @@ class DshFacts(CaseFacts):
 
 
 class _HostEstimator(Estimator):
-    """The ruler that DSH's triggers use: four UTF-16 units a token, in any language."""
+    """Counts tokens as DSH's triggers do: four UTF-16 units a token, in any language."""
 
     def count(self, text: str) -> int:
         return math.ceil(len(text.encode("utf-16-le", "surrogatepass")) / 8)
@@ -300,7 +300,7 @@ class _Relay:
 
 
 class _Transcript:
-    """The log gives the messages. It omits failed summaries, so calls are recorded where they are made."""
+    """Copies the messages of DSH's log into a session. The recorder adds the calls: DSH omits some."""
 
     def __init__(self, session: Session) -> None:
         self.session = session
@@ -317,7 +317,7 @@ class _Transcript:
             self.awaits_reply = kind == "step/start"
 
     def add_result(self, result: Mapping[str, Any]) -> None:
-        """What a tool gave, before any plugin saw it."""
+        """Keep a tool's result as it was before any plugin changed it."""
         self._uncut[result["callId"]] = text_of(result["content"])
 
     def update(self, *, last: bool = False) -> None:

@@ -31,7 +31,7 @@ VERSION = "0.2.1rc2"
 
 
 def executable() -> str:
-    """Raises `MissingExtraError` unless the tested release is installed."""
+    """The runtime's path. Raises `MissingExtraError` unless the tested release is installed."""
     try:
         path = import_module("deepseek_harness_runtime").bundled_runtime_path()
         if metadata.version("deepseek-harness-runtime-bin") == VERSION:
@@ -198,7 +198,7 @@ class Runtime:
         self._folder.cleanup()
 
     def _end(self, process: subprocess.Popen[bytes]) -> None:
-        """The end of its input lets the runtime stop its own children. What is left after that is killed."""
+        """Close the runtime's input, so that it stops its own children, then kill what is left."""
         assert process.stdin
         if self._writing.acquire(timeout=_EXIT_SECONDS):  # a runtime that hangs can block a write
             with suppress(OSError):
@@ -231,7 +231,7 @@ _starting = threading.Lock()
 
 
 def shared_runtime(rows: Sequence[PatchRow], environment: Mapping[str, str] | None = None) -> Runtime:
-    """Blocks while it starts. One that has ended is replaced."""
+    """This process's runtime for these rows. It is started, which blocks, if none is running."""
     key = json.dumps([os.getpid(), rows, environment])
     with _starting:
         if (runtime := _runtimes.get(key)) is None or runtime.ended:

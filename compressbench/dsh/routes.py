@@ -106,7 +106,7 @@ class Route(Model):
         )
 
     def _key(self) -> str:
-        """Read at each call, so that it travels in no pickle."""
+        """The route's key. It is read at each call, so that it is never pickled."""
         variable = self.settings.get("apiKeyEnv")
         return find_key(self.home, str(variable)) if variable else ""
 
@@ -234,7 +234,7 @@ class RouteCall:
         )
 
     def _to_dsh(self, message: Message) -> dict[str, Any]:
-        """With its signatures, unless a reducer has changed what they sign."""
+        """The message in DSH's form. It keeps the provider's signatures unless a reducer changed it."""
         data, native = to_dsh(message, self.route, self.model), (message.native or {}).get("dsh")
         if native and native["replayState"] and from_dsh(data | native) == replace(message, native=None):
             data["content"], data["source"]["replayState"] = native["content"], native["replayState"]

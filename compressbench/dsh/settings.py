@@ -62,6 +62,7 @@ PACKAGES = {
 _PATCH = "cordis.patch.yml"
 
 RouteSettings = dict[str, Any]
+Routes = dict[str, RouteSettings]
 
 
 def find_home(given: StrPath | None) -> Path:
@@ -70,32 +71,43 @@ def find_home(given: StrPath | None) -> Path:
 
 def find_route(home: Path, route: str, profile: str | None) -> RouteSettings:
     """The route's settings. Profiles win over the older `settings.yaml`, and must agree if none is named."""
-    folders = {file.parent.name: [file] for file in sorted(home.glob(f"profiles/*/{_PATCH}"))}
-    if profile is not None and profile not in folders:
-        raise ConfigError(f"{home} has no profile {profile!r}; it has {', '.join(folders) or 'none'}")
-    chosen = {profile: folders[profile]} if profile else folders or {"": []}
+    by_profile, older = _all_routes(home, profile)
+    found = {name: routes[route] for name, routes in by_profile.items() if route in routes}
+    if found:
+        settings, *others = found.values()
+        if any(other != settings for other in others):
+            raise ConfigError(
+                f"the profiles {', '.join(found)} set the route {route!r} differently; "
+                "name one with cb.dsh.model(..., profile=)"
+            )
+    elif route in older or route == DEEPSEEK:
+        settings = older.get(route, {})
+    else:
+        known = sorted({DEEPSEEK, *older}.union(*by_profile.values()))
+        raise ConfigError(f"{home} has no model route {route!r}; it has {', '.join(known)}")
+    for name, value in settings.items():
+        if has_js({name: value}):
+            raise ConfigError(
+                f"route {route!r} sets {name} with !!js, which is never evaluated; write out its value"
+            )
+    return settings
+
+
+def _all_routes(home: Path, profile: str | None) -> tuple[dict[str, Routes], Routes]:
+    """The routes of the named profile, or else of each profile, and the routes in `settings.yaml`."""
+    patches = {file.parent.name: [file] for file in sorted(home.glob(f"profiles/*/{_PATCH}"))}
+    if profile is not None:
+        if profile not in patches:
+            raise ConfigError(f"{home} has no profile {profile!r}; it has {', '.join(patches) or 'none'}")
+        patches = {profile: patches[profile]}
+    patches = patches or {"": []}  # the home's own patch applies without a profile too
     try:
-        by_profile = {name: _routes(_patched([*files, home / _PATCH])) for name, files in chosen.items()}
-        older = _older_routes(home)
+        by_profile = {name: _routes(_patched([*files, home / _PATCH])) for name, files in patches.items()}
+        return by_profile, _older_routes(home)
     except ConfigError:
         raise
     except (AttributeError, TypeError, ValueError):
         raise FileError(f"the model settings in {home} are not in a form that DSH reads") from None
-    found = {name: routes[route] for name, routes in by_profile.items() if route in routes}
-    settings = next(iter(found.values()), older.get(route, {} if route == DEEPSEEK else None))
-    if settings is None:
-        known = sorted({DEEPSEEK, *older}.union(*by_profile.values()))
-        raise ConfigError(f"{home} has no model route {route!r}; it has {', '.join(known)}")
-    if any(other != settings for other in found.values()):
-        raise ConfigError(
-            f"the profiles {', '.join(found)} set the route {route!r} differently; "
-            "name one with cb.dsh.model(..., profile=)"
-        )
-    if scripted := [name for name, value in settings.items() if has_js({name: value})]:
-        raise ConfigError(
-            f"route {route!r} sets {scripted[0]} with !!js, which is never evaluated; write out its value"
-        )
-    return settings
 
 
 def find_key(home: Path, variable: str) -> str:
@@ -117,8 +129,8 @@ def _patched(files: list[Path]) -> Iterator[tuple[str, Any]]:
     )
 
 
-def _routes(rows: Iterator[tuple[str, Any]]) -> dict[str, RouteSettings]:
-    routes: dict[str, RouteSettings] = {}
+def _routes(rows: Iterator[tuple[str, Any]]) -> Routes:
+    routes: Routes = {}
     for package, config in rows:
         if config and package == PACKAGES["llm-deepseek"]:
             routes[DEEPSEEK] = dict(config)
@@ -130,7 +142,7 @@ def _routes(rows: Iterator[tuple[str, Any]]) -> dict[str, RouteSettings]:
     return routes
 
 
-def _older_routes(home: Path) -> dict[str, RouteSettings]:
+def _older_routes(home: Path) -> Routes:
     settings = read_yaml(home / "settings.yaml", dict)
     routes = _routes((package, settings.get(row)) for row, package in PACKAGES.items())
     if "baseURL" in routes.get(DEEPSEEK, {}):

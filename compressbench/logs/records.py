@@ -26,6 +26,7 @@ from compressbench.text import count
 T = TypeVar("T")
 
 MAX_DEPTH = 200
+_SAVED_LEVELS = 16  # what a saved session may wrap around a value from a log
 MAX_BYTES = MAX_SAVED_BYTES
 MAX_DECOMPRESSED_BYTES = 2**30
 _MAX_DECOMPRESSED_VALUE = 2**28
@@ -139,15 +140,10 @@ class Records:
         if not (opening := list(islice(lines, 1))):
             return
         cursor.unit, (cursor.number, line) = "line", opening[0]
-        if not line.startswith(b"{") or not line.rstrip().endswith(b"}") or not _is_json(line):
+        if not _is_object(line):
             opening += islice(lines, 1)
-            if (whole := self._parse_whole([line for _, line in opening])) is not None:
-                if len(whole) == 1 and isinstance(whole[0], list):
-                    whole = whole[0]
-                    self._unit = (
-                        "message" if whole and isinstance(whole[0], dict) and "role" in whole[0] else "record"
-                    )
-                self._whole = whole
+            if (values := self._parse_whole([line for _, line in opening])) is not None:
+                self._keep_whole(values)
                 return
         decode = msgspec.json.Decoder(kind).decode
         for read, (cursor.number, line) in enumerate(chain(opening, lines)):
@@ -158,7 +154,17 @@ class Records:
                 if 2 * len(self.broken) - read > _MAX_BROKEN_LINES:
                     raise cursor.damaged("most of the lines up to here are not JSON") from None
             else:
+                if _may_be_too_deep(line):  # `kind` may have left fields out, so parse it in full
+                    _check_record_depth(json.loads(line.decode(errors="replace"), parse_int=str))
                 yield record
+
+    def _keep_whole(self, values: list[Any]) -> None:
+        """Keep the records of a file that was parsed at once: its values, or the items of its one array."""
+        if len(values) == 1 and isinstance(values[0], list):
+            values = values[0]
+            if values and isinstance(values[0], dict) and "role" in values[0]:
+                self._unit = "message"
+        self._whole = values
 
     def _parse_whole(self, opening: list[bytes]) -> list[Any] | None:
         """The file's values, or None if it is to be read line by line though its first line is unusual."""
@@ -177,7 +183,7 @@ class Records:
                 data += chunk
                 self._check_size(len(data))
         try:
-            return list(_values(data.decode()))
+            return list(map(_check_record_depth, _values(data.decode())))
         except UnicodeDecodeError as error:
             self.cursor.number += data.count(b"\n", 0, error.start)
             raise self._not_text() from None
@@ -196,7 +202,7 @@ class Records:
         text, records, is_broken = line.decode(errors="surrogateescape").lstrip("\0"), list[Any](), False
         for _ in range(_MAX_TEARS):
             try:
-                records += _values(text)
+                records += map(_check_record_depth, _values(text))
                 break
             except json.JSONDecodeError as error:
                 is_broken = True
@@ -303,6 +309,33 @@ def _values(text: str) -> Iterator[Any]:
         yield value
         if not isinstance(value, dict | list) and text[at:].strip():
             raise json.JSONDecodeError("Extra data", text, at)
+
+
+def check_depth(values: Iterable[Any], limit: int = MAX_DEPTH) -> None:
+    """Raise `RecursionError`, as a parser would, if any of these JSON values is nested too deeply."""
+    for _ in range(limit + 1):
+        containers = [value for value in values if type(value) in (dict, list)]
+        if not containers:
+            return
+        values = chain.from_iterable(one.values() if type(one) is dict else one for one in containers)
+    raise RecursionError
+
+
+def _check_record_depth(record: T) -> T:
+    is_saved = isinstance(record, dict) and str(record.get("schema")).startswith("compressbench/session@")
+    check_depth([record], MAX_DEPTH + _SAVED_LEVELS if is_saved else MAX_DEPTH)
+    return record
+
+
+def _may_be_too_deep(line: bytes) -> bool:
+    """Whether the line has enough opening brackets. `replace` counts them twice as fast as `count`."""
+    if len(line) <= 2 * MAX_DEPTH:
+        return False
+    return len(line) - len(line.replace(b"{", b"").replace(b"[", b"")) > MAX_DEPTH
+
+
+def _is_object(line: bytes) -> bool:
+    return line.startswith(b"{") and line.rstrip().endswith(b"}") and _is_json(line)
 
 
 def _is_json(line: bytes) -> bool:

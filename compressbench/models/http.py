@@ -5,6 +5,7 @@ import socket
 import ssl
 from collections.abc import Mapping
 from contextlib import aclosing
+from functools import cached_property
 from typing import NamedTuple
 
 import httpx
@@ -28,8 +29,12 @@ class HttpResponse(NamedTuple):
 class _UrlWithHiddenQuery(httpx.URL):
     """httpx logs the URL of each request, and a query can hold a key."""
 
-    def __str__(self) -> str:
+    @cached_property
+    def _shown(self) -> str:
         return str(self.copy_with(query=None))
+
+    def __str__(self) -> str:
+        return self._shown
 
 
 class ClientPool:
@@ -65,7 +70,7 @@ class ClientPool:
         self, client: httpx.AsyncClient, headers: Mapping[str, str], content: bytes
     ) -> HttpResponse:
         request = httpx.Request("POST", self._url, headers=headers, content=content)  # it gets no cookie
-        request.url = self._url
+        request.url = self._url  # the request made a plain copy
         async with aclosing(await client.send(request, stream=True)) as response:
             return HttpResponse(response.status_code, response.headers, await _read(response))
 

@@ -42,6 +42,7 @@ from compressbench.wire.content import json_bytes
 from compressbench.wire.history import Form
 
 _NO_TEMPERATURE = "no temperature"
+_BETA = "anthropic-beta"
 _HEADERS = {
     "accept": "application/json",
     "accept-encoding": "gzip",
@@ -242,12 +243,24 @@ class ServedModel(Model):
         return _NO_TEMPERATURE not in amendments and accepts_temperature(self._maker, self.name, body)
 
     def _headers(self, body: Mapping[str, Any], given: Mapping[str, str] | None = None) -> dict[str, str]:
-        headers = _HEADERS | self._protocol_headers(*self._key_and_source(), body) | dict(given or {})
-        if login := self._login():
-            headers["authorization"] = f"Basic {login}"
-        for name, value in (self.headers or {}).items():
-            adds = name.lower() == "anthropic-beta" and "anthropic-beta" in headers
-            headers[name.lower()] = f"{headers['anthropic-beta']},{value.strip()}" if adds else value.strip()
+        """A later source replaces a header, except that all their beta flags are sent."""
+        login = self._login()
+        sources = [
+            self._protocol_headers(*self._key_and_source(), body),
+            given or {},
+            {"authorization": f"Basic {login}"} if login else {},
+            self.headers or {},
+        ]
+        headers = dict(_HEADERS)
+        flags: list[str] = []
+        for source in sources:
+            for name, value in source.items():
+                if name.lower() == _BETA:
+                    flags += value.replace(",", " ").split()
+                else:
+                    headers[name.lower()] = value.strip()
+        if flags:
+            headers[_BETA] = ",".join(dict.fromkeys(flags))
         return headers
 
     def may_speak(self, form: Form) -> bool:

@@ -117,6 +117,13 @@ def test_a_users_beta_header_joins_ours():
     assert server.headers[0]["anthropic-beta"] == f"{BETA},other"
 
 
+def test_an_agents_beta_flags_join_the_others_without_repeats():
+    with ModelServer(script("ok")) as server:
+        model = server.model("claude-opus-5-6", "anthropic", headers={"Anthropic-Beta": "other"})
+        ask(model, headers={"anthropic-beta": "own, other"})
+    assert server.headers[0]["anthropic-beta"] == f"{BETA},own,other"
+
+
 def test_an_unknown_model_that_binds_its_thinking_is_recognised_and_the_loss_is_noted():
     def bound(body):
         if body.get("thinking") != BINDING:
