@@ -14,6 +14,7 @@ from compressbench.engine.meter import RECORDED
 from compressbench.engine.recorder import Recorder, StopRun
 from compressbench.errors import ConfigError, ContextOverflowError, ModelAccessError, ModelError, SetupError
 from compressbench.message import Message
+from compressbench.models.apis import speaking
 from compressbench.models.base import Model, Reply, Request
 from compressbench.models.providers import public_name
 from compressbench.models.served import ServedModel
@@ -187,7 +188,7 @@ class Server:
     def _model_for(self, form: Form) -> Model | None:
         """The model as a client of this API, or None if requests in it must be translated."""
         if form not in self._models and isinstance(model := self._recorder.model, ServedModel):
-            other = model.speaking(form) if self._any_form and model.form != form else None
+            other = speaking(model, form) if self._any_form and model.form != form else None
             self._models[form] = model if model.form == form else other
         return self._models.get(form)
 

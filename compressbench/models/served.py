@@ -275,11 +275,6 @@ class ServedModel(Model):
             settings["base_url"] = str(self._address.copy_with(path=path))
         return settings
 
-    def speaking(self, form: Form) -> "ServedModel | None":
-        from compressbench.models.apis import speaking
-
-        return speaking(self, form)
-
     def _login(self) -> str:
         user, password = self._address.username, self._address.password
         return base64.b64encode(f"{user}:{password}".encode()).decode() if user or password else ""

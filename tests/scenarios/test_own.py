@@ -2,7 +2,9 @@
 
 import json
 import sqlite3
+import threading
 import time
+import weakref
 from functools import partial
 from typing import Literal
 
@@ -107,13 +109,16 @@ def test_a_function_that_never_returns_ends_only_its_run(part, status):
 
 
 def database():
-    connection = sqlite3.connect(":memory:")  # refuses any thread but its own
+    connection = sqlite3.connect(":memory:", check_same_thread=False)  # so that any thread can close it
+    made_on = threading.current_thread()
     connection.execute("create table orders (id)")
 
     def order() -> int:
+        assert threading.current_thread() is made_on  # as SQLite demands by default
         connection.execute("insert into orders values (1)")
         return connection.execute("select count(*) from orders").fetchone()[0]
 
+    weakref.finalize(order, connection.close)
     return [order]
 
 
