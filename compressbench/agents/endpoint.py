@@ -21,7 +21,7 @@ from compressbench.models.served import ServedModel
 from compressbench.session.events import AGENT, Append, Call, Event, OfferTools, Replace
 from compressbench.shipping.compressor import BY_AGENT, Follower, Memory, shared_history
 from compressbench.wire.content import json_object
-from compressbench.wire.history import Body, Form, History, Outgoing, is_same, read_history
+from compressbench.wire.history import AgentRequest, Body, Form, Outgoing, is_same, read_history
 from compressbench.wire.replies import error_body, event_stream, reply_body
 
 _PATHS: dict[str, Form] = {"/chat/completions": "chat", "/responses": "responses", "/messages": "anthropic"}
@@ -38,7 +38,7 @@ _open_keys: set[str] = set()  # of every run in this process that is being serve
 
 
 @dataclass(frozen=True)
-class _Answer:
+class _HttpReply:
     status: int
     body: Body
 
@@ -51,15 +51,15 @@ class Server:
 
     def __init__(self, recorder: Recorder, model: Model, *, any_form: bool) -> None:
         self.key = f"cb-{secrets.token_urlsafe(24)}"
-        self.conversations: list[_Conversation] = []
+        self.conversations: list[_ServedThread] = []
         self.ended: asyncio.Future[BaseException | None] = asyncio.get_running_loop().create_future()
         self.failure: ModelError | None = None
         self.refusal: str | None = None
         self.model_name = public_name(model.name) if isinstance(model, ServedModel) else model.label
         self._recorder, self._any_form = recorder, any_form
         self._models: dict[Form, Model | None] = {}
-        self._calls: set[asyncio.Task[_Answer]] = set()
-        self._undelivered: dict[tuple[str, bytes], asyncio.Task[_Answer]] = {}
+        self._calls: set[asyncio.Task[_HttpReply]] = set()
+        self._undelivered: dict[tuple[str, bytes], asyncio.Task[_HttpReply]] = {}
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[str]:
@@ -119,11 +119,11 @@ class Server:
             return web.Response(text=event_stream(form, answer.body, body), content_type="text/event-stream")
         return _respond(answer)
 
-    def _refuse(self, form: Form | None, status: int, text: str) -> _Answer:
+    def _refuse(self, form: Form | None, status: int, text: str) -> _HttpReply:
         self.refusal = text
-        return _Answer(status, error_body(form, status, f"compressbench: {text}"))
+        return _HttpReply(status, error_body(form, status, f"compressbench: {text}"))
 
-    async def _answer(self, form: Form, body: Body, headers: Mapping[str, str]) -> _Answer:
+    async def _answer(self, form: Form, body: Body, headers: Mapping[str, str]) -> _HttpReply:
         try:
             history = self._read(form, body)
             if in_flight := sum(one.busy for one in self.conversations):
@@ -138,7 +138,7 @@ class Server:
             self.end(error)
             return _run_ended(form)
 
-    def _read(self, form: Form, body: Body) -> History:
+    def _read(self, form: Form, body: Body) -> AgentRequest:
         try:
             history = read_history(body, form)
             if not history.messages or body.get("background"):
@@ -147,19 +147,19 @@ class Server:
             raise SetupError(f"the agent's request cannot be measured: {error}") from None
         return read_history(history.opened_with(nonce), form) if (nonce := self._recorder.nonce) else history
 
-    def _conversation(self, history: History) -> "_Conversation":
+    def _conversation(self, history: AgentRequest) -> "_ServedThread":
         """The conversation that this request goes on with, or else a new one."""
         fits = [(fit, one) for one in self.conversations if not one.busy and (fit := one.fit(history))]
         if fits:
             return max(fits, key=lambda pair: pair[0])[1]
         followers = (one.follower for one in self.conversations)
         closest = max(followers, key=lambda one: shared_history(one.history, history.messages), default=None)
-        self.conversations.append(_Conversation(self._recorder, closest.memory if closest else {}))
+        self.conversations.append(_ServedThread(self._recorder, closest.memory if closest else {}))
         return self.conversations[-1]
 
     async def _call(
-        self, conversation: "_Conversation", history: History, headers: Mapping[str, str]
-    ) -> _Answer:
+        self, conversation: "_ServedThread", history: AgentRequest, headers: Mapping[str, str]
+    ) -> _HttpReply:
         thread, outgoing = conversation.thread, await conversation.reduce(history)
         if history.body.get("model") not in (None, self.model_name):
             thread.notes["the agent asked for another model by name, and the study's model answered"] = False
@@ -174,16 +174,16 @@ class Server:
             status, said = error.response or (502, None)
             status, overflow = status if status >= 400 else 502, isinstance(error, ContextOverflowError)
             if self._model_for(history.form) and isinstance(said, dict):
-                return _Answer(status, said)
+                return _HttpReply(status, said)
             status = 400 if overflow else status
-            return _Answer(status, error_body(history.form, status, str(error), overflow=overflow))
+            return _HttpReply(status, error_body(history.form, status, str(error), overflow=overflow))
         self.failure = None
         conversation.add(reply)
         if stop := thread.review(request, reply):
             raise stop
         name = f"reply_{secrets.token_hex(8)}"  # LangGraph takes a reply with a known id for an edit
         made = (history.form, reply.message, reply.finish, reply.usage)
-        return _Answer(200, reply.body or reply_body(*made, model=self.model_name, id=name))
+        return _HttpReply(200, reply.body or reply_body(*made, model=self.model_name, id=name))
 
     def _model_for(self, form: Form) -> Model | None:
         """The model as a client of this API, or None if requests in it must be translated."""
@@ -193,7 +193,11 @@ class Server:
         return self._models.get(form)
 
     async def _forward(
-        self, conversation: "_Conversation", history: History, outgoing: Sequence[Outgoing], request: Request
+        self,
+        conversation: "_ServedThread",
+        history: AgentRequest,
+        outgoing: Sequence[Outgoing],
+        request: Request,
     ) -> Reply | None:
         """Send the agent's own request with the reducer's changes. None if the model has no such API."""
         if (model := self._model_for(history.form)) is None:
@@ -211,7 +215,9 @@ class Server:
         self._models[history.form] = None
         return None
 
-    async def _translate(self, conversation: "_Conversation", history: History, request: Request) -> Reply:
+    async def _translate(
+        self, conversation: "_ServedThread", history: AgentRequest, request: Request
+    ) -> Reply:
         model, body = self._recorder.model, history.body
         assert model
         about = f"the agent's {history.form!r} requests are translated for {model.label}"
@@ -246,11 +252,11 @@ def _forwarded_headers(request: web.Request) -> dict[str, str]:
     return {name: ",".join(request.headers.getall(name)) for name in passed}
 
 
-def _run_ended(form: Form | None) -> _Answer:
-    return _Answer(400, error_body(form, 400, "compressbench has ended this run; its report says why"))
+def _run_ended(form: Form | None) -> _HttpReply:
+    return _HttpReply(400, error_body(form, 400, "compressbench has ended this run; its report says why"))
 
 
-def _respond(answer: _Answer) -> web.Response:
+def _respond(answer: _HttpReply) -> web.Response:
     # Whatever a retry could mend has been retried here.
     return web.json_response(answer.body, status=answer.status, headers={"x-should-retry": "false"})
 
@@ -264,7 +270,7 @@ def _echoes(reply: Reply, message: Message) -> bool:
 
 
 @dataclass(eq=False)
-class _Conversation:
+class _ServedThread:
     """One of the agent's conversations. Its `follower` is a compressor's, and its `thread` is the record.
 
     A reply joins the record with the next request, as the agent sends it back, since that is what is billed.
@@ -280,7 +286,7 @@ class _Conversation:
         self.thread = self.recorder.thread()
         self.follower = Follower(self.recorder.reducer, self.thread, self.memory)
 
-    def fit(self, history: History) -> tuple[bool, bool, int] | None:
+    def fit(self, history: AgentRequest) -> tuple[bool, bool, int] | None:
         """How well a request fits here, or None. An agent may have edited or rewound what came before."""
         follower, last = self.follower, _last_reply(history)
         if not last or not follower.is_same_agent(history.messages, history.tools):
@@ -295,7 +301,7 @@ class _Conversation:
         is_own = any(_echoes(reply, message) for reply in self.replies)
         return is_own and any(is_same(known, message) for known in self.follower.history)
 
-    async def reduce(self, history: History) -> list[Outgoing]:
+    async def reduce(self, history: AgentRequest) -> list[Outgoing]:
         """Apply the reducer as a compressor would, and bring the record to what will be sent."""
         messages, known, last = history.messages, len(self.follower.history), _last_reply(history)
         leads = not known or self.follower.leads_to(messages, history.tools)
@@ -316,7 +322,7 @@ class _Conversation:
         self._copy([event for event in log[start:] if not (grew and _appends(event, messages[known]))])
         return outgoing
 
-    def _rewind(self, surface: list[Message], history: History) -> None:
+    def _rewind(self, surface: list[Message], history: AgentRequest) -> None:
         session = self.thread.session
         for at, (old, new) in enumerate(zip(session.messages, surface := surface.copy(), strict=False)):
             surface[at] = old if is_same(old, new) else new
@@ -355,5 +361,5 @@ def _appends(event: Event, message: Message) -> bool:
     return isinstance(event, Append) and event.message is message
 
 
-def _last_reply(history: History) -> Message | None:
+def _last_reply(history: AgentRequest) -> Message | None:
     return next((message for message in reversed(history.messages) if message.role == "assistant"), None)

@@ -50,7 +50,7 @@ UNSIZED = (
 )
 
 
-class _Compaction(NamedTuple):
+class _LoggedCompaction(NamedTuple):
     """The request's size `at` which a harness compacted, and what that `left` beside the system part."""
 
     at: int
@@ -59,7 +59,7 @@ class _Compaction(NamedTuple):
 
     @property
     def latest(self) -> float:
-        """How late it could have been, as far as the log can tell: a harness compacts near a window's end."""
+        """The largest request size to which this compaction can be put off: 90% of the implied window."""
         return max([self.at, *(0.9 * window for window in _WINDOWS if 0.7 * window <= self.at <= window)])
 
 
@@ -113,9 +113,9 @@ class RecordedThread:
         return max((read for read in reads if 0 < read <= limit), default=limit)
 
     @cached_property
-    def compactions(self) -> dict[int, "_Compaction"]:
+    def compactions(self) -> dict[int, "_LoggedCompaction"]:
         """Those that its harness made, by the `id` of their `Replace`."""
-        found, nodes, size = dict[int, _Compaction](), self.session.nodes, self.counter.messages
+        found, nodes, size = dict[int, _LoggedCompaction](), self.session.nodes, self.counter.messages
         start = None
         for moment in self.session.timeline():
             if isinstance(event := moment.event, CompactionStart | CompactionEnd):
@@ -125,7 +125,7 @@ class RecordedThread:
             ):
                 turn, surface = moment.turn, [nodes[node] for node in moment.surface]
                 before, after, first = (self.counter.preamble(moment.tools, n) for n in (turn - 1, turn, 0))
-                found[id(event)] = _Compaction(
+                found[id(event)] = _LoggedCompaction(
                     at=before + size(surface) - size(event.messages) + size(nodes[n] for n in moment.removed),
                     left=max(0, after - first) + size(m for m in surface if m.role != "system"),
                     manual=start.manual,
@@ -223,7 +223,9 @@ class _ThreadReplay:
         )
         self._last_input = 0
         self._summaries: list[Call] = []
-        self._skipped: _Compaction | None = None  # the log's, since its last call, that this side left out
+        self._skipped: _LoggedCompaction | None = (
+            None  # the log's, since its last call, that this side left out
+        )
 
     async def run(self) -> None:
         for moment in self._recorded.session.timeline():

@@ -17,7 +17,8 @@ from compressbench.errors import SetupError
 from compressbench.message import Usage
 from compressbench.models.base import Model, Reply, Request
 from compressbench.models.truncation import TruncationCheck
-from compressbench.reducers.base import Reducer, prepare_call
+from compressbench.reducers.apply import prepare_call
+from compressbench.reducers.base import Reducer
 from compressbench.reducers.context import Conversation, NextCall, Stopwatch
 from compressbench.scenarios.case import Budget
 from compressbench.session.events import AGENT, Call

@@ -24,7 +24,7 @@ from compressbench.logs.records import Cursor, Records
 from compressbench.message import Message
 from compressbench.session.events import Call
 from compressbench.session.session import Session
-from compressbench.wire.content import part, split_blocks
+from compressbench.wire.content import part, split_blocks, without_markers
 from compressbench.wire.foreign import ANTHROPIC_BLOCKS, from_any
 from compressbench.wire.openai import usage_from_openai
 from compressbench.wire.responses import from_responses, reply_from_responses, usage_from_responses
@@ -48,14 +48,14 @@ def read(records: Records) -> Iterator[Session]:
         yield session
         return
     # A log of requests repeats its conversation in each, a little longer every time.
-    conversations: list[_Conversation] = []
-    by_opening: dict[str, _Conversation] = {}
+    conversations: list[_RequestLog] = []
+    by_opening: dict[str, _RequestLog] = {}
     for record in records:
         entries, body = _entries(record, _is_entry), record if isinstance(record, dict) else {}
         opening = repr(list(takewhile(lambda entry: part(entry, "role") in ("system", "user"), entries[:2])))
         conversation = by_opening.get(opening)
         if not (conversation and conversation.is_continued_by(entries)):
-            conversation = by_opening[opening] = _Conversation(body)
+            conversation = by_opening[opening] = _RequestLog(body)
             conversations.append(conversation)
         conversation.take(body, entries, records.cursor)
     yield from (conversation.session for conversation in conversations)
@@ -104,7 +104,7 @@ def _is_entry(entry: Any) -> bool:
     return False
 
 
-class _Conversation:
+class _RequestLog:
     def __init__(self, body: Data) -> None:
         is_mini = str(body.get("trajectory_format")).startswith("mini-swe-agent")
         self.session = Session(
@@ -117,7 +117,11 @@ class _Conversation:
         """The last one was a request, since it ended before a reply, and these entries go on from it."""
         known = len(self.entries)
         is_request = bool(known) and not _is_reply(self.entries[-1])
-        return is_request and len(entries) > known and _unmarked(entries[:known]) == _unmarked(self.entries)
+        return (
+            is_request
+            and len(entries) > known
+            and without_markers(entries[:known]) == without_markers(self.entries)
+        )
 
     def take(self, body: Data, entries: Sequence[Data], cursor: Cursor) -> None:
         session, known, model = self.session, len(self.entries), body.get("model")
@@ -133,13 +137,6 @@ class _Conversation:
         if isinstance(response, dict):
             reply = response["choices"][0]["message"] if "choices" in response else response
             _extend(session, [{**reply, "extra": {"response": response}}], model)
-
-
-def _unmarked(value: Any) -> Any:
-    """Without cache markers, which move from one request to the next."""
-    if isinstance(value, dict):
-        return {key: _unmarked(item) for key, item in value.items() if key != "cache_control"}
-    return [_unmarked(item) for item in value] if isinstance(value, list) else value
 
 
 def _is_reply(entry: Data) -> bool:

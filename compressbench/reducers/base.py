@@ -1,25 +1,34 @@
-"""`Reducer`, the extension point: its kinds, and how its result becomes a session's surface."""
+"""`Reducer`, the extension point, and the reducers that its own methods make."""
 
 import dataclasses
 import inspect
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import compress, count
 from operator import ne
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from compressbench.errors import ConfigError, SessionError
+from annotated_types import MinLen
+
+from compressbench.errors import ConfigError
 from compressbench.fingerprint import declared
 from compressbench.message import Message
 from compressbench.models.base import Model
-from compressbench.reducers.context import Context, Conversation, Draft, conversation_of, draft_of
+from compressbench.reducers.apply import apply, calls_where, new_edits, preview
+from compressbench.reducers.context import (
+    Context,
+    Draft,
+    conversation_of,
+    draft_of,
+    explain_if_idle,
+)
 from compressbench.scenarios.tools import name_of
-from compressbench.scrub import is_secret, scrub, secrets_in
-from compressbench.session.edits import Mapped, edits, is_rewording, shared, unpaired
-from compressbench.settings import check_fields, describe
+from compressbench.scrub import is_secret, secrets_in
+from compressbench.session.edits import Mapped, is_rewording
+from compressbench.settings import Name, check_fields, describe
 from compressbench.wire.openai import from_openai, to_openai
 
 if TYPE_CHECKING:
@@ -111,6 +120,7 @@ class Reducer(ABC):
             >>> compress([*old, {"role": "user", "content": "Hello"}])
             [{'role': 'user', 'content': 'Hello'}]
         """
+        # The one import from a higher layer; pyproject.toml names it as an exception.
         from compressbench.shipping.compressor import Compressor
 
         return Compressor(self, form, conversations)
@@ -122,8 +132,6 @@ class Reducer(ABC):
             >>> cb.LineReducer(limit=4000).only("Bash")
             LineReducer(limit=4000).only('Bash')
         """
-        from compressbench.reducers.wrappers import Only
-
         return Only(self, tools)
 
     @property
@@ -237,6 +245,48 @@ class Chain(Reducer):
 
 
 @dataclass(frozen=True, repr=False)
+class Only(Reducer):
+    version = 1
+    reducer: Reducer
+    tools: Annotated[tuple[Name, ...], MinLen(1), 'one or more names, as in only("Bash", "Read")']
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+
+    async def reduce(self, context: Context) -> Sequence[Message]:
+        before = context.messages
+        calls = calls_where(context, lambda call: call.name in self.tools)
+        explain_if_idle(self, context, acted=bool(calls), reason=self._why_idle)
+        fresh = [at for at in context.fresh_results() if before[at].tool_call_id in calls]
+        after, proposed = before.copy(), await preview(self.reducer, context, Draft(before, fresh))
+        for edit in new_edits(context, proposed):
+            if not is_rewording(edit, before):
+                raise ConfigError(
+                    f"only() needs a reducer that rewrites messages in place, not {self.reducer}"
+                )
+            old, new = before[edit.start], edit.messages[0]
+            if old.tool_call_id in calls:
+                after[edit.start] = new
+            elif old.tool_calls != new.tool_calls:
+                both = zip(old.tool_calls, new.tool_calls, strict=True)
+                after[edit.start] = replace(old, tool_calls=tuple(b if a.id in calls else a for a, b in both))
+        context.state["settled"] = after, proposed
+        return after
+
+    @cached_property
+    def _why_idle(self) -> str:
+        return f"{self.label}: the agent called no tool of that name."
+
+    @property
+    def label(self) -> str:
+        inner = f"({self.reducer})" if isinstance(self.reducer, Chain) else self.reducer.label
+        return f"{inner}.only({', '.join(map(repr, self.tools))})"
+
+    def details(self) -> Mapping[str, Any]:
+        return self.reducer.details()
+
+
+@dataclass(frozen=True, repr=False)
 class _Function(Reducer):
     function: Callable[[Any], Any]
     name: str | None
@@ -308,75 +358,3 @@ def restore(before: Sequence[Message], returned: Sequence[Mapping[str, Any]]) ->
         changed = any(getattr(original, name) != value for name, value in content.items())
         restored.append(replace(original, **content) if changed else original)  # type: ignore[arg-type]
     return restored
-
-
-async def prepare_call(reducer: Reducer, conversation: Conversation) -> None:
-    """Apply a side's reducer for the agent's next call. After that call, no result here is fresh."""
-    nodes = conversation.session.nodes
-    conversation.fresh = {node for node in range(conversation.seen, len(nodes)) if nodes[node].is_result}
-    await apply(reducer, conversation)
-    conversation.seen, conversation.last_call = len(nodes), conversation.next_call.made()
-
-
-async def propose(
-    reducer: Reducer, conversation: Conversation, draft: Draft | None = None
-) -> list[Message] | None:
-    """Run a reducer without making its result the surface. None means that it changed nothing."""
-    result = await conversation.call(reducer.reduce, Context(conversation, reducer, draft))
-    if result == (before := (draft or conversation.session).messages):  # the usual case, and quick to tell
-        return None
-    after = list(result) if isinstance(result, Sequence) else None
-    if after is None or not {Message}.issuperset(map(type, after[shared(before, after) :])):
-        raise TypeError(f"{reducer.label} must return a list of Message")
-    return after
-
-
-async def preview(reducer: Reducer, context: Context, draft: Draft) -> list[Message]:
-    """What a reducer would make of a draft, for another reducer that may then take only a part of it."""
-    known = len(context.session.checkpoints)
-    proposed = await propose(reducer, conversation_of(context), draft)
-    if len(context.session.checkpoints) > known:
-        raise ConfigError(f"{reducer.label} edits the session itself, so its changes cannot be held back")
-    return draft.messages if proposed is None else proposed
-
-
-async def apply(reducer: Reducer, conversation: Conversation) -> None:
-    """Run a reducer and make its result the surface, unless a provider would refuse that."""
-    if (after := await propose(reducer, conversation)) is None:
-        return
-    session, fresh = conversation.session, conversation.fresh
-    before, known = session.messages, len(session.checkpoints)
-    changes = edits(before, after)
-    if not all(_is_sound(message) for change in changes for message in change.messages):
-        raise TypeError(
-            f"{reducer.label} gave a message whose text is not a str, or whose calls are malformed"
-        )
-    if not all(is_rewording(change, before) for change in changes):
-        _check_shape(reducer, before, after)
-    if id(reducer) not in conversation.labels:
-        conversation.labels[id(reducer)] = scrub(reducer.label, reducer.secrets())
-    for change in changes:
-        conversation.counter.replaced(before[change.start : change.stop], change.messages)
-    session.edit(changes, by=conversation.labels[id(reducer)])
-    # For the next reducer of a chain, a rewritten result is fresh only if the one that it replaces was.
-    for checkpoint in session.checkpoints[known:]:
-        calls = {session.nodes[node].tool_call_id for node in fresh.intersection(checkpoint.shadowed)}
-        fresh.difference_update(checkpoint.shadowed)
-        made = ((node, session.nodes[node]) for node in checkpoint.replacement if calls)
-        fresh.update(node for node, message in made if message.is_result and message.tool_call_id in calls)
-
-
-def _is_sound(message: Message) -> bool:
-    arguments = (getattr(call, "arguments", None) for call in message.tool_calls)
-    return all(isinstance(text, str) for text in (message.text, message.reasoning, *arguments))
-
-
-def _check_shape(reducer: Reducer, before: list[Message], after: list[Message]) -> None:
-    if not after:
-        raise SessionError(f"{reducer.label} left no message to send")
-    # Real logs have calls that never got a result. Only a new fault is the reducer's.
-    if (faults := unpaired(after)) and (new := Counter(faults) - Counter(unpaired(before))):
-        raise SessionError(
-            f"{reducer.label} broke the tool pairing: {next(iter(new))}. "
-            "A call and its results must stay or go together."
-        )

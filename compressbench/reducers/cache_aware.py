@@ -8,7 +8,8 @@ from typing import Any
 from compressbench.message import Message
 from compressbench.pricing.cache import HOUR, Split, cache_rules
 from compressbench.pricing.prices import Catalogue, Prices, Tariff
-from compressbench.reducers.base import Reducer, nested, preview, propose
+from compressbench.reducers.apply import preview, propose
+from compressbench.reducers.base import Reducer, nested
 from compressbench.reducers.context import Context, Draft, conversation_of, draft_of
 from compressbench.session.edits import differing, edits, is_rewording, shared, system_length
 from compressbench.session.events import AGENT, Append, Call, OfferTools, Replace

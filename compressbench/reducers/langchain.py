@@ -17,10 +17,9 @@ from compressbench.models.resolve import resolve_model
 from compressbench.reducers.base import Reducer
 from compressbench.reducers.context import Context, explain_if_idle
 from compressbench.reducers.third_party import package_version, preload, use
-from compressbench.session.edits import balanced_cuts, system_length
+from compressbench.session.edits import balanced_cuts, system_length, tool_of
 from compressbench.settings import Count, CountOrZero, describe, settings
-from compressbench.wire.anthropic import call_input
-from compressbench.wire.openai import to_openai
+from compressbench.wire.langchain import to_langchain
 
 
 class _LangChain(Reducer):
@@ -69,7 +68,7 @@ class LangChainTrim(_LangChain):
             )
             return {int(message.id) for message in fitting}
 
-        theirs = _to_langchain(messages)
+        theirs = _numbered(messages)
         kept = last(theirs, self.max_tokens, "human")
         question = max((at for at, message in enumerate(messages) if message.is_prompt), default=None)
         if question is None or question in kept:
@@ -115,7 +114,7 @@ class LangChainClearToolUses(_LangChain):
     ) -> list[Message]:
         from langchain_core.messages.utils import count_tokens_approximately as count
 
-        history = _to_langchain(messages)[system_length(messages) :]
+        history = _numbered(messages)[system_length(messages) :]
         # The middleware edits a copy for each call, so its trigger goes by the history as it was uncleared.
         hidden = sum(reclaimed.get(message.tool_call_id, 0) for message in messages)
         edited, after = history.copy(), messages.copy()
@@ -168,7 +167,7 @@ class LangChainSummarize(_LangChain):
             trim_tokens_to_summarize=self.trim_tokens_to_summarize,
         )
         # A LangChain agent keeps its system prompt apart from the history that middleware sees.
-        start, history = system_length(messages), _to_langchain(messages)
+        start, history = system_length(messages), _numbered(messages)
         _add_usage(history, context)
         try:
             update = await middleware.abefore_model({"messages": history[start:]}, None)
@@ -275,23 +274,6 @@ def _add_usage(history: list[Any], context: Context) -> None:
             theirs.usage_metadata = {"total_tokens": totals[id(ours)]}
 
 
-def _to_langchain(messages: Sequence[Message]) -> list[Any]:
-    """Each with its position as its id, so that what stays is our own message, signatures and all."""
-    from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
-
-    names: dict[str | None, str] = {}
-    converted: list[Any] = []
-    for position, message in enumerate(messages):
-        fields: dict[str, Any] = {"content": to_openai(message)["content"], "id": str(position)}
-        if message.role == "assistant":
-            names.update((call.id, call.name) for call in message.tool_calls)
-            calls = [
-                {"id": call.id, "name": call.name, "args": call_input(call)} for call in message.tool_calls
-            ]
-            converted.append(AIMessage(tool_calls=calls, **fields))
-        elif message.role == "tool":
-            call_id = message.tool_call_id
-            converted.append(ToolMessage(tool_call_id=call_id or "", name=names.get(call_id), **fields))
-        else:
-            converted.append((SystemMessage if message.role == "system" else HumanMessage)(**fields))
-    return converted
+def _numbered(messages: Sequence[Message]) -> list[Any]:
+    """LangChain's messages, each with its position as its id, which leads back to the original."""
+    return [to_langchain(one, id=str(at), tool=tool_of(messages, at)) for at, one in enumerate(messages)]

@@ -1,69 +1,20 @@
-"""Reducers that change what another one does: `Recoverable`, and `Only`, which `Reducer.only` makes."""
+"""`Recoverable`, which lets the model fetch back what another reducer cut."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain
-from typing import Annotated, Any
+from typing import Any
 
-from annotated_types import MinLen
-
-from compressbench.errors import ConfigError
-from compressbench.message import Message, ToolCall
-from compressbench.reducers.base import Chain, Reducer, preview, propose
+from compressbench.message import Message
+from compressbench.reducers.apply import calls_where, new_edits, propose
+from compressbench.reducers.base import Reducer
 from compressbench.reducers.context import (
     Context,
-    Draft,
-    arrivals,
     conversation_of,
     draft_of,
-    explain_if_idle,
 )
-from compressbench.session.edits import Edit, edits, is_rewording, shared
-from compressbench.settings import Name, check_fields
-
-
-@dataclass(frozen=True, repr=False)
-class Only(Reducer):
-    version = 1
-    reducer: Reducer
-    tools: Annotated[tuple[Name, ...], MinLen(1), 'one or more names, as in only("Bash", "Read")']
-
-    def __post_init__(self) -> None:
-        check_fields(self)
-
-    async def reduce(self, context: Context) -> Sequence[Message]:
-        before = context.messages
-        calls = _calls(context, lambda call: call.name in self.tools)
-        explain_if_idle(self, context, acted=bool(calls), reason=self._why_idle)
-        fresh = [at for at in context.fresh_results() if before[at].tool_call_id in calls]
-        after, proposed = before.copy(), await preview(self.reducer, context, Draft(before, fresh))
-        for edit in _new_edits(context, proposed):
-            if not is_rewording(edit, before):
-                raise ConfigError(
-                    f"only() needs a reducer that rewrites messages in place, not {self.reducer}"
-                )
-            old, new = before[edit.start], edit.messages[0]
-            if old.tool_call_id in calls:
-                after[edit.start] = new
-            elif old.tool_calls != new.tool_calls:
-                both = zip(old.tool_calls, new.tool_calls, strict=True)
-                after[edit.start] = replace(old, tool_calls=tuple(b if a.id in calls else a for a, b in both))
-        context.state["settled"] = after, proposed
-        return after
-
-    @cached_property
-    def _why_idle(self) -> str:
-        return f"{self.label}: the agent called no tool of that name."
-
-    @property
-    def label(self) -> str:
-        inner = f"({self.reducer})" if isinstance(self.reducer, Chain) else self.reducer.label
-        return f"{inner}.only({', '.join(map(repr, self.tools))})"
-
-    def details(self) -> Mapping[str, Any]:
-        return self.reducer.details()
-
+from compressbench.session.edits import is_rewording
+from compressbench.settings import check_fields
 
 _FOLDER = "omitted/"
 
@@ -90,12 +41,12 @@ class Recoverable(Reducer):
 
     async def reduce(self, context: Context) -> Sequence[Message]:
         before = context.messages
-        fetches = _calls(context, lambda call: _FOLDER in call.arguments)
+        fetches = calls_where(context, lambda call: _FOLDER in call.arguments)
         fetched = {at for at in context.fresh_results() if before[at].tool_call_id in fetches}
         after, draft = before.copy(), draft_of(context)
         if (proposed := await propose(self.reducer, conversation_of(context), draft)) is None:
             proposed = (draft or context.session).messages
-        changes = _new_edits(context, proposed)
+        changes = new_edits(context, proposed)
         for edit in reversed(changes):
             cut, added = before[edit.start : edit.stop], list(edit.messages)
             if is_rewording(edit, before):
@@ -117,22 +68,6 @@ class Recoverable(Reducer):
 
     def details(self) -> Mapping[str, Any]:
         return self.reducer.details()
-
-
-def _calls(context: Context, is_wanted: Callable[[ToolCall], bool]) -> set[str]:
-    """The ids of the conversation's tool calls of one kind."""
-    calls: set[str] = context.state.setdefault("calls", set())
-    calls.update(call.id for message in arrivals(context) for call in message.tool_calls if is_wanted(call))
-    return calls
-
-
-def _new_edits(context: Context, proposed: list[Message]) -> list[Edit]:
-    """A reducer proposes again whatever its wrapper refused or altered. Those edits are settled already."""
-    before, (answered, last_proposed) = context.messages, context.state.get("settled", ([], []))
-    if len(proposed) == len(before):
-        start = min(shared(before, answered), shared(proposed, last_proposed))
-        proposed = before[:start] + proposed[start:]
-    return edits(before, proposed)
 
 
 def _stash(context: Context, cut: Sequence[Message]) -> str:

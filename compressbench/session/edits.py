@@ -6,7 +6,7 @@ from itertools import compress, count
 from operator import is_not
 from typing import Generic, NamedTuple, TypeVar
 
-from compressbench.message import Message
+from compressbench.message import Message, ToolCall
 
 T = TypeVar("T")
 _STRIDE = 64
@@ -121,6 +121,22 @@ def unpaired(messages: Sequence[Message]) -> list[str]:
         else:
             faults.append(f"tool result {message.tool_call_id!r} has no call before it")
     return faults + [f"tool call {call_id!r} has no result" for call_id in waiting]
+
+
+def call_of(messages: Sequence[Message], at: int) -> ToolCall | None:
+    """The call that the result at this position answers. Servers reuse ids, so it goes by position too."""
+    call_id, reply = messages[at].tool_call_id, at
+    while reply > 0 and not messages[reply].tool_calls:
+        reply -= 1
+    earlier = sum(message.tool_call_id == call_id for message in messages[reply:at])
+    calls = [call for call in messages[reply].tool_calls if call.id == call_id]
+    return calls[earlier] if earlier < len(calls) else None
+
+
+def tool_of(messages: Sequence[Message], at: int) -> str | None:
+    """The name of the tool that wrote the message at this position, if one did."""
+    call = call_of(messages, at) if messages[at].role == "tool" else None
+    return call.name if call else None
 
 
 def balanced_cuts(messages: Sequence[Message]) -> list[int]:

@@ -41,7 +41,7 @@ class Size(Struct):
         return self.markup + self.text + self.extra
 
 
-class _Request(Struct):
+class _SentRequest(Struct):
     """It held the first `length` nodes of `surface`, which calls share until something is replaced."""
 
     tokens: int
@@ -57,7 +57,7 @@ class _Growth(Struct):
     """
 
     tokens: int | None
-    request: _Request
+    request: _SentRequest
     arrived: list[Message]
     replacements: list[tuple[list[Message], Sequence[Message]]]
 
@@ -85,7 +85,7 @@ class RecordedCounter(TokenCounter):
         self._estimate, self._nodes = estimate, session.nodes
         self._sizes: dict[int, Size] = {}
         self._usages: dict[int, Usage] = {}  # by the `id` of each reply whose output was recorded
-        self._requests: list[_Request] = []
+        self._requests: list[_SentRequest] = []
         self.replies: dict[int, Message] = {}
         estimate.prepare(session.nodes)
         growths = list(self._growths(session))
@@ -172,7 +172,7 @@ class RecordedCounter(TokenCounter):
                 surface = []
             elif call := moment.call:
                 surface += moment.surface[len(surface) :]
-                unanswered, request = call, _Request(call.usage.input_tokens or 0, surface, len(surface))
+                unanswered, request = call, _SentRequest(call.usage.input_tokens or 0, surface, len(surface))
                 self._requests.append(request)
                 if request.tokens:
                     before = last.usage.input_tokens if last and last.model == call.model else None

@@ -11,7 +11,8 @@ from compressbench.blocking import run_blocking
 from compressbench.errors import ConfigError
 from compressbench.message import Message, Tool
 from compressbench.models.base import Model, Reply, Request
-from compressbench.reducers.base import Reducer, nested, prepare_call
+from compressbench.reducers.apply import prepare_call
+from compressbench.reducers.base import Reducer, nested
 from compressbench.reducers.compact import Compact
 from compressbench.reducers.context import Conversation, NextCall
 from compressbench.reducers.wrappers import Recoverable
@@ -262,7 +263,7 @@ class Follower:
 
 
 def _kinds(message: Message) -> list[object]:
-    """What it could be known by once it is reworded: any of its calls, or else its role."""
+    """Keys that match an edited message to its original: its calls' ids, or else its role."""
     return [call.id for call in message.tool_calls] or [(message.role, message.origin, message.tool_call_id)]
 
 

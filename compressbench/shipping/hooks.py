@@ -2,29 +2,24 @@
 
 Each changes only what is sent, so the framework's own history stays whole. Each imports its framework when
 it is called.
-
-A hook counts the reasoning that the framework holds, even where the framework will not send it, and a message
-that the reducer wrote may be spelled in the framework's own way.
 """
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from compressbench.message import Message, Tool, ToolCall
+from compressbench.blocking import run_blocking
+from compressbench.message import Message, Tool
 from compressbench.reducers.base import Reducer
-from compressbench.session.edits import system_length
+from compressbench.session.edits import tool_of
 from compressbench.shipping.compressor import Compressor, refuse_recoverable, wrong_way
-from compressbench.wire.anthropic import call_input
-from compressbench.wire.content import as_text
-from compressbench.wire.history import Outgoing, is_same
-from compressbench.wire.openai import from_openai
+from compressbench.wire.history import Outgoing, is_same, read_tools
+from compressbench.wire.langchain import edited_langchain, from_langchain, to_langchain
+from compressbench.wire.pydantic_ai import edited_pydantic_ai, from_pydantic_ai, to_pydantic_ai
 
 _CONVERSATIONS = 256
-_POSITION = "compressbench_position"
-_CALLS = ("tool_use", "tool_call", "function_call")
-_THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
 
 
 def _compressor(reducer: Reducer, form: Any, conversations: int) -> Compressor:
@@ -46,80 +41,51 @@ def langchain(reducer: Reducer, *, conversations: int = _CONVERSATIONS) -> Any:
 
     compress = _compressor(reducer, "chat", conversations)
 
-    class Compress(AgentMiddleware):
+    class LangChainHook(AgentMiddleware):
         def wrap_model_call(self, request: Any, handler: Any) -> Any:
-            body = _from_langchain(request)
-            return handler(_to_langchain(request, body, compress(body)))
+            history = _LangChainHistory(request)
+            outgoing = run_blocking(compress.reduce(history.messages, history.tools, history.model))
+            return handler(history.write(outgoing))
 
         async def awrap_model_call(self, request: Any, handler: Any) -> Any:
-            body = _from_langchain(request)
-            return await handler(_to_langchain(request, body, await compress.acall(body)))
+            history = _LangChainHistory(request)
+            outgoing = await compress.reduce(history.messages, history.tools, history.model)
+            return await handler(history.write(outgoing))
 
-    return Compress()
-
-
-def _langchain_messages(request: Any) -> list[Any]:
-    return [request.system_message, *request.messages] if request.system_message else request.messages
+    return LangChainHook()
 
 
-def _from_langchain(request: Any) -> dict[str, Any]:
-    from langchain_core.utils.function_calling import convert_to_openai_tool
+class _LangChainHistory:
+    """A LangChain `ModelRequest`, read as messages and written back with a reducer's changes."""
 
-    entries = []
-    for at, message in enumerate(_langchain_messages(request)):
-        kind, content = message.type.removesuffix("MessageChunk").lower(), message.content
-        role = {"human": "user", "ai": "assistant"}.get(kind, getattr(message, "role", kind))
-        entry = {"role": role, "content": content, _POSITION: at}
-        if role == "tool":
-            entry["tool_call_id"] = message.tool_call_id
-        elif calls := [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]:
-            functions = ({"name": call["name"], "arguments": call["args"]} for call in calls)
-            entry["tool_calls"] = [
-                {"id": c["id"], "function": f} for c, f in zip(calls, functions, strict=True)
-            ]
-        if role == "assistant" and isinstance(content, list):
-            # Some providers' content repeats the calls, and holds the reasoning.
-            thoughts = [block for block in content if _type(block) in _THOUGHTS]
-            entry["content"] = [block for block in content if _type(block) not in (*_CALLS, *_THOUGHTS)]
-            entry |= {
-                "thinking_blocks": thoughts,
-                "reasoning": "\n".join(filter(None, map(_thought, thoughts))),
-            }
-        entries.append(entry)
-    tools = [tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in request.tools]
-    model = getattr(request.model, "model_name", None) or getattr(request.model, "model", None)
-    return {"messages": entries, "tools": tools, "model": model if isinstance(model, str) else None}
+    def __init__(self, request: Any) -> None:
+        from langchain_core.utils.function_calling import convert_to_openai_tool
 
+        self._request = request
+        self._originals = [*filter(None, [request.system_message]), *request.messages]
+        self.messages: list[Message] = []
+        self._sources: list[int] = []
+        for at, original in enumerate(self._originals):
+            read = from_langchain(vars(original))
+            self.messages += read
+            self._sources += [at] * len(read)
+        tools = (one if isinstance(one, dict) else convert_to_openai_tool(one) for one in request.tools)
+        self.tools = tuple(read_tools(tools))
+        model = getattr(request.model, "model_name", None) or getattr(request.model, "model", None)
+        self.model = model if isinstance(model, str) else None
 
-def _type(block: Any) -> object:
-    return block.get("type") if isinstance(block, dict) else "text"
-
-
-def _thought(block: Any) -> str:
-    summary = "\n".join(one["text"] for one in block.get("content") or block.get("summary") or ())
-    return str(block.get("thinking") or block.get("reasoning") or summary)
-
-
-def _to_langchain(request: Any, given: dict[str, Any], sent: dict[str, Any]) -> Any:
-    from langchain_core.messages import convert_to_messages
-
-    originals, messages = _langchain_messages(request), []
-    for entry in sent["messages"]:
-        if (at := entry.get(_POSITION)) is None:
-            messages += convert_to_messages([entry])
-        elif entry is given["messages"][at]:
-            messages.append(originals[at])
-        else:
-            changes = {"content": entry["content"]}
-            if thoughts := entry.get("thinking_blocks"):
-                changes["content"] = [*thoughts, *entry["content"]]
-            if entry.get("tool_calls") != given["messages"][at].get("tool_calls"):
-                calls = from_openai(entry).tool_calls
-                changes["tool_calls"] = [{"id": c.id, "name": c.name, "args": call_input(c)} for c in calls]
-                changes["invalid_tool_calls"] = []
-            messages.append(originals[at].model_copy(update=changes))
-    system = messages.pop(0) if request.system_message and messages[0].type == "system" else None
-    return request.override(system_message=system, messages=messages)
+    def write(self, outgoing: Sequence[Outgoing]) -> Any:
+        sent, parts = [one.message for one in outgoing], Counter(self._sources)
+        messages = []
+        for at, (source, new) in enumerate(outgoing):
+            if source is None or parts[self._sources[source]] > 1:
+                messages.append(to_langchain(new, tool=tool_of(sent, at)))
+                continue
+            old, original = self.messages[source], self._originals[self._sources[source]]
+            messages.append(original if is_same(old, new) else edited_langchain(original, old, new))
+        has_system = self._request.system_message and messages[0].type == "system"
+        system = messages.pop(0) if has_system else None
+        return self._request.override(system_message=system, messages=messages)
 
 
 def openai_agents(
@@ -170,7 +136,7 @@ def pydantic_ai(reducer: Reducer, *, conversations: int = _CONVERSATIONS) -> Any
 
     compress = _compressor(reducer, None, conversations)
 
-    class Compress(AbstractCapability[Any]):
+    class PydanticAIHook(AbstractCapability[Any]):
         async def before_model_request(self, ctx: Any, request_context: Any) -> Any:
             history = _PydanticHistory(request_context)
             model = request_context.model.model_name
@@ -179,130 +145,56 @@ def pydantic_ai(reducer: Reducer, *, conversations: int = _CONVERSATIONS) -> Any
         def __call__(self, messages: Any) -> Any:  # as ProcessHistory would
             raise wrong_way("pydantic_ai")
 
-    return Compress()
+    return PydanticAIHook()
 
 
 class _PydanticHistory:
-    """A message's source is its `ModelMessage` and, in a request, its part. The instructions have none."""
+    """A pydantic-ai request, read as messages and written back with a reducer's changes."""
 
     def __init__(self, context: Any) -> None:
+        from pydantic_ai.messages import ModelMessagesTypeAdapter
+
         self._context = context
-        _, parameters = context.model.prepare_request(
-            context.model_settings, context.model_request_parameters
-        )
+        given = context.model_request_parameters
+        _, parameters = context.model.prepare_request(context.model_settings, given)
         offered = (*parameters.function_tools, *parameters.output_tools)
         self.tools = [Tool(one.name, one.description or "", one.parameters_json_schema) for one in offered]
-        read = [
-            pair
-            for at, message in enumerate(context.messages)
-            for pair in _read_pydantic(at, message, context.model.system)
+        dumped = ModelMessagesTypeAdapter.dump_python(context.messages, mode="json", fallback=str)
+        self._read = list(map(from_pydantic_ai, dumped))
+        self.messages = [message for parts in self._read for message in parts.values()]
+        # For each message, its `ModelMessage` and its part there. The instructions have neither.
+        self._places: list[tuple[int, int] | None] = [
+            (at, number) for at, parts in enumerate(self._read) for number in parts
         ]
-        if parts := context.model_request_parameters.instruction_parts:
-            at = system_length(message for message, _ in read)
-            read.insert(at, (Message("system", "\n\n".join(part.content for part in parts)), None))
-        self.messages = [message for message, _ in read]
-        self._sources = [source for _, source in read]
+        if instructions := given.instruction_parts:
+            self.messages.insert(0, Message("system", "\n\n".join(one.content for one in instructions)))
+            self._places.insert(0, None)
 
     def write(self, outgoing: Sequence[Outgoing]) -> Any:
-        from pydantic_ai.messages import InstructionPart
-
-        parameters, placed = self._context.model_request_parameters, []
-        instructions: list[Any] = []
-        for source, message in outgoing:
-            place = None if source is None else self._sources[source]
-            old = None if source is None else self.messages[source]
-            if old and not place:
-                unchanged = is_same(old, message)
-                instructions = parameters.instruction_parts if unchanged else [InstructionPart(message.text)]
-            else:
-                placed.append((place, old, message))
+        parameters = self._context.model_request_parameters
+        if parameters.instruction_parts:
+            parameters = replace(parameters, instruction_parts=self._instructions(outgoing))
+            outgoing = [one for one in outgoing if one.source != 0]
+        sent = [one.message for one in outgoing]
+        places = [None if one.source is None else self._places[one.source] for one in outgoing]
         messages: list[Any] = []
-        for at, run in groupby(placed, lambda one: one[0] and one[0][0]):
-            if at is None:
-                messages += (_new_pydantic(message, self.messages) for _, _, message in run)
+        for entry, run in groupby(range(len(sent)), lambda at: (places[at] or [None])[0]):
+            if entry is None:
+                messages += (to_pydantic_ai(sent[at], tool=tool_of(sent, at)) for at in run)
             else:
-                changes = {place[1]: (old, new) for place, old, new in run if place and old}
-                messages.append(_patched_pydantic(self._context.messages[at], changes))
-        if parameters.instruction_parts and instructions is not parameters.instruction_parts:
-            parameters = replace(parameters, instruction_parts=instructions)
+                messages.append(
+                    self._entry(entry, {place[1]: sent[at] for at in run if (place := places[at])})
+                )
         return replace(self._context, messages=messages, model_request_parameters=parameters)
 
+    def _instructions(self, outgoing: Sequence[Outgoing]) -> list[Any]:
+        from pydantic_ai.messages import InstructionPart
 
-_REQUEST_PARTS = ("system-prompt", "user-prompt", "tool-return", "retry-prompt")
+        kept = [one.message for one in outgoing if one.source == 0]
+        if kept == self.messages[:1]:
+            return list(self._context.model_request_parameters.instruction_parts)
+        return [InstructionPart(message.text) for message in kept]
 
-
-def _read_pydantic(at: int, message: Any, maker: str) -> Iterator[tuple[Message, tuple[int, int] | None]]:
-    def texts(kind: str) -> str:
-        return "\n".join(part.content for part in message.parts if part.part_kind == kind and part.content)
-
-    def arguments(call: Any) -> str:
-        """As the endpoint reads them: Anthropic is sent an object, and the others a text."""
-        return as_text(call.args_as_dict() if maker == "anthropic" else call.args_as_json_str())
-
-    if message.kind == "response":
-        calls = tuple(ToolCall(c.tool_call_id, c.tool_name, arguments(c)) for c in message.tool_calls)
-        yield Message("assistant", texts("text"), calls, reasoning=texts("thinking")), (at, 0)
-        return
-    for number, part in enumerate(message.parts):
-        if (kind := part.part_kind) == "tool-return":
-            files = tuple({"file": file} for file in part.files)
-            read = Message(
-                "tool", part.model_response_str(), tool_call_id=part.tool_call_id, attachments=files
-            )
-        elif kind == "retry-prompt":
-            call = part.tool_call_id if part.tool_name else None
-            read = Message("tool" if call else "user", part.model_response(), tool_call_id=call)
-        elif kind in _REQUEST_PARTS:
-            items = [part.content] if isinstance(part.content, str) else part.content
-            text = "\n".join(item for item in items if isinstance(item, str))
-            files = tuple({"file": item} for item in items if not isinstance(item, str))
-            read = Message("system" if kind == "system-prompt" else "user", text, attachments=files)
-        else:
-            continue
-        yield read, (at, number)
-
-
-def _patched_pydantic(message: Any, changes: dict[int, tuple[Message, Message]]) -> Any:
-    from pydantic_ai.messages import TextPart, ToolReturnPart, UserPromptPart
-
-    parts = []
-    if message.kind == "response":
-        old, new = changes[0]
-        calls, text = {call.id: call for call in new.tool_calls}, [TextPart(new.text)] if new.text else []
-        for part in message.parts:
-            if part.part_kind == "tool-call":
-                if call := calls.get(part.tool_call_id):
-                    parts.append(part if call in old.tool_calls else replace(part, args=call.arguments))
-            elif part.part_kind == "thinking":
-                parts += [part] if old.reasoning == new.reasoning else []  # it is signed
-            elif part.part_kind != "text" or old.text == new.text:
-                parts.append(part)
-        at = next((at for at, part in enumerate(parts) if part.part_kind != "thinking"), len(parts))
-        parts[at:at] = text if old.text != new.text else []
-    for number, part in enumerate(message.parts) if message.kind == "request" else ():
-        if part.part_kind not in _REQUEST_PARTS or (number in changes and is_same(*changes[number])):
-            parts.append(part)
-        elif number in changes:
-            new = changes[number][1]
-            content = [new.text, *(one["file"] for one in new.attachments)] if new.attachments else new.text
-            if new.role == "tool" and part.part_kind == "retry-prompt":  # it would add its own words again
-                part = ToolReturnPart(part.tool_name, content, part.tool_call_id)
-            parts.append(
-                UserPromptPart(content)
-                if part.part_kind == "retry-prompt"
-                else replace(part, content=content)
-            )
-    return message if parts == list(message.parts) else replace(message, parts=parts)
-
-
-def _new_pydantic(message: Message, history: Sequence[Message]) -> Any:
-    from pydantic_ai import messages as types
-
-    if message.role == "assistant":
-        calls = (types.ToolCallPart(call.name, call.arguments, call.id) for call in message.tool_calls)
-        return types.ModelResponse([*([types.TextPart(message.text)] if message.text else []), *calls])
-    if call_id := message.tool_call_id:
-        names = (call.name for earlier in history for call in earlier.tool_calls if call.id == call_id)
-        return types.ModelRequest([types.ToolReturnPart(next(names, ""), message.text, call_id)])
-    kind = types.SystemPromptPart if message.role == "system" else types.UserPromptPart
-    return types.ModelRequest([kind(message.text)])
+    def _entry(self, at: int, new: dict[int, Message]) -> Any:
+        original, old = self._context.messages[at], self._read[at]
+        return original if new == old else edited_pydantic_ai(original, old, new)

@@ -11,6 +11,7 @@ import msgspec
 from compressbench.errors import ConfigError
 from compressbench.message import Message
 
+MARKERS = ("cache_control", "prompt_cache_breakpoint")
 _TEXT_TYPES = ("text", "input_text", "output_text")
 # msgspec takes no subclass, such as NumPy's numbers and strings.
 _BUILTINS: list[tuple[type, Callable[[Any], Any]]] = [
@@ -53,6 +54,28 @@ def json_object(text: str | bytes) -> dict[str, Any] | None:
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
+
+
+def fields_of(value: Any) -> Any:
+    """An SDK's object as the SDK would send it, and anything else as it is."""
+    if not hasattr(value, "model_dump"):
+        return value
+    unsent = getattr(value, "__api_exclude__", None)
+    return value.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=unsent, warnings=False)
+
+
+def without_markers(value: Any) -> Any:
+    """A plain copy without cache markers: agents move those from call to call, and history is the same."""
+    if type(value) is not dict:  # the usual case skips these: each call reads the whole history
+        if isinstance(value, list | tuple):
+            return list(map(without_markers, value))
+        if value is None or not isinstance(value := fields_of(value), Mapping):
+            return value
+    return {
+        key: item if type(item) is str or key == "input" else without_markers(item)
+        for key, item in value.items()
+        if key not in MARKERS
+    }
 
 
 def split_blocks(content: Any) -> tuple[str, tuple[Mapping[str, Any], ...]]:

@@ -4,7 +4,7 @@ Writing patches what the agent sent and rebuilds nothing, so fields that are unk
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby, islice, takewhile
 from operator import attrgetter
@@ -12,16 +12,16 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from compressbench.errors import ConfigError, SessionError
 from compressbench.message import Message, Tool, ToolCall
-from compressbench.wire.anthropic import THINKING, call_input, from_anthropic, to_anthropic
-from compressbench.wire.content import json_object, part, split_blocks
+from compressbench.wire.anthropic import from_anthropic, to_anthropic
+from compressbench.wire.content import fields_of, json_object, part, split_blocks, without_markers
 from compressbench.wire.foreign import ANTHROPIC_BLOCKS, with_blocks_as_text
 from compressbench.wire.openai import REASONING_FIELDS, from_openai, to_openai, tool_from_openai, with_call
+from compressbench.wire.patch import paired_calls, patched
 from compressbench.wire.responses import ARGUMENTS, from_responses, message_from_item, to_responses
 
 Form = Literal["chat", "responses", "anthropic"]
 Body = Mapping[str, Any]
 
-_MARKERS = ("cache_control", "prompt_cache_breakpoint")
 _INSTEAD_OF_CONTENT = {"tool_calls", "refusal", "audio", "function_call"}
 _content = attrgetter("text", "role", "tool_calls", "tool_call_id", "reasoning", "is_error", "attachments")
 _SERVER_STATE = (
@@ -42,7 +42,7 @@ def is_same(one: Message, other: Message) -> bool:
     return one is other or _content(one) == _content(other)
 
 
-def read_history(body: Body, form: Form | None = None) -> "History":
+def read_history(body: Body, form: Form | None = None) -> "AgentRequest":
     """A request's body, or the keyword arguments for an SDK's `create`."""
     kind = _FORMS[form or form_of(body)]
     try:
@@ -57,10 +57,10 @@ def form_of(body: Body) -> Form:
         return "responses"
     if not isinstance(body.get("messages"), list | tuple):
         raise ConfigError("a request needs a list of messages, as `messages` or `input`")
-    entries = [entry for entry in map(_fields, body["messages"]) if isinstance(entry, Mapping)]
+    entries = [entry for entry in map(fields_of, body["messages"]) if isinstance(entry, Mapping)]
     lists = (entry["content"] for entry in entries if isinstance(entry.get("content"), list | tuple))
     blocks = {
-        part(_fields(block), "type") for content in lists for block in content if type(block) is not str
+        part(fields_of(block), "type") for content in lists for block in content if type(block) is not str
     }
     if None in blocks:
         raise ConfigError("a content block has no type; the forms are OpenAI chat, Responses and Anthropic")
@@ -72,7 +72,7 @@ def form_of(body: Body) -> Form:
         for kind in kinds - blocks
     ):
         return "responses"
-    tools = list(map(_fields, body.get("tools") or ()))
+    tools = list(map(fields_of, body.get("tools") or ()))
     if blocks & {*ANTHROPIC_BLOCKS, "image", "document"} or any(part(tool, "input_schema") for tool in tools):
         return "anthropic"
     if "system" not in body:
@@ -80,29 +80,7 @@ def form_of(body: Body) -> Form:
     return "responses" if any(entry.get("role") == "developer" for entry in entries) else "anthropic"
 
 
-def _fields(value: Any) -> Any:
-    """An SDK's object as the SDK would send it, and anything else as it is."""
-    if not hasattr(value, "model_dump"):
-        return value
-    unsent = getattr(value, "__api_exclude__", None)
-    return value.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=unsent, warnings=False)
-
-
-def _bare(value: Any) -> Any:
-    """A plain copy without cache markers: agents move those from call to call, and history is the same."""
-    if type(value) is not dict:  # the usual case skips these: each call reads the whole history
-        if isinstance(value, list | tuple):
-            return list(map(_bare, value))
-        if value is None or not isinstance(value := _fields(value), Mapping):
-            return value
-    return {
-        key: item if type(item) is str or key == "input" else _bare(item)
-        for key, item in value.items()
-        if key not in _MARKERS
-    }
-
-
-class History(ABC):
+class AgentRequest(ABC):
     """One request. `messages` starts with the system prompt, where that travels beside the list."""
 
     form: ClassVar[Form]
@@ -111,11 +89,11 @@ class History(ABC):
     def __init__(self, body: Body) -> None:
         self.body = body
         self.field = "input" if "input" in body else "messages"
-        self.tools = tuple(_tools(map(_fields, body.get("tools") or ())))
+        self.tools = tuple(read_tools(map(fields_of, body.get("tools") or ())))
         self.messages: list[Message] = []
         self._sources: list[Any] = []
         if self._SYSTEM and (system := body.get(self._SYSTEM)):
-            self._add(Message("system", split_blocks(_bare(system))[0]), None)
+            self._add(Message("system", split_blocks(without_markers(system))[0]), None)
         self._beside = len(self.messages)
         self._read(body[self.field])
 
@@ -145,7 +123,7 @@ class History(ABC):
                 if self._beside:
                     del body[self._SYSTEM]
             elif self._beside:
-                body[self._SYSTEM] = _patched(body[self._SYSTEM], self.messages[0], Message("system", text))
+                body[self._SYSTEM] = patched(body[self._SYSTEM], self.messages[0], Message("system", text))
             else:
                 body[self._SYSTEM] = text
             outgoing = [one._replace(source=None) if self._is_beside(one) else one for one in outgoing]
@@ -183,7 +161,7 @@ def _prefixed(text: str, content: Any) -> Any:
     return [{"type": "text", "text": text}, *content] if isinstance(content, list) else text + (content or "")
 
 
-def _tools(given: Iterable[Any]) -> Iterable[Tool]:
+def read_tools(given: Iterable[Any]) -> Iterable[Tool]:
     for data in given:
         if isinstance(data, Tool):
             yield data
@@ -192,12 +170,12 @@ def _tools(given: Iterable[Any]) -> Iterable[Tool]:
             yield replace(tool, name=tool.name or data.get("type", ""))
 
 
-class _Chat(History):
+class _ChatRequest(AgentRequest):
     form = "chat"
 
     def _read(self, entries: Any) -> None:
         for entry in entries:
-            self._add(from_openai(bare := _bare(entry)), entry)
+            self._add(from_openai(bare := without_markers(entry)), entry)
             if "content" not in bare and _INSTEAD_OF_CONTENT.isdisjoint(bare):
                 raise ConfigError(
                     "a message has no content; the forms are OpenAI chat, Responses and Anthropic"
@@ -211,24 +189,24 @@ class _Chat(History):
             return to_openai(one.message)
         if self._is_unchanged(one):
             return self._sources[one.source]
-        old, new, entry = self.messages[one.source], one.message, dict(_fields(self._sources[one.source]))
+        old, new, entry = self.messages[one.source], one.message, dict(fields_of(self._sources[one.source]))
         if (old.text, old.attachments) != (new.text, new.attachments):
-            entry["content"] = _patched(entry.get("content"), old, new) or ""
+            entry["content"] = patched(entry.get("content"), old, new) or ""
         if old.reasoning != new.reasoning:
             texts = [name for name in REASONING_FIELDS if isinstance(entry.get(name), str)]
             entry = {name: value for name, value in entry.items() if name not in REASONING_FIELDS}
             entry |= dict.fromkeys(texts, new.reasoning)
         if old.tool_calls != new.tool_calls:
-            calls, entry["tool_calls"] = zip(entry["tool_calls"], _calls(old, new), strict=True), []
+            calls, entry["tool_calls"] = zip(entry["tool_calls"], paired_calls(old, new), strict=True), []
             for given, call in calls:
                 if call:
                     entry["tool_calls"].append(
-                        given if call in old.tool_calls else with_call(_fields(given), call)
+                        given if call in old.tool_calls else with_call(fields_of(given), call)
                     )
         return entry
 
 
-class _Anthropic(History):
+class _AnthropicRequest(AgentRequest):
     """A message's source is its turn, and the positions there of its blocks."""
 
     form = "anthropic"
@@ -236,7 +214,7 @@ class _Anthropic(History):
 
     def _read(self, entries: Any) -> None:
         self._turns = list(entries)
-        for turn, entry in enumerate(map(_bare, entries)):
+        for turn, entry in enumerate(map(without_markers, entries)):
             if entry["role"] not in ("user", "assistant", "system") or entry.get("tool_calls"):
                 raise ConfigError(f"message {turn + 1} is not in Anthropic's form")
             blocks = entry["content"] if isinstance(entry["content"], list) else ()
@@ -262,7 +240,7 @@ class _Anthropic(History):
         return written
 
     def _turn(self, given: Any, outgoing: list[Outgoing]) -> Any:
-        entry = _fields(given)
+        entry = fields_of(given)
         content, placed = entry["content"], []
         for one in outgoing:
             assert one.source is not None
@@ -270,22 +248,22 @@ class _Anthropic(History):
             if not positions:
                 if self._is_unchanged(one):
                     return given
-                return {**entry, "content": patched} if (patched := _patched(content, old, new)) else None
+                return {**entry, "content": edited} if (edited := patched(content, old, new)) else None
             blocks = [content[at] for at in positions]
             if not self._is_unchanged(one):
-                blocks = [_result(blocks[0], old, new)] if new.role == "tool" else _patched(blocks, old, new)
+                blocks = [_result(blocks[0], old, new)] if new.role == "tool" else patched(blocks, old, new)
             placed += [(positions[min(at, len(positions) - 1)], block) for at, block in enumerate(blocks)]
         blocks = [block for _, block in sorted(placed, key=lambda pair: pair[0])]
         return given if blocks == list(content) else {**entry, "content": blocks} if blocks else None
 
 
 def _result(given: Any, old: Message, new: Message) -> Any:
-    block = _fields(given)
+    block = fields_of(given)
     error = {} if old.is_error == new.is_error else {"is_error": new.is_error}
-    return {**block, "content": _patched(block.get("content"), old, new) or "", **error}
+    return {**block, "content": patched(block.get("content"), old, new) or "", **error}
 
 
-class _Responses(History):
+class _ResponsesRequest(AgentRequest):
     """A message's source is its items."""
 
     form = "responses"
@@ -296,7 +274,7 @@ class _Responses(History):
             if self.body.get(name):
                 raise ConfigError(f"{name} {_SERVER_STATE}")
         entries = [{"role": "user", "content": entries}] if isinstance(entries, str) else entries
-        bare, items = _bare(entries), iter(entries)
+        bare, items = without_markers(entries), iter(entries)
         if any(item.get("type") == "item_reference" or item.keys() == {"id"} for item in bare):
             raise ConfigError(f"an item_reference {_SERVER_STATE}")
         for message in from_responses(bare):
@@ -315,23 +293,23 @@ class _Responses(History):
 
 
 def _input_item(given: Any, old: Message, new: Message) -> Any:
-    item = _fields(given)
+    item = fields_of(given)
     kind = item.get("type", "message")
     if kind == "shell_call_output":
-        return {**item, "output": [{**_fields(item["output"][-1]), "stdout": new.text, "stderr": ""}]}
+        return {**item, "output": [{**fields_of(item["output"][-1]), "stdout": new.text, "stderr": ""}]}
     field = "content" if kind == "message" else "output"
     if not isinstance(item.get(field), str | list | tuple):
         raise SessionError(f"the reducer changed a {kind} item, which cannot hold other text")
-    return {**item, field: _patched(item[field], old, new, "input_text") or ""}
+    return {**item, field: patched(item[field], old, new, "input_text") or ""}
 
 
 def _reply(items: Sequence[Any], old: Message, new: Message) -> list[Any]:
-    calls, reworded = _calls(old, new), old.text != new.text
+    calls, reworded = paired_calls(old, new), old.text != new.text
     written: list[Any] = []
     text = new.text if reworded else ""
     for given in items:
-        item = _fields(given)
-        read = message_from_item(_bare(item))
+        item = fields_of(given)
+        read = message_from_item(without_markers(item))
         if item.get("type") == "reasoning":
             written += [given] if old.reasoning == new.reasoning else []
         elif read and read.tool_calls:
@@ -344,25 +322,17 @@ def _reply(items: Sequence[Any], old: Message, new: Message) -> list[Any]:
             written.append(
                 {
                     **item,
-                    "content": _patched(item["content"], read, Message("assistant", text), "output_text"),
+                    "content": patched(item["content"], read, Message("assistant", text), "output_text"),
                 }
             )
             text = ""
-    at = len(list(takewhile(lambda item: _fields(item).get("type") == "reasoning", written)))
+    at = len(list(takewhile(lambda item: fields_of(item).get("type") == "reasoning", written)))
     written[at:at] = to_responses([Message("assistant", text)])
     if old.reasoning != new.reasoning:  # an item's id is refused without the reasoning that led to it
-        return [{name: value for name, value in _fields(item).items() if name != "id"} for item in written]
-    while written and _fields(written[-1]).get("type") == "reasoning":  # refused unless something follows
+        return [{name: value for name, value in fields_of(item).items() if name != "id"} for item in written]
+    while written and fields_of(written[-1]).get("type") == "reasoning":  # refused unless something follows
         written.pop()
     return written
-
-
-def _calls(old: Message, new: Message) -> Iterator[ToolCall | None]:
-    """What has become of each of the old calls."""
-    left = list(new.tool_calls)
-    for call in old.tool_calls:
-        at = next((at for at, one in enumerate(left) if one.id == call.id), None)
-        yield None if at is None else left.pop(at)
 
 
 def _call_item(item: Body, call: ToolCall) -> Body:
@@ -375,58 +345,8 @@ def _call_item(item: Body, call: ToolCall) -> Body:
     raise SessionError(f"the reducer changed a {item['type']} item, which cannot hold other text")
 
 
-def _patched(content: Any, old: Message, new: Message, text_type: str = "text") -> Any:
-    """Content, as text or as blocks, that says `new` where it said `old`. Blocks keep their order."""
-    if not isinstance(content, list | tuple):
-        if not new.attachments:
-            return new.text
-        content = [{"type": text_type, "text": content}] if content else []
-    calls, attachments, blocks = _calls(old, new), list(new.attachments), list(content)
-    texts: list[int] = []
-    for at, bare in enumerate(map(_bare, content)):
-        if (kind := part(bare, "type")) == "tool_use":
-            if (call := next(calls, None)) not in old.tool_calls:
-                blocks[at] = call and {**_fields(content[at]), "name": call.name, "input": call_input(call)}
-        elif kind in THINKING and old.native and "anthropic" in old.native:
-            blocks[at] = content[at] if old.reasoning == new.reasoning else None  # it is signed
-        elif bare not in old.attachments:
-            texts.append(at)
-        elif bare in attachments:
-            attachments.remove(bare)
-        else:
-            blocks[at] = None
-    if old.text != new.text:
-        if not texts:  # it goes after any thinking, and before all else
-            texts = [len(list(takewhile(lambda block: part(_fields(block), "type") in THINKING, content)))]
-            content = [*content[: texts[0]], {}, *content[texts[0] :]]
-            blocks.insert(texts[0], {})
-        _reword(blocks, texts, new.text, text_type)
-    written: list[Any] = []
-    for before, block in zip(content, blocks, strict=True):
-        if block is not None:
-            written.append(block)
-        elif written and (markers := {name: m for name in _MARKERS if (m := part(_fields(before), name))}):
-            written[-1] = {**_fields(written[-1]), **markers}
-    return written + attachments
-
-
-def _reword(blocks: list[Any], texts: list[int], text: str, text_type: str) -> None:
-    """Put the text in the blocks at these positions. Those at either end that still say the same stay."""
-
-    def said(at: int) -> str:
-        return split_blocks([_fields(blocks[at])])[0]
-
-    while len(texts) > 1 and said(texts[0]) and text.startswith(head := f"{said(texts[0])}\n"):
-        texts, text = texts[1:], text.removeprefix(head)
-    while len(texts) > 1 and said(texts[-1]) and text.endswith(tail := f"\n{said(texts[-1])}"):
-        texts, text = texts[:-1], text.removesuffix(tail)
-    merged = {"type": text_type}
-    for at in texts:
-        block, blocks[at] = _fields(blocks[at]), None
-        if isinstance(block, Mapping) and str(block.get("type")).endswith("text"):
-            merged |= block
-    if text.strip():  # a blank block is refused
-        blocks[texts[0]] = merged | {"text": text}
-
-
-_FORMS: dict[Form, type[History]] = {"chat": _Chat, "responses": _Responses, "anthropic": _Anthropic}
+_FORMS: dict[Form, type[AgentRequest]] = {
+    "chat": _ChatRequest,
+    "responses": _ResponsesRequest,
+    "anthropic": _AnthropicRequest,
+}

@@ -8,7 +8,7 @@ import pytest
 
 import compressbench as cb
 from compressbench.message import ToolCall
-from compressbench.reducers import base, wrappers
+from compressbench.reducers import apply, base, wrappers
 from compressbench.reducers.context import Conversation
 from compressbench.session.edits import Mapped, shared
 
@@ -22,7 +22,7 @@ def play(reducer, calls):
             call = ToolCall(f"c{n}", "Bash" if n % 2 else "Read", "{}")
             conversation.session.append(cb.Message("assistant", tool_calls=(call,)))
             conversation.session.append(cb.Message("tool", f"result {n} " * 20, tool_call_id=call.id))
-            runner.run(base.prepare_call(reducer, conversation))
+            runner.run(apply.prepare_call(reducer, conversation))
             yield conversation
 
 
@@ -47,7 +47,7 @@ def test_the_running_size_is_the_size_of_the_messages(reducer):
     ("reducer", "module", "work"),
     [
         (cb.Recoverable(cb.MaskOldResults(keep=2)), wrappers, "is_rewording"),
-        (cb.MaskOldResults(keep=2).only("Bash"), wrappers, "is_rewording"),
+        (cb.MaskOldResults(keep=2).only("Bash"), base, "is_rewording"),
         (cb.Reducer.from_messages(lambda messages: messages), base, "to_openai"),
     ],
 )

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import compressbench as cb
 from compressbench.message import ToolCall
-from compressbench.reducers.base import prepare_call
+from compressbench.reducers.apply import prepare_call
 from compressbench.reducers.context import Conversation
 
 LOGS = Path(__file__).parents[2] / "fixtures" / "logs"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from compressbench.blocking import run_blocking
 from compressbench.message import Message, ToolCall
-from compressbench.reducers.base import prepare_call
+from compressbench.reducers.apply import prepare_call
 from compressbench.reducers.context import Conversation
 from compressbench.session.events import Append
 

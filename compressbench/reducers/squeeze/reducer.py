@@ -173,10 +173,10 @@ class Squeeze(Reducer):
             raise ConfigError(f"Squeeze needs {' and '.join(unset)}")
         super().check()
 
-    def _job(self, context: Context, target: int | None) -> "Job":
+    def _job(self, context: Context, target: int | None) -> "SqueezeJob":
         if target is None:
             raise ConfigError("Squeeze needs a budget: set budget_tokens, or give a target such as '60k'")
-        return Job(self, context, target)
+        return SqueezeJob(self, context, target)
 
     def _target(self, target: int | str | None) -> int | None:
         if target is None:
@@ -208,7 +208,7 @@ _MOST_DIGEST_TOKENS = 512
 _MOST_FRUITLESS_PASSES = 2
 
 
-class Job:
+class SqueezeJob:
     """Works on `context.session`, whose holder has made sure that nothing else does."""
 
     def __init__(self, squeeze: "Squeeze", context: Context, target: int) -> None:

@@ -8,7 +8,7 @@ import pytest
 import compressbench as cb
 from compressbench.errors import ContextOverflowError, ModelAccessError, SessionError
 from compressbench.message import Message, Usage
-from compressbench.reducers.base import apply
+from compressbench.reducers.apply import apply
 from compressbench.reducers.context import Conversation
 from compressbench.reducers.squeeze.prompts import is_digest
 from compressbench.session.edits import unpaired

@@ -1,0 +1,98 @@
+"""LangChain's messages. They are read from their fields as plain data, so that a log needs no LangChain."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from compressbench.message import Message, Usage
+from compressbench.wire.anthropic import call_input
+from compressbench.wire.content import part, whole, without_markers
+from compressbench.wire.foreign import from_any, with_blocks_as_text
+from compressbench.wire.openai import REASONING_FIELDS, to_openai
+from compressbench.wire.patch import keeps_reasoning, patched
+
+Fields = Mapping[str, Any]
+
+
+def langchain_type(data: Any) -> str:
+    """`human`, `ai` and so on. A streamed message counts as a whole one."""
+    return str(part(data, "type")).removesuffix("MessageChunk").lower()
+
+
+def from_langchain(data: Fields) -> list[Message]:
+    """One message. A human's can hold Anthropic's tool results, and so become several."""
+    calls = [*(data.get("tool_calls") or ()), *(data.get("invalid_tool_calls") or ())]
+    entry = {
+        **(data.get("additional_kwargs") or {}),
+        "role": data.get("role") or langchain_type(data),
+        "content": without_markers(data["content"]),
+        "name": data.get("name"),
+        "tool_call_id": data.get("tool_call_id"),
+        "isError": data.get("status") == "error",
+        "tool_calls": [
+            {"id": call["id"], "function": {"name": call["name"], "arguments": call["args"]}}
+            for call in calls
+        ],
+    }
+    return [with_blocks_as_text(message) for message in from_any(entry)]
+
+
+def usage_from_langchain(data: Fields) -> Usage:
+    """From `usage_metadata`. Where Anthropic's writes are given by their life, `cache_creation` is 0."""
+    details = data.get("input_token_details") or {}
+    short = whole(details.get("ephemeral_5m_input_tokens"))
+    long = whole(details.get("ephemeral_1h_input_tokens"))
+    return Usage(
+        input_tokens=whole(data.get("input_tokens")),
+        cache_read_tokens=whole(details.get("cache_read")),
+        cache_write_tokens=(short or 0) + (long or 0) or whole(details.get("cache_creation")),
+        cache_write_1h_tokens=long,
+        output_tokens=whole(data.get("output_tokens")),
+        reasoning_tokens=whole(part(data, "output_token_details", "reasoning")),
+    )
+
+
+def to_langchain(message: Message, *, id: str | None = None, tool: str | None = None) -> Any:
+    """A new LangChain message. `tool` names the tool that wrote a result."""
+    from langchain_core import messages as types
+
+    content = to_openai(message)["content"]
+    if message.role == "assistant":
+        return types.AIMessage(content, id=id, tool_calls=_calls(message))
+    if message.role == "tool":
+        status = "error" if message.is_error else "success"
+        call_id = message.tool_call_id or ""
+        return types.ToolMessage(content, id=id, tool_call_id=call_id, name=tool, status=status)
+    kind = types.SystemMessage if message.role == "system" else types.HumanMessage
+    return kind(content, id=id)
+
+
+def edited_langchain(original: Any, old: Message, new: Message) -> Any:
+    """A copy of the LangChain message that was read as `old`, which says `new`."""
+    changes: dict[str, Any] = {"content": patched(original.content, old, new) or ""}
+    outdated: set[str] = set()
+    if old.tool_calls != new.tool_calls:
+        changes |= {"tool_calls": _calls(new), "invalid_tool_calls": []}
+        outdated.add("tool_calls")
+    if not keeps_reasoning(old, new):
+        outdated.update(REASONING_FIELDS)
+        if isinstance(changes["content"], list):
+            changes["content"] = list(map(_without_item_id, changes["content"]))
+    if old.is_error != new.is_error:
+        changes["status"] = "error" if new.is_error else "success"
+    extras = original.additional_kwargs.items()
+    changes["additional_kwargs"] = {name: value for name, value in extras if name not in outdated}
+    return original.model_copy(update=changes)
+
+
+def _without_item_id(block: Any) -> Any:
+    """The Responses API refuses an item's id without the reasoning that led to it."""
+    if part(block, "type") not in ("text", "function_call"):
+        return block
+    return {name: value for name, value in block.items() if name != "id"}
+
+
+def _calls(message: Message) -> list[Any]:
+    return [
+        {"type": "tool_call", "id": call.id, "name": call.name, "args": call_input(call)}
+        for call in message.tool_calls
+    ]
