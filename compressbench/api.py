@@ -31,7 +31,7 @@ from compressbench.logs.read import LogSource
 from compressbench.models.base import Model
 from compressbench.models.ideal import IdealReader
 from compressbench.models.resolve import resolve_model
-from compressbench.pricing.prices import Catalogue, PricesArgument, Tariff, fast
+from compressbench.pricing.prices import Catalogue, PricesArgument, Tariff, billed_names
 from compressbench.report.report import Report
 from compressbench.scenarios import about
 from compressbench.scenarios.case import Budget, Case
@@ -413,7 +413,7 @@ def _tariffs(
     found: Mapping[str, Tariff | None] = {
         name: catalogue.tariff(name, main=main is not None and label == main.label)
         for label in models
-        for name in ([label, fast(label)] if "claude" in label else [label])  # only a reply tells the mode
+        for name in billed_names(label)  # only a reply tells the mode
     }
     unpriced = [name for name, model in models.items() if not (found[name] or isinstance(model, IdealReader))]
     if max_cost and unpriced:

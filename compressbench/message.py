@@ -83,7 +83,8 @@ class Usage:
 
     `input_tokens` includes the tokens read from and written to the cache. `cache_write_1h_tokens` is the
     part of the writes that is long-lived: an hour at Anthropic, twelve at OpenAI. `reasoning_tokens` is
-    part of `output_tokens`. `fast` says that the call ran in a fast mode, which costs more.
+    part of `output_tokens`. `fast` says that the call ran in a fast mode, and `us_only` that it was
+    kept in the United States. Each costs more.
     """
 
     input_tokens: int | None = None
@@ -94,6 +95,7 @@ class Usage:
     cache_write_1h_tokens: int | None = None
     reasoning_tokens: int | None = None
     fast: bool = False
+    us_only: bool = False
 
     @property
     def long_write_share(self) -> float | None:

@@ -20,7 +20,7 @@ from compressbench.fingerprint import fingerprint
 from compressbench.logs.read import LogSource
 from compressbench.message import Usage
 from compressbench.pricing.cache import HOUR, cache_rules
-from compressbench.pricing.prices import fast
+from compressbench.pricing.prices import billed_as
 from compressbench.reducers.base import chained
 from compressbench.reducers.compact import Compact
 from compressbench.reducers.context import NextCall
@@ -94,7 +94,12 @@ class RecordedThread:
     def uncounted(self) -> list[Call]:
         """Its calls as a reducer leaves them: the reply is the recorded one, but nobody counted the input."""
         return [
-            replace(call, usage=Usage(output_tokens=call.usage.output_tokens, fast=call.usage.fast))
+            replace(
+                call,
+                usage=Usage(
+                    output_tokens=call.usage.output_tokens, fast=call.usage.fast, us_only=call.usage.us_only
+                ),
+            )
             for call in self.calls
         ]
 
@@ -257,7 +262,7 @@ class _ThreadReplay:
         self._time = call.time or self._time
         paid = len(self._recorder.paid)
         if self._recorder.reducer:
-            model = fast(call.model) if call.model and usage.fast else call.model or meter.model
+            model = billed_as(call.model, usage) if call.model else meter.model
             self._thread.next_call = NextCall(
                 model, self._time, self._ttl or own_ttl, self._recorded.summary_tokens
             )

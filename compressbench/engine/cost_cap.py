@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from compressbench.engine.bill import spent
 from compressbench.engine.records import Step
-from compressbench.pricing.prices import Tariff, fast
+from compressbench.pricing.prices import Tariff, billed_names
 
 
 class PlannedCall(NamedTuple):
@@ -65,8 +65,8 @@ class CostCap:
         return self._input_cost(model, call.input_tokens) + self._excess.get(model, 0.0)
 
     def _as_billed(self, model: str) -> str:
-        """A model that has answered in fast mode is taken to do so again."""
-        return fast(model) if fast(model) in self._excess else model
+        """A model that has answered in a dearer mode is taken to do so again."""
+        return next((name for name in reversed(billed_names(model)) if name in self._excess), model)
 
     def _input_cost(self, model: str, tokens: int) -> float:
         tariff = self.tariffs.get(model)

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from compressbench.engine.records import Recorded, Step
 from compressbench.message import Message, Usage
-from compressbench.pricing.prices import fast
+from compressbench.pricing.prices import billed_as
 from compressbench.session.edits import system_length
 from compressbench.session.events import AGENT, RETRY, Append, Call, OfferTools, Replace
 from compressbench.session.session import Moment, Session
@@ -86,7 +86,7 @@ class Meter:
             thread=self._thread,
             turn=self.turns + 1,
             purpose=call.purpose,
-            model=fast(model) if model and usage.fast else model,
+            model=model and billed_as(model, usage),
             main=by_agent or (model is not None and model == self.model),
             input_tokens=call.input_estimate or sized.input_tokens or 0,
             output_tokens=0 if by_agent else call.output_estimate or sized.output_tokens or 0,

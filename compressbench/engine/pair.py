@@ -153,6 +153,7 @@ class Pair:
             replies=Replies(self.stored, run, keep) if self.stored else None,
             through_proxy=side.model is not None,
             cache_ttl=side.cache_ttl,
+            settings=side.settings,
             # Digits only, so that every nonce takes the same number of tokens.
             nonce=f"[run {nonce % 10**12:012}] " if self.setup.isolate_cache else "",
             key=(self.key, side.name),

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -71,6 +71,7 @@ class Recorder:
     replies: Replies | None = None
     through_proxy: bool = False
     cache_ttl: float | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)  # the side's, for a user's agent
     nonce: str = ""
     key: object = None
     threads: list["Thread"] = field(default_factory=list)

@@ -96,12 +96,13 @@ def anthropic_calls(model: Any, usage: Mapping[str, Any], time: Any) -> list[Cal
     """
     if not (passes := usage.get("iterations")):
         return [model_call(model, usage_from_anthropic(usage), time)]
+    where = {"inference_geo": usage.get("inference_geo")}
     answers = [entry for entry in passes if entry.get("type") in _CONTEXT_ITERATIONS]
     calls = [
         model_call(
             entry.get("model") or model,
             usage_from_anthropic(
-                {**entry, "speed": entry.get("type") != "advisor_message" and usage.get("speed")}
+                {**where, **entry, "speed": entry.get("type") != "advisor_message" and usage.get("speed")}
             ),
             time,
             purpose=_PURPOSES.get(entry.get("type"), "iteration"),
@@ -112,7 +113,7 @@ def anthropic_calls(model: Any, usage: Mapping[str, Any], time: Any) -> list[Cal
     if len(answers) == 1:
         usage = {**usage, **answers[0]}
     elif answers:
-        usage = {**answers[-1], "speed": usage.get("speed")}
+        usage = {**where, **answers[-1], "speed": usage.get("speed")}
     return [*calls, model_call(usage.get("model") or model, usage_from_anthropic(usage), time)]
 
 

@@ -72,6 +72,17 @@ class Tariff:
     def cost(self, split: Split, output_tokens: int = 0, long_share: float = 0) -> float:
         return self.at(sum(split)).cost(split, output_tokens, long_share)
 
+    def times(self, factor: float, why: str) -> "Tariff":
+        """The same with every price multiplied, as for a dearer mode of the model."""
+
+        def scaled(prices: Prices) -> Prices:
+            rates = {name: getattr(prices, name) for name in _FIELDS}
+            return Prices(**{name: rate * factor for name, rate in rates.items() if rate is not None})
+
+        above = {start: scaled(prices) for start, prices in self.above.items()}
+        source = f"{self.source}, times {factor:g} {why}"
+        return replace(self, prices=scaled(self.prices), above=above, source=source)
+
     def reported_cost(self, usage: Usage) -> float | None:
         """The provider's own usage at these prices. Unknown where the usage leaves out what was cached."""
         if usage.input_tokens is None or usage.output_tokens is None:
@@ -104,16 +115,38 @@ PricesArgument = Prices | str | Mapping[str, Prices | str] | None
 
 _FIELDS = ("input", "cache_read", "cache_write", "cache_write_1h", "output")
 _NEVER_LISTED = ("custom:", "local", "ollama:", "ideal reader")
-_FAST = " (fast)"
+_FAST, _US_ONLY = " (fast)", " (US only)"
+_US_ONLY_FACTOR = 1.1
+# Fast mode as a multiple of the list prices, where genai-prices has none. OpenAI calls it the priority tier.
+_FAST_FACTORS = (
+    (r"claude-opus-5[-.][56]\b", 2.0),
+    (r"gpt-5\.5$", 2.5),
+    (r"gpt-5(\.[124]|(\.1)?-codex|\.4-mini)?$", 2.0),
+)
 _BEDROCK_ID = re.compile(
     r"(?:^|[:/])((?:[a-z-]+\.)?(?:anthropic|amazon|meta|mistral|openai|deepseek|qwen)\.[a-z].*)"
 )
 _TOKENIZER_SCALES = ((r"claude-(opus-4.[7-9]|[a-z]+-[5-9])", 1.6), (r"claude", 1.25))
 
 
-def fast(model: str) -> str:
-    """The name of a model in fast mode, which has prices and a cache of its own."""
-    return model + _FAST
+def billed_as(model: str, usage: Usage) -> str:
+    """The model's name with the call's dearer modes. Each such name has prices and a cache of its own."""
+    if usage.fast:
+        model += _FAST
+    if usage.us_only:
+        model += _US_ONLY
+    return model
+
+
+def billed_names(model: str) -> list[str]:
+    """The names that a live call to this model may be billed under, cheapest first."""
+    if "claude" not in model:
+        return [model]
+    return [model, model + _US_ONLY, model + _FAST, model + _FAST + _US_ONLY]
+
+
+def _fast_factor(model: str) -> float | None:
+    return next((factor for pattern, factor in _FAST_FACTORS if re.search(pattern, model)), None)
 
 
 def tokenizer_scale(model: str) -> float:
@@ -163,6 +196,15 @@ class Catalogue:
     def _look_up(self, model: str) -> Tariff | None:
         if model.startswith(_NEVER_LISTED):
             return None
+        if model.endswith(_US_ONLY):
+            anywhere = self._listed(model.removesuffix(_US_ONLY))
+            return anywhere and anywhere.times(_US_ONLY_FACTOR, "for the US only")
+        if model.endswith(_FAST) and (factor := _fast_factor(model.removesuffix(_FAST))):
+            standard = self._listed(model.removesuffix(_FAST))
+            return standard and standard.times(factor, "for fast mode")
+        return self._in_genai_prices(model)
+
+    def _in_genai_prices(self, model: str) -> Tariff | None:
         import genai_prices
 
         provider, name = _listing(model)

@@ -145,7 +145,8 @@ class Session:
 
         rows = [{"model": call.model, "failed": call.failed, **asdict(call.usage)} for call in self.calls]
         types = {"model": "str", "failed": "bool"} | {field.name: "Int64" for field in fields(Usage)}
-        return pd.DataFrame(rows, columns=list(types)).astype(types | {"cost": "float64", "fast": "bool"})
+        types |= {"cost": "float64", "fast": "bool", "us_only": "bool"}
+        return pd.DataFrame(rows, columns=list(types)).astype(types)
 
     def originals(self, node: int) -> list[int]:
         """The nodes of the history that this node stands for, through any nested checkpoints."""

@@ -124,4 +124,5 @@ def usage_from_anthropic(data: Mapping[str, Any]) -> Usage:
         cache_write_1h_tokens=whole(part(data, "cache_creation", "ephemeral_1h_input_tokens")),
         reasoning_tokens=whole(part(data, "output_tokens_details", "thinking_tokens")),
         fast=data.get("speed") == "fast",
+        us_only=data.get("inference_geo") == "us",
     )
