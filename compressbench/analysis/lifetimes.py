@@ -4,8 +4,10 @@ A request is its hidden part and then its messages, in order. The cache serves i
 written, and the rest is fresh. A part pays, at each call, the price of the stretches that it lies in.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,17 +16,19 @@ from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from compressbench.agents.replay import RecordedThread
+from compressbench.analysis.definitions import UNLOGGED, DefinitionBill, PrefixLayout
 from compressbench.engine.bill import UNNAMED, Charge, charges, output_tokens
 from compressbench.engine.records import Step
-from compressbench.message import Message, ToolCall
+from compressbench.message import Message, Tool, ToolCall
 from compressbench.pricing.cache import Split, cache_rules
 from compressbench.pricing.prices import MILLION, Tariff
-from compressbench.session.events import Append, Call, OfferTools, Replace
+from compressbench.session.events import AGENT, Append, Call, OfferTools, Replace
 from compressbench.session.sizes import RecordedCounter
 
 SYSTEM, USER, REPLIES, REASONING = "system and tools", "user", "replies", "reasoning"
 ARGUMENTS, RESULTS, OUTPUT = "tool arguments", "tool results", "output"
 PAUSE, COMPACTION, MODEL, EDIT, UNEXPLAINED = "pause", "compaction", "change of model", "edit", "unexplained"
+REBUILT = "rebuilt prefix"
 
 # A cache that works in steps can fall this far short of the last request without having missed.
 _LARGEST_STEP = 2048
@@ -79,24 +83,30 @@ class Miss(NamedTuple):
 
 @dataclass
 class _Stretch:
-    """A run of calls with no replacement between them. Call `n` sent the first `lengths[n]` of `surface`."""
+    """A run of calls with no replacement or new tool between them. Call `n` sent the first `lengths[n]` nodes."""
 
     steps: list[int] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
     surface: list[int] = field(default_factory=list)
 
-    def add(self, step: int, surface: list[int]) -> None:
+    tools: Sequence[Tool] = ()
+
+    def add(self, step: int, surface: list[int], tools: Sequence[Tool]) -> None:
+        self.tools = tools
         self.steps.append(step)
         self.lengths.append(len(surface))
         self.surface += surface[len(self.surface) :]
 
 
 class ThreadBill:
-    """`items`, `calls` and `misses` of one thread, whose `steps` are those of a replay with no reducer."""
+    """A thread's `items`, `calls`, `misses` and `definitions`, from the `steps` of a replay with no reducer.
+
+    `prefix_price` is what the thread paid for each 1,000 tokens of its fixed prefix.
+    """
 
     def __init__(self, thread: RecordedThread, steps: Sequence[Step], tariffs: Mapping[str, Tariff]) -> None:
         self._steps, self._tariffs, self._charges = steps, tariffs, list(charges(steps, tariffs))
-        self._parts = _Parts(thread)
+        self._parts, self._nodes = _Parts(thread), thread.session.nodes
         self._stretches = [_Stretch()]
         self._replies: dict[int, int] = {}  # a step's reply, as a node
         self.misses: list[Miss] = []
@@ -113,7 +123,13 @@ class ThreadBill:
             )
             for step, charge in zip(steps, self._charges, strict=True)
         ]
+        # By call, where the read, written and fresh tokens end, and what a token of each costs.
+        self._ends = np.array([(c.cache_read_tokens, c.cache_read_tokens, c.input_tokens) for c in self.calls], float)
+        self._ends[:, 1] += [charge.cache_write_tokens for charge in self._charges]
+        self._prices = np.array(list(map(self._rates, steps, self.calls))) / MILLION
         self.items = list(self._items())
+        self.definitions = self._definitions(PrefixLayout(thread))
+        self.prefix_price = self._prefix_price()
 
     def _walk(self, thread: RecordedThread) -> None:
         parts = self._parts
@@ -126,11 +142,11 @@ class ThreadBill:
                 if last is not None and event.message.role == "assistant":
                     self._replies.setdefault(last, moment.added[0])
             elif isinstance(event, Call):
-                self._stretches[-1].add(number, moment.surface)
+                self._stretches[-1].add(number, moment.surface, moment.tools)
                 if moment.call:
                     if last is not None:
                         new = set(arrived).intersection(moment.surface) if change else arrived
-                        self._note_miss(number, self._steps[last], change, parts.size(new))
+                        self._note_miss(number, self._steps[last], change, new)
                     last, change, arrived = number, None, []
                 number += 1
             elif isinstance(event, Replace):
@@ -138,17 +154,21 @@ class ThreadBill:
                 change = (change or EDIT) if event.by.endswith(_EDITS) else COMPACTION
             elif isinstance(event, OfferTools):
                 change = change or EDIT
+                self._end_stretch()
 
     def _replace(self, event: Replace, next_call: int) -> None:
         for message in event.messages:
             self._parts.add(message, next_call, arriving=False)
+        self._end_stretch()
+
+    def _end_stretch(self) -> None:
         if self._stretches[-1].steps:
             self._stretches.append(_Stretch())
 
-    def _note_miss(self, number: int, last: Step, change: str | None, new_tokens: int) -> None:
+    def _note_miss(self, number: int, last: Step, change: str | None, new: Collection[int]) -> None:
         """Record a miss if the cache served clearly less than what this call repeats of the last one."""
         step, charge = self._steps[number], self._charges[number]
-        repeated = min(last.input_tokens, step.input_tokens - new_tokens)
+        repeated = min(last.input_tokens, step.input_tokens - self._parts.size(new))
         if repeated - charge.cache_read_tokens <= min(_LARGEST_STEP, repeated / 2):
             return
         tariff = self._tariffs.get(model := step.model or UNNAMED)
@@ -159,8 +179,10 @@ class ThreadBill:
             cause = MODEL
         elif (step.idle_seconds or 0) > (last.cache_ttl or rules.expiry or np.inf):
             cause = PAUSE
+        elif change and step.prefix_messages < last.messages:
+            cause = change
         else:
-            cause = change if change and step.prefix_messages < last.messages else UNEXPLAINED
+            cause = self._unlogged_cause(number, new)
         paid = _split(step.input_tokens, charge)
         written = max(0, paid.written - missed)
         hit = Split(paid.read + missed, written, step.input_tokens - paid.read - missed - written)
@@ -168,13 +190,44 @@ class ThreadBill:
         extra = tariff.cost(paid, 0, share) - tariff.cost(hit, 0, share) if tariff else np.nan
         self.misses.append(Miss(step.turn, model, cause, step.idle_seconds, missed, extra))
 
+    def _unlogged_cause(self, number: int, new: Collection[int]) -> str:
+        """A cache that serves the start of the system part is alive, so what follows that start has changed."""
+        stops_in_prefix = 0 < self._charges[number].cache_read_tokens <= self._steps[number].system_tokens
+        follows_prompt = any(self._nodes[node].is_prompt for node in new)
+        return REBUILT if stops_in_prefix and follows_prompt else UNEXPLAINED
+
+    def _definitions(self, layout: PrefixLayout) -> list[DefinitionBill]:
+        sizes: dict[str, float] = {}
+        paid: defaultdict[str, Numbers] = defaultdict(lambda: np.zeros(3))
+        for stretch in filter(attrgetter("steps"), self._stretches):
+            spans, counts = layout.spans(stretch.tools, stretch.surface)
+            lengths, sent = np.array([span.size for span in spans], float), np.array(counts)[stretch.lengths]
+            hidden, *figures = _shares(lengths, sent, self._ends[stretch.steps], self._prices[stretch.steps])
+            paid[UNLOGGED] += hidden
+            together: defaultdict[str, float] = defaultdict(float)
+            for span, figure in zip(spans, figures, strict=True):
+                if span.definition:
+                    paid[span.definition] += figure
+                    together[span.definition] += span.size
+            sizes |= together
+        sizes[UNLOGGED] = paid[UNLOGGED][1] / len(self.calls)
+        return [
+            DefinitionBill(name, round(sizes[name]), round(tokens), cost)
+            for name, (_, tokens, cost) in paid.items()
+            if tokens
+        ]
+
+    def _prefix_price(self) -> float:
+        """The mean price of a token of the system part, summed over the calls that sent it."""
+        mine = [number for number, step in enumerate(self._steps) if step.purpose in (AGENT, "summary")]
+        size = max(1, min(step.system_tokens for step in self._steps if step.purpose == AGENT))
+        inside = np.diff(np.minimum(self._ends[mine], size), prepend=0)
+        return float(1000 * (inside * self._prices[mine]).sum() / size)
+
     def _items(self) -> Iterator[Charged]:
         parts, calls = self._parts.all, self.calls
         sizes, starts = np.array([part.size for part in parts], float), np.array(self._parts.starts)
-        # By call, where the read, written and fresh tokens end, and what a token of each costs.
-        ends = np.array([(c.cache_read_tokens, c.cache_read_tokens, c.input_tokens) for c in calls], float)
-        ends[:, 1] += [charge.cache_write_tokens for charge in self._charges]
-        rates = np.array(list(map(self._rates, self._steps, calls))) / MILLION
+        ends, rates = self._ends, self._prices
         models = np.array([call.model for call in calls])
         for model in dict.fromkeys(call.model for call in calls):
             figures = np.zeros((1 + len(parts), 3))  # the hidden part comes first

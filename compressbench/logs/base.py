@@ -4,6 +4,7 @@ Values are checked as they are read, so that damage cannot surface later and far
 """
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -27,6 +28,7 @@ from compressbench.wire.openai import tool_from_openai
 
 COPIED = "Replies that are copies of earlier ones, as in a fork, are in the history but are not calls."
 NO_SUMMARY = "A compaction's summary cannot be read from this log, so its checkpoint is empty."
+_LIST_ITEM = re.compile(r"^- ([\w:.@/-]+?)(?:: |$)", re.MULTILINE)
 _MAX_TOKENS = 10**12
 _MAX_SECONDS = 10**11
 _MAX_WAIT_SECONDS = 600
@@ -154,6 +156,13 @@ def offer_tools(session: Session, schemas: Iterable[Any]) -> None:
         session.record(OfferTools(tools))
 
 
+def list_items(listing: str) -> dict[str, str]:
+    """The items of a list such as "- name: what it does", each as written, by name."""
+    starts = list(_LIST_ITEM.finditer(listing))
+    ends = [*(start.start() for start in starts[1:]), len(listing)]
+    return {item[1]: listing[item.start() : end] for item, end in zip(starts, ends, strict=False)}
+
+
 def _check_depth(values: Iterable[Any]) -> None:
     """What a session keeps as it came must be shallow enough to save and to pickle."""
     for _ in range(MAX_DEPTH):
@@ -255,6 +264,9 @@ def compact(
     shared = min(len(old), len(surface))
     head = next((at for at in range(shared) if old[at] != surface[at]), shared)
     tail = next((at for at in range(shared - head) if old[-1 - at] != surface[-1 - at]), shared - head)
+    # An unreadable summary is empty, and so equals the last one. It is new all the same.
+    if summaries := [at for at, message in enumerate(surface) if message.origin == "checkpoint"]:
+        head, tail = min(head, summaries[-1]), min(tail, len(surface) - summaries[-1] - 1)
     bracket = f"compaction-{len(session.checkpoints) + 1}"
     session.end_round()
     session.record(CompactionStart(bracket, manual))

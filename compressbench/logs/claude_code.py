@@ -5,6 +5,8 @@
 Checkpoints are by `claude-code compact`, `microcompact`, `rewind` or `system-prompt`.
 """
 
+import math
+import os
 import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
@@ -14,7 +16,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from msgspec import UNSET, Struct, field
+from msgspec import UNSET, Struct, convert, field
 
 from compressbench.errors import FileError
 from compressbench.logs.base import (
@@ -24,28 +26,37 @@ from compressbench.logs.base import (
     anthropic_calls,
     checked,
     compact,
+    list_items,
     note,
     offer_tools,
     paired,
     request_time,
+    seconds,
     set_system,
     text,
     text_or_none,
 )
 from compressbench.logs.records import Cursor, Damage, Records
 from compressbench.message import Message
+from compressbench.session.events import AGENT, Call
+from compressbench.session.program import SKILL
 from compressbench.session.session import Session
 from compressbench.wire.anthropic import from_anthropic
+from compressbench.wire.content import part, whole
 
 CLEARED = "[Old tool result content cleared]"
+FROM_PROGRESS = (
+    "A subagent's own log is missing, so it was read from progress lines, which hold only the replies that "
+    "call a tool. Its last call is not on the bill."
+)
 is_session_id = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").fullmatch
 _PATTERNS = ("agent-*.jsonl", "agent-*.jsonl.zst", "agent-*.jsonl.zstd")
 _KNOWN_TYPES = frozenset(
     """
-    agent-color agent-name agent-setting ai-title api-request-shape assistant attachment attribution-snapshot
-    bridge-session content-replacement custom-title file-history-delta file-history-snapshot
-    last-prompt mode permission-mode pr-link progress queue-operation summary system tag user
-    worktree-state
+    agent-color agent-name agent-setting ai-title api-request api-request-blob api-request-route
+    api-request-shape assistant atis-latch attachment attribution-snapshot bridge-session content-replacement
+    cost-state custom-title file-history-delta file-history-snapshot last-prompt mode permission-mode pr-link
+    progress queue-operation summary system tag tools-used user worktree-state
     """.split()  # noqa: SIM905
 )
 _INJECTED = ("<local-command-", "<bash-stdout>", "<task-notification>", "[Request interrupted by user")
@@ -62,8 +73,16 @@ _ATTACHED_TEXT = {
 }
 _CACHE_BOUNDARY = "__SYSTEM_PROMPT_DYNAMIC_BOUNDARY__"
 _MAX_LINES_EARLY = 100
+_CACHE_LIVES = {"5m": 300.0, "1h": 3600.0}
+_SIDE_CALLS = "model-calls"  # a folder among the subagents' logs, and the agent's id in its lines
 
 Place = tuple[int, int]  # a line's number, and its order in its thread
+
+
+class _ProgressData(Struct, rename="camel", gc=False):
+    type: Any = None
+    agent_id: Any = None
+    message: Any = None
 
 
 class _LogLine(Struct, rename="camel", gc=False):
@@ -87,6 +106,10 @@ class _LogLine(Struct, rename="camel", gc=False):
     is_compact_summary: Any = False
     is_meta: Any = False
     is_sidechain: Any = False
+    session_id: Any = None
+    version: Any = None
+    prompt_cache_requested: Any = None
+    data: _ProgressData | list[Any] | str | float | bool | None = None
 
 
 def sniff(record: Any) -> Head | None:
@@ -104,6 +127,7 @@ def read(records: Records) -> Iterator[Session]:
     main, cursor = _Tree(counted), records.cursor
     sidechains: dict[str, _Tree] = {}
     homes: dict[str | None, _Tree] = {}
+    progress: dict[str, _Tree] = {}
     skipped: Counter[str] = Counter()
     for cursor.number, line in _parents_first(_linked_lines(records, skipped)):
         thread = main
@@ -112,14 +136,80 @@ def read(records: Records) -> Iterator[Session]:
             name = text(line.agent_id or f"subagent-{len(sidechains) + 1}")
             thread = homes[line.uuid] = parent or sidechains.setdefault(name, _Tree(counted))
         thread.take(line, cursor.number)
+        if isinstance(line.data, _ProgressData) and line.data.type == "agent_progress":
+            _take_progress(line.data, progress, counted, cursor.number)
     sidechains = {name: thread for name, thread in sidechains.items() if thread.nodes}
+    agent = None
     if sidechains and not main.nodes:  # a subagent's own file
-        main = sidechains.pop(next(iter(sidechains)))
-    session = _unfold(main, cursor)
-    for name, thread in sidechains.items():
-        add_thread(session, name, _unfold(thread, cursor))
+        agent = next(iter(sidechains))
+        main = sidechains.pop(agent)
+    side_calls = _side_calls(records.path, main.session_id, main.session)
+    session = _unfold(main, cursor, side_calls[agent])
+    for name, thread in (progress | sidechains).items():
+        add_thread(session, name, _unfold(thread, cursor, side_calls[name]))
     session.skipped = skipped
     yield session
+
+
+def _take_progress(data: _ProgressData, trees: dict[str, "_Tree"], counted: set[str], number: int) -> None:
+    """Some versions repeat a subagent's lines inside `progress` lines of the main log."""
+    if part(data.message, "type") not in ("user", "assistant") or not part(data.message, "uuid"):
+        return
+    name = text(data.agent_id or "subagent")
+    if name not in trees:
+        # Its own log takes this thread's place where there is one, so there the calls must not be copies.
+        trees[name] = _Tree(counted, key_prefix="progress ")
+        note(trees[name].session, FROM_PROGRESS)
+    trees[name].take(convert(data.message, _LogLine), number)
+
+
+def drop_progress_threads(session: Session, logged: set[str]) -> None:
+    """Drop the threads that were read from progress lines, for the subagents that have a log of their own."""
+    for name in logged & session.threads.keys():
+        if FROM_PROGRESS in session.threads[name].notes:
+            del session.threads[name]
+
+
+def _side_calls(log: Path, session_id: Any, session: Session) -> defaultdict[str | None, list[Call]]:
+    """The calls that Claude Code logs in a file apart, such as for summaries, by subagent or else None."""
+    log = log.resolve()
+    folders = [folder for folder in log.parents[:3] if folder.name == "subagents"]
+    folders.append(log.parent / file_stem(log) / "subagents")
+    if is_session_id(str(session_id)):
+        folders.append(log.parent / session_id / "subagents")
+    files = (folder / _SIDE_CALLS / "calls.jsonl.record" for folder in folders)
+    calls: defaultdict[str | None, list[Call]] = defaultdict(list)
+    if file := next(filter(os.path.isfile, files), None):
+        records = Records(file)
+        try:
+            with records.cursor.locating_errors():
+                for agent, call in _answered_calls(records.of(_LogLine)):
+                    calls[agent].append(call)
+        except FileError:
+            note(session, "The file of summary calls is damaged, so some of them are not on the bill.")
+    return calls
+
+
+def _answered_calls(lines: Iterable[_LogLine]) -> Iterator[tuple[str | None, Call]]:
+    """A call is a line with what was `sent`, and a descendant of that line with what `came` back."""
+    requests: dict[str | None, _LogLine] = {}  # by the uuid of each line that descends from one
+    for line in lines:
+        if part(line.attachment, "sent"):
+            requests[line.uuid] = line
+        elif request := requests.get(line.parent_uuid):
+            requests[line.uuid] = request
+            if usage := part(line.attachment, "came", "usage"):
+                sent = request.attachment["sent"]
+                purpose = "summary" if "compact" in str(request.attachment.get("source")) else "background"
+                for call in anthropic_calls(sent.get("model"), usage, request.timestamp):
+                    yield _sender(sent), replace(call, purpose=purpose) if call.purpose == AGENT else call
+
+
+def _sender(sent: dict[str, Any]) -> str | None:
+    """The subagent whose history a call sent, or None for the main conversation."""
+    runs = part(sent, "from", "runs") or [{}]
+    agent = text_or_none(runs[0].get("agentId"))
+    return None if agent == _SIDE_CALLS else agent
 
 
 def _linked_lines(records: Records, skipped: Counter[str]) -> Iterator[tuple[int, _LogLine]]:
@@ -180,6 +270,7 @@ class _BoundaryNode(_Node):
     kept: list[_Node] = field(default_factory=list)
     kept_first: bool = False
     manual: bool = False
+    time: float | None = None
 
 
 class _ClearingNode(_Node):
@@ -198,9 +289,10 @@ class _PromptNode(_Node):
 class _Tree:
     """Gathers lines into nodes. A reply's lines and all its results are one node, wherever they hang."""
 
-    def __init__(self, counted: set[str]) -> None:
+    def __init__(self, counted: set[str], key_prefix: str = "") -> None:
         self.session = Session(format="claude-code")
-        self.counted = counted
+        self.session_id: Any = None
+        self.counted, self.key_prefix = counted, key_prefix
         self.nodes: list[_Node] = []
         self.tips: dict[str | None, _Node | None] = {}  # by uuid: the node that a child of that line follows
         self.holders: list[_Node | None] = []  # for each line, the node that has its content
@@ -245,6 +337,8 @@ class _Tree:
                 return self._user(line.content, line, parent, place, injected=True)
             case "compact_boundary":
                 self.unsummarized = self._boundary(line, place)
+                if not self.unsummarized.manual:
+                    self.session.program.compacted_at = whole(part(line.compact_metadata, "preTokens"))
                 return self.unsummarized
             case "microcompact_boundary":
                 calls = (line.microcompact_metadata or {}).get("compactedToolIds", ())
@@ -258,6 +352,8 @@ class _Tree:
         if kind == "prompt_snapshot":
             tools = [_tool(tool) for tool in attachment.get("tools") or ()]
             return _PromptNode(*place, parent, system=_system_prompt(attachment), tools=tools)
+        if kind == "skill_listing":
+            self.session.program.definitions |= _skills(text_or_none(attachment.get("content")) or "")
         if not (content := _attached_content(line, attachment)):
             return None
         is_typed = kind == "queued_command" and attachment.get("commandMode", "prompt") == "prompt"
@@ -273,13 +369,14 @@ class _Tree:
 
     def _reply(self, line: _LogLine, parent: _Node | None, place: Place) -> _ReplyNode:
         message = line.message
-        key = text(message.get("id") or line.uuid)
+        key = self.key_prefix + text(message.get("id") or line.uuid)
         if (reply := self.replies.get(key)) is None:
             reply = self.replies[key] = _ReplyNode(*place, parent)
             reply.time = request_time(self.latest, line.timestamp)
             reply.is_local = message.get("model") == _LOCAL_MODEL
             reply.is_copy = key in self.counted or line.forked_from is not UNSET
             self.counted.add(key)
+            self._note_program(line)
             self.unsummarized = None
         reply.model = message.get("model") or reply.model
         reply.usage = message.get("usage") or reply.usage  # each line repeats it, and the last is final
@@ -291,6 +388,12 @@ class _Tree:
                     self.waiting[block["id"]] = reply
                     reply.unanswered += 1
         return reply
+
+    def _note_program(self, reply: _LogLine) -> None:
+        program = self.session.program
+        program.version = text_or_none(reply.version) or program.version
+        program.cache_ttl = _CACHE_LIVES.get(str(reply.prompt_cache_requested), program.cache_ttl)
+        self.session_id = reply.session_id
 
     def _user(
         self, content: Any, line: _LogLine, parent: _Node | None, place: Place, *, injected: bool | None
@@ -332,10 +435,23 @@ class _Tree:
         last = self.tips.get(line.logical_parent_uuid)
         before = max([last, *nodes] if last else self.nodes[-1:], key=lambda node: node.order, default=None)
         boundary = _BoundaryNode(*place, before, kept=nodes, manual=metadata.get("trigger") == "manual")
+        boundary.time = seconds(line.timestamp)
         boundary.kept_first = (listed or segment).get("anchorUuid") == line.uuid
         self.tips.update(dict.fromkeys(uuids[-1:], boundary))  # the next line may name the last kept one
         self.replies.clear()  # a reply that is written again after this is a copy
         return boundary
+
+
+def _skills(listing: str) -> dict[str, str]:
+    """The texts of a list of skills, each with its name.
+
+    A list that is at its size limit leaves some descriptions out. It is one definition then, since taking a
+    skill off it only makes room for another's description.
+    """
+    items = list_items(listing)
+    if any(item.strip() == f"- {name}" for name, item in items.items()):
+        return {listing: "skill list, at its size limit"}
+    return {item: SKILL + name for name, item in items.items()}
 
 
 def _system_prompt(snapshot: dict[str, Any]) -> str:
@@ -368,10 +484,10 @@ def _is_injected(message: Message) -> bool:
     )
 
 
-def _unfold(thread: _Tree, cursor: Cursor) -> Session:
+def _unfold(thread: _Tree, cursor: Cursor, side_calls: list[Call]) -> Session:
     """Play the nodes in the order that they were written, so that calls on a dead branch count too."""
     nodes, session = thread.nodes, thread.session
-    walk, parents = _Playback(session), {node.parent for node in nodes}
+    walk, parents = _Playback(session, side_calls), {node.parent for node in nodes}
     # The first snapshot is written after the first prompt, and the tools only after the first reply.
     snapshots = [node for node in nodes if isinstance(node, _PromptNode)]
     walk.configure(
@@ -393,17 +509,29 @@ def _unfold(thread: _Tree, cursor: Cursor) -> Session:
         else:
             walk.add(node, followed=node in parents)
         walk.path[node] = len(session.surface)
+    walk.record_side_calls(math.inf)
     return session
 
 
 class _Playback:
     """Adds a thread's nodes to its session, and follows rewinds and compactions."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, side_calls: list[Call]) -> None:
         self.session = session
+        self.side_calls = deque(sorted(side_calls, key=lambda call: call.time or 0))
         self.path: dict[_Node, int] = {}  # the nodes now in context, each with where it ends on the surface
         self.cleared: dict[int, Message] = {}  # by the id of the result that it stands for
         self.system = ""
+
+    def record_side_calls(self, until: float | None) -> None:
+        for call in self._take_side_calls(until):
+            self.session.record(call)
+
+    def _take_side_calls(self, until: float | None) -> list[Call]:
+        taken = []
+        while self.side_calls and until is not None and (self.side_calls[0].time or 0) <= until:
+            taken.append(self.side_calls.popleft())
+        return taken
 
     def configure(self, system: str, tools: list[Any] | None) -> None:
         if tools:
@@ -420,6 +548,7 @@ class _Playback:
             elif node.is_copy:
                 note(self.session, COPIED)
             else:
+                self.record_side_calls(node.time)
                 for call in anthropic_calls(node.model, node.usage or {}, node.time):
                     self.session.record(call)
             node.messages, node.blocks = [checked(reply), *node.messages], []
@@ -451,11 +580,16 @@ class _Playback:
         summary = boundary.messages or [Message("user", origin="checkpoint")]
         boundary.messages = kept + summary if boundary.kept_first else summary + kept
         system = self.session.messages[: bool(self.system)]
+        calls = self._take_side_calls(boundary.time)
+        summarizer = calls.pop() if calls and calls[-1].purpose == "summary" else None
+        for call in calls:
+            self.session.record(call)
         compact(
             self.session,
             system + boundary.messages,
             summary=summary[0].text,
             by="claude-code compact",
+            call=summarizer,
             manual=boundary.manual,
         )
         self.path.clear()

@@ -19,9 +19,11 @@ from compressbench.logs.base import (
     Head,
     checked,
     compact,
+    list_items,
     mended,
     model_call,
     note,
+    offer_tools,
     paired,
     request_time,
     seconds,
@@ -31,6 +33,7 @@ from compressbench.logs.base import (
 from compressbench.logs.records import Records
 from compressbench.message import Message, Usage
 from compressbench.session.events import NO_USAGE, Call
+from compressbench.session.program import SKILL
 from compressbench.session.session import Session
 from compressbench.wire.content import merged, part, split_blocks, whole
 from compressbench.wire.responses import message_from_item
@@ -45,6 +48,7 @@ _MARKER_BYTES = 64
 _HOME_FOLDERS = ("sessions", "archived_sessions")
 _TIME_ORDERED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7")  # UUID version 7
 _COPYING_PAUSE = 1.0
+_SKILL_LIST = re.compile(r"(<skills_instructions>.*?### Available skills\n)((?:- [^\n]*\n)*)", re.DOTALL)
 _INJECTED = (
     "# AGENTS.md instructions",
     "<environment_context>",
@@ -129,6 +133,8 @@ class _RolloutReader:
         self.is_inheriting = False
         self.model: str | None = None
         self.output_bytes = _output_bytes(_DEFAULT_POLICY)
+        self.is_fast = False  # whether the thread asks for the priority tier
+        self.tools: dict[str, Data] = {}
         self.sent: Any = None  # the time of the last line before the next request
         self.call: Call | None = None
         self.reply: list[Message] = []
@@ -137,6 +143,7 @@ class _RolloutReader:
         self.usage_comes_last = False  # early builds write it before the reply
         self.spare: Call | None = None  # usage that came before its reply, or that belongs to a compaction
         self.unbilled_compaction: str | None = None
+        self.session.program.version = text_or_none(header["payload"].get("cli_version"))
         instructions = header["payload"].get("base_instructions") or {}
         system = instructions if isinstance(instructions, str) else instructions.get("text")
         self.system = [Message("system", text(system))] if system else []
@@ -185,6 +192,8 @@ class _RolloutReader:
 
     def _take_item(self, line: Data) -> None:
         metadata = line.get("metadata") or {}
+        if (allowed := whole(metadata.get("fallback_token_limit_override"))) is not None:
+            self.session.program.output_limit = round(allowed / _ALLOWANCE)
         message = self._message(line["payload"], metadata.get("fallback_token_limit_override"))
         if message and not metadata.get("compaction_output"):  # the compaction gives its result
             self._add(message, line.get("timestamp"))
@@ -195,23 +204,50 @@ class _RolloutReader:
                 self._charge(self.counts.from_count(event), time)
             case "task_started":
                 self.sent = time
+                self.session.program.context_window = whole(event.get("model_context_window"))
+            case "thread_settings_applied":
+                self.is_fast = part(event, "thread_settings", "service_tier") in ("priority", "fast")
             case "thread_rolled_back":
                 self._roll_back(event["num_turns"])
 
     def _message(self, item: Data, token_limit: Any = None) -> Message | None:
         if (kind := text(item["type"])) == "agent_message":
             return Message("user", split_blocks(item.get("content"))[0], origin="injected")
+        if kind == "additional_tools":
+            self._offer(item["tools"])
+            return None
         if (message := message_from_item(item)) is None:
             if kind not in _NOT_MESSAGES:
                 self.session.skipped[f"response_item/{kind}"] += 1
             return None
         message = checked(message)
+        if message in self.system:
+            return None  # from GPT-5.6 on, the header's instructions are logged again as a message
+        if message.role == "system":
+            self._note_definitions(message.text)
         if kind.endswith("_call_output"):
             limit = self.output_bytes if token_limit is None else max(0, int(token_limit)) * _TOKEN_BYTES
             return message.with_text(self._as_sent(message.text, limit))
         if message.is_prompt and message.text.lstrip().startswith(_INJECTED):
             return replace(message, origin="injected")
         return message
+
+    def _offer(self, tools: Any) -> None:
+        """Add tools to those on offer. A namespace stands for the tools in it."""
+        self.flush(followed=True)
+        for entry in tools:
+            for tool in entry["tools"] if entry.get("type") == "namespace" else [entry]:
+                name = tool.get("name") or tool["type"]
+                self.tools[name] = {"name": name, "parameters": tool.get("format"), **tool}
+        offer_tools(self.session, self.tools.values())
+
+    def _note_definitions(self, instructions: str) -> None:
+        definitions = self.session.program.definitions
+        if instructions.startswith("<multi_agent_"):
+            definitions[instructions] = "subagent instructions"
+        elif skills := _SKILL_LIST.search(instructions):
+            definitions[skills[1]] = "skill instructions"
+            definitions.update((line, SKILL + name) for name, line in list_items(skills[2]).items())
 
     def _as_sent(self, output: str, limit: int) -> str:
         """Codex logs a tool's output whole, and sends it without its middle."""
@@ -246,6 +282,8 @@ class _RolloutReader:
         self.reply_is_open = False
         if self.is_copy:
             return
+        if self.is_fast:
+            usage = replace(usage, fast=True)
         if self.unbilled_compaction and self.unbilled_compaction == self.counts.response:
             self.session.record(model_call(self.model, usage, time, purpose="summary"))
             self.unbilled_compaction = None
@@ -309,7 +347,7 @@ class _RolloutReader:
         """The call that a usage record describes, if it is this response's and has not been counted."""
         if part(record, "response_id") != response or not (usage := self.counts.from_record(record)):
             return None
-        return model_call(self.model, usage, request_time(self.sent, time))
+        return model_call(self.model, replace(usage, fast=self.is_fast), request_time(self.sent, time))
 
     def _compact(self, payload: Data, time: Any) -> None:
         summary = text(payload.get("message") or "")
@@ -332,10 +370,13 @@ class _RolloutReader:
         ):
             parts = list(run)
             messages += [merged(parts)] if is_reply else parts
-        return [
+        messages = [
             replace(message, origin="checkpoint") if summary and message.text.endswith(summary) else message
             for message in mended(self.session, messages)
         ]
+        if not any(message.origin == "checkpoint" for message in messages):  # some builds log no summary item
+            messages.append(Message("user", origin="checkpoint"))
+        return messages
 
 
 class _UsageCounts:

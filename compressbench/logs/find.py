@@ -23,7 +23,7 @@ from compressbench.text import count
 _is_log_name = re.compile(r".*\.(jsonl|ndjson|json|traj)(\.zstd?)?", re.IGNORECASE | re.DOTALL).fullmatch
 # What Claude Code keeps beside its logs.
 _is_side_file = re.compile(
-    r"/(tool-results/[^/]*|memory/.*\.md|sessions-index\.json|agent-[^/]*\.meta\.json)$"
+    r"/(tool-results/[^/]*|memory/.*\.md|sessions-index\.json|agent-[^/]*\.meta\.json|calls\.jsonl\.record)$"
 ).search
 _KINDS_SHOWN = 6
 _NOT_WALKED = (".git", ".ipynb_checkpoints", ".venv", "__MACOSX", "node_modules")

@@ -143,9 +143,13 @@ def short_name(path: Path, format: LogFormat | None, head: Head) -> str:
 
 
 def _add_threads(session: Session, threads: tuple[tuple[str, Path], ...], counted: set[str]) -> None:
-    for name, path in threads:
-        add_thread(session, name, _read(path, counted)[0])
-        session.sources.append(path.resolve())
+    read = [(name, _read(path, counted)[0]) for name, path in threads]
+    logged = {name.removeprefix("agent-") for name, _ in threads}
+    for holder in (session, *(thread for _, thread in read)):
+        claude_code.drop_progress_threads(holder, logged)
+    for name, thread in read:
+        add_thread(session, name, thread)
+    session.sources += (path.resolve() for _, path in threads)
     for thread in session.threads.values():
         thread.sources = session.sources
 

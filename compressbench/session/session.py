@@ -6,7 +6,7 @@ import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
@@ -28,6 +28,7 @@ from compressbench.session.events import (
     OfferTools,
     Replace,
 )
+from compressbench.session.program import ProgramInfo
 from compressbench.wire.foreign import from_any
 from compressbench.wire.openai import to_openai
 
@@ -55,6 +56,7 @@ class Session:
 
     `turns` counts the agent's calls. `threads` holds subagents' conversations.
     `notes` and `skipped` say what a log reader left out. `sources` are the logs that it was read from.
+    `program` has the version and settings of the agent program that wrote the log.
 
     Args:
         events: The log so far. `read_session` and `Session.from_messages` are the usual ways to get one.
@@ -73,6 +75,7 @@ class Session:
         self.format = format
         self.threads: dict[str, Session] = {}
         self.sources: list[Path] = []
+        self.program = ProgramInfo()
         self.notes: list[str] = []
         self.skipped: Counter[str] = Counter()
         self.log: list[Event] = []
@@ -144,7 +147,7 @@ class Session:
         import pandas as pd
 
         rows = [{"model": call.model, "failed": call.failed, **asdict(call.usage)} for call in self.calls]
-        types = {"model": "str", "failed": "bool"} | {field.name: "Int64" for field in fields(Usage)}
+        types = {"model": "str", "failed": "bool"} | {count.name: "Int64" for count in fields(Usage)}
         types |= {"cost": "float64", "fast": "bool", "us_only": "bool"}
         return pd.DataFrame(rows, columns=list(types)).astype(types)
 
@@ -339,13 +342,14 @@ SCHEMA = "compressbench/session@2"
 
 
 @dataclass
-class _Saved:
+class _SavedSession:
     name: str
     format: str
     notes: list[str]
     skipped: dict[str, int]
     log: list[Annotated[Event, Field(discriminator="type")]]
     threads: dict[str, dict[str, Any]]
+    program: ProgramInfo = field(default_factory=ProgramInfo)
 
 
 def session_to_data(session: Session) -> dict[str, Any]:
@@ -353,6 +357,7 @@ def session_to_data(session: Session) -> dict[str, Any]:
         "schema": SCHEMA,
         "name": session.name,
         "format": session.format,
+        "program": asdict(session.program),
         "notes": list(session.notes),
         "skipped": dict(session.skipped),
         "log": [asdict(event) for event in session.log],
@@ -363,11 +368,12 @@ def session_to_data(session: Session) -> dict[str, Any]:
 def session_from_data(data: Any, source: StrPath) -> Session:
     """`source` names the file in errors."""
     check_schema(data, SCHEMA, source)
-    saved = validate(_Saved, data, source)
+    saved = validate(_SavedSession, data, source)
     try:
         session = Session(saved.log, name=saved.name, format=saved.format)
     except SessionError as error:
         raise FileError(f"{source} is damaged: {error}") from None
+    session.program = saved.program
     session.notes += saved.notes
     session.skipped.update(saved.skipped)
     session.threads = {name: session_from_data(thread, source) for name, thread in saved.threads.items()}
