@@ -70,19 +70,24 @@ class PrefixLayout:
 
     def _split(self, node: int) -> Iterator[Span]:
         message = self._nodes[node]
-        if message.role != "system" and message.origin != "injected":
+        texts = []
+        if message.role == "system" or message.origin == "injected":
+            texts = [text for text in self._named if text in message.text]
+        rest_is = self._kind(node)
+        if not texts and not rest_is:
             yield Span(None, self._counter.message(message))
             return
-        rest = self._ratio * self._estimate.message(message)
-        for text, name in self._named.items():
-            if text in message.text:
-                size = self._ratio * self._estimate.text(text)
-                rest -= size
-                yield Span(name, size)
+        named = [Span(self._named[text], self._ratio * self._estimate.text(text)) for text in texts]
+        rest = self._ratio * self._estimate.message(message) - sum(span.size for span in named)
+        yield from named
+        yield Span(rest_is, max(0, rest))
+
+    def _kind(self, node: int) -> str | None:
+        """The definition that takes a message's unnamed text, or None if that is no part of the prefix."""
+        message = self._nodes[node]
         if message.role == "system":
-            yield Span(SYSTEM_PROMPT, max(0, rest))
-        else:
-            yield Span(OPENING if node in self._opening else None, max(0, rest))
+            return SYSTEM_PROMPT
+        return OPENING if message.origin == "injected" and node in self._opening else None
 
 
 def uses(session: Session) -> Counter[str]:

@@ -83,7 +83,7 @@ class Miss(NamedTuple):
 
 @dataclass
 class _Stretch:
-    """A run of calls with no replacement or new tool between them. Call `n` sent the first `lengths[n]` nodes."""
+    """A run of calls with the same tools and no replacement. Call `n` sent the first `lengths[n]` nodes."""
 
     steps: list[int] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
@@ -106,7 +106,7 @@ class ThreadBill:
 
     def __init__(self, thread: RecordedThread, steps: Sequence[Step], tariffs: Mapping[str, Tariff]) -> None:
         self._steps, self._tariffs, self._charges = steps, tariffs, list(charges(steps, tariffs))
-        self._parts, self._nodes = _Parts(thread), thread.session.nodes
+        self._parts, self._session = _Parts(thread), thread.session
         self._stretches = [_Stretch()]
         self._replies: dict[int, int] = {}  # a step's reply, as a node
         self.misses: list[Miss] = []
@@ -124,7 +124,9 @@ class ThreadBill:
             for step, charge in zip(steps, self._charges, strict=True)
         ]
         # By call, where the read, written and fresh tokens end, and what a token of each costs.
-        self._ends = np.array([(c.cache_read_tokens, c.cache_read_tokens, c.input_tokens) for c in self.calls], float)
+        self._ends = np.array(
+            [(c.cache_read_tokens, c.cache_read_tokens, c.input_tokens) for c in self.calls], float
+        )
         self._ends[:, 1] += [charge.cache_write_tokens for charge in self._charges]
         self._prices = np.array(list(map(self._rates, steps, self.calls))) / MILLION
         self.items = list(self._items())
@@ -191,10 +193,15 @@ class ThreadBill:
         self.misses.append(Miss(step.turn, model, cause, step.idle_seconds, missed, extra))
 
     def _unlogged_cause(self, number: int, new: Collection[int]) -> str:
-        """A cache that serves the start of the system part is alive, so what follows that start has changed."""
+        """Claude Code before 2.1.267 can change its system prompt or tools between two prompts.
+
+        The cache then serves only their start. Elsewhere such a read proves nothing: Codex has as many
+        within a turn.
+        """
         stops_in_prefix = 0 < self._charges[number].cache_read_tokens <= self._steps[number].system_tokens
-        follows_prompt = any(self._nodes[node].is_prompt for node in new)
-        return REBUILT if stops_in_prefix and follows_prompt else UNEXPLAINED
+        follows_prompt = any(self._session.nodes[node].is_prompt for node in new)
+        is_claude_code = self._session.format == "claude-code"
+        return REBUILT if is_claude_code and stops_in_prefix and follows_prompt else UNEXPLAINED
 
     def _definitions(self, layout: PrefixLayout) -> list[DefinitionBill]:
         sizes: dict[str, float] = {}
@@ -202,12 +209,12 @@ class ThreadBill:
         for stretch in filter(attrgetter("steps"), self._stretches):
             spans, counts = layout.spans(stretch.tools, stretch.surface)
             lengths, sent = np.array([span.size for span in spans], float), np.array(counts)[stretch.lengths]
-            hidden, *figures = _shares(lengths, sent, self._ends[stretch.steps], self._prices[stretch.steps])
-            paid[UNLOGGED] += hidden
+            figures = _shares(lengths, sent, self._ends[stretch.steps], self._prices[stretch.steps])
+            paid[UNLOGGED] += figures[0]
             together: defaultdict[str, float] = defaultdict(float)
-            for span, figure in zip(spans, figures, strict=True):
+            for row, span in enumerate(spans, 1):
                 if span.definition:
-                    paid[span.definition] += figure
+                    paid[span.definition] += figures[row]
                     together[span.definition] += span.size
             sizes |= together
         sizes[UNLOGGED] = paid[UNLOGGED][1] / len(self.calls)

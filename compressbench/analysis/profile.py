@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from typing import Any, Literal, NamedTuple
@@ -11,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from compressbench.agents.replay import Replay
+from compressbench.analysis.definitions import DefinitionBill, uses
 from compressbench.analysis.lifetimes import OUTPUT, SYSTEM, CallRow, Charged, Miss, Part, ThreadBill
 from compressbench.analysis.wording import dollars, percent, rounded
 from compressbench.engine.bill import tariffs_for
@@ -18,11 +21,13 @@ from compressbench.engine.pair import LogNote, Task
 from compressbench.engine.recorder import Recorder
 from compressbench.pricing.prices import Catalogue
 from compressbench.scrub import scrub
-from compressbench.session.events import AGENT
+from compressbench.session.events import AGENT, OfferTools
+from compressbench.session.program import SKILL, ProgramInfo
+from compressbench.session.session import Session
 from compressbench.session.tokens import TokenCounter
 from compressbench.text import distinct
 
-By = Literal["source", "tool", "session", "thread", "model"]
+By = Literal["source", "tool", "session", "thread", "model", "definition"]
 
 MAIN, NO_TOOL = "main", "(no tool)"
 _FIGURES = ["tokens", "cost"]
@@ -35,18 +40,30 @@ _CAUSES = {
     "compaction": "after compactions",
     "change of model": "after changes of model",
     "edit": "after rewinds and other edits",
+    "rebuilt prefix": "where the system prompt or tools were rebuilt for a new prompt",
     "unexplained": "with no cause in the logs",
 }
 
 
 class ThreadProfile(NamedTuple):
-    """All that is kept of a thread once its log is closed."""
+    """All that is kept of a thread once its log is closed.
+
+    `offered` has the definitions that are tools or skills, and `uses` counts their calls. `ended` is the
+    time of the last call, or 0 if the log has no times. `program` is kept without its texts.
+    """
 
     session: str
     thread: str
     items: Sequence[Charged]
     calls: Sequence[CallRow]
     misses: Sequence[Miss]
+    definitions: Sequence[DefinitionBill]
+    offered: frozenset[str]
+    uses: Counter[str]
+    prefix_price: float
+    format: str
+    program: ProgramInfo
+    ended: float
 
 
 async def profile_logs(
@@ -75,16 +92,36 @@ async def _profile_log(task: Task, catalogue: Catalogue) -> list[ThreadProfile]:
     for recorded, thread in zip(task.work, recorder.threads, strict=True):
         bill = ThreadBill(recorded, thread.meter.steps, tariffs)
         name = scrub(recorded.name) if profiles else MAIN
-        profiles.append(ThreadProfile(task.name, name, bill.items, bill.calls, bill.misses))
+        profiles.append(_thread_profile(task.name, name, recorded.session, bill))
     recorder.close()
     return profiles
+
+
+def _thread_profile(log: str, name: str, session: Session, bill: ThreadBill) -> ThreadProfile:
+    offers = (event for event in session.log if isinstance(event, OfferTools))
+    tools = {tool.name for offer in offers for tool in offer.tools}
+    skills = {name for name in session.program.definitions.values() if name.startswith(SKILL)}
+    return ThreadProfile(
+        session=log,
+        thread=name,
+        items=bill.items,
+        calls=bill.calls,
+        misses=bill.misses,
+        definitions=bill.definitions,
+        offered=frozenset(tools | skills),
+        uses=uses(session),
+        prefix_price=bill.prefix_price,
+        format=session.format,
+        program=replace(session.program, definitions={}),
+        ended=max(call.time or 0 for call in session.calls),
+    )
 
 
 class Spending:
     """The frames of a profile. Shares are of the cost or, where a price is unknown, of the tokens."""
 
     def __init__(self, threads: Sequence[ThreadProfile]) -> None:
-        self._threads = threads
+        self.threads = threads
         self.sessions = len({thread.session for thread in threads})
 
     @cached_property
@@ -105,7 +142,7 @@ class Spending:
 
     @cached_property
     def _items(self) -> pd.DataFrame:
-        groups = [(thread, charged) for thread in self._threads for charged in thread.items]
+        groups = [(thread, charged) for thread in self.threads for charged in thread.items]
         figures = np.concatenate([charged.figures for _, charged in groups])
         owners = pd.DataFrame(
             [(thread.session, thread.thread, charged.model) for thread, charged in groups],
@@ -139,6 +176,8 @@ class Spending:
         return "cost" if self.priced else "tokens"
 
     def by(self, key: By) -> pd.DataFrame:
+        if key == "definition":
+            return self.definitions
         items = self._items
         keys = items[key]
         if key == "tool":
@@ -146,6 +185,45 @@ class Spending:
         elif key == "thread":
             keys = keys.where(keys.eq(MAIN), items["session"] + ": " + keys).rename(key)
         return self._totals(items, keys)
+
+    @cached_property
+    def definitions(self) -> pd.DataFrame:
+        """The parts of the fixed prefix. `calls` is missing for a part that is neither a tool nor a skill."""
+        rows = self._frame(DefinitionBill._fields, lambda thread: thread.definitions)
+        rows = rows.astype({"size": "int64", "tokens": "int64", "cost": "float64"})
+        totals, groups = self._totals(rows, rows["definition"]), rows.groupby("definition")
+        offered = frozenset[str]().union(*(thread.offered for thread in self.threads))
+        calls = pd.Series({name: self.uses[name] for name in offered}, dtype="Int64")
+        about = {
+            "size": groups["size"].median().round().astype("int64"),
+            "sessions": groups["session"].nunique(),
+            "calls": calls,
+        }
+        return pd.DataFrame({name: column.reindex(totals.index) for name, column in about.items()}).join(
+            totals
+        )
+
+    @cached_property
+    def uses(self) -> Counter[str]:
+        """How often each tool was called and each skill was loaded, also in logs that do not list them."""
+        total: Counter[str] = Counter()
+        for thread in self.threads:
+            total.update(thread.uses)
+        return total
+
+    @property
+    def main_threads(self) -> list[ThreadProfile]:
+        """One for each session, from the oldest to the latest."""
+        return sorted((thread for thread in self.threads if thread.thread == MAIN), key=lambda one: one.ended)
+
+    @property
+    def prefix_price(self) -> float:
+        """Subagents are left out, since their prefix is another."""
+        return sum(thread.prefix_price for thread in self.main_threads)
+
+    def of(self, format: str) -> "Spending":
+        """The same for the logs of one program."""
+        return Spending([thread for thread in self.threads if thread.format == format])
 
     @property
     def causes(self) -> pd.DataFrame:
@@ -213,7 +291,7 @@ class Spending:
         return rows.sort_values(self._measure, ascending=False, kind="stable", ignore_index=True)
 
     def _frame(self, columns: Sequence[str], rows: Callable[[ThreadProfile], Sequence[Any]]) -> pd.DataFrame:
-        named = [(thread.session, thread.thread, *row) for thread in self._threads for row in rows(thread)]
+        named = [(thread.session, thread.thread, *row) for thread in self.threads for row in rows(thread)]
         return pd.DataFrame(named, columns=["session", "thread", *columns])
 
 

@@ -354,6 +354,7 @@ class _RolloutReader:
         call = self._summarizer(payload, summary, time)
         self.sent = time
         self.flush(followed=True)
+        self._note_trigger()
         if (items := payload.get("replacement_history")) is not None:
             surface = [*self.system, *self._replacement(items, summary)]
         else:  # older builds keep the opening context and the prompts
@@ -362,6 +363,12 @@ class _RolloutReader:
             prompts = [message for message in old if message.is_prompt]
             surface = [*opening, *prompts, Message("user", summary, origin="checkpoint")]
         compact(self.session, surface, summary=summary, by="codex compact", call=call)
+
+    def _note_trigger(self) -> None:
+        """The log does not mark a compaction as automatic, but nobody can ask for one in mid-turn."""
+        session = self.session
+        if session.calls and session.nodes and session.nodes[-1].is_result:
+            session.program.compacted_at = session.calls[-1].usage.input_tokens
 
     def _replacement(self, items: Any, summary: str) -> list[Message]:
         messages: list[Message] = []

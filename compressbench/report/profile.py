@@ -64,6 +64,11 @@ class Profile:
         return self._spending.cost
 
     @property
+    def prefix_price(self) -> float:
+        """The dollars that these logs paid for each 1,000 tokens of system prompt and tools."""
+        return self._spending.prefix_price
+
+    @property
     def items(self) -> pd.DataFrame:
         """A row for each part of a message and each model that was sent it, dearest first.
 
@@ -79,7 +84,8 @@ class Profile:
 
         A call is a miss when the cache falls short of what it repeats by over 2,048 tokens, or by over half.
         Its `cause` is the first that fits: a `change of model`, a `pause` longer than the cache's life, a
-        `compaction`, an `edit` such as a rewind or new tools, or else `unexplained`.
+        `compaction`, an `edit` such as a rewind or new tools, a `rebuilt prefix`, or else `unexplained`.
+        Claude Code rebuilt its prefix if, just after a new prompt, the cache stopped inside the system part.
         """
         return self._spending.misses.copy()
 
@@ -95,15 +101,19 @@ class Profile:
 
     @checked
     def by(self, key: By) -> pd.DataFrame:
-        """The `tokens`, `cost` and `share` of each group, largest first. Every grouping has the same total.
+        """The `tokens`, `cost` and `share` of each group, largest first.
 
         The sources are `system and tools` (with the harness's reminders, logged or not), `user`, `tool
         results`, `output`, and what the model wrote each time that it is sent back: `replies` (with
         summaries), `reasoning` and `tool arguments`. Images count with their message. By tool, arguments
         count for their tool. Where a price is unknown, shares are of tokens.
 
+        Every grouping adds up to the whole bill, except `definition`. That splits the fixed prefix into each
+        tool, each skill, the `system prompt`, `other opening text` and what is `not in the log`. It also has
+        each part's `size` in tokens, the `sessions` that sent it, and the `calls` of a tool or skill.
+
         Args:
-            key: `source`, `tool`, `session`, `thread` or `model`. It becomes the index.
+            key: `source`, `tool`, `session`, `thread`, `model` or `definition`. It becomes the index.
 
         Examples:
             >>> cb.profile("fixtures/logs/add-gift-cards.jsonl.zst").by("source").index[0]
@@ -158,6 +168,8 @@ class Profile:
         width = terminal_width()
         blocks = [wrap(self._subject, width), wrap(" ".join(self._spending.headline), width)]
         blocks += (_lines(table, width) for table in _tables(self._spending, quoting=True))
+        if self._spending.priced:
+            blocks.append(wrap(_prefix_price(self._spending), width))
         if warnings := self.warnings:
             blocks.append(["Warnings", *(line for text in warnings for line in wrap(text, width, "- "))])
         return "\n\n".join("\n".join(block) for block in blocks)
@@ -189,7 +201,7 @@ class Profile:
         return visible(page)
 
     def _json(self) -> str:
-        frames = {f"by_{key}": self.by(key).reset_index() for key in _GROUPINGS}
+        frames = {f"by_{key}": self.by(key).reset_index() for key in (*_GROUPINGS, "definition")}
         frames |= {"misses": self.misses, "calls": self.calls, "items": self.items.drop(columns="about")}
         known = {name: frame.astype(object).where(frame.notna(), None) for name, frame in frames.items()}
         head = {"schema": SCHEMA, "written_by": f"compressbench {__version__}", "warnings": self.warnings}
@@ -203,6 +215,8 @@ def _tables(spending: Spending, *, quoting: bool) -> Iterator[ProfileTable]:
     yield table("By source", "", spending.by("source"))
     if len(tools := spending.by("tool").drop(NO_TOOL, errors="ignore")):
         yield table("By tool", "A tool's calls, as written and as sent again, and their results.", tools)
+    if len(definitions := spending.by("definition")):
+        yield table("Fixed prefix", _prefix_note(spending), definitions.drop(columns="sessions"))
     if len(causes := spending.causes):
         note = "What should have come from the cache, and what it cost more than a hit. Sources include it."
         yield table("Cache misses", note, causes)
@@ -216,6 +230,19 @@ def _tables(spending: Spending, *, quoting: bool) -> Iterator[ProfileTable]:
             yield table(f"By {key}", "", totals)
 
 
+def _prefix_note(spending: Spending) -> str:
+    note = "What every call sends before the conversation, with how often each tool or skill was called."
+    if spending.priced:
+        return f"{note} {_prefix_price(spending)}"
+    return note
+
+
+def _prefix_price(spending: Spending) -> str:
+    return (
+        f"Each 1,000 tokens of system prompt and tools cost {dollars(spending.prefix_price)} in these logs."
+    )
+
+
 def _label(item: Mapping[Any, Any], *, quoting: bool) -> str:
     """Such as "Read result: app.py"."""
     kind = f"{item['tool']} {'result' if item['source'] == RESULTS else 'arguments'}"
@@ -225,17 +252,18 @@ def _label(item: Mapping[Any, Any], *, quoting: bool) -> str:
 
 
 def _table(title: str, note: str, frame: pd.DataFrame, *, priced: bool) -> ProfileTable:
-    formats: dict[str, Callable[[float], str]] = dict.fromkeys(("number", "size", "sends", "tokens"), rounded)
+    counts = ("number", "size", "sends", "calls", "tokens")
+    formats: dict[str, Callable[[float], str]] = dict.fromkeys(counts, rounded)
     formats |= {"cost": dollars} if priced else {}
     formats |= {"share": percent}
     shown = [column for column in formats if column in frame]
-    rows = [
-        [str(name), *(formats[column](row[column]) for column in shown)]
-        for name, row in frame.head(_ROWS).iterrows()
-    ]
+
+    def cells(figures: "pd.Series[Any]") -> list[str]:
+        return ["" if figures[column] is pd.NA else formats[column](figures[column]) for column in shown]
+
+    rows = [[str(name), *cells(row)] for name, row in frame.head(_ROWS).iterrows()]
     if len(frame) > _ROWS:
-        rest = frame[shown].iloc[_ROWS:].sum(skipna=False)
-        rows.append([f"{len(frame) - _ROWS:,} more", *(formats[column](rest[column]) for column in shown)])
+        rows.append([f"{len(frame) - _ROWS:,} more", *cells(frame[shown].iloc[_ROWS:].sum(skipna=False))])
     return ProfileTable(title, note, [column.title() for column in shown], rows)
 
 

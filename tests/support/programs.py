@@ -69,8 +69,30 @@ class Program:
         sandbox = [
             *(self.packages / "bubblewrap/bin/bwrap", "--unshare-net", "--unshare-pid", "--die-with-parent"),
             *("--ro-bind", "/usr", "/usr", "--ro-bind", self.packages / "node_modules", "/packages"),
-            *("--symlink", "usr/bin", "/bin", "--symlink", "usr/lib", "/lib", "--symlink", "usr/lib64", "/lib64"),
-            *("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--bind", self.home, HOME, "--chdir", cwd),
+            *(
+                "--symlink",
+                "usr/bin",
+                "/bin",
+                "--symlink",
+                "usr/lib",
+                "/lib",
+                "--symlink",
+                "usr/lib64",
+                "/lib64",
+            ),
+            *(
+                "--proc",
+                "/proc",
+                "--dev",
+                "/dev",
+                "--tmpfs",
+                "/tmp",
+                "--bind",
+                self.home,
+                HOME,
+                "--chdir",
+                cwd,
+            ),
         ]
         with _relaying(address.port) as channel:
             done = subprocess.run(

@@ -100,11 +100,12 @@ class ScriptedModel(Provider):
     """A `ModelServer`'s handler. `answer(body)` gives a text, `Shell`, `Use` or `Claiming`.
 
     `bill` has a `Billed` for each call. `count` is the tokenizer: by default, four characters to a token.
+    `usage` has more fields for each reply's usage.
     """
 
-    def __init__(self, answer, count=lambda text: len(text) // 4):
+    def __init__(self, answer, count=lambda text: len(text) // 4, usage=None):
         super().__init__(count, answer, None)
-        self.bill = []
+        self.bill, self.more_usage = [], usage or {}
 
     def forget(self):
         """Empty the cache, as a long pause does."""
@@ -129,9 +130,11 @@ class ScriptedModel(Provider):
         else:
             output, usage, render = _block(reply), self._messages_usage(body), _messages
         total, read, written, one_hour = (claimed, 0, 0, False) if claimed else usage
-        billed = Billed(total, read, written, self.count(_read(output)), one_hour, asks_for_summary(body))
+        billed = Billed(
+            total, read, written, self.count(_read(output)) + 20, one_hour, asks_for_summary(body)
+        )
         self.bill.append(billed)
-        whole, events = render(body, output, billed)
+        whole, events = render(body, output, billed, self.more_usage)
         if not body.get("stream"):
             return raw(whole)
         stream = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
@@ -180,14 +183,18 @@ def _item(body, reply):
     return {"type": "function_call", **ids, "name": tool, "arguments": json.dumps(arguments)}
 
 
-def _messages(body, block, billed):
+def _messages(body, block, billed, more_usage):
     long = billed.written if billed.one_hour else 0
     usage = {
         "input_tokens": billed.total - billed.read - billed.written,
         "cache_read_input_tokens": billed.read,
         "cache_creation_input_tokens": billed.written,
-        "cache_creation": {"ephemeral_1h_input_tokens": long, "ephemeral_5m_input_tokens": billed.written - long},
+        "cache_creation": {
+            "ephemeral_1h_input_tokens": long,
+            "ephemeral_5m_input_tokens": billed.written - long,
+        },
         "output_tokens": billed.output,
+        **more_usage,
     }
     if block["type"] == "text":
         stop, empty, delta = "end_turn", {"text": ""}, {"type": "text_delta", "text": block["text"]}
@@ -206,13 +213,14 @@ def _messages(body, block, billed):
     return head | {"content": [block], "stop_reason": stop}, events
 
 
-def _responses(body, item, billed):
+def _responses(body, item, billed, more_usage):
     usage = {
         "input_tokens": billed.total,
         "input_tokens_details": {"cached_tokens": billed.read, "cache_write_tokens": billed.written},
         "output_tokens": billed.output,
         "output_tokens_details": {"reasoning_tokens": 0},
         "total_tokens": billed.total + billed.output,
+        **more_usage,
     }
     response = {"id": _id("resp"), "object": "response", "model": body["model"], "status": "completed"}
     response |= {"output": [item], "usage": usage}

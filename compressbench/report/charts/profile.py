@@ -2,7 +2,7 @@
 
 import altair as alt
 
-from compressbench.analysis.lifetimes import COMPACTION, EDIT, MODEL, PAUSE, UNEXPLAINED
+from compressbench.analysis.lifetimes import COMPACTION, EDIT, MODEL, PAUSE, REBUILT, UNEXPLAINED
 from compressbench.analysis.profile import MAIN, By, Spending
 from compressbench.analysis.wording import dollars, percent, rounded
 from compressbench.report.charts import parts
@@ -10,7 +10,7 @@ from compressbench.report.charts.drawing import INK, NARROW, PAPER, QUIET, WIDE,
 
 _BARS, _SESSIONS = 12, 6
 _ROW = 28  # pixels
-_CAUSES = (PAUSE, COMPACTION, MODEL, EDIT, UNEXPLAINED)
+_CAUSES = (PAUSE, COMPACTION, MODEL, EDIT, REBUILT, UNEXPLAINED)
 
 
 def share_chart(spending: Spending, by: By = "source", width: int = WIDE) -> alt.TopLevelMixin:
