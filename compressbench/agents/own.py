@@ -5,6 +5,7 @@ import inspect
 import json
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Number
@@ -62,6 +63,7 @@ class Endpoint:
         base_url: For any client of OpenAI's chat or Responses API, or of Anthropic's Messages.
         api_key: A random key, which is good for this run only.
         model: The model's name.
+        settings: This run's own copy of `Side(settings=)`, for the agent to read. It is empty by default.
 
     Examples:
         >>> cb.Endpoint("http://127.0.0.1:50000/v1", "cb-random", "granite")
@@ -71,6 +73,7 @@ class Endpoint:
     base_url: str
     api_key: str = field(repr=False)
     model: str
+    settings: dict[str, Any] = field(default_factory=dict, repr=False, hash=False)
 
 
 AgentFunction = Callable[[Case, Endpoint], Any]
@@ -121,11 +124,8 @@ class OwnAgent(Loop):
         recorder.secrets.append(server.key)
         try:
             async with server.listening() as address:
-                returned = await _play(
-                    partial(self.function, task, Endpoint(address, server.key, server.model_name)),
-                    server,
-                    recorder.worker,
-                )
+                endpoint = Endpoint(address, server.key, server.model_name, deepcopy(dict(recorder.settings)))
+                returned = await _play(partial(self.function, task, endpoint), server, recorder.worker)
         finally:
             cut_off = _finish_threads(server, recorder, task, returned)
         if not server.conversations:

@@ -159,10 +159,13 @@ class _HostEstimator(Estimator):
 
 
 async def sized_window(case: Case) -> int:
-    """A window whose trigger lies halfway to the largest request of the case's shortest path."""
-    path = await dry_run(case, TokenCounter(_HostEstimator()))
-    largest = max(step.input_tokens for step in path.steps)
-    return 100 * math.ceil((_FIXED_TOKENS + largest / 2) / TRIGGER_SHARE / 100)
+    """A window whose trigger lies halfway through the history of the case's shortest path."""
+    counter = TokenCounter(_HostEstimator())
+    path = await dry_run(case, counter)
+    system = counter.text(case.system)  # no compaction removes it
+    history = max(step.input_tokens for step in path.steps) - system
+    trigger = _FIXED_TOKENS + system + history / 2
+    return 100 * math.ceil(trigger / TRIGGER_SHARE / 100)
 
 
 def _write_files(case: Case, folder: Path) -> None:

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -37,6 +39,12 @@ def test_model_strings(spec, kind, label):
     assert (type(model).__name__, model.label) == (kind, label)
     assert resolve_model(model) is model
     assert json.loads(json.dumps(model.identity())) == model.identity()
+
+
+def test_a_dsh_string_finds_its_package_in_a_fresh_process():
+    code = "from compressbench.models.resolve import resolve_model; resolve_model('dsh:')"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "ConfigError: name a DSH model as ROUTE/MODEL" in done.stderr
 
 
 def test_the_ideal_reader():

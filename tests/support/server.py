@@ -20,7 +20,7 @@ import struct
 import threading
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from compressbench.models.anthropic import AnthropicMessages
@@ -122,70 +122,76 @@ def reading_agent(body, values=VALUE):
     It knows only what this request holds. For other values: `lambda body: reading_agent(body, pattern)`.
     """
     messages = chat_messages(body)
+    if body.get("tools") and (todo := _calls_to_make(messages)):
+        return calls(*todo)
+    seen = (line for m in messages if m["role"] in ("user", "tool") for line in m["content"].splitlines())
+    quoted = dict.fromkeys(line for line in seen if re.search(values, line))
+    return say("\n".join(quoted) or "I found no values.")
+
+
+def _calls_to_make(messages):
+    """A listing of the top folder at first, and then a call for each listed path that has had none."""
     results = {m["tool_call_id"]: m["content"] for m in messages if m["role"] == "tool"}
     made = {
         (c["function"]["name"], json.loads(c["function"]["arguments"]).get("path")): results[c["id"]]
         for m in messages
         for c in m.get("tool_calls", ())
     }
-    if body.get("tools"):
-        if not made:
-            return call("list", path=".")
-        listings = [text for (name, _), text in made.items() if name == "list"]
-        paths = [
-            re.split(r" \(\d+ files", line)[0] for text in listings for line in text.splitlines() if line
-        ]
-        wanted = [("list" if path.endswith("/") else "read", path) for path in paths]
-        if todo := [(name, {"path": path}) for name, path in wanted if (name, path) not in made]:
-            return calls(*todo)
-    seen = (line for m in messages if m["role"] in ("user", "tool") for line in m["content"].splitlines())
-    quoted = dict.fromkeys(line for line in seen if re.search(values, line))
-    return say("\n".join(quoted) or "I found no values.")
+    if not made:
+        return [("list", {"path": "."})]
+    listed = "\n".join(text for (name, _), text in made.items() if name == "list")
+    todo = []
+    for line in filter(None, listed.splitlines()):
+        path = re.split(r" \(\d+ files", line)[0]
+        name = "list" if path.endswith("/") else "read"
+        if (name, path) not in made:
+            todo.append((name, {"path": path}))
+    return todo
 
 
 def chat_messages(body):
     """The request's conversation as chat messages with plain text, whichever protocol it came in."""
-
-    def text(content):
-        return (
-            content
-            if isinstance(content, str)
-            else "\n".join(b["text"] for b in content or () if "text" in b)
-        )
-
-    def tool_call(call_id, name, arguments):
-        return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
-
-    messages = [{"role": "system", "content": text(body["system"])}] if "system" in body else []
+    messages = [{"role": "system", "content": _text(body["system"])}] if "system" in body else []
     items = body.get("messages") or body["input"]
-    for item in [{"role": "user", "content": items}] if isinstance(items, str) else items:
+    if isinstance(items, str):
+        items = [{"role": "user", "content": items}]
+    for item in items:
         if item.get("type") == "function_call":
             if messages[-1]["role"] != "assistant":
                 messages.append({"role": "assistant", "content": ""})
-            messages[-1].setdefault("tool_calls", []).append(
-                tool_call(item["call_id"], item["name"], item["arguments"])
-            )
+            made = _tool_call(item["call_id"], item["name"], item["arguments"])
+            messages[-1].setdefault("tool_calls", []).append(made)
         elif item.get("type") == "function_call_output":
-            messages.append(
-                {"role": "tool", "tool_call_id": item["call_id"], "content": text(item["output"])}
-            )
+            messages.append(_tool_result(item["call_id"], item["output"]))
         elif "role" in item:
-            blocks = item["content"] if isinstance(item.get("content"), list) else []
-            results = [b for b in blocks if b["type"] == "tool_result"]
-            messages += [
-                {"role": "tool", "tool_call_id": b["tool_use_id"], "content": text(b["content"])}
-                for b in results
-            ]
-            used = [
-                tool_call(b["id"], b["name"], json.dumps(b["input"]))
-                for b in blocks
-                if b["type"] == "tool_use"
-            ]
-            if not results or len(results) < len(blocks):
-                messages.append(
-                    {**item, "content": text(item.get("content")), **({"tool_calls": used} if used else {})}
-                )
+            messages += _split_blocks(item)
     return messages
+
+
+def _split_blocks(item):
+    """A message's tool results as messages of their own, and then whatever else it holds."""
+    blocks = item["content"] if isinstance(item.get("content"), list) else []
+    results = [_tool_result(b["tool_use_id"], b["content"]) for b in blocks if b["type"] == "tool_result"]
+    if results and len(results) == len(blocks):
+        return results
+    rest = {**item, "content": _text(item.get("content"))}
+    if used := [b for b in blocks if b["type"] == "tool_use"]:
+        rest["tool_calls"] = [_tool_call(b["id"], b["name"], json.dumps(b["input"])) for b in used]
+    return [*results, rest]
+
+
+def _text(content):
+    if isinstance(content, str):
+        return content
+    return "\n".join(block["text"] for block in content or () if "text" in block)
+
+
+def _tool_call(call_id, name, arguments):
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def _tool_result(call_id, content):
+    return {"role": "tool", "tool_call_id": call_id, "content": _text(content)}
 
 
 def _is_paired(messages):
@@ -217,56 +223,68 @@ def _render(answer, protocol, body, messages):
         len(sent.encode()) // 4 + 4 * len(messages) if answer.input_tokens is None else answer.input_tokens
     )
     output = answer.output_tokens or len(answer.text.encode(errors="replace")) // 4 + 15 * len(made) + 1
-    cached, thought = answer.cached_tokens, answer.reasoning
-    finish = ("calls" if made else "stop") if answer.finish == "stop" else answer.finish
+    finish = "calls" if made and answer.finish == "stop" else answer.finish
+    answer = replace(answer, calls=made, finish=finish, input_tokens=total, output_tokens=output)
+    render = {"chat": _as_chat, "anthropic": _as_anthropic, "responses": _as_responses}[protocol]
+    return render(answer, body["model"])
 
-    if protocol == "chat":
-        message = {"role": "assistant", "content": answer.text or None}
-        if thought is not None:
-            message["reasoning_content"] = thought
-        if made:
-            message["tool_calls"] = [
-                {"id": i, "type": "function", "function": {"name": n, "arguments": a}} for i, n, a in made
-            ]
-        usage = {"prompt_tokens": total, "completion_tokens": output, "total_tokens": total + output}
-        if cached is not None:
-            usage["prompt_tokens_details"] = {"cached_tokens": cached}
-        reason = {"calls": "tool_calls", "refused": "content_filter"}.get(finish, finish)
-        choice = {"index": 0, "message": message, "finish_reason": reason}
-        return {
-            "id": "1",
-            "object": "chat.completion",
-            "created": 1,
-            "model": body["model"],
-            "choices": [choice],
-            "usage": usage,
-        }
 
-    if protocol == "anthropic":
-        blocks = [] if thought is None else [{"type": "thinking", "thinking": thought, "signature": "signed"}]
-        blocks += [{"type": "text", "text": answer.text}] if answer.text else []
-        blocks += [{"type": "tool_use", "id": i, "name": n, "input": json.loads(a)} for i, n, a in made]
-        usage = {
-            "input_tokens": total - (cached or 0),
-            "output_tokens": output,
-            "cache_read_input_tokens": cached,
-        }
-        reason = {"stop": "end_turn", "calls": "tool_use", "length": "max_tokens", "refused": "refusal"}[
-            finish
-        ]
-        return {
-            "id": "msg_1",
-            "model": body["model"],
-            "type": "message",
-            "role": "assistant",
-            "content": blocks,
-            "stop_reason": reason,
-            "usage": usage,
-        }
+def _as_chat(answer, model):
+    message = {"role": "assistant", "content": answer.text or None}
+    if answer.reasoning is not None:
+        message["reasoning_content"] = answer.reasoning
+    if answer.calls:
+        message["tool_calls"] = [_tool_call(*one) for one in answer.calls]
+    usage = {
+        "prompt_tokens": answer.input_tokens,
+        "completion_tokens": answer.output_tokens,
+        "total_tokens": answer.input_tokens + answer.output_tokens,
+    }
+    if answer.cached_tokens is not None:
+        usage["prompt_tokens_details"] = {"cached_tokens": answer.cached_tokens}
+    reason = {"calls": "tool_calls", "refused": "content_filter"}.get(answer.finish, answer.finish)
+    choice = {"index": 0, "message": message, "finish_reason": reason}
+    return {
+        "id": "1",
+        "object": "chat.completion",
+        "created": 1,
+        "model": model,
+        "choices": [choice],
+        "usage": usage,
+    }
 
+
+def _as_anthropic(answer, model):
+    blocks = (
+        []
+        if answer.reasoning is None
+        else [{"type": "thinking", "thinking": answer.reasoning, "signature": "signed"}]
+    )
+    blocks += [{"type": "text", "text": answer.text}] if answer.text else []
+    blocks += [{"type": "tool_use", "id": i, "name": n, "input": json.loads(a)} for i, n, a in answer.calls]
+    usage = {
+        "input_tokens": answer.input_tokens - (answer.cached_tokens or 0),
+        "output_tokens": answer.output_tokens,
+        "cache_read_input_tokens": answer.cached_tokens,
+    }
+    reason = {"stop": "end_turn", "calls": "tool_use", "length": "max_tokens", "refused": "refusal"}[
+        answer.finish
+    ]
+    return {
+        "id": "msg_1",
+        "model": model,
+        "type": "message",
+        "role": "assistant",
+        "content": blocks,
+        "stop_reason": reason,
+        "usage": usage,
+    }
+
+
+def _as_responses(answer, model):
     items = []
-    if thought is not None:
-        summary = [{"type": "summary_text", "text": thought}]
+    if answer.reasoning is not None:
+        summary = [{"type": "summary_text", "text": answer.reasoning}]
         items.append(
             {
                 "type": "reasoning",
@@ -288,23 +306,23 @@ def _render(answer, protocol, body, messages):
         )
     items += [
         {"type": "function_call", "id": f"fc_{i}", "call_id": i, "name": n, "arguments": a}
-        for i, n, a in made
+        for i, n, a in answer.calls
     ]
-    reason = {"length": "max_output_tokens", "refused": "content_filter"}.get(finish)
+    reason = {"length": "max_output_tokens", "refused": "content_filter"}.get(answer.finish)
     return {
-        "id": f"resp_{answer.turn or 0}_{len(made)}",
+        "id": f"resp_{answer.turn or 0}_{len(answer.calls)}",
         "object": "response",
         "created_at": 1,
-        "model": body["model"],
+        "model": model,
         "status": "incomplete" if reason else "completed",
         "incomplete_details": reason and {"reason": reason},
         "error": None,
         "output": items,
         "usage": {
-            "input_tokens": total,
-            "output_tokens": output,
-            "total_tokens": total + output,
-            "input_tokens_details": {"cached_tokens": cached},
+            "input_tokens": answer.input_tokens,
+            "output_tokens": answer.output_tokens,
+            "total_tokens": answer.input_tokens + answer.output_tokens,
+            "input_tokens_details": {"cached_tokens": answer.cached_tokens},
         },
     }
 
