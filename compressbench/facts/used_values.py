@@ -5,7 +5,7 @@ held the fact has gone.
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
@@ -25,6 +25,7 @@ from compressbench.facts.matching import fold, holds
 from compressbench.facts.record import FactRecord, Reread
 from compressbench.facts.tracker import RECORDED, Tracker
 from compressbench.facts.values import position, written
+from compressbench.message import Message
 from compressbench.session.session import Session
 from compressbench.session.tokens import TokenCounter
 
@@ -161,15 +162,24 @@ class _SideThread:
         """The rewrites that were made before the call and have a word of the fact, newest first."""
         while self._unindexed and self._tracker.entered[self._unindexed[0]] <= call:
             node = self._unindexed.popleft()
-            rewrite = _Rewrite(written(self._nodes[node]), self._index, partial(self._originals, node))
+            rewrite = _Rewrite(self._index, self._tracker, self._nodes, node)
             self._rewrites[node] = rewrite
             self._rewrite_words.add(node, fold(rewrite.text).replace("_", " "))
         for key in text.keys:
             yield from reversed(self._rewrite_words[key])
 
-    def _originals(self, rewrite: int) -> set[int]:
-        """The recorded nodes that a rewrite stands for. A summary that the log wrote is one of them."""
-        pending, originals, seen = [rewrite], set[int](), set[int]()
+
+class _Rewrite(MessageText):
+    """A message that a reducer wrote: the `node` of a side's thread, whose messages are `nodes`."""
+
+    def __init__(self, index: FactIndex, tracker: Tracker, nodes: Sequence[Message], node: int) -> None:
+        super().__init__(written(nodes[node]))
+        self._index, self._tracker, self._nodes, self._node = index, tracker, nodes, node
+
+    @cached_property
+    def _originals(self) -> set[int]:
+        """The recorded nodes that it stands for. A summary that the log wrote is one of them."""
+        pending, originals, seen = [self._node], set[int](), set[int]()
         while pending:
             if (node := pending.pop()) in seen:
                 continue
@@ -179,18 +189,6 @@ class _SideThread:
             else:
                 pending += self._tracker.replaced.get(node, ())
         return originals
-
-
-class _Rewrite(MessageText):
-    """A message that a reducer wrote. `originals` gives the recorded nodes that it stands for."""
-
-    def __init__(self, text: str, index: FactIndex, originals: Callable[[], set[int]]) -> None:
-        super().__init__(text)
-        self._index, self._find_originals = index, originals
-
-    @cached_property
-    def _originals(self) -> set[int]:
-        return self._find_originals()
 
     def keeps(self, use: FactUse) -> bool:
         """A passage must stand whole. A value needs a label that it had in what this message replaced."""
