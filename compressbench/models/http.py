@@ -45,7 +45,6 @@ class ClientPool:
 
     def __init__(self, url: httpx.URL) -> None:
         self._url = _UrlWithHiddenQuery(url.copy_with(userinfo=b""))  # a login travels in the headers
-        self._tls: ssl.SSLContext | None = None
         self._clients: list[httpx.AsyncClient] = []
         self._idle: list[httpx.AsyncClient] = []
 
@@ -74,9 +73,13 @@ class ClientPool:
         async with aclosing(await client.send(request, stream=True)) as response:
             return HttpResponse(response.status_code, response.headers, await _read(response))
 
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        """The clients share it, since certificates are slow to load. Plain HTTP has none to check."""
+        return httpx.create_ssl_context(verify=self._url.scheme == "https")
+
     def _new_client(self) -> httpx.AsyncClient:
         try:
-            self._tls = self._tls or httpx.create_ssl_context()  # shared, as it is slow to load
             client = httpx.AsyncClient(verify=self._tls, timeout=_CONNECT_ONLY, follow_redirects=False)
         except OSError:
             problem = "SSL_CERT_FILE does not name a file of certificates"

@@ -9,6 +9,7 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from functools import cached_property
 from typing import Annotated, Any, ClassVar
 
 from annotated_types import Ge, Lt, Predicate
@@ -244,11 +245,10 @@ class ServedModel(Model):
 
     def _headers(self, body: Mapping[str, Any], given: Mapping[str, str] | None = None) -> dict[str, str]:
         """A later source replaces a header, except that all their beta flags are sent."""
-        login = self._login()
         sources = [
             self._protocol_headers(*self._key_and_source(), body),
             given or {},
-            {"authorization": f"Basic {login}"} if login else {},
+            {"authorization": f"Basic {self._login}"} if self._login else {},
             self.headers or {},
         ]
         headers = dict(_HEADERS)
@@ -275,6 +275,7 @@ class ServedModel(Model):
             settings["base_url"] = str(self._address.copy_with(path=path))
         return settings
 
+    @cached_property
     def _login(self) -> str:
         user, password = self._address.username, self._address.password
         return base64.b64encode(f"{user}:{password}".encode()).decode() if user or password else ""
@@ -297,23 +298,25 @@ class ServedModel(Model):
                 f"{source} holds a line break or a character outside ASCII; paste it again"
             )
 
+    @cached_property
+    def _query(self) -> list[tuple[str, str]]:
+        return self._address.params.multi_items()
+
+    @cached_property
+    def _bare_address(self) -> str:
+        return str(self._address.copy_with(userinfo=b"", query=None))
+
     def _options(self, *, secret: bool) -> list[tuple[str, str]]:
         """The headers and query parameters that hold a secret, or those that do not."""
-        pairs = [*(self.headers or {}).items(), *self._address.params.multi_items()]
+        pairs = [*(self.headers or {}).items(), *self._query]
         return [pair for pair in pairs if is_secret_name(pair[0], in_request=True) == secret]
 
     def secrets(self) -> tuple[str, ...]:
+        key, _ = self._key_and_source()
         values = (value.strip().rpartition(" ")[2] for _, value in self._options(secret=True))
-        return real_keys(
-            [
-                self._key_and_source()[0],
-                self._login(),
-                self._address.password or self._address.username,
-                *values,
-            ]
-        )
+        return real_keys([key, self._login, self._address.password or self._address.username, *values])
 
-    @property
+    @cached_property
     def label(self) -> str:
         return f"{self._maker}:{public_name(self.name)}"
 
@@ -324,7 +327,7 @@ class ServedModel(Model):
     def identity(self) -> object:
         private = [
             self.name,
-            str(self._address.copy_with(userinfo=b"", query=None)),
+            self._bare_address,
             sorted(self._options(secret=False)),
             dict(self.extra_body or {}),
         ]
