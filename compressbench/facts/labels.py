@@ -333,15 +333,16 @@ def _side(text: str, start: int, end: int, before: bool, record: bool = False) -
     """The tokens before or after a span, nearest first."""
     width = _RECORD_CHARACTERS if record else _CLAUSE_CHARACTERS
     if before:
-        return _tokens(text[max(0, start - width) : start])[::-1]
-    return _tokens(text[end : end + width])
+        return list(reversed(_tokens(text[max(0, start - width) : start])))
+    return list(_tokens(text[end : end + width]))
 
 
-def _tokens(text: str) -> list[str]:
+@lru_cache(maxsize=256)  # the text beside a value is read several times over
+def _tokens(text: str) -> tuple[str, ...]:
     """Word stems, numbers and punctuation. In scripts without spaces, each character is a token."""
     if "\\" in text:  # text inside JSON
         text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else "\n", text)
-    return list(filter(None, map(_stem, _TOKEN.findall(text))))
+    return tuple(filter(None, map(_stem, _TOKEN.findall(text))))
 
 
 @lru_cache(maxsize=2**16)
@@ -365,7 +366,7 @@ def _words(tokens: Sequence[str], backwards: bool = False) -> list[str]:
     return list(dict.fromkeys(words))
 
 
-def _all_words(tokens: list[str]) -> list[str]:
+def _all_words(tokens: Sequence[str]) -> list[str]:
     """Every word that `_words` could make of these tokens, however they pair up."""
     pairs = [a + b for a, b in pairwise(tokens) if len(a) == 1 == len(b) and _CHARACTER_WORD.match(a)]
     return [token for token in tokens if token not in _MARKS] + pairs

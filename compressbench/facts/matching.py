@@ -64,10 +64,10 @@ def holds(folded: str, value: str) -> bool:
 def spans(folded: str, value: str) -> Iterator[Span]:
     """Each place where folded text holds the whole value. An exact spelling may come out of order."""
     needle = _needle(value)
-    if not all(map(folded.__contains__, needle.anchors)):
-        return
     # Compiling a pattern costs far more than a search, and callers mostly stop at the first place.
     first = folded.find(needle.text)
+    if first < 0 and not all(map(folded.__contains__, needle.anchors)):
+        return
     if first >= 0 and needle.is_whole(folded, first, first + len(needle.text)):
         yield first, first + len(needle.text)
     position = 0

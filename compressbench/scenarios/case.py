@@ -253,7 +253,7 @@ class Case:
         return frozenset(self._positions(fold(text)))
 
     def _positions(self, folded: str) -> dict[Evidence, int]:
-        likely = (one for one, (digits, word) in self._anchors.items() if digits in folded and word in folded)
+        likely = (one for one, (digits, word) in self._anchors.items() if (digits or word) in folded)
         return {one: at for one in likely if (at := position(folded, one)) is not None}
 
     @cached_property
