@@ -4,7 +4,6 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Mapping
-from contextlib import aclosing
 from functools import cached_property
 from typing import NamedTuple
 
@@ -70,8 +69,13 @@ class ClientPool:
     ) -> HttpResponse:
         request = httpx.Request("POST", self._url, headers=headers, content=content)  # it gets no cookie
         request.url = self._url  # the request made a plain copy
-        async with aclosing(await client.send(request, stream=True)) as response:
+        response = await client.send(request, stream=True)
+        try:
             return HttpResponse(response.status_code, response.headers, await _read(response))
+        finally:
+            await response.aclose()
+            # The stream points back to its response. That cycle would keep each request's body in memory.
+            response.stream = httpx.ByteStream(b"")
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:

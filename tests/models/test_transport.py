@@ -1,16 +1,18 @@
 import asyncio
+import gc
 import gzip
 import socket
 import ssl
 import sys
 import threading
 
+import httpx
 import pytest
 import trustme
 import zstandard
 
 import compressbench as cb
-from compressbench.blocking import in_thread
+from compressbench.blocking import collecting_rarely, in_thread
 from compressbench.errors import ContextOverflowError, ModelAccessError, ModelError
 from compressbench.models import http, transport
 from compressbench.models.base import Request
@@ -268,6 +270,17 @@ def test_an_encoding_that_could_outgrow_the_size_limit_is_not_unpacked(encoding,
     reply = raw(body, headers={"content-encoding": encoding})
     with ModelServer(script(reply)) as server, pytest.raises(ModelError, match="not asked for"):
         ask(server.model())
+
+
+def test_sent_requests_are_freed_without_a_garbage_collection():
+    def requests_alive():
+        return sum(type(one) is httpx.Request for one in gc.get_objects())
+
+    gc.collect()
+    before = requests_alive()
+    with ModelServer(script("ok")) as server, collecting_rarely():
+        ask_many(server.model(), 20)
+        assert requests_alive() == before
 
 
 def test_a_cookie_is_not_sent_back():
