@@ -32,7 +32,7 @@ def main(folder: str) -> None:
         seconds = time.process_time() - start
         assert tuning.report
         held = tuning.report.ranking.set_index("side")[FIGURES]
-        for choice in tuning.choices:
+        for choice in tuning._choices:
             # Where the advice is to change nothing, nothing is saved or lost.
             advised = choice.side if tuning.holds(choice) else None
             figures = held.loc[advised.name] if advised else dict.fromkeys(FIGURES, 0.0)

@@ -48,7 +48,7 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 T = TypeVar("T")
 
-REVISION = 2
+REVISION = 3
 """Raise it when a change to the engine or to scoring makes new runs unlike old ones, to keep them apart."""
 
 _EXECUTOR_CONCURRENCY = 32  # pairs handed to an executor at once, where no model sets the pace

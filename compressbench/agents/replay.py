@@ -33,6 +33,13 @@ from compressbench.session.tokens import TokenCounter
 
 _CALLS_BETWEEN_PAUSES = 256
 _WINDOWS = (200_000, 272_000, 1_000_000)
+# No tokenizer counts under half of the estimate, once there is enough text to tell.
+_COMPRESSED_SHARE, _TELLING_TOKENS = 0.5, 2000
+_COMPRESSED = (
+    "Its usage is far below its text, so a hook or a proxy had compressed it already. No reducer is applied "
+    "to it again; replay logs from before that change."
+)
+_NOT_AGAIN = "It was not applied to a log that was compressed already."
 _LATER = (
     "Compact is later than some of the logs' own compactions. A log cannot tell what those had lost, so what "
     "compacting later would keep is not in these figures."
@@ -70,6 +77,14 @@ class RecordedThread:
     name: str
     session: Session
     counter: TokenCounter
+    estimate: TokenCounter
+
+    @cached_property
+    def was_compressed(self) -> bool:
+        """Whether its usage shows that far less of its results was sent than the log holds."""
+        results = [message for message in self.session.nodes if message.is_result]
+        logged = self.estimate.messages(results)
+        return logged >= _TELLING_TOKENS and self.counter.messages(results) < _COMPRESSED_SHARE * logged
 
     @cached_property
     def calls(self) -> list[Call]:
@@ -165,11 +180,14 @@ async def load_log(source: LogSource | Session, counter: TokenCounter) -> Task |
     except FileError as error:
         return LogNote(name, scrub(str(error)), skipped=True)
     parts = [(session.name, session), *session.threads.items()]
-    threads = [RecordedThread(key, part, counter_for(part, counter)) for key, part in parts if part.calls]
+    threads = [
+        RecordedThread(key, part, counter_for(part, counter), counter) for key, part in parts if part.calls
+    ]
     if not threads:
         return LogNote(name, "it holds no model call.", skipped=True)
     notes = [scrub(note) for note in dict.fromkeys(note for _, part in parts for note in part.notes)]
     notes += [] if all(thread.is_sized for thread in threads) else [UNSIZED]
+    notes += [_COMPRESSED] if any(thread.was_compressed for thread in threads) else []
     return Task(
         work=threads,
         id=_fingerprint(threads[0].session),
@@ -223,9 +241,10 @@ class _ThreadReplay:
         self._ttl = recorder.cache_ttl if thread is recorder.threads[0] else None
         if self._ttl and not recorded.shows_cache_life:
             self._ttl, thread.notes[_SAME_TTL] = None, False
-        self._compact_at = min(
-            (r.at for r in chained(recorder.reducer) if isinstance(r, Compact)), default=None
-        )
+        self._reducer = None if recorded.was_compressed else recorder.reducer
+        if recorded.was_compressed and recorder.reducer:
+            thread.notes[_NOT_AGAIN] = False
+        self._compact_at = min((r.at for r in chained(self._reducer) if isinstance(r, Compact)), default=None)
         self._last_input = 0
         self._summaries: list[Call] = []
         self._skipped: _LoggedCompaction | None = (
@@ -261,7 +280,7 @@ class _ThreadReplay:
         own_ttl = HOUR if self._long_share > 0.5 else None
         self._time = call.time or self._time
         paid = len(self._recorder.paid)
-        if self._recorder.reducer:
+        if self._reducer:
             model = billed_as(call.model, usage) if call.model else meter.model
             self._thread.next_call = NextCall(
                 model, self._time, self._ttl or own_ttl, self._recorded.summary_tokens

@@ -1,15 +1,26 @@
-"""What a report opens with: which side to use, or that there is none, and why."""
+"""What a report opens with: which side to use, or that there is none, and why. It only words the decision."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from compressbench.analysis.ranking import Overall, best, usual_measure
-from compressbench.analysis.verdicts import conclusion
-from compressbench.analysis.wording import By, percent, savings_text
-from compressbench.stats.pairs import LEAST_CHANGE
+from compressbench.analysis.decision import TUNE_MARGIN, Kind, Policy, objections
+from compressbench.analysis.overall import Overall, usual_measure
+from compressbench.analysis.ranking import Ranked, best
+from compressbench.analysis.wording import By, interval, percent, savings_text
+from compressbench.text import count
 
-_SAVES = {"cost": ("lower the bill", "lowers the bill"), "tokens": ("save tokens", "saves tokens")}
+# By the gravest objection to the nearest side: the headline for a lone side, and for several.
+_HEADLINES: dict[Kind, tuple[str, str]] = {
+    "not-applied": ("{} changed nothing", "None of these changed anything"),
+    "too-few": ("One pair cannot judge {}", "One pair cannot choose among these"),
+    "untested": ("This study cannot judge {}", "None of these is shown to be safe"),
+    "stopped": ("A stopped study cannot judge {}", "A stopped study cannot choose among these"),
+    "loss-unsettled": ("{} is not shown to be safe", "None of these is shown to save safely"),
+    "saving-unsettled": ("{} is not shown to save", "None of these is shown to save safely"),
+}
+_REFUSALS = ("Do not use {}", "Use none of these")
 
 
 class Answer(NamedTuple):
@@ -21,108 +32,87 @@ class Answer(NamedTuple):
     recommended: bool = False
 
 
-def answer(ranked: Sequence[Overall], tolerance: float) -> Answer:
-    measured = [side for side in ranked if any(one.contrast.pairs for one in side.scenarios)]
+def answer(ranked: Sequence[Ranked], policy: Policy) -> Answer:
+    measured = [one for one in ranked if any(scenario.contrast.pairs for scenario in one.side.scenarios)]
     if not measured:
-        unit = ranked[0].scenarios[0].section.traits.unit if ranked else "pair"
+        unit = ranked[0].side.scenarios[0].section.traits.unit if ranked else "pair"
         return Answer("Nothing was measured", f"No {unit} is complete.")
-    by, name = usual_measure(ranked), best(ranked, tolerance, None)
-    if chosen := next((side for side in measured if side.name == name), None):
-        headline = f"Use {chosen.title}: {_figures(chosen, by)}"
-        return Answer(headline, _why_best(chosen, ranked, tolerance, by), chosen, recommended=True)
-    sides = [side for side in measured if not side.scenarios[0].side.control] or measured
-    unsettled = (
-        side
-        for side in sides
-        if side.verdict in ("saves", "inconclusive", "single-run") and not side.rereads_undo(by)
-    )
-    nearest = next(unsettled, None) or min(sides, key=lambda side: not side.acting)
-    of_one, of_several = _headlines(nearest, sides, tolerance, by)
-    reason = _why_not(nearest, tolerance, by)
-    figures = "" if nearest.verdict == "not-applied" else f": {_figures(nearest, by)}"
+    by = usual_measure([one.side for one in ranked])
+    if chosen := best(ranked):
+        reason = " ".join(filter(None, [_why_best(chosen, ranked, policy), _rival(chosen, ranked, by)]))
+        return Answer(f"Use {chosen.title}: {figures(chosen, by)}", reason, chosen, recommended=True)
+    nearest, against = measured[0]
+    of_one, of_several = _HEADLINES.get(against[0].kind, _REFUSALS)
+    reason = " ".join(objection.text for objection in against)
+    shown = f": {figures(nearest, by)}" if nearest.acting else ""
     if len(ranked) == 1:
-        return Answer(of_one + figures, reason, nearest)
-    if len(measured) < len(ranked):
-        of_several = "None of these is shown to save safely"
-    lead = f"The nearest is {nearest.title}{figures}. " if figures else f"{nearest.title}: "
-    return Answer(of_several, lead + reason, nearest)
+        return Answer(of_one.format(nearest.title) + shown, reason, nearest)
+    if not nearest.acting and any(one.side.acting for one in ranked):
+        of_several = _REFUSALS[1]
+    lead = f"The nearest is {nearest.title}{shown}." if shown else f"{nearest.title}:"
+    return Answer(of_several, f"{lead} {reason}", nearest)
 
 
-def _figures(side: Overall, by: By) -> str:
+def figures(side: Overall, by: By) -> str:
+    """Such as "12% lower bill, 3% of facts lost"."""
     by = "tokens" if math.isnan(side.savings(by).estimate) else by
-    saved, lost = side.savings(by).estimate, percent(abs(side.loss))
-    loss = "no facts lost" if lost == "0%" else f"{lost} of facts {'lost' if side.loss > 0 else 'gained'}"
+    saved = side.savings(by).estimate
     savings = "savings unknown" if math.isnan(saved) else savings_text(saved, by)
-    return f"{savings}, {'loss unknown' if math.isnan(side.loss) else loss}"
+    if side.replayed and side.loss > 0 and not math.isnan(saved):
+        savings += " after rereads"
+    return f"{savings}, {_loss(side)}"
 
 
-def _why_best(chosen: Overall, ranked: Sequence[Overall], tolerance: float, by: By) -> str:
-    everywhere = " in every scenario" if len(chosen.scenarios) > 1 else ""
-    safe = f"shown to lose at most {percent(tolerance)} of the facts{everywhere}"
-    usable = [side for side in ranked if side.is_usable(tolerance, by)]
-    if len(ranked) == 1:
-        return f"It {_SAVES[by][1]}, and is {safe}."
-    # Or a side that the ranking shows as "Saves" would seem to have been overlooked.
-    undone = any(side.verdict == "saves" and side.rereads_undo(by) for side in ranked)
-    after = " after rereads" if undone else ""
-    text = f"It is the only side that saves{after} and is {safe}."
-    if len(usable) > 1:
-        text = f"Of the {len(usable):,} sides that save{after} and are {safe}, it saves the most."
-    rivals = [side for side in ranked if side.savings(by).estimate > chosen.savings(by).estimate]
-    if not (rival := max(rivals, key=lambda side: side.savings(by).estimate, default=None)):
-        return text
-    if rival.verdict == "saves-with-loss":
-        flaw = _worst_loss(rival)
-    elif rival.rereads_undo(by):
-        flaw = "not once its lost facts are fetched again"
+def _loss(side: Overall) -> str:
+    if math.isnan(side.loss):
+        return "loss unknown"
+    if percent(side.loss) == "0%":
+        return "no facts lost"
+    if side.loss < 0:
+        return f"{percent(-side.loss)} of facts gained"
+    return f"{'at most ' if side.record.loss_is_bound else ''}{percent(side.loss)} of facts lost"
+
+
+def _why_best(chosen: Overall, ranked: Sequence[Ranked], policy: Policy) -> str:
+    usable = sum(not one.objections for one in ranked)
+    sentences = []
+    if usable > 1:
+        sentences.append(f"Of the {usable:,} sides with no objection, it saves the most.")
+    elif len(ranked) > 1:
+        sentences.append("It is the only side with no objection.")
+    overlooked = objections(chosen, replace(policy, allow=()))
+    if overlooked:
+        return " ".join([*sentences, "You allowed this:", *(objection.text for objection in overlooked)])
+    return " ".join([*sentences, _safety(chosen, policy)])
+
+
+def _safety(chosen: Overall, policy: Policy) -> str:
+    """How far its loss is known to be within the limit. Only an interval shows anything."""
+    limit = percent(policy.max_loss or 0)
+    if not chosen.replayed:
+        return f"It is shown to lose at most {limit} of the facts{_where(chosen)}."
+    if len(chosen.scenarios) > 1:
+        text = f"Its loss was within the limit of {limit}{_where(chosen)}."
+    elif ends := interval(chosen.scenarios[0].effects["fact_loss"]):
+        text = f"In these logs its loss is within the limit of {limit}; in other sessions it could be {ends}."
     else:
-        flaw = "that is not settled"
-    return f"{text} {rival.title} saves more, but {flaw}."
+        text = f"In these logs its loss is within the limit of {limit}."
+    doubts = objections(chosen, replace(policy, margin=TUNE_MARGIN))
+    return f"{text} For other sessions, tune objects: {doubts[0].text}" if doubts else text
 
 
-def _worst_loss(side: Overall) -> str:
-    loss, scenario = side.worst
-    return f"loses {percent(loss)}" + (f" in {scenario}" if len(side.scenarios) > 1 else "")
+def _where(side: Overall) -> str:
+    if len(side.scenarios) == 1:
+        return ""
+    if len(side.acting) == len(side.scenarios):
+        return " in every scenario"
+    return f" where it acted, which was in {len(side.acting):,} of {count(len(side.scenarios), 'scenario')}"
 
 
-def _headlines(nearest: Overall, sides: Sequence[Overall], tolerance: float, by: By) -> tuple[str, str]:
-    """The headline for one side and for several, where none can be recommended."""
-    name = nearest.title
-    lower, lowers = _SAVES[by]
-    match nearest.verdict:
-        case "not-applied":
-            return f"{name} changed nothing", "None of these changed anything"
-        case "single-run":
-            return f"One pair cannot judge {name}", "One pair cannot choose among these"
-        case "saves" if nearest.rereads_undo(by):
-            lossy = any(side.net_savings(by) > LEAST_CHANGE for side in sides)
-            return f"Do not use {name}", f"None of these {lowers} {'safely' if lossy else 'after rereads'}"
-        case "saves" | "inconclusive":
-            safe = {side.worst_case.fact_loss.high <= tolerance for side in sides if side.acting}
-            doubt = lower if nearest.worst_case.fact_loss.high <= tolerance else "be safe"
-            both = doubt if len(safe) == 1 else f"{lower} safely"
-            return f"{name} is not shown to {doubt}", f"None of these is shown to {both}"
-        case "saves-with-loss":
-            all_lose = all(side.worst[0] >= tolerance for side in sides if side.acting)
-            return f"Do not use {name}", "None of these " + ("is safe" if all_lose else f"{lowers} safely")
-    return f"Do not use {name}", f"None of these {lowers}"
-
-
-def _why_not(side: Overall, tolerance: float, by: By) -> str:
-    several = len(side.scenarios) > 1
-    if side.verdict == "saves-with-loss":
-        loss = f"It {_worst_loss(side)}, which" if several else "Its loss"
-        place = "at" if math.isclose(side.worst[0], tolerance) else "over"
-        return f"{loss} is {place} the tolerance of {percent(tolerance)}."
-    if side.verdict == "single-run":
-        return "One observation has no interval. Raise repetitions (-n in the shell) to get a verdict."
-    if side.verdict == "saves" and side.rereads_undo(by):
-        return "Fetching its lost facts again would undo the saving."
-    if side.verdict == "costs-more" and not several:
-        return "It raises the bill."
-    alike = [one for one in side.scenarios if one.verdict == side.verdict != "saves"]
-    if not alike:
-        return f"In all, its saving in {by} is not shown to be over {percent(LEAST_CHANGE)}."
-    deciding = max(alike, key=lambda one: one.contrast.effects().fact_loss.high)
-    text = conclusion(deciding)
-    return f"In {deciding.section.scenario}, {text[0].lower()}{text[1:]}" if several and text else text
+def _rival(chosen: Overall, ranked: Sequence[Ranked], by: By) -> str:
+    """Why a side that saves more was passed over."""
+    rivals = [one for one in ranked if one.side.savings(by).estimate > chosen.savings(by).estimate + 1e-9]
+    if not rivals:
+        return ""
+    rival, against = max(rivals, key=lambda one: one.side.savings(by).estimate)
+    return f"{rival.title} saves more, but has an objection: {against[0].text}"

@@ -17,7 +17,7 @@ from compressbench.analysis.usage import tool_success
 from compressbench.analysis.verdicts import Evidence, failures_text
 from compressbench.analysis.wording import percent
 from compressbench.engine.bill import UNNAMED
-from compressbench.engine.records import Section, SideRecord
+from compressbench.engine.records import Run, Section, SideRecord
 from compressbench.models.ideal import IdealReader
 from compressbench.text import count
 
@@ -28,6 +28,10 @@ _ORDER_SIGNIFICANCE = 0.01
 _SAVINGS_GAP = 0.05
 _SIZE_GAP = 0.3
 _LOW_BASELINE = 0.5
+_NO_PARTS = (
+    "An earlier version saved these runs without what each side removed, so nothing shows that their facts "
+    "could have caught the harm. Run the study again before you follow its advice."
+)
 
 
 Place = Literal["first", "beside", "folded", "implied"]
@@ -78,11 +82,16 @@ def caveats(sections: Sequence[Section], evidence: Sequence[Evidence], pairs: pd
 def _found(section: Section, evidence: Sequence[Evidence], pairs: pd.DataFrame) -> Iterator[_Found]:
     if section.traits.warning:
         yield "implied", section.traits.warning, None
-    for note in section.notes:
-        yield "first" if note.startswith("The study ") else "folded", note, None
+    yield from (("first", text, None) for text in section.endings)
+    yield from (("folded", note, None) for note in section.notes)
     if not section.traits.replayed and len({run.repetition for run in section.runs}) == 1:
         yield "implied", "This is one observation, with no interval. Raise repetitions to get one.", None
-    yield from (("folded", text, None) for text in (*_unpriced(section), *_design_limits(section)))
+    if any(side.contrast.assumes_prices for side in evidence):
+        yield "beside", assumed_prices(section), None
+    if not section.traits.replayed:
+        yield from (("folded", text, None) for text in (*_design_limits(section), *_scoring_limits(section)))
+    if any(run.steps and not run.parts for run in section.runs):
+        yield "beside", _NO_PARTS, None
     yield from _run_notes(section)
     for side in evidence:
         rows = pairs[pairs["scenario"].eq(section.scenario) & pairs["side"].eq(side.contrast.side)]
@@ -96,8 +105,6 @@ def _found(section: Section, evidence: Sequence[Evidence], pairs: pd.DataFrame) 
 def _design_limits(section: Section) -> Iterator[str]:
     repetitions = len({run.repetition for run in section.runs})
     cases = len({run.case for run in section.runs})
-    if section.traits.replayed:
-        return
     if cases < repetitions:
         cause = (
             f"The generator gave {count(cases, 'distinct case')}"
@@ -112,6 +119,9 @@ def _design_limits(section: Section) -> Iterator[str]:
         yield f"{cause}, so {effect}. Use scenario.plant(n) or a generator to get a new case each time."
     if repetitions > 1 and section.order == "fixed" and not section.traits.deterministic:
         yield "The baseline always ran first, so an effect of order cannot be told from the reducer's."
+
+
+def _scoring_limits(section: Section) -> Iterator[str]:
     named: dict[int, set[tuple[str, ...]]] = {}
     for run in (run for run in section.runs if run.status == "completed"):
         named.setdefault(run.repetition, set()).add(tuple(fact.fact for fact in run.facts))
@@ -130,14 +140,20 @@ def _run_notes(section: Section) -> Iterator[_Found]:
         runs = [run for run in section.runs if run.side == side.name]
         for note, number in Counter(note for run in runs for note in run.notes).items():
             yield "folded", f"{note.rstrip('.')} ({count(number, 'run')}).", side
-        failed = [run for run in runs if run.status not in ("completed", "cancelled")]
-        for status, number in Counter(run.status for run in failed).items():
-            cause = next(run.error for run in failed if run.status == status)
-            text = f"of {count(len(runs), 'run')}, {failures_text(Counter({status: number}))}."
-            if cause and any(note.endswith(cause) for note in section.notes):  # it ended the study
-                yield "folded", text, side
-            else:
-                yield "first", text + (f"{CAUSE}{cause}" if cause else ""), side
+        yield from _failures(section, side, runs)
+
+
+def _failures(section: Section, side: SideRecord, runs: Sequence[Run]) -> Iterator[_Found]:
+    failed = [run for run in runs if run.status not in ("completed", "cancelled")]
+    for status, number in Counter(run.status for run in failed).items():
+        cause = next(run.error for run in failed if run.status == status)
+        text = f"of {count(len(runs), 'run')}, {failures_text(Counter({status: number}))}."
+        if cause and any(
+            ending.endswith(cause) for ending in section.endings
+        ):  # which gives the cause already
+            yield "folded", text, side
+        else:
+            yield "first", text + (f"{CAUSE}{cause}" if cause else ""), side
 
 
 def called_models(section: Section) -> set[str]:
@@ -150,17 +166,18 @@ def unpriced_models(section: Section) -> set[str]:
     return called_models(section) - section.tariffs.keys() - free
 
 
-def _unpriced(section: Section) -> Iterator[str]:
-    if models := unpriced_models(section):
-        yield (
-            f"No price is known for {', '.join(sorted(models))}, so the cost is missing. Set one with "
-            "prices=Prices(input=..., cache_read=..., cache_write=..., output=...), or --prices in the shell."
-        )
+def assumed_prices(section: Section) -> str:
+    models = ", ".join(sorted(unpriced_models(section)))
+    of_models = f" for {models}" if models else ""
+    return (
+        f"No price is known{of_models}, so the bill is judged at the usual ratios, with a prompt cache. For "
+        "dollars, or for a provider with no cache, pass prices= (--prices in the shell)."
+    )
 
 
 def _never_fetched(evidence: Evidence) -> Iterator[str]:
     section, contrast = evidence.section, evidence.contrast
-    if "Recoverable(" not in (evidence.side.reducer or "") or not contrast.pairs:
+    if not evidence.side.recoverable or not contrast.pairs:
         return
     off, on = contrast.values("tool_calls")
     if section.traits.replayed:

@@ -35,11 +35,29 @@ class Contrast(Pairs):
     def repetitions(self) -> NDArray[Any]:
         return self.on["repetition"]
 
-    def after_rereads(self, confidence: float = CONFIDENCE) -> dict[str, Effect]:
-        """A replay's savings, once the reads that would fetch its lost facts again are paid for."""
-        return {
-            name: self.savings(column, confidence) for name, column in _REREAD_METRICS.items() if self.exact
+    def metrics(self, confidence: float = CONFIDENCE) -> dict[str, Effect]:
+        """As frames give them: only at known prices and, for a replay, both before and after rereads."""
+        metrics = {
+            "token_savings": self.savings("input_tokens", confidence),
+            "fact_loss": self.effects(confidence).fact_loss,
+            "cost_savings": self.savings("cost", confidence),
         }
+        if self.exact:
+            metrics |= {name: self.savings(column, confidence) for name, column in _REREAD_METRICS.items()}
+        return metrics
+
+    def parts(self, column: str) -> set[str]:
+        """The parts of the context that a column such as `cut_parts` names in any of the side's runs."""
+        return _names(self.on.get(column, ()))
+
+    @property
+    def tested_parts(self) -> set[str]:
+        """The parts in which lay a fact that the baseline got right."""
+        return _names(self.off.get("tested_parts", ()))
+
+
+def _names(cells: Iterable[str | None]) -> set[str]:
+    return {name for cell in set(cells) if cell for name in cell.split()}
 
 
 def contrast(scenario: str, runs: pd.DataFrame, baseline: str, side: str) -> Contrast:

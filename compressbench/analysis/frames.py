@@ -8,7 +8,7 @@ import pandas as pd
 
 from compressbench.engine.bill import Charge, charges, provider_cost
 from compressbench.engine.records import Run, Section, SideRecord
-from compressbench.engine.totals import run_row
+from compressbench.engine.totals import PART_TOKENS, run_row
 
 _KEY = {"scenario": "str", "side": "str", "repetition": "int64"}
 RUN_COLUMNS = {
@@ -40,6 +40,12 @@ RUN_COLUMNS = {
     "rereads": "Int64",
     "input_tokens_with_rereads": "Int64",
     "cost_with_rereads": "float64",
+    "relative_cost": "float64",
+    "relative_provider_cost": "float64",
+    **dict.fromkeys(PART_TOKENS.values(), "Int64"),
+    "cut_parts": "str",
+    "untestable_parts": "str",
+    "tested_parts": "str",
     "seconds": "float64",
     "reducer_seconds": "float64",
     "retries": "int64",
@@ -90,6 +96,7 @@ _RECORDED_FACT = {
     "compactions": "Int64",
     "thread": "Int64",
     "tool": "str",
+    "part": "str",
 }
 FACT_COLUMNS = {**_KEY, **_RECORDED_FACT, "log": "str", "score": "float64"}
 

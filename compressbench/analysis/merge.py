@@ -52,42 +52,62 @@ def _scenario_name(section: Section, sections: Sequence[Section]) -> str:
 
 def _pool(group: Sequence[Section]) -> Section:
     keys = _side_keys(group)
-    sides: dict[Hashable, SideRecord] = {}
-    for section, of_section in zip(group, keys, strict=True):
-        for side in section.sides:
-            sides.setdefault(of_section[side.name], side)
-    uses = Counter(side.name for side in sides.values())
-    labels = distinct(
-        short_label(side.reducer) if uses[side.name] > 1 and side.reducer else side.name
-        for side in sides.values()
-    )
-    names = dict(zip(sides, labels, strict=True))
+    sides = _named_sides(group, keys)
     pairs = _each_pair_once(group, keys)
     # Pairs that share their baseline's run, as those of one study do, share a repetition.
     # The same run under another check is not the same baseline.
     repetitions: dict[Hashable, dict[str, Run]] = {}
     for pair in pairs:
-        named = (replace(run, side=names[keys[pair.source][run.side]]) for run in pair.runs)
         baseline = pair.runs[0].id, *(fact.score for fact in pair.runs[0].facts if fact.score is not None)
-        repetitions.setdefault(baseline, {}).update((run.side, run) for run in named)
-    unused = count(max((pair.runs[0].repetition for pair in pairs), default=0) + 1)
+        for run in pair.runs:
+            name = sides[keys[pair.source][run.side]].name
+            repetitions.setdefault(baseline, {})[name] = replace(run, side=name)
+    first_unused = max((pair.runs[0].repetition for pair in pairs), default=0) + 1
+    runs = _numbered([list(together.values()) for together in repetitions.values()], first_unused)
+    stopped = any(group[pair.source].stopped for pair in pairs)
+    return replace(_common_settings(group, stopped=stopped), sides=list(sides.values()), runs=runs)
+
+
+def _named_sides(group: Sequence[Section], keys: list[_SideKeys]) -> dict[Hashable, SideRecord]:
+    """Each distinct side by its key. Those that share a name take their reducers' labels."""
+    sides: dict[Hashable, SideRecord] = {}
+    for section, of_section in zip(group, keys, strict=True):
+        for side in section.sides:
+            sides.setdefault(of_section[side.name], side)
+    uses = Counter(side.name for side in sides.values())
+    names = distinct(
+        short_label(side.reducer) if uses[side.name] > 1 and side.reducer else side.name
+        for side in sides.values()
+    )
+    return {key: replace(side, name=name) for (key, side), name in zip(sides.items(), names, strict=True)}
+
+
+def _numbered(repetitions: Iterable[list[Run]], first_unused: int) -> list[Run]:
+    """Each repetition keeps its number, unless an earlier one has it."""
+    unused = count(first_unused)
     runs: list[Run] = []
     taken: set[int] = set()
-    for together in repetitions.values():
-        number = next(iter(together.values())).repetition
-        taken.add(number := next(unused) if number in taken else number)
-        runs += (replace(run, repetition=number) for run in together.values())
+    for together in repetitions:
+        number = together[0].repetition
+        if number in taken:
+            number = next(unused)
+        taken.add(number)
+        runs += (replace(run, repetition=number) for run in together)
+    return runs
+
+
+def _common_settings(group: Sequence[Section], *, stopped: bool) -> Section:
+    """The first section, with the notes and prices of all. A stop that a resume made good is left out."""
     orders = {section.order for section in group}
-    stopped = any(group[pair.source].stopped for pair in pairs)
+    current = [section for section in group if stopped or not section.stopped]
     return replace(
         group[0],
         order=orders.pop() if len(orders) == 1 else "mixed",
-        sides=[replace(side, name=names[key]) for key, side in sides.items()],
         tariffs={model: tariff for section in reversed(group) for model, tariff in section.tariffs.items()},
         stopped=stopped,
         settling_tolerance=next(filter(None, (section.settling_tolerance for section in group)), None),
-        notes=list(dict.fromkeys(note for one in group if stopped or not one.stopped for note in one.notes)),
-        runs=runs,
+        endings=list(dict.fromkeys(text for section in current for text in section.endings)),
+        notes=list(dict.fromkeys(note for section in current for note in section.notes)),
     )
 
 

@@ -8,18 +8,28 @@ import pandas as pd
 from compressbench.analysis.answer import Answer, answer
 from compressbench.analysis.caveats import Caveat, caveats
 from compressbench.analysis.contrast import contrast, pairs_frame
+from compressbench.analysis.decision import Policy
 from compressbench.analysis.frames import facts_frame, runs_frame, steps_frame
-from compressbench.analysis.ranking import Overall, overall, rank, ranking_frame
+from compressbench.analysis.overall import Overall, overall
+from compressbench.analysis.ranking import Ranked, rank, ranking_frame
 from compressbench.analysis.verdicts import Evidence, verdicts_frame
 from compressbench.engine.records import Section
 
 
 @dataclass(frozen=True)
 class Results:
-    """Pages and charts read this. `Report` gives users copies, so that their edits never reach it."""
+    """Pages and charts read this. `Report` gives users copies, so that their edits never reach it.
+
+    The answer is by the `gate` of a shell command, or else by the tolerance alone.
+    """
 
     sections: tuple[Section, ...]
     tolerance: float
+    gate: Policy | None = None
+
+    @property
+    def policy(self) -> Policy:
+        return self.gate or Policy(max_loss=self.tolerance)
 
     @cached_property
     def runs(self) -> pd.DataFrame:
@@ -58,8 +68,12 @@ class Results:
         return overall(self.evidence)
 
     @cached_property
+    def judged(self) -> list[Ranked]:
+        return rank(self.overall, self.policy)
+
+    @cached_property
     def ranked(self) -> list[Overall]:
-        return rank(self.overall, self.tolerance)
+        return [one.side for one in self.judged]
 
     @cached_property
     def ranking(self) -> pd.DataFrame:
@@ -67,7 +81,7 @@ class Results:
 
     @cached_property
     def answer(self) -> Answer:
-        return answer(self.ranked, self.tolerance)
+        return answer(self.judged, self.policy)
 
     @cached_property
     def caveats(self) -> list[Caveat]:

@@ -25,6 +25,7 @@ _MEASURES = [
     for name, kind in RUN_COLUMNS.items()
     if kind.lower() in ("int64", "float64") and name != "repetition"
 ]
+_PART_LISTS = ("cut_parts", "untestable_parts", "tested_parts")
 _SUMMARY_COLUMNS = {
     "scenario": "str",
     "side": "str",
@@ -69,9 +70,7 @@ def summary_frame(compared: Iterable[Contrast], confidence: float) -> pd.DataFra
     rows = [
         (contrast.scenario, contrast.side, metric, *effect)
         for contrast in compared
-        for metric, effect in (
-            contrast.effects(confidence)._asdict() | contrast.after_rereads(confidence)
-        ).items()
+        for metric, effect in contrast.metrics(confidence).items()
     ]
     return pd.DataFrame(rows, columns=list(_SUMMARY_COLUMNS)).astype(_SUMMARY_COLUMNS)
 
@@ -134,6 +133,7 @@ def _run(row: dict[Any, Any]) -> Run:
     given = {name: value for name, value in row.items() if name in RUN_COLUMNS and not pd.isna(value)}
     text = {name: scrub(str(given[name])) for name in ("answer", "error", "log", "unit") if name in given}
     totals: dict[str, float | str | None] = {"unit": text.get("unit")}
+    totals |= {name: str(given[name]) for name in _PART_LISTS if name in given}
     for name in _MEASURES:
         whole = RUN_COLUMNS[name] != "float64"
         totals[name] = None if name not in given else (round if whole else float)(float(given[name]))
@@ -170,6 +170,11 @@ def _check(runs: pd.DataFrame, baseline: str) -> None:
             f"unknown status {', '.join(map(repr, unknown[:5]))}: a run that finished is 'completed', "
             f"and any other is one of {', '.join(repr(s) for s in get_args(Status) if s != 'completed')}"
         )
+    _check_pairing(runs, baseline)
+    _check_numbers(runs, ["input_tokens", "fact_coverage", "cost"])
+
+
+def _check_pairing(runs: pd.DataFrame, baseline: str) -> None:
     sides = [str(side) for side in runs["side"].unique()]
     if sides and baseline not in sides:
         raise ConfigError(f"the baseline {baseline!r} is none of the sides: {', '.join(sides)}")
@@ -185,7 +190,6 @@ def _check(runs: pd.DataFrame, baseline: str) -> None:
             raise ConfigError(
                 f"one side holds runs with different values of {setting}, which are never pooled"
             )
-    _check_numbers(runs, ["input_tokens", "fact_coverage", "cost"])
 
 
 def _check_numbers(runs: pd.DataFrame, names: Iterable[str]) -> None:

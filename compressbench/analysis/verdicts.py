@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,14 +13,15 @@ from compressbench.analysis.contrast import Contrast
 from compressbench.analysis.frames import typed_frame
 from compressbench.analysis.wording import dollars, interval, percent, savings_text, span, with_interval
 from compressbench.engine.bill import charges
-from compressbench.engine.records import RAN_LATER, Section, SideRecord
-from compressbench.engine.totals import changed_nothing
+from compressbench.engine.records import RAN_LATER, Run, Section, SideRecord
+from compressbench.engine.side import settings_differ
+from compressbench.engine.totals import PART_TOKENS, changed_nothing
 from compressbench.stats.effects import Effect
 from compressbench.stats.pairs import LEAST_CHANGE, MOST_PAIRS, Verdict, failed
 from compressbench.text import count
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Evidence:
     """One side's contrast with the baseline, and how it was set up."""
 
@@ -32,15 +33,57 @@ class Evidence:
     def side(self) -> SideRecord:
         return next(side for side in self.section.sides if side.name == self.contrast.side)
 
+    def on(self, repetitions: Collection[int]) -> "Evidence":
+        """The evidence of some repetitions alone."""
+        return replace(
+            self, contrast=self.contrast.rows(np.isin(self.contrast.repetitions, list(repetitions)))
+        )
+
     @cached_property
     def effects(self) -> dict[str, Effect]:
-        """As views show them. A side that can have removed nothing has no interval for its loss."""
+        """As views show them. A side that can have lost nothing has no interval for its loss."""
         effects, traits = self.contrast.effects(), self.section.traits
         idle = self.verdict == "not-applied" and (traits.deterministic or traits.replayed)
-        only_cache = traits.replayed and not (self.side.reducer or self.section.sides[0].reducer)
-        if (idle or only_cache) and effects.fact_loss.estimate == 0:
+        cuts_nothing = traits.replayed and not self.section.sides[0].reducer and not self._may_cut
+        if (idle or cuts_nothing) and effects.fact_loss.estimate == 0:
             effects = effects._replace(fact_loss=effects.fact_loss._replace(low=math.nan, high=math.nan))
         return effects._asdict()
+
+    @property
+    def _may_cut(self) -> bool:
+        recorded = any(cell is not None for cell in self.contrast.on.get("cut_parts", ()))
+        return bool(self.cut_parts if recorded else self.side.reducer)
+
+    @property
+    def is_opaque(self) -> bool:
+        """Whether it changes the context out of the recorder's sight."""
+        return self.side.proxy is not None or settings_differ(self.side, self.section.sides[0])
+
+    @cached_property
+    def cut_parts(self) -> set[str]:
+        """The parts of the context that it took content from.
+
+        For an opaque side, these are the largest parts, as many as it takes to explain its saving.
+        """
+        cut = self.contrast.parts("cut_parts")
+        if not self.is_opaque:
+            return cut
+        sizes = {part: self.contrast.known(column)[0].sum() for part, column in PART_TOKENS.items()}
+        unexplained = self.contrast.shown().token_savings.estimate * sum(sizes.values())
+        for part in sorted(sizes, key=sizes.__getitem__, reverse=True):
+            if unexplained > 0:
+                cut.add(part)
+                unexplained -= sizes[part]
+        return cut
+
+    @cached_property
+    def breaks_cache(self) -> bool:
+        return any(
+            step.broken_tokens
+            for run in self.section.runs
+            if run.side == self.side.name
+            for step in run.steps
+        )
 
     @cached_property
     def failures(self) -> tuple[Counter[str], Counter[str]]:
@@ -114,21 +157,28 @@ def _figures(evidence: Evidence) -> str:
         whose = "The provider reported no usage, so the proxy's" if contrast.through_proxy else "The"
         return f"{whose} savings are unknown; {_losses(evidence)}."
     parts = [savings_text(tokens.estimate, "tokens").capitalize()]
-    replayed = evidence.section.traits.replayed
-    if replayed:
-        off, on = contrast.values("input_tokens")
+    if contrast.exact:
+        off, on = contrast.values(contrast.token_column)
         parts[0] += f" ({off.sum():,.0f} to {on.sum():,.0f})"
     elif contrast.through_proxy:
         parts[0] += " by the provider's count"
     if not math.isnan(cost.estimate):
-        parts.append(savings_text(cost.estimate, "cost"))
-        off, on = contrast.known("cost")
-        if replayed:
-            parts[1] += f" ({dollars(off.sum())} to {dollars(on.sum())})"
-        if cost.pairs < tokens.pairs:
-            parts[1] += f" in the {count(cost.pairs, evidence.section.traits.unit)} with a price"
+        parts.append(
+            savings_text(cost.estimate, "cost") + _bill_basis(evidence, every_pair=cost.pairs == tokens.pairs)
+        )
     lead = "Saves tokens but costs more: " if tokens.estimate > 0 > cost.estimate else ""
     return f"{lead}{'; '.join([*parts, _losses(evidence)])}."
+
+
+def _bill_basis(evidence: Evidence, *, every_pair: bool) -> str:
+    contrast = evidence.contrast
+    if contrast.assumes_prices:
+        return " at the usual price ratios"
+    off, on = contrast.known(contrast.cost_column)
+    text = f" ({dollars(off.sum())} to {dollars(on.sum())})" if contrast.exact else ""
+    return (
+        text if every_pair else f"{text} in the {count(len(off), evidence.section.traits.unit)} with a price"
+    )
 
 
 def _losses(evidence: Evidence) -> str:
@@ -139,7 +189,8 @@ def _losses(evidence: Evidence) -> str:
             return "the agent used no value that could be tracked"
         lost = round(np.nansum(contrast.losses * contrast.weights))
         sessions = count(contrast.pairs, "session")
-        return f"{lost:,} of {count(used, 'used value')} lost ({percent(lost / used)}) in {sessions}"
+        bound = "at most " if evidence.side.loss_is_bound else ""
+        return f"{bound}{lost:,} of {count(used, 'used value')} lost ({percent(lost / used)}) in {sessions}"
     if np.isnan(contrast.losses).all():
         return "the scenario has no fact to lose"
     lost, gained = int((contrast.losses > 0).sum()), int((contrast.losses < 0).sum())
@@ -151,9 +202,9 @@ def _rereads(evidence: Evidence) -> str:
     contrast = evidence.contrast
     if not (reads := int(np.nansum(contrast.values("rereads")[1]))) or not contrast.exact:
         return ""
-    tokens, cost = (effect.estimate for effect in contrast.after_rereads().values())
-    left = savings_text(tokens, "tokens") if math.isnan(cost) else savings_text(cost, "cost")
-    return f"With {count(reads, 'read')} to fetch them again: {left}."
+    tokens, cost = (contrast.savings(column).estimate for column in ("input_tokens", "cost"))
+    gross = savings_text(tokens, "tokens") if math.isnan(cost) else savings_text(cost, "cost")
+    return f"That includes {count(reads, 'read')} to fetch them again; without those, {gross}."
 
 
 def _payback(evidence: Evidence) -> str:
@@ -177,83 +228,104 @@ def _payback(evidence: Evidence) -> str:
 
 def conclusion(evidence: Evidence) -> str:
     """Why the side got its verdict."""
-    tokens, loss, cost = (evidence.effects[name] for name in ("token_savings", "fact_loss", "cost_savings"))
-    tolerance, exact = f"the tolerance of {percent(evidence.tolerance)}", evidence.contrast.exact
+    if evidence.verdict == "not-applied":
+        return why_not_applied(evidence)
     control = "This is an A/A control, so any difference is noise. " if evidence.side.control else ""
-    measures = "the tokens" if math.isnan(cost.estimate) else "the tokens or the bill"
+    if evidence.verdict == "inconclusive":
+        return control + _doubt(evidence)
+    return control + (_of_logs(evidence) if evidence.contrast.exact else _of_pairs(evidence))
+
+
+def _of_logs(evidence: Evidence) -> str:
+    if evidence.verdict == "costs-more":
+        return "It raises the bill for these logs."
+    if evidence.verdict == "no-saving":
+        return f"It does not lower {_measure(evidence)} by over {percent(LEAST_CHANGE)}."
+    loss = evidence.effects["fact_loss"]
+    place = "within" if evidence.verdict == "saves" else "over"
+    others = f"; in other sessions like these it could be {span(loss)}" if interval(loss) else ""
+    return f"The loss is {place} the tolerance of {percent(evidence.tolerance)}{others}."
+
+
+def _of_pairs(evidence: Evidence) -> str:
+    loss, saving = evidence.effects["fact_loss"], evidence.contrast.effects().saving
+    tolerance = f"the tolerance of {percent(evidence.tolerance)}"
     match evidence.verdict:
-        case "not-applied":
-            return _why_not_applied(evidence)
         case "single-run":
-            text = "This is one observation, so it has no interval."
-        case "costs-more" if exact:
-            text = "It raises the bill for these logs."
+            return "This is one observation, so it has no interval."
         case "costs-more":
-            rise = Effect(-cost.estimate, -cost.high, -cost.low)
-            text = f"It raises the bill by {with_interval(rise)}."
-        case "no-saving" if exact:
-            text = f"It does not lower {measures} by over {percent(LEAST_CHANGE)}."
-        case "no-saving":
-            ends = f", {interval(tokens)}," if interval(tokens) else ""
-            text = (
-                f"The savings interval{ends} shows no saving: it cannot lower {measures} by over "
-                f"{percent(LEAST_CHANGE)}."
+            return (
+                f"It raises the bill by {with_interval(Effect(-saving.estimate, -saving.high, -saving.low))}."
             )
-        case "saves" | "saves-with-loss" if exact:
-            place = "under" if evidence.verdict == "saves" else "over"
-            place = "at" if math.isclose(loss.estimate, evidence.tolerance) else place
-            others = f"; in other sessions like these it could be {span(loss)}" if interval(loss) else ""
-            text = f"The loss is {place} {tolerance}{others}."
+        case "no-saving":
+            ends = f", {interval(saving)}," if interval(saving) else ""
+            least = percent(LEAST_CHANGE)
+            return (
+                f"The savings interval{ends} shows that it cannot lower {_measure(evidence)} by over {least}."
+            )
         case "saves":
-            text = f"Fact loss is at most {percent(loss.high)}, under {tolerance}."
-        case "saves-with-loss":
-            text = f"Fact loss is {with_interval(loss)}, against {tolerance}."
-        case "inconclusive":
-            text = _doubt(evidence, tolerance)
-    return control + text
+            return f"Fact loss is at most {percent(loss.high)}, within {tolerance}."
+    return f"Fact loss is {with_interval(loss)}, against {tolerance}."
 
 
-def _doubt(evidence: Evidence, tolerance: str) -> str:
+def _measure(evidence: Evidence) -> str:
+    return "the tokens" if math.isnan(evidence.effects["cost_savings"].estimate) else "the bill"
+
+
+def _doubt(evidence: Evidence) -> str:
     contrast = evidence.contrast
     shown = contrast.shown()
     if math.isnan(shown.token_savings.low):
         return ""
     if not shown.saving_shown:
-        doubt = f"The savings interval, {span(shown.token_savings)}, reaches {percent(LEAST_CHANGE)} or less"
+        doubt = f"The savings interval, {span(shown.saving)}, reaches {percent(LEAST_CHANGE)} or less"
     elif math.isnan(shown.fact_loss.high):
         return "Too few facts were at stake to judge the loss."
-    elif shown.fact_loss.high < evidence.tolerance:
+    elif shown.fact_loss.high <= evidence.tolerance:
         alone = count(int(contrast.failed_alone.sum()), evidence.section.traits.unit)
         doubt = f"It is not shown to be safe if the {alone} in which only it failed lost everything"
     else:
-        doubt = f"Fact loss could be up to {percent(shown.fact_loss.high)}, over {tolerance}"
-    if contrast.exact:
-        return f"{doubt}."
-    if not (needed := contrast.pairs_to_settle(evidence.tolerance)):
-        return f"{doubt}; even {count(MOST_PAIRS, 'pair')} would not settle it."
+        high, tolerance = percent(shown.fact_loss.high), percent(evidence.tolerance)
+        doubt = f"Fact loss could be up to {high}, over the tolerance of {tolerance}"
+    return (
+        f"{doubt}."
+        if contrast.exact
+        else f"{doubt}; {more_pairs_text(contrast.pairs_to_settle(evidence.tolerance))}."
+    )
+
+
+def more_pairs_text(needed: int | None) -> str:
+    if not needed:
+        return f"even {count(MOST_PAIRS, 'pair')} would not settle it"
     step = 1 if needed < 100 else 10 ** (len(str(needed)) - 2)
-    return f"{doubt}; about {count(math.ceil(needed / step) * step, 'pair')} would settle it."
+    return f"about {count(math.ceil(needed / step) * step, 'pair')} would settle it"
 
 
-def _why_not_applied(evidence: Evidence) -> str:
+def why_not_applied(evidence: Evidence) -> str:
     """The reducer's own reason, or else the sizes that it met, to set against its limits."""
-    side, contrast = evidence.side, evidence.contrast
-    runs = [run for run in evidence.section.runs if run.side == side.name]
+    side, runs = evidence.side, evidence.section.runs
+    own = [run for run in runs if run.side == side.name]
     lead = "The reducer changed nothing"
     if side.proxy or evidence.section.traits.external:
         lead = "The model's input was no different from the baseline's"
     lead += ", so nothing was measured"
     # What the baseline noted too comes from the model, not from the reducer.
-    others = {RAN_LATER}.union(*(run.notes for run in evidence.section.runs if run.side == contrast.baseline))
-    if notes := Counter(note for run in runs for note in run.notes if note not in others):
+    others = {RAN_LATER}.union(*(run.notes for run in runs if run.side == evidence.contrast.baseline))
+    if notes := Counter(note for run in own for note in run.notes if note not in others):
         return f"{lead}: {notes.most_common(1)[0][0].rstrip('.')}."
+    return f"{lead}. {_sizes_met(evidence, own)}".rstrip()
+
+
+def _sizes_met(evidence: Evidence, runs: list[Run]) -> str:
     if not (sizes := [step.input_tokens for run in runs for step in run.steps if step.main]):
-        return f"{lead}."
-    calls = int(contrast.measured("tool_calls")[1].max())
-    tools = f"a run had at most {count(calls, 'tool result')}" if calls else "no run had a tool result"
-    if not calls and any(run.question for run in runs):  # a row's context stands for one
+        return ""
+    if calls := int(evidence.contrast.measured("tool_calls")[1].max()):
+        tools = f"a run had at most {count(calls, 'tool result')}"
+    elif any(run.question for run in runs):  # a row's context stands for one
         tools = "the row's context was its only text to shorten"
+    else:
+        tools = "no run had a tool result"
     return (
-        f"{lead}. The limits of {side.reducer or side.name} may lie above what it met: the largest "
+        f"The limits of {evidence.side.reducer or evidence.side.name} may lie above what it met: the largest "
         f"request had {count(max(sizes), 'token')}, and {tools}."
     )

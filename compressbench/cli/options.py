@@ -93,9 +93,18 @@ MaxLossOption = Annotated[
     float,
     typer.Option(parser=_fraction, metavar="SHARE", help="The most of the facts that a setting may lose."),
 ]
-MaxFactLossOption = Annotated[float | None, _limit("is shown to lose at most this share of the facts")]
-MinSavingsOption = Annotated[float | None, _limit("is shown to save at least this share of the tokens")]
-MinCostSavingsOption = Annotated[float | None, _limit("is shown to save at least this share of the bill")]
+MaxFactLossOption = Annotated[float | None, _limit("loses at most this share of the facts")]
+MinSavingsOption = Annotated[float | None, _limit("saves at least this share of the tokens")]
+MinCostSavingsOption = Annotated[float | None, _limit("saves at least this share of the bill")]
+SideOption = Annotated[
+    str | None, typer.Option("--side", metavar="NAME", help="Hold only this side to the limits.")
+]
+AllowOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--allow", metavar="KIND", help="A kind of objection to overlook, such as untested. Repeatable."
+    ),
+]
 
 
 def parse_repetitions(text: str, max_fact_loss: float | None) -> "int | UntilSettled":

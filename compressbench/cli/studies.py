@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from compressbench.cli import options
-from compressbench.cli.output import INTERRUPTED, check_limits, run_and_save, say
+from compressbench.cli.output import INTERRUPTED, Gate, run_and_save, say
 from compressbench.errors import ConfigError
 from compressbench.files import RESULTS, check_writable
 
@@ -46,6 +46,8 @@ def run(
     max_fact_loss: options.MaxFactLossOption = None,
     min_savings: options.MinSavingsOption = None,
     min_cost_savings: options.MinCostSavingsOption = None,
+    side: options.SideOption = None,
+    allow: options.AllowOption = None,
 ) -> None:
     """Run a task with compression off and on, print the verdict, and save JSON, SVG and HTML.
 
@@ -73,12 +75,8 @@ def run(
 
         say(repr(cb.plan(*study.args, **study.keywords)))
         return
-    check_limits(
-        run_and_save(study, out)[0],
-        max_loss=max_fact_loss,
-        min_savings=min_savings,
-        min_cost_savings=min_cost_savings,
-    )
+    gate = Gate(max_fact_loss, min_savings, min_cost_savings, side, allow)
+    gate.exit(run_and_save(study, out, gate)[0])
 
 
 def comparison(
@@ -168,8 +166,9 @@ def tune(
     paths: options.LogsArgument,
     reducer: options.ReducersOption = None,
     max_loss: options.MaxLossOption = 0.05,
-    by: Annotated[str, typer.Option(help="What to lower: cost or tokens.")] = "cost",
-    seed: Annotated[int, typer.Option(help="Decides which sessions are held out.")] = 0,
+    by: Annotated[str, typer.Option(help="What to rank by: cost or tokens.")] = "cost",
+    allow: options.AllowOption = None,
+    seed: Annotated[int, typer.Option(help="Of over 80 tasks, decides which are searched.")] = 0,
     out: options.OutOption = RESULTS,
     prices: options.PricesOption = None,
 ) -> None:
@@ -184,7 +183,7 @@ def tune(
 
     check_writable(out)
     candidates = list(map(parse_reducer, reducer)) if reducer else None
-    goal: dict[str, Any] = {"max_loss": max_loss, "by": by, "seed": seed}
+    goal: dict[str, Any] = {"max_loss": max_loss, "by": by, "allow": allow or (), "seed": seed}
     tuning = cb.tune(paths, candidates, **goal, prices=options.parse_prices(prices))
     say(tuning.advice)
     folder = new_folder(out)
@@ -207,6 +206,8 @@ def replay(
     max_fact_loss: options.MaxFactLossOption = None,
     min_savings: options.MinSavingsOption = None,
     min_cost_savings: options.MinCostSavingsOption = None,
+    side: options.SideOption = None,
+    allow: options.AllowOption = None,
 ) -> None:
     """Show what reducers would have done to real agent logs: tokens, the cached bill, and lost values.
 
@@ -217,8 +218,11 @@ def replay(
     from compressbench.reducers.names import parse_reducer
 
     sides, given = [parse_reducer(spec) for spec in reducer or _USUAL], options.parse_prices(prices)
-    report, _ = run_and_save(lambda: cb.replay(paths, sides, prices=given, transcripts=transcripts), out)
-    check_limits(report, max_loss=max_fact_loss, min_savings=min_savings, min_cost_savings=min_cost_savings)
+    gate = Gate(max_fact_loss, min_savings, min_cost_savings, side, allow)
+    report, _ = run_and_save(
+        lambda: cb.replay(paths, sides, prices=given, transcripts=transcripts), out, gate
+    )
+    gate.exit(report)
 
 
 _REPETITIONS = "30"
@@ -250,6 +254,8 @@ def report(
     max_fact_loss: options.MaxFactLossOption = None,
     min_savings: options.MinSavingsOption = None,
     min_cost_savings: options.MinCostSavingsOption = None,
+    side: options.SideOption = None,
+    allow: options.AllowOption = None,
 ) -> None:
     """Execute a notebook over a comparison, and write it as notebook.ipynb and one offline notebook.html.
 
@@ -264,28 +270,23 @@ def report(
         _variables(parameter or []),
         options.parse_prices(prices),
     )
+    gate = Gate(max_fact_loss, min_savings, min_cost_savings, side, allow)
     if saved is None:
         if repetitions is None:
             repetitions = _REPETITIONS if model.startswith("ideal") else "1"
         reducers = reducer or ["lines", "head-tail"]
         pairs = options.parse_repetitions(repetitions, max_fact_loss)
         study = comparison(scenario, reducers, model, repetitions=pairs, prices=given, store=out / "store")
-        result, folder = run_and_save(study, out)
+        result, folder = run_and_save(study, out, gate)
     elif scenario or reducer or model != "ideal" or repetitions is not None:
         raise ConfigError("give a saved report, or the options of a new comparison, not both")
     else:
         result, folder = run_and_save(
-            lambda: cb.load(saved).with_prices(given) if given else cb.load(saved), out
+            lambda: cb.load(saved).with_prices(given) if given else cb.load(saved), out, gate
         )
     write_notebook(notebook, {**variables, "report_path": "report.json"}, folder)
     say(f"Saved notebook.ipynb and notebook.html in {folder}")
-    check_limits(
-        result,
-        just_ran=saved is None,
-        max_loss=max_fact_loss,
-        min_savings=min_savings,
-        min_cost_savings=min_cost_savings,
-    )
+    gate.exit(result, just_ran=saved is None)
 
 
 def _variables(items: list[str]) -> dict[str, object]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct, field
 
 from compressbench.engine.records import Recorded, Step
+from compressbench.engine.removal import Removal
 from compressbench.message import Message, Usage
 from compressbench.pricing.prices import billed_as
 from compressbench.session.edits import system_length
@@ -30,6 +31,7 @@ class Meter:
     ) -> None:
         self.steps: list[Step] = []
         self.sizes: list[int] = []
+        self.removal = Removal(session.nodes, self.sizes)
         self.turns = self.tool_calls = self.input_tokens = self.untouched_tokens = 0
         self._counter, self.model, self._thread = counter, model, thread
         self._timeline, self._nodes = session.timeline(), session.nodes
@@ -53,6 +55,7 @@ class Meter:
 
     def _append(self, message: Message) -> None:
         self.sizes.append(size := self._counter.message(message))
+        self.removal.append(message, size, self.turns)
         self._tokens += size
         self._blocks += _blocks(message)
         if step := self._last:
@@ -65,6 +68,7 @@ class Meter:
     def _replace(self, event: Replace, moment: Moment) -> None:
         changes, old = self._changes, self._messages(moment.removed)
         self.sizes += map(self._counter.message, event.messages)
+        self.removal.replace(moment, by_reducer=event.by != RECORDED)
         removed = self._size(moment.removed) - self._size(moment.added)
         self._tokens -= removed
         self._blocks += sum(map(_blocks, event.messages)) - sum(map(_blocks, old))
@@ -116,6 +120,7 @@ class Meter:
     def _turn(self, step: Step, call: Call, moment: Moment) -> None:
         changes, self._changes, last, surface = self._changes, _Changes(), self._last, moment.surface
         preamble = self._counter.preamble(moment.tools, self.turns)
+        self.removal.call(preamble)
         first_change = min(changes.first_by_log, changes.first_by_reducer)
         step.input_tokens, step.messages, step.blocks = preamble + self._tokens, len(surface), self._blocks
         step.hidden_tokens = max(0, preamble - self._counter.tools(moment.tools))

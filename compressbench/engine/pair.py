@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, TypeVar
 
+from compressbench.engine import removal
 from compressbench.engine.judge import Judging
 from compressbench.engine.recorder import Limits, Recorder, StopRun
 from compressbench.engine.records import RAN_LATER, Run
@@ -188,6 +189,7 @@ class Pair:
         run.steps, run.retries, run.sent = recorder.steps(), recorder.retries, scrub_data(recorder.sent, keys)
         run.seconds = recorder.stopwatch.seconds if recorder.model else None
         run.reducer_seconds = recorder.reducer_seconds
+        run.parts = removal.total(thread.meter.removal for thread in recorder.threads)
         notes = {
             scrub(n, keys): private for thread in recorder.threads for n, private in thread.notes.items()
         }

@@ -7,7 +7,7 @@ import uuid
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from compressbench.facts.record import FactRecord
+from compressbench.facts.record import ContextPart, FactRecord
 from compressbench.pricing.prices import Tariff
 from compressbench.text import short_label
 
@@ -74,6 +74,19 @@ class Step:
     billed: float | None = None
 
 
+@dataclass(kw_only=True, slots=True)
+class PartRecord:
+    """One part of a run's context: the tokens `sent` over all calls, and whether the reducer `cut` content.
+
+    A change of layout is no cut. `cut_in_use` is a cut of what the agent acts on without quoting it: any
+    instruction, its own recent words, or a result that it has not yet seen.
+    """
+
+    sent: int = 0
+    cut: bool = False
+    cut_in_use: bool = False
+
+
 @dataclass(kw_only=True)
 class Run:
     """One side of one pair. `case` is the fingerprint of its case or, in a replay, of the `log`.
@@ -106,6 +119,7 @@ class Run:
     steps: list[Step] = field(default_factory=list)
     judge_steps: list[Step] = field(default_factory=list)
     facts: list[FactRecord] = field(default_factory=list)
+    parts: dict[ContextPart, PartRecord] = field(default_factory=dict)
     question: str | None = None
     columns: dict[str, bool | int | float | str | None] = field(default_factory=dict)
     transcript: dict[str, Any] | None = None
@@ -132,6 +146,10 @@ class SideRecord:
     reducer: str | None = None
     proxy: str | None = None
     control: bool = False
+    loss_is_bound: bool = False
+    """Whether its summaries are stand-ins that hold nothing, so that its loss is an upper bound."""
+    recoverable: bool = False
+    """Whether its agent can fetch what was cut."""
     settings: dict[str, float | bool] = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)
     about: str = ""
@@ -187,7 +205,7 @@ class Section:
 
     `player` is who drove the conversation. `fingerprint` covers the scenario, model, estimator, budget
     and baseline: sections are pooled only where it is equal. `tariffs` are the prices, by model.
-    `stopped` is whether its study was stopped by hand before its end.
+    `stopped` is whether its study was stopped by hand before its end, and `endings` say why it ended early.
     """
 
     scenario: str
@@ -207,6 +225,7 @@ class Section:
     tariffs: dict[str, Tariff] = field(default_factory=dict)
     created: str
     stopped: bool = False
+    endings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)
 

@@ -14,8 +14,10 @@ from compressbench.errors import ConfigError
 from compressbench.fingerprint import declared, fingerprint
 from compressbench.models.base import Model
 from compressbench.models.resolve import resolve_model
-from compressbench.reducers.base import Reducer, settings_of, wrapped
+from compressbench.reducers.base import Reducer, nested, settings_of, wrapped
+from compressbench.reducers.compact import Compact
 from compressbench.reducers.simple import Control
+from compressbench.reducers.wrappers import Recoverable
 from compressbench.scrub import scrub, scrub_data, secrets_in
 from compressbench.settings import Name, Positive, check
 from compressbench.text import distinct, short_label
@@ -187,6 +189,9 @@ def _record(side: Side, secrets: Sequence[str], *, can_declare: bool, control: b
         record.settings = _flat_settings(reducer) | record.settings
         record.details = scrub_data(reducer.details(), secrets) | record.details
         record.about = scrub(_about(reducer), secrets)
+        parts = nested(reducer)
+        record.loss_is_bound = any(isinstance(part, Compact) and not part.summarizer for part in parts)
+        record.recoverable = any(isinstance(part, Recoverable) for part in parts)
     return record
 
 

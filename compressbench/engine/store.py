@@ -32,7 +32,7 @@ from compressbench.models.base import Model, Reply, Request
 from compressbench.version import __version__
 from compressbench.wire.content import json_bytes
 
-SCHEMA = "compressbench/store@2"
+SCHEMA = "compressbench/store@3"
 SUFFIX = ".runs.jsonl"
 
 _FINISHED = {"finished": True}

@@ -143,10 +143,13 @@ class Study:
 
     def report(self) -> "Report":
         notes, stopped = self._notes(), self._stopped and self._done < self.total
-        sections = (experiment.section for experiment in self._experiments)
-        return self._make_report(
-            [replace(one, notes=[*notes, *one.notes], runs=one.runs[:], stopped=stopped) for one in sections]
-        )
+        sections = [
+            replace(
+                one, notes=[*notes, *one.notes], runs=one.runs[:], stopped=stopped, endings=self._endings()
+            )
+            for one in (experiment.section for experiment in self._experiments)
+        ]
+        return self._make_report(sections)
 
     async def _play_all(self, tell: Callable[[], None]) -> None:
         tell()
@@ -250,15 +253,18 @@ class Study:
             raise error
         return True
 
-    def _notes(self) -> list[str]:
-        notes, cap = [], self._limits.cap
-        reached = f"after {self._done:,} of {self.total:,} {self._unit}s."
+    def _endings(self) -> list[str]:
+        cap, reached = self._limits.cap, f"after {self._done:,} of {self.total:,} {self._unit}s."
         if self._stopped and self._done < self.total:
-            notes.append(f"The study was stopped {reached}")
-        elif self._error:
-            notes.append(f"The study failed {reached} {self._error}")
-        elif cap and cap.reached and self._done < self.total:
-            notes.append(f"The study reached max_cost=${cap.limit:g} {reached}")
+            return [f"The study was stopped {reached}"]
+        if self._error:
+            return [f"The study failed {reached} {self._error}"]
+        if cap and cap.reached and self._done < self.total:
+            return [f"The study reached max_cost=${cap.limit:g} {reached}"]
+        return []
+
+    def _notes(self) -> list[str]:
+        notes = []
         if self._executor_error:
             cause = f"The executor broke ({self._executor_error})"
             notes.append(f"{cause}, so the remaining {self._unit}s ran in this process.")

@@ -33,6 +33,7 @@ Data = Mapping[str, Any]
 IsEntry = Callable[[Any], bool]
 
 _LIST_FIELDS = ("messages", "traj", "input", "contents")
+_TASK_FIELDS = ("task_id", "instance_id")
 _MINI_OBSERVATION = "<returncode>"
 
 
@@ -109,6 +110,9 @@ class _RequestLog:
         is_mini = str(body.get("trajectory_format")).startswith("mini-swe-agent")
         self.session = Session(
             format="mini-swe-agent" if is_mini else "anthropic" if "system" in body else "openai"
+        )
+        self.session.task = next(
+            (str(body[name]) for name in _TASK_FIELDS if body.get(name) is not None), None
         )
         self.entries: Sequence[Data] = ()
         self.has_reply = False

@@ -73,7 +73,7 @@ def _about(file: Path, changed: float) -> str:
         return "cannot be read"
     stopped, about = form.get("stopped"), f"{file.stem} · {form.get('logs', '')}".removesuffix(" · ")
     if report:
-        evidence = report.evidence
+        evidence = report._results.evidence
         sides = one_line(", ".join(dict.fromkeys(side.side.title for side in evidence)), 60)
         about = f"{subject(report.sections)} · {source(evidence)} · {sides}"
         stopped = stopped or any(section.stopped for section in report.sections)

@@ -118,7 +118,7 @@ class Result:
         self.clear()
         self.overview.show(overview)
         if isinstance(result, Report):
-            played = (side for side in result.evidence if not side.section.traits.replayed)
+            played = (side for side in result._results.evidence if not side.section.traits.replayed)
             self._report, self._sides = result, [(side, lost) for side in played if (lost := losses(side))]
             self.side.options = [
                 (one_line(f"{side.section.scenario} · {side.side.title}"), number)

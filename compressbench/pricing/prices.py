@@ -21,9 +21,10 @@ class Prices:
 
     Args:
         input: For input that is neither read from the cache nor written to it.
-        cache_read: Left out, the input price.
-        cache_write: Left out, the input price.
-        cache_write_1h: For writes that are kept for an hour. Left out, twice the input price.
+        cache_read: Left out, it stands to `input` as in the model's list prices, or else is a tenth of it.
+            Where the provider has no cache, give the input price.
+        cache_write: Left out, as in the model's list prices, or else 1.25 times `input`.
+        cache_write_1h: For writes that are kept for an hour. Left out, as listed, or else twice `input`.
         output: For output, reasoning included.
 
     Examples:
@@ -114,6 +115,9 @@ class Tariff:
 PricesArgument = Prices | str | Mapping[str, Prices | str] | None
 
 _FIELDS = ("input", "cache_read", "cache_write", "cache_write_1h", "output")
+_CACHE_FIELDS = ("cache_read", "cache_write", "cache_write_1h")
+USUAL_RATIOS = Prices(input=1, cache_read=0.1, cache_write=1.25, output=5)
+"""How prices usually stand to the input price. They decide where a model's own are unknown."""
 _NEVER_LISTED = ("custom:", "local", "ollama:", "ideal reader")
 _FAST, _US_ONLY = " (fast)", " (US only)"
 _US_ONLY_FACTOR = 1.1
@@ -181,12 +185,25 @@ class Catalogue:
 
     def _given(self, model: str, given: object) -> Tariff:
         if isinstance(given, Prices):
-            return Tariff(prices=given, cache=cache_rules(model), source="given")
+            return Tariff(prices=self._completed(model, given), cache=cache_rules(model), source="given")
         if not isinstance(given, str):
             raise ConfigError(f"prices must be Prices(...) or a model's name, not {given!r}")
         if (tariff := self._listed(given)) is None:
             raise ConfigError(f"no list price is known for {given!r}; pass Prices(input=..., output=...)")
         return tariff
+
+    def _completed(self, model: str, given: Prices) -> Prices:
+        """With the cache prices that were left out, at the model's list ratios or else the usual ones."""
+        missing = [name for name in _CACHE_FIELDS if getattr(given, name) is None]
+        if given.cache_read == given.input:  # no cache, so nothing is written to one
+            return replace(given, **dict.fromkeys(missing, given.input))
+        listed = self._listed(model) if missing and model else None
+        like = listed.prices if listed and listed.prices.input else USUAL_RATIOS
+        filled = {}
+        for name in missing:
+            if (price := getattr(like, name)) is not None:
+                filled[name] = round(price * given.input / like.input, 12)
+        return replace(given, **filled)
 
     def _listed(self, model: str) -> Tariff | None:
         if model not in self._found:
@@ -252,6 +269,12 @@ def _prices_above(tokens: int, rates: Mapping[str, Any]) -> Prices:
         return float(passed[-1] if passed else getattr(rate, "base", rate))
 
     return Prices(**{field: at_tier(rate) for field, rate in rates.items() if rate is not None})
+
+
+def usual_tariff(model: str, input_price: float) -> Tariff:
+    """A stand-in for a model that has no price."""
+    rates = {name: ratio * input_price for name, ratio in vars(USUAL_RATIOS).items() if ratio is not None}
+    return Tariff(prices=Prices(**rates), cache=cache_rules(model), source="the usual ratios")
 
 
 def parse_prices(name: str, text: str | None) -> PricesArgument:

@@ -12,7 +12,7 @@ from compressbench.errors import FileError
 from compressbench.files import StrPath, check_schema, validate
 from compressbench.version import __version__
 
-SCHEMA = "compressbench/report@2"
+SCHEMA = "compressbench/report@3"
 
 _WITHHELD = "its reducer gave a warning, which is not saved because it may quote the log"
 
@@ -38,7 +38,19 @@ def from_data(data: Any, source: StrPath) -> Saved:
             side.name for side in section.sides
         }:
             raise FileError(f"{source} is damaged: the runs of {section.scenario!r} do not match its sides")
+        if data["schema"] != SCHEMA:
+            _migrate(section)
     return saved
+
+
+def _migrate(section: Section) -> None:
+    """Fill the fields that `report@3` added, from the text in which earlier versions held them."""
+    section.endings = [note for note in section.notes if note.startswith("The study ")]
+    section.notes = [note for note in section.notes if note not in section.endings]
+    for side in section.sides:
+        label = side.reducer or ""
+        side.recoverable = "Recoverable(" in label
+        side.loss_is_bound = "Compact(" in label and "summarizer=" not in label
 
 
 def without_private_text(sections: Sequence[Section]) -> list[Section]:

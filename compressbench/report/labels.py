@@ -12,6 +12,8 @@ from compressbench.engine.records import Section
 from compressbench.text import count, visible
 
 if TYPE_CHECKING:
+    from compressbench.analysis.decision import Objection
+    from compressbench.analysis.overall import Overall
     from compressbench.analysis.verdicts import Evidence
 
 VERDICTS = {
@@ -21,11 +23,19 @@ VERDICTS = {
     "no-saving": "No saving",
     "inconclusive": "Inconclusive",
     "single-run": "Single run",
+    "untested": "Untested",
     "not-applied": "Not applied",
 }
 _GREEN, _ORANGE, _RED, _BLUE, _GREY = "23,160,94", "224,134,26", "229,83,61", "61,143,209", "125,134,142"
-TONES = dict(zip(VERDICTS, (_GREEN, _ORANGE, _RED, _RED, _BLUE, _BLUE, _GREY), strict=True))
+TONES = dict(zip(VERDICTS, (_GREEN, _ORANGE, _RED, _RED, _BLUE, _BLUE, _BLUE, _GREY), strict=True))
 """Each verdict's colour, as red, green and blue."""
+
+
+def status(side: "Overall", against: Sequence["Objection"]) -> str:
+    """A side's verdict as views show it: one that has an objection is never labelled `saves`."""
+    if side.verdict != "saves" or not against:
+        return side.verdict
+    return "untested" if against[0].kind == "untested" else "inconclusive"
 
 
 def one_line(text: str, most: int | None = None) -> str:

@@ -1,16 +1,15 @@
 """What follows the answer in the shell, a notebook and the page alike: its source, caveats and ranking."""
 
-import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from compressbench.analysis.caveats import CAUSE, Place
-from compressbench.analysis.ranking import Overall, usual_measure
+from compressbench.analysis.overall import Overall, usual_measure
 from compressbench.analysis.results import Results
 from compressbench.analysis.wording import HEADING, By, interval, percent
 from compressbench.engine.records import SideRecord
-from compressbench.report.labels import player_labels, source, subject, unit
+from compressbench.report.labels import player_labels, source, status, subject, unit
 from compressbench.stats import CONFIDENCE
 from compressbench.stats.effects import Effect
 from compressbench.text import count, short_label
@@ -24,17 +23,20 @@ class Cell(NamedTuple):
     is_interval: bool = False
 
 
-class Row(NamedTuple):
+class RankingRow(NamedTuple):
+    """`status` is its verdict, or `untested` where that alone stands in its way."""
+
     title: str
-    verdict: str
+    status: str
     cells: list[Cell]
     about: str
     starred: bool
+    objections: list[str]
 
 
-class Table(NamedTuple):
+class RankingTable(NamedTuple):
     headings: list[str]
-    rows: list[Row]
+    rows: list[RankingRow]
     footnote: str
 
 
@@ -65,25 +67,52 @@ def caveats(results: Results, place: Place) -> list[str]:
     return rest + at(place) if place == "folded" else at(place)
 
 
-def ranking_table(results: Results, scenario: str | None = None, *, intervals: bool = True) -> Table:
-    """A row for each side, best first: over all scenarios, or in one."""
-    sides = results.ranked
-    if scenario is not None:
-        sides = [Overall(s.name, [e]) for s in sides for e in s.scenarios if e.section.scenario == scenario]
-    measures: list[By] = ["cost", "tokens"] if usual_measure(sides) == "cost" else ["tokens"]
-    sizes = [sum(one.contrast.pairs for one in side.scenarios) for side in sides]
-    chosen = results.answer.side if results.answer.recommended else None
+def ranking_table(results: Results) -> RankingTable:
+    """A row for each side over all scenarios, best first."""
+    measures = _measures(results.ranked)
+    sizes = [sum(one.contrast.pairs for one in side.scenarios) for side in results.ranked]
     rows, described = [], set[str]()
-    for side, size in zip(sides, sizes, strict=True):
-        record = side.scenarios[0].side
-        about = [] if scenario else list(_about(record, repeated=record.about in described))
-        about += [count(size, unit(results.sections))] if len(set(sizes)) > 1 else []
-        described.add(record.about)
-        cells = [*(_savings(side, by, rereads=by == measures[0]) for by in measures), _loss(side)]
-        cells = [cell if intervals or not cell.is_interval else Cell(cell.figure) for cell in cells]
-        rows.append(Row(side.title, side.verdict, cells, " · ".join(about), side is chosen))
-    headings = [*(HEADING[by] for by in measures), "Facts lost"]
-    return Table(headings, rows, "" if scenario else _footnote(results, rows))
+    for (side, against), size in zip(results.judged, sizes, strict=True):
+        about = list(_about(side.record, repeated=side.record.about in described))
+        described.add(side.record.about)
+        if len(set(sizes)) > 1:
+            about.append(count(size, unit(results.sections)))
+        # The answer has given the objections to the side that it speaks of.
+        spoken_of = side is results.answer.side
+        rows.append(
+            RankingRow(
+                title=side.title,
+                status=status(side, against),
+                cells=_cells(side, measures),
+                about=" · ".join(about),
+                starred=spoken_of and results.answer.recommended,
+                objections=[] if spoken_of else [objection.text for objection in against],
+            )
+        )
+    return RankingTable(_headings(measures), rows, _footnote(results, rows))
+
+
+def scenario_table(results: Results, scenario: str) -> RankingTable:
+    """The same rows, with one scenario's figures."""
+    found = [
+        (side, one) for side in results.ranked for one in side.scenarios if one.section.scenario == scenario
+    ]
+    sides = [Overall(side.name, [one]) for side, one in found]
+    measures = _measures(sides)
+    rows = [RankingRow(side.title, side.verdict, _cells(side, measures), "", False, []) for side in sides]
+    return RankingTable(_headings(measures), rows, "")
+
+
+def _measures(sides: Sequence[Overall]) -> list[By]:
+    return ["cost", "tokens"] if usual_measure(sides) == "cost" else ["tokens"]
+
+
+def _headings(measures: Sequence[By]) -> list[str]:
+    return [*(HEADING[by] for by in measures), "Facts lost"]
+
+
+def _cells(side: Overall, measures: Sequence[By]) -> list[Cell]:
+    return [*(_cell(side.effect(by)) for by in measures), _loss(side)]
 
 
 def _about(side: SideRecord, *, repeated: bool) -> Iterator[str]:
@@ -103,28 +132,25 @@ def _cell(effect: Effect) -> Cell:
     return Cell(percent(effect.estimate), ends := interval(effect), bool(ends))
 
 
-def _savings(side: Overall, by: By, *, rereads: bool) -> Cell:
-    if rereads and side.loss > 0 and not math.isnan(left := side.savings_after_rereads(by)):
-        return Cell(percent(side.savings(by).estimate), f"{percent(left)} after rereads")
-    return _cell(side.effect(by))
-
-
 def _loss(side: Overall) -> Cell:
-    if len(side.scenarios) == 1:
-        return _cell(side.scenarios[0].effects["fact_loss"])
     worst, scenario = side.worst
-    return Cell(percent(side.loss), f"{percent(worst)} in {scenario}" if worst > side.loss + 1e-9 else "")
+    if len(side.scenarios) == 1:
+        cell = _cell(side.scenarios[0].effects["fact_loss"])
+    else:
+        cell = Cell(percent(side.loss), f"{percent(worst)} in {scenario}" if worst > side.loss + 1e-9 else "")
+    return cell._replace(figure=f"at most {cell.figure}") if side.record.loss_is_bound and worst > 0 else cell
 
 
-def _footnote(results: Results, rows: Sequence[Row]) -> str:
+def _footnote(results: Results, rows: Sequence[RankingRow]) -> str:
     cells, parts = [cell for row in rows for cell in row.cells], []
+    if any(side.replayed and side.loss > 0 for side in results.ranked):
+        parts.append("Savings are after rereads, the calls that would fetch the lost facts again.")
     if len(results.sections) > 1:
         parts.append("Facts lost is the mean over scenarios; the worst one decides the verdict.")
     if any(cell.is_interval for cell in cells):
         replayed = all(section.traits.replayed for section in results.sections)
         others = " for other sessions like these; the totals are exact" if replayed else ""
         parts.append(f"Ranges are {percent(CONFIDENCE)} intervals{others}.")
-        parts += ["A very narrow one is left out."] if not all(cell.note for cell in cells) else []
-    if any(cell.note.endswith("after rereads") for cell in cells):
-        parts.append("Rereads are the calls that would fetch the lost facts again.")
+        if not all(cell.note for cell in cells):
+            parts.append("A very narrow one is left out.")
     return " ".join(parts)

@@ -21,6 +21,8 @@ from compressbench.analysis.breakdowns import (
     swept_settings,
 )
 from compressbench.analysis.caveats import called_models
+from compressbench.analysis.decision import PART_NAMES
+from compressbench.analysis.overall import Overall
 from compressbench.analysis.results import Results
 from compressbench.analysis.usage import Line, usage
 from compressbench.analysis.verdicts import Evidence, verdict_text
@@ -37,7 +39,7 @@ from compressbench.report.charts.survival import survival_chart
 from compressbench.report.charts.sweep import sweep_chart
 from compressbench.report.charts.tradeoff import tradeoff_chart
 from compressbench.report.labels import TONES, VERDICTS
-from compressbench.report.opening import caveats, context, ranking_table
+from compressbench.report.opening import caveats, context, ranking_table, scenario_table
 from compressbench.text import short_label, visible
 
 _MOST_SHARES = 5
@@ -65,7 +67,7 @@ class SideView:
 
     @property
     def priced(self) -> bool:
-        return not math.isnan(self.evidence.effects["cost_savings"].estimate)
+        return len(self.evidence.contrast.known("cost")[0]) > 0
 
     @property
     def usage(self) -> list[Line]:
@@ -90,19 +92,30 @@ class SideView:
         return Diff(on.repetition, percent(alike.least), line_diff(off.answers[-1], on.answers[-1]))
 
     @property
+    def removed(self) -> list[tuple[str, str]]:
+        """The share of each part of the context that it removed, where that is known."""
+        side = Overall(self.name, [self.evidence])
+        shares = {name: side.removed(part) for part, name in PART_NAMES.items()}
+        return [
+            (name.capitalize(), percent(share)) for name, share in shares.items() if not math.isnan(share)
+        ]
+
+    @property
     def fates(self) -> list[tuple[str, str, int, int]]:
         return fates(self.evidence)
 
     @property
     def sessions(self) -> list[tuple[str, ...]]:
         """The replayed sessions that decide most, and the rest as one: size, saving and facts lost."""
-        shares = by_session(self.evidence, "cost" if self.priced else "input_tokens")
+        shares = by_session(
+            self.evidence, "cost_with_rereads" if self.priced else "input_tokens_with_rereads"
+        )
         amount = dollars if self.priced else "{:,.0f}".format
         return [
             (
                 _UUID_TAIL.sub("…", name),
                 amount(size),
-                "-" * bool(saved < 0) + amount(abs(saved)),
+                f"-{amount(-saved)}" if saved < 0 else amount(saved),
                 _lost(lost, facts),
             )
             for name, facts, lost, size, saved in leading(shares, _MOST_SHARES, "other session")
@@ -142,12 +155,7 @@ def _settings_rows(sections: Sequence[Section]) -> list[tuple[str, str]]:
 def _rows(section: Section) -> Iterator[tuple[str, str]]:
     if not section.traits.label:
         yield "Model", section.model
-    for side in section.sides:
-        about = [side.reducer, side.proxy and f"through {side.proxy}", _listed(side.details)]
-        text = "; ".join(filter(None, about)) or "no reducer"
-        named = "" if short_label(text).startswith(side.title) else f"{side.title}: "
-        if side is section.sides[0] or side.details:  # the ranking describes the others
-            yield "Baseline" if side is section.sides[0] else "Side", named + text
+    yield from _side_rows(section)
     for sent in dict.fromkeys(_listed(run.sent) for run in section.runs if run.sent):
         yield "Sampling settings sent", sent
     yield "Token estimator", section.estimator
@@ -159,13 +167,31 @@ def _rows(section: Section) -> Iterator[tuple[str, str]]:
     if section.budget:
         limits = (f"{value:,.10g} {name.replace('_', ' ')}" for name, value in section.budget.items())
         yield "Budget for a run", ", ".join(limits)
+    yield from _price_rows(section)
+
+
+def _side_rows(section: Section) -> Iterator[tuple[str, str]]:
+    for side in section.sides:
+        about = [side.reducer, side.proxy and f"through {side.proxy}", _listed(side.details)]
+        text = "; ".join(filter(None, about)) or "no reducer"
+        named = "" if short_label(text).startswith(side.title) else f"{side.title}: "
+        if side is section.sides[0]:
+            yield "Baseline", named + text
+        elif side.details:  # the ranking describes the others
+            yield "Side", named + text
+
+
+def _price_rows(section: Section) -> Iterator[tuple[str, str]]:
     called = called_models(section)
-    for model, tariff in (item for item in section.tariffs.items() if item[0] in called):
-        tiers = (f"; above {start:,} tokens {_prices(prices)}" for start, prices in tariff.above.items())
-        yield (
-            f"Prices of {model}",
-            f"{_prices(tariff.prices)}{''.join(tiers)} per million tokens ({tariff.source})",
-        )
+    for model, tariff in section.tariffs.items():
+        if model in called:
+            tiers = "".join(
+                f"; above {start:,} tokens {_prices(dearer)}" for start, dearer in tariff.above.items()
+            )
+            yield (
+                f"Prices of {model}",
+                f"{_prices(tariff.prices)}{tiers} per million tokens ({tariff.source})",
+            )
 
 
 def _prices(prices: Prices) -> str:
@@ -219,6 +245,7 @@ def _html(template: str, results: Results, **more: Any) -> str:
         answer=results.answer,
         leader=next((side for side in replayed if leader and side.record.name == leader.name), None),
         table=partial(ranking_table, results),
+        scenario_table=partial(scenario_table, results),
         caveats=partial(caveats, results),
         context=context(results),
         created=min((section.created[:10] for section in results.sections), default=""),

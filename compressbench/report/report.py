@@ -1,6 +1,6 @@
 """The result of a study. Its methods import what they need, so a study that only saves loads no pandas."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, cast
@@ -18,12 +18,14 @@ from compressbench.scenarios.scenario import Scenario
 from compressbench.scenarios.tools import Function
 from compressbench.session.session import Session, session_from_data
 from compressbench.settings import Fraction, check, checked
-from compressbench.stats import CONFIDENCE, DEFAULT_TOLERANCE
+from compressbench.stats import CONFIDENCE, DEFAULT_TOLERANCE, as_tolerance
 
 if TYPE_CHECKING:
     import altair as alt
     import pandas as pd
 
+    from compressbench.analysis.decision import Policy
+    from compressbench.analysis.overall import Overall
     from compressbench.analysis.results import Results
     from compressbench.analysis.verdicts import Evidence
 
@@ -31,6 +33,7 @@ Picture = Literal["tradeoff", "comparison"]
 Pixels = Annotated[int, Ge(300), "a whole number from 300"]
 MostLoss = Annotated[float, Ge(0), Le(1), "a fraction from 0 to 1, such as 0.05"]
 LeastSavings = Annotated[float, Le(1), "a fraction of at most 1, such as 0.2"]
+Allowed = Annotated[str | Collection[str], "kinds of objection, such as ['untested']"]
 
 
 class Report:
@@ -75,6 +78,7 @@ class Report:
             )
         self.tolerance: float = check("tolerance", Fraction, tolerance)
         self.transcripts: bool = check("transcripts", bool, transcripts)
+        self._gate: Policy | None = None
 
     @staticmethod
     def from_frame(
@@ -132,14 +136,26 @@ class Report:
         return self._results.ranking.copy()
 
     @property
+    def objections(self) -> "pd.DataFrame":
+        """A row for each reason not to use a side: `side`, `kind` and `text`. One with none may be used."""
+        from compressbench.analysis.ranking import objections_frame
+
+        return objections_frame(self._results.judged)
+
+    @property
+    def removed(self) -> "pd.DataFrame":
+        """For each `side`, the `share` of the tokens of each `part` that it removed, over all calls.
+
+        The parts are `system` (with the tools and a harness's reminders), `prompts`, `agent` and `results`.
+        """
+        from compressbench.analysis.ranking import removed_frame
+
+        return removed_frame(self._results.ranked)
+
+    @property
     def warnings(self) -> list[str]:
         """Limits of the study's design, failures, and costs that tokens do not show."""
         return [caveat.warning for caveat in self._results.caveats]
-
-    @property
-    def evidence(self) -> list["Evidence"]:
-        """For each scenario and side, an object with its pairs, effects and verdict. It is built anew."""
-        return self._with(self.sections)._results.evidence
 
     @property
     def created(self) -> str:
@@ -148,26 +164,33 @@ class Report:
 
     @checked
     def best(
-        self, max_loss: MostLoss | None = None, by: Literal["cost", "tokens"] | None = None
+        self,
+        max_loss: MostLoss | None = None,
+        by: Literal["cost", "tokens"] | None = None,
+        *,
+        allow: Allowed = (),
     ) -> str | None:
-        """The name of the side to use, or None if no side is shown to be both safe and a saving.
-
-        In a replay, it must also still save once the lost facts are fetched again.
+        """The name of the side to use: the one that saves most, of those with no `objections`. Or None.
 
         Args:
-            max_loss: The most fact loss to accept. It must be shown to hold in every scenario where the side
-                acts. Left out, the report's tolerance.
-            by: What to save the most of. Left out, `"cost"` where it is known, and else `"tokens"`.
+            max_loss: The most fact loss to accept, in every scenario where the side acts. Left out, the
+                report's tolerance.
+            by: What to save the most of. It only ranks, so a side that raises the bill is never named. Left
+                out, the bill.
+            allow: Kinds of objection to overlook.
 
         Examples:
             >>> sides = {"short": cb.LineReducer(limit=1000), "idle": cb.LineReducer(limit=9000)}
             >>> report = cb.compare(cb.scenarios.large_read(size=4000), sides, repetitions=10)
-            >>> report.best(), report.best(max_loss=0.6)
-            (None, 'short')
+            >>> report.best(), report.best(max_loss=0.6), report.best(allow=["loss"])
+            (None, 'short', 'short')
         """
-        from compressbench.analysis.ranking import best
+        from compressbench.analysis.decision import Policy, kinds
+        from compressbench.analysis.ranking import best, rank
 
-        return best(self._results.overall, self.tolerance if max_loss is None else max_loss, by)
+        policy = Policy(max_loss=self.tolerance if max_loss is None else max_loss, allow=kinds(allow))
+        chosen = best(rank(self._results.overall, policy, by))
+        return chosen.name if chosen else None
 
     @checked
     def require(
@@ -175,19 +198,25 @@ class Report:
         max_loss: MostLoss | None = None,
         min_savings: LeastSavings | None = None,
         min_cost_savings: LeastSavings | None = None,
+        *,
+        side: str | None = None,
+        allow: Allowed = (),
     ) -> None:
-        """Assert that every side is shown to meet these limits in every scenario, as in a test.
+        """Assert that no side has an objection, as in a test.
 
-        A side that raises the bill or changed nothing fails too, and so does a study that was stopped by
-        hand. With no limit given, the loss must be within the report's tolerance.
+        With limits, only those are checked, in every scenario where the side acts; a loss that the study
+        could not have caught does not meet `max_loss`. A side that raises the bill or changed nothing always
+        fails, and so does a study that was stopped by hand. A replay's savings are those after rereads.
 
         Args:
             max_loss: The most fact loss.
             min_savings: The least share of tokens saved.
             min_cost_savings: The least share of the bill saved.
+            side: The one side to check. Left out, all but A/A controls.
+            allow: Kinds of objection to overlook.
 
         Raises:
-            RequirementError: An `AssertionError` with a line for each limit that is not met.
+            RequirementError: An `AssertionError` with a line for each objection.
 
         Examples:
             >>> scenario = cb.scenarios.large_read(size=4000)
@@ -195,16 +224,39 @@ class Report:
             >>> report.require(min_savings=0.2)
             >>> report.require(max_loss=0.05)  # doctest: +ELLIPSIS
             Traceback (most recent call last):
-            compressbench.errors.RequirementError: not met: large_read-4000, on: fact loss could be ...
+            compressbench.errors.RequirementError: not met: on: It loses 33% ...
         """
-        from compressbench.analysis.ranking import unmet_limits
+        from compressbench.analysis.decision import Policy, kinds, objections
 
         __tracebackhide__ = True
-        if max_loss is None and min_savings is None and min_cost_savings is None:
-            max_loss = self.tolerance
-        limits = {"max_loss": max_loss, "min_savings": min_savings, "min_cost_savings": min_cost_savings}
-        if unmet := list(unmet_limits(self._results.overall, **limits)):
+        no_limit = max_loss is None and min_savings is None and min_cost_savings is None
+        policy = Policy(
+            max_loss=self.tolerance if no_limit else max_loss,
+            must_save=no_limit,
+            min_savings=min_savings,
+            min_cost_savings=min_cost_savings,
+            allow=kinds(allow),
+        )
+        gated = self._gated(side)
+        unmet = [f"{one.name}: {objection.text}" for one in gated for objection in objections(one, policy)]
+        if not gated:
+            unmet = ["no side has a reducer, so nothing was measured"]
+        if unmet:
             raise RequirementError("\n".join(f"not met: {reason}" for reason in unmet))
+
+    def _gated(self, name: str | None) -> list["Overall"]:
+        sides = self._results.overall
+        if name is None:
+            return [side for side in sides if not side.record.control]
+        if named := [side for side in sides if name in (side.name, side.title)]:
+            return named
+        raise ConfigError(f"side must be one of {', '.join(repr(side.name) for side in sides)}, not {name!r}")
+
+    def _under(self, gate: "Policy") -> "Report":
+        """The same runs, with the answer that a shell command's limits give. Its tolerance is their loss."""
+        report = self.with_tolerance(as_tolerance(gate.max_loss or 0))
+        report._gate = gate
+        return report
 
     def summary(self, baseline: str | None = None, confidence: float = CONFIDENCE) -> "pd.DataFrame":
         """Token savings, fact loss and cost savings with intervals: a row per scenario, side and metric.
@@ -309,8 +361,8 @@ class Report:
             >>> report.transcript(side="off").messages[-1].role
             'assistant'
         """
-        for section in self.sections:
-            for run in section.runs if scenario in (None, section.scenario) else ():
+        for section in (section for section in self.sections if scenario in (None, section.scenario)):
+            for run in section.runs:
                 if (run.side, run.repetition) == (side or section.sides[-1].name, repetition):
                     if run.transcript is None:
                         raise ConfigError("this run's transcript was not kept; run it with transcripts=True")
@@ -376,7 +428,9 @@ class Report:
     @cached_property
     def _shareable(self) -> "Report":
         """Kept, so that saving several files works out its frames once."""
-        return Report(without_private_text(self.sections), tolerance=self.tolerance)
+        report = Report(without_private_text(self.sections), tolerance=self.tolerance)
+        report._gate = self._gate
+        return report
 
     @checked
     def render(self, suffix: str, *, chart: Picture | None = None) -> bytes:
@@ -416,7 +470,7 @@ class Report:
     def _results(self) -> "Results":
         from compressbench.analysis.results import Results
 
-        return Results(self.sections, self.tolerance)
+        return Results(self.sections, self.tolerance, self._gate)
 
     def _sides_of(self, scenario: str | None) -> list["Evidence"]:
         names = [section.scenario for section in self.sections]

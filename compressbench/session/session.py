@@ -54,7 +54,8 @@ class Session:
     `log` is the record, and all else follows from it. Every message that was ever on the surface is a
     *node*, numbered by its place in `nodes`. Read these lists freely; change them only through methods.
 
-    `turns` counts the agent's calls. `threads` holds subagents' conversations.
+    `turns` counts the agent's calls. `threads` holds subagents' conversations. `task` is a benchmark's id
+    for what was asked, which its repeats share.
     `notes` and `skipped` say what a log reader left out. `sources` are the logs that it was read from.
     `program` has the version and settings of the agent program that wrote the log.
 
@@ -73,6 +74,7 @@ class Session:
     def __init__(self, events: Iterable[Event] = (), *, name: str = "session", format: str = "compressbench"):
         self.name = name
         self.format = format
+        self.task: str | None = None
         self.threads: dict[str, Session] = {}
         self.sources: list[Path] = []
         self.program = ProgramInfo()
@@ -338,7 +340,7 @@ def check_session(session: object) -> Session:
     return session
 
 
-SCHEMA = "compressbench/session@2"
+SCHEMA = "compressbench/session@3"
 
 
 @dataclass
@@ -350,6 +352,7 @@ class _SavedSession:
     log: list[Annotated[Event, Field(discriminator="type")]]
     threads: dict[str, dict[str, Any]]
     program: ProgramInfo = field(default_factory=ProgramInfo)
+    task: str | None = None
 
 
 def session_to_data(session: Session) -> dict[str, Any]:
@@ -358,6 +361,7 @@ def session_to_data(session: Session) -> dict[str, Any]:
         "name": session.name,
         "format": session.format,
         "program": asdict(session.program),
+        "task": session.task,
         "notes": list(session.notes),
         "skipped": dict(session.skipped),
         "log": [asdict(event) for event in session.log],
@@ -374,6 +378,7 @@ def session_from_data(data: Any, source: StrPath) -> Session:
     except SessionError as error:
         raise FileError(f"{source} is damaged: {error}") from None
     session.program = saved.program
+    session.task = saved.task
     session.notes += saved.notes
     session.skipped.update(saved.skipped)
     session.threads = {name: session_from_data(thread, source) for name, thread in saved.threads.items()}

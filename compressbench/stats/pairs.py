@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
@@ -24,29 +24,40 @@ LEAST_CHANGE = 0.01
 """A change in tokens or in the bill counts only when it is larger than this."""
 MOST_PAIRS = 10_000
 # A proxy shrinks a request after it has left us, so only the provider can measure it.
-_THROUGH_PROXY = {"input_tokens": "provider_input_tokens", "cost": "provider_cost"}
+_THROUGH_PROXY = {
+    "input_tokens": "provider_input_tokens",
+    "cost": "provider_cost",
+    "relative_cost": "relative_provider_cost",
+}
+_TOTALS = ("input_tokens", "input_tokens_with_rereads", "cost", "cost_with_rereads", "relative_cost")
 
 
 class Effects(NamedTuple):
+    """Savings are net of a replay's rereads, and the bill is at the usual ratios where it has no price."""
+
     token_savings: Effect
     fact_loss: Effect
     cost_savings: Effect
 
     @property
+    def saving(self) -> Effect:
+        """That of the bill. Tokens stand in only where nothing tells of a bill."""
+        return self.token_savings if math.isnan(self.cost_savings.estimate) else self.cost_savings
+
+    @property
     def saving_shown(self) -> bool:
-        return self.token_savings.low > LEAST_CHANGE or self.cost_savings.low > LEAST_CHANGE
+        return self.saving.low > LEAST_CHANGE
 
 
-def decide(shown: Effects, worst_case: Effects, tolerance: float) -> Verdict:
+def verdict_of(shown: Effects, worst_case: Effects, tolerance: float) -> Verdict:
     """The verdict for a side that acted in more than one pair. The first row that fits decides."""
-    tokens, loss, cost = shown
-    if cost.high < -LEAST_CHANGE:
+    if shown.cost_savings.high < -LEAST_CHANGE:
         return "costs-more"
-    if tokens.high <= LEAST_CHANGE and (cost.high <= LEAST_CHANGE or math.isnan(cost.estimate)):
+    if shown.saving.high <= LEAST_CHANGE:
         return "no-saving"
-    if all(effects.saving_shown and effects.fact_loss.high < tolerance for effects in (shown, worst_case)):
+    if all(effects.saving_shown and effects.fact_loss.high <= tolerance for effects in (shown, worst_case)):
         return "saves"
-    if shown.saving_shown and loss.low >= 0 and loss.estimate >= tolerance:
+    if shown.saving_shown and shown.fact_loss.low >= 0 and shown.fact_loss.estimate >= tolerance:
         return "saves-with-loss"
     return "inconclusive"
 
@@ -103,7 +114,8 @@ class Pairs:
     def known(self, column: str) -> tuple[Values, Values]:
         """The same, where both are known."""
         off, on = self.values(column)
-        return off[both := ~np.isnan(off + on)], on[both]
+        both = ~np.isnan(off + on)
+        return off[both], on[both]
 
     @cached_property
     def losses(self) -> Values:
@@ -114,6 +126,35 @@ class Pairs:
     def weights(self) -> Values:
         """Of each counted pair's loss."""
         return self.values("facts")[0] if self.exact else np.ones(self.pairs)
+
+    @cached_property
+    def token_column(self) -> str:
+        """The column that token savings are judged by."""
+        return self._fullest("input_tokens_with_rereads", "input_tokens")
+
+    @cached_property
+    def cost_column(self) -> str:
+        """The column that the bill is judged by: dollars, unless more pairs have only a relative cost."""
+        return self._fullest("cost_with_rereads", "cost", "relative_cost")
+
+    @property
+    def assumes_prices(self) -> bool:
+        return self.cost_column == "relative_cost"
+
+    @cached_property
+    def loss_error(self) -> float:
+        """The standard error of the pooled loss, from the spread between pairs."""
+        at_stake = ~np.isnan(self.losses) & (self.weights > 0)
+        losses, weights = self.losses[at_stake], self.weights[at_stake]
+        if len(losses) < 2:
+            return 0.0
+        residuals = (losses - np.average(losses, weights=weights)) * weights
+        return float(residuals.std(ddof=1) * math.sqrt(len(losses)) / weights.sum())
+
+    def rows(self, chosen: NDArray[np.bool_]) -> Self:
+        """Only some of the pairs."""
+        off, on = ({name: values[chosen] for name, values in runs.items()} for runs in (self.off, self.on))
+        return replace(self, off=off, on=on)
 
     def savings(self, column: str, confidence: float = CONFIDENCE, scale: float = 1) -> Effect:
         return self.method.savings(*self.known(column), confidence, scale)
@@ -143,7 +184,7 @@ class Pairs:
             "status": np.where(alone, "completed", self.on["status"]),
             "fact_coverage": np.where(alone, 0.0, numbers(self.on, "fact_coverage")),
         }
-        for column in ("input_tokens", "cost"):
+        for column in _TOTALS:
             before, after = self.measured(column)
             on[self._measure(column)] = np.where(alone, np.fmax(before, after), after)
         return replace(self, on=on)
@@ -153,14 +194,22 @@ class Pairs:
         if self.pairs == 1 and not self.exact:
             return "single-run"
         shown = self.shown(scale)
-        return decide(shown, shown if self.worst_case is self else self.worst_case.shown(scale), tolerance)
+        return verdict_of(
+            shown, shown if self.worst_case is self else self.worst_case.shown(scale), tolerance
+        )
 
     def pairs_to_settle(self, tolerance: float, most: int = MOST_PAIRS) -> int | None:
         """About how many pairs like these would give a verdict, or None if even `most` would not."""
+        return self._pairs_until(lambda scale: self.verdict(tolerance, scale) != "inconclusive", most)
+
+    def pairs_to_show_loss_within(self, limit: float) -> int | None:
+        return self._pairs_until(lambda scale: self.shown(scale).fact_loss.high <= limit, MOST_PAIRS)
+
+    def _pairs_until(self, is_enough: Callable[[float], bool], most: int) -> int | None:
         if self.pairs < 2:
             return None
         sizes = range(self.pairs + 1, most + 1)
-        at = bisect_left(sizes, True, key=lambda n: self.verdict(tolerance, n / self.pairs) != "inconclusive")
+        at = bisect_left(sizes, True, key=lambda size: is_enough(size / self.pairs))
         return sizes[at] if at < len(sizes) else None
 
     def _measure(self, column: str) -> str:
@@ -169,8 +218,12 @@ class Pairs:
     def _effects(self, confidence: float, scale: float) -> Effects:
         at_stake = ~np.isnan(self.losses) & (self.weights > 0)
         loss = self.method.loss(self.losses[at_stake], self.weights[at_stake], confidence, scale)
-        tokens, cost = (self.savings(column, confidence, scale) for column in ("input_tokens", "cost"))
-        return Effects(tokens, loss, cost)
+        tokens = self.savings(self.token_column, confidence, scale)
+        return Effects(tokens, loss, self.savings(self.cost_column, confidence, scale))
+
+    def _fullest(self, *columns: str) -> str:
+        """The first of the columns that are known in the most pairs."""
+        return max(columns, key=lambda column: len(self.known(column)[0]))
 
     def _cannot_gain(self) -> bool:
         """With no reducer the ideal reader finds every fact, so no side can find more."""

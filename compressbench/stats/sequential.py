@@ -15,7 +15,7 @@ from functools import partial
 import numpy as np
 
 from compressbench.stats.effects import Effect, Values, ratio_savings
-from compressbench.stats.pairs import LEAST_CHANGE, Pairs
+from compressbench.stats.pairs import Pairs
 
 FIRST_LOOK = 6
 """The pairs before the first look. With fewer, nothing can be shown."""
@@ -59,13 +59,10 @@ def more_pairs(pairs: Pairs, tolerance: float, *, idle: bool = False) -> int:
     verdict, shown = pairs.verdict(tolerance), pairs.shown()
     if idle or pairs.pairs < 2 or verdict == "no-saving":
         return min(max(_PATIENCE - played, 0), played)
-    if verdict == "inconclusive":
-        no_facts = shown.saving_shown and math.isnan(shown.fact_loss.estimate)
-        fails_too_often = pairs.failed_alone.any() and pairs.worst_case.shown().fact_loss.low > tolerance
-        if no_facts or fails_too_often:
-            return 0
-    elif verdict == "costs-more" or not shown.cost_savings.estimate < -LEAST_CHANGE:
-        return 0  # while the bill seems to rise, `costs-more` could still overturn the verdict
+    no_facts = shown.saving_shown and math.isnan(shown.fact_loss.estimate)
+    fails_too_often = pairs.failed_alone.any() and pairs.worst_case.shown().fact_loss.low > tolerance
+    if verdict != "inconclusive" or no_facts or fails_too_often:
+        return 0
     forecast = pairs.pairs_to_settle(tolerance, most=2 * pairs.pairs) or 2 * pairs.pairs
     return 2 * math.ceil((forecast / pairs.pairs - 1) * played / 4)
 

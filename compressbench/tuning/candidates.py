@@ -53,7 +53,8 @@ def _claude_code(largest: int) -> Iterator[Setting]:
 
     for window in (100, 150, 200, 250, 300, 350, 400, 500, 700):
         if (at := window * 1000 - _RESERVED) < largest:
-            yield variable("CLAUDE_CODE_AUTO_COMPACT_WINDOW", window * 1000, reducer=Compact(at=at))
+            setting = variable("CLAUDE_CODE_AUTO_COMPACT_WINDOW", window * 1000, reducer=Compact(at=at))
+            yield setting._replace(allow=["untested"])
     yield variable("CLAUDE_CODE_PROMPT_CACHE_TTL", "5m", cache_ttl=5 * MINUTE)
     yield variable("CLAUDE_CODE_PROMPT_CACHE_TTL", "1h", cache_ttl=HOUR)
     for most in (4000, 10_000):
@@ -69,7 +70,7 @@ def _codex(largest: int) -> Iterator[Setting]:
         )
 
     for at in range(60_000, min(largest, 244_800), 30_000):
-        yield key("model_auto_compact_token_limit", at, Compact(at=at))
+        yield key("model_auto_compact_token_limit", at, Compact(at=at))._replace(allow=["untested"])
     for tokens in (1000, 2000, 4000, 6000):
         most = round(tokens * 1.2 * 4)  # Codex allows a fifth more, and takes four bytes for a token
         half = (most - len(MARKER)) // 2

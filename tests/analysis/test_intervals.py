@@ -94,7 +94,7 @@ def test_a_replays_intervals_cover_the_whole_history_from_a_few_of_its_sessions(
     report, rng = cb.replay(samples / "history", reducers), np.random.default_rng(0)
     assert "inconclusive" not in set(report.verdicts["verdict"])
     covered = {}
-    for side in report.evidence:
+    for side in report._results.evidence:
         pairs = side.contrast
         for size in (12, 20):
             # With replacement, since drawing 20 of 50 without it would flatter the intervals.

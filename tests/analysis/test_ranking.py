@@ -41,7 +41,7 @@ def test_the_ranking_leads_with_the_side_to_use():
         ["idle", "not-applied"],
         ["dear", "costs-more"],
     ]
-    assert (report.best(), report.best(by="tokens"), report.best(max_loss=0.4)) == ("cheap", "dear", "lossy")
+    assert (report.best(), report.best(by="tokens"), report.best(max_loss=0.4)) == ("cheap", "lean", "lossy")
     assert cb.Report(report.runs.drop(columns="cost")).best() == "dear"
 
 
@@ -62,7 +62,11 @@ def test_a_side_must_be_safe_wherever_it_acts_and_may_be_idle_elsewhere():
     ]
     with pytest.raises(AssertionError) as raised:
         report.require()
-    assert str(raised.value) == "not met: d, patchy: fact loss could be 28%, over 10%"
+    assert str(raised.value) == (
+        "not met: patchy: In d, it loses 20% (9.4% to 28%) of the facts, over the limit of 10%; try a "
+        "gentler setting."
+    )
+    assert "where it acted, which was in 1 of 4 scenarios" in " ".join(repr(report).split())
     assert isinstance(raised.value, cb.CompressbenchError)
 
 
@@ -70,12 +74,12 @@ def test_a_side_must_be_safe_wherever_it_acts_and_may_be_idle_elsewhere():
     ("side", "limits", "reason"),
     [
         ("cheap", {"max_loss": 0.1, "min_savings": 0.25, "min_cost_savings": 0.35}, None),
-        ("cheap", {"min_savings": 0.35}, "token savings could be 30%, under 35%"),
-        ("lean", {"min_cost_savings": 0.35}, "cost savings could be 20%, under 35%"),
-        ("dear", {"max_loss": 0.1}, "dear: the bill rises by 50%"),
+        ("cheap", {"min_savings": 0.35}, "save only 30% of the tokens, under 35%"),
+        ("lean", {"min_cost_savings": 0.35}, "save only 20% of the bill, under 35%"),
+        ("dear", {"max_loss": 0.1}, "dear: It raises the bill by 50%"),
         ("idle", {"max_loss": 0.1}, "changed nothing"),
         ("lossy", {"min_savings": 0.5}, None),
-        ("lossy", {}, "over 10%"),
+        ("lossy", {}, "over the limit of 10%"),
     ],
 )
 def test_require(side, limits, reason):
@@ -89,7 +93,7 @@ def test_require(side, limits, reason):
 
 def test_what_is_unknown_or_was_stopped_meets_no_limit():
     report = report_of(s={"cheap": SIDES["cheap"]})
-    with pytest.raises(AssertionError, match="cost savings are unknown"):
+    with pytest.raises(AssertionError, match="saves of the bill is unknown"):
         cb.Report(report.runs.drop(columns="cost")).require(min_cost_savings=0)
     with pytest.raises(AssertionError, match="nothing was measured"):
         cb.compare(small(), cb.Control(), repetitions=30).require()

@@ -57,17 +57,21 @@ LOSING = ({}, {"tokens": 500, "found": 2})
     ("pairs", "verdict", "text"),
     [
         ([({}, {"reduced": False})], "not-applied", "changed nothing"),
-        ([LOSING], "single-run", "50% fewer tokens; 1 of 1 pair lost a fact."),
-        ([({}, {"tokens": 1100})] * 3, "no-saving", "10% more tokens"),
-        ([({}, {"tokens": 999})] * 30, "no-saving", "cannot lower the tokens by over 1%"),
-        ([SAVING] * 30, "saves", "under the tolerance of 10%"),
+        (
+            [LOSING],
+            "single-run",
+            "50% fewer tokens; 36% lower bill at the usual price ratios; 1 of 1 pair lost a fact.",
+        ),
+        ([({}, {"tokens": 1100})] * 3, "costs-more", "10% more tokens"),
+        ([({}, {"tokens": 999})] * 30, "no-saving", "cannot lower the bill by over 1%"),
+        ([SAVING] * 30, "saves", "within the tolerance of 10%"),
         ([LOSING] * 6, "saves-with-loss", "Fact loss is 33% (0% to 72%)"),
         ([LOSING] * 5, "inconclusive", "about 6 pairs would settle it"),
         ([SAVING] * 10, "inconclusive", "about 28 pairs would settle it"),
         (
             [SAVING, ({}, {"tokens": 1500})] * 2,
             "inconclusive",
-            "reaches 1% or less; even 10,000 pairs would not",
+            "reaches 1% or less; about 6,600 pairs would settle it",
         ),
         ([({"found": 2}, {"tokens": 500})] * 10, "saves", "0 of 10 pairs lost a fact and 10 gained one"),
     ],
@@ -103,7 +107,7 @@ def test_as_many_failures_of_the_baseline_do_not_excuse_those_of_the_side():
     assert verdict_of(report_of(*[SAVING] * 40, *[STOPPED[::-1]] * 10)) == "saves"
     report = report_of(*[SAVING] * 40, *[STOPPED, STOPPED[::-1]] * 10)
     assert (verdict_of(report), report.best()) == ("inconclusive", None)
-    with pytest.raises(AssertionError, match="counted as total losses, fact loss could be"):
+    with pytest.raises(AssertionError, match="failed in 10 pairs in which the baseline did not"):
         report.require(max_loss=0.1)
 
 
@@ -122,12 +126,12 @@ def frame_of(pairs, tokens=500, coverage=1.0, cost=0.5, **columns):
     [
         (500, 1.02, "costs-more"),
         (1100, 1.1, "costs-more"),
-        (500, 1.005, "saves"),
+        (500, 1.005, "no-saving"),
         (995, 0.995, "no-saving"),
         (1000, 0.9, "saves"),
     ],
 )
-def test_tokens_and_the_bill_both_count_and_only_beyond_one_percent(tokens, cost, verdict):
+def test_the_bill_decides_and_only_beyond_one_percent(tokens, cost, verdict):
     assert verdict_of(cb.Report(frame_of(30, tokens, cost=cost))) == verdict
 
 
@@ -154,7 +158,8 @@ def test_a_replays_loss_is_pooled_over_its_facts():
     ("lost", "tokens", "cost", "verdict"),
     [
         (0, 500, 0.5, "saves"),
-        (1, 500, 0.5, "saves-with-loss"),
+        (1, 500, 0.5, "saves"),
+        (2, 500, 0.5, "saves-with-loss"),
         (0, 500, 1.63, "costs-more"),
         (5, 995, 1, "no-saving"),
     ],
@@ -244,7 +249,7 @@ def test_an_a_a_study_rarely_claims_a_saving(pairs):
     facts = [cb.Fact(f"code {n}", f"X-{n}") for n in (1, 2, 3)]
     noisy = cb.Scenario(name="s", task="?", files={"a": "X-1 X-2 X-3" + " filler" * 300}, facts=facts)
     reports = (cb.compare(noisy, cb.Control(), model=Noisy(seed), repetitions=pairs) for seed in range(200))
-    verdicts = [report.evidence[0].verdict for report in reports]
+    verdicts = [report._results.evidence[0].verdict for report in reports]
     claims = sum(verdict.startswith("saves") for verdict in verdicts)
     print(f"A/A with {pairs} pairs: {claims} of {len(verdicts)} claim a saving")
     assert "not-applied" not in verdicts
@@ -258,8 +263,6 @@ def test_editing_what_a_report_gives_changes_nothing_in_it():
         frame.loc[frame["side"].eq("on"), frame.select_dtypes("number").columns] = 0
         del frame["side"]
     report.warnings.clear()
-    (side,) = report.evidence
-    side.contrast.on["input_tokens"] = 0
     assert_same_frames(report, untouched)
     assert report.summary().equals(untouched.summary())
     assert report.warnings == untouched.warnings != []

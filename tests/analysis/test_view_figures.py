@@ -27,22 +27,24 @@ def test_the_usage_leaves_an_unfinished_pair_out_whole():
             "on": lambda n: {"tokens": 250, "correct": 3, "status": "completed" if n else "error"},
         }
     )
-    lines = usage(made.evidence[0].contrast)
+    lines = usage(made._results.evidence[0].contrast)
     assert lines["input_tokens"][2:] == (1000, 250)
     assert lines["input_tokens"].change == "-75%"
     assert lines["fact_coverage"].change == "-25 pts"
     assert math.isnan(lines["cost"].on)
     assert math.isnan(lines["tool_success"].on)
-    assert fates(made.evidence[0]) == [("kept", "correct", 8, 6), ("removed", "missing", 0, 2)]
+    assert fates(made._results.evidence[0]) == [("kept", "correct", 8, 6), ("removed", "missing", 0, 2)]
 
 
 def test_a_fact_that_the_baseline_missed_too_is_not_lost():
     made = report({"off": {"correct": 3}, "on": {"correct": 2}}, pairs=1)
-    assert [loss.fact.fact for loss in losses(made.evidence[0])] == ["fact 2"]
+    assert [loss.fact.fact for loss in losses(made._results.evidence[0])] == ["fact 2"]
 
 
 def test_the_least_alike_answers_are_found():
-    alike = answer_similarity(report({"on": lambda n: {"answer": "xyz" if n == 1 else "done"}}).evidence[0])
+    alike = answer_similarity(
+        report({"on": lambda n: {"answer": "xyz" if n == 1 else "done"}})._results.evidence[0]
+    )
     assert (alike.mean, alike.least, alike.least_alike[1].repetition) == (pytest.approx(2 / 3), 0, 1)
 
 
@@ -55,7 +57,7 @@ def test_the_least_alike_answers_are_found():
     ],
 )
 def test_survival(by, shares):
-    frame = survival(report({"on": {"correct": 2}}).evidence, by)
+    frame = survival(report({"on": {"correct": 2}})._results.evidence, by)
     assert frame[frame["side"].eq("on")].set_index("group")["share"].to_dict() == pytest.approx(shares)
     assert frame[frame["side"].eq("off")]["share"].eq(1).all()
 
@@ -64,7 +66,7 @@ def test_many_counts_of_compactions_are_grouped():
     made = section({"on": {}})
     for number, fact in enumerate(fact for one in made.runs if one.side == "on" for fact in one.facts):
         fact.compactions = number
-    frame = survival(cb.Report([made]).evidence, "compactions")
+    frame = survival(cb.Report([made])._results.evidence, "compactions")
     sizes = frame[frame["side"].eq("on")].set_index("group")["facts"].to_dict()
     assert sizes == {"0": 1, "1": 1, "2–3": 2, "4–7": 4, "8–15": 4}
 
@@ -72,7 +74,7 @@ def test_many_counts_of_compactions_are_grouped():
 def test_a_call_is_averaged_over_the_runs_that_made_it():
     made = section({"on": {}}, pairs=0)
     made.runs = [run("off", 0), run("off", 1), run("on", 0, tokens=100), run("on", 1, tokens=300, calls=2)]
-    runs = {side: runs for (_, side), runs in runs_by_side(cb.Report([made]).evidence).items()}
+    runs = {side: runs for (_, side), runs in runs_by_side(cb.Report([made])._results.evidence).items()}
     assert list(by_call(made, runs).query("side == 'on'")["tokens"]) == [200, 300]
 
 
@@ -89,7 +91,7 @@ def swept(*settings):
         SideRecord(name=label, fingerprint=label, reducer=label, settings=one)
         for label, one in zip(labels, settings, strict=True)
     ]
-    return cb.Report([made]).evidence
+    return cb.Report([made])._results.evidence
 
 
 def test_a_grid_of_settings_gives_a_curve_for_each_value_of_the_other():

@@ -222,14 +222,14 @@ def test_auto_settles_against_the_gates_limit(shell):
     status, printed = shell("run", *QUICK, "-n", "auto:40", "--max-fact-loss", "20%")
     report = cb.load(*saved())
     assert (status, report.tolerance, len(report.pairs)) == (3, 0.2, 6)
-    assert "over 20%" in printed
+    assert "over the limit of 20%" in printed
     assert shell("run", "-n", "some")[0] == 2
 
 
 def test_the_gate_fails_a_side_that_raises_the_bill_or_saves_too_little_of_it(shell):
     replay = ["replay", *SHORT_LOGS, "--prices", "input=3,cache_read=0.3,cache_write=3.75,output=15"]
     status, printed = shell(*replay, "-r", "mask:keep=10", "--min-savings", "1%")
-    assert (status, "the bill rises" in printed, "costs-more" in printed) == (3, True, True)
+    assert (status, "raises the bill" in printed, "costs-more" in printed) == (3, True, True)
     status, printed = shell(*replay, "-r", "head-tail:threshold=2000", "--min-cost-savings", "90%")
     assert (status, "under 90%" in printed) == (3, True)
     assert shell(*replay, "-r", "head-tail:threshold=2000", "--min-cost-savings", "1%")[0] == 0

@@ -164,7 +164,9 @@ def test_fast_mode_has_its_own_price_or_none():
 
 def test_a_live_cost_follows_the_providers_count_and_a_plan_the_models_tokenizer():
     with ModelServer(lambda _: say("none", input_tokens=5000, output_tokens=10)) as server:
-        runs = cb.compare(small(), cutter(), model=server.model(), prices=cb.Prices(input=1, output=1)).runs
+        runs = cb.compare(
+            small(), cutter(), model=server.model(), prices=cb.Prices(input=1, cache_read=1, output=1)
+        ).runs
     assert runs["cost"].tolist() == pytest.approx([5010e-6] * 2)
     old, new = (cb.plan(small(), cutter(), model=f"anthropic:claude-opus-4-{n}") for n in (6, 7))
     assert [new.cost / old.cost, new.input_tokens / old.input_tokens] == pytest.approx(

@@ -24,7 +24,7 @@ def test_the_line_reducer_saves_most_and_loses_the_middle_fact():
     assert report.facts.query("fate == 'removed'")["removed_at"].tolist() == [3] * 10
     verdict = report.verdicts.iloc[0]
     assert verdict["verdict"] == "saves-with-loss"
-    assert "% fewer tokens; 10 of 10 pairs lost a fact" in verdict["text"]
+    assert "% lower bill at the usual price ratios; 10 of 10 pairs lost a fact" in verdict["text"]
     assert "Ideal reader" in verdict["text"]
 
 

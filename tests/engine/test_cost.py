@@ -60,7 +60,7 @@ def test_an_unknown_price_is_missing_and_can_be_set_afterwards():
     with ModelServer() as server:
         report = cb.compare(small(), cutter(), model=server.model())
     assert report.runs["cost"].isna().all()
-    assert any("No price is known for custom:mock" in text and "Prices(" in text for text in report.warnings)
+    assert any("No price is known for custom:mock" in text and "prices=" in text for text in report.warnings)
     assert report.with_prices(PRICES).runs["cost"].gt(0).all()
 
 
@@ -178,7 +178,9 @@ def test_a_resume_at_the_same_cap_buys_nothing_and_warns_of_nothing_new(tmp_path
     assert any("ran later" in warning for warning in finished.warnings) == (cap == 3.5)
 
 
-@pytest.mark.parametrize(("prices", "each"), [(None, 3.75), (cb.Prices(input=20, output=0), 2)])
+@pytest.mark.parametrize(
+    ("prices", "each"), [(None, 3.75), (cb.Prices(input=20, cache_read=20, output=0), 2)]
+)
 def test_fast_mode_is_priced_and_capped(prices, each):
     usage = {"input_tokens": 100_000, "output_tokens": 0, "speed": "fast"}
     with ModelServer(lambda _: raw({"content": [{"type": "text", "text": "ok"}], "usage": usage})) as server:

@@ -9,7 +9,7 @@ from compressbench.errors import ConfigError
 from tests.support.server import ModelServer, raw, say
 from tests.support.studies import SHORT_LOGS, cutter, small, turn
 
-PRICES = cb.Prices(input=3, output=15)
+PRICES = cb.Prices(input=3, cache_read=3, output=15)
 
 
 def broken_off(tokens):

@@ -276,7 +276,9 @@ def test_rereads_cost_what_a_log_that_made_the_read_was_billed(tmp_path):
     assert truth["cost"] <= on["cost_with_rereads"] < 1.4 * truth["cost"]
     assert on["cost"] < 0.5 * truth["cost"]
 
-    saved = cb.load(lost.save(tmp_path / "report.json")).with_prices(cb.Prices(input=1, output=0))
+    saved = cb.load(lost.save(tmp_path / "report.json")).with_prices(
+        cb.Prices(input=1, cache_read=1, output=0)
+    )
     tokens, cost = saved.ranking.loc[0, ["token_savings_after_rereads", "cost_savings_after_rereads"]]
     assert tokens == pytest.approx(1 - on["input_tokens_with_rereads"] / off["input_tokens"])
     assert cost == pytest.approx(tokens) == saved.summary()["estimate"].iloc[-1]

@@ -139,7 +139,7 @@ def test_start_run_the_cell_again_cancel_start_again_reopen_and_download(lab, pa
     with page.expect_download() as download:
         panel.get_by_role("link", name="JSON").click()
     download.value.save_as(tmp_path / "downloaded.json")
-    assert 0 < cb.load(tmp_path / "downloaded.json").evidence[0].contrast.pairs < 40
+    assert 0 < cb.load(tmp_path / "downloaded.json")._results.evidence[0].contrast.pairs < 40
     assert page.problems == []
 
 

@@ -177,7 +177,7 @@ def test_cancel_keeps_the_finished_pairs_and_start_goes_on_from_them():
         panel.start()
         panel.cancel()
         stopped = panel.wait(60)
-        kept = stopped.evidence[0].contrast.pairs
+        kept = stopped._results.evidence[0].contrast.pairs
         assert 0 < kept < 60
         assert f"Stopped after {kept} of 60 pairs" in panel.status.value
         [(line, _)] = panel.history.list.options
@@ -185,7 +185,7 @@ def test_cancel_keeps_the_finished_pairs_and_start_goes_on_from_them():
         assert_frame_equal(reproduced(panel).runs, stopped.runs)
 
         release.set()
-        assert run(panel, 60).evidence[0].contrast.pairs == 60
+        assert run(panel, 60)._results.evidence[0].contrast.pairs == 60
         assert f"{kept} had been run before" in panel.status.value
         assert ["stopped" in line for line, _ in panel.history.list.options] == [False, True]
 
@@ -211,7 +211,7 @@ def test_an_empty_balance_is_a_message_and_keeps_what_had_finished():
         lambda body: reading_agent(body) if next(answers) < 140 else error(402, "No <b>funds")
     ) as server:
         panel = cb.Panel(scenarios=notes(), reducers=cb.LineReducer())
-        assert run(panel, 60, address(server)).evidence[0].contrast.pairs > 0
+        assert run(panel, 60, address(server))._results.evidence[0].contrast.pairs > 0
     assert "No &lt;b&gt;funds" in panel.problem.value
 
 

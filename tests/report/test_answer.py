@@ -25,23 +25,23 @@ def words(made):
         (
             {"a": SAFE},
             40,
-            "Use a: 40% lower bill, no facts lost. It lowers the bill, and is shown to lose at most 10%",
+            "Use a: 40% lower bill, no facts lost. It is shown to lose at most 10%",
         ),
         ({"a": LOSSY, "b": SAFE}, 40, "Use b: 40% lower bill, no facts lost. It is the only side"),
         (
             {"a": LOSSY},
             40,
-            "Do not use a: 90% lower bill, 50% of facts lost. Its loss is over the tolerance of 10%.",
+            "Do not use a: 90% lower bill, 50% of facts lost. It loses 50% (40% to 55%) of the facts",
         ),
-        ({"a": LOSSY, "b": LOSSY}, 40, "None of these is safe. The nearest is a: 90% lower bill"),
-        ({"a": DEAR, "b": LOSSY}, 40, "None of these lowers the bill safely. The nearest is b"),
-        ({"a": DEAR, "b": DEAR}, 40, "None of these lowers the bill. The nearest is a: 50% higher bill"),
-        ({"a": SAFE}, 5, "a is not shown to be safe: 40% lower bill, no facts lost. Fact loss could be"),
-        ({"a": LOSSY, "b": {"status": "cancelled"}}, 40, "None of these is shown to save safely."),
+        ({"a": LOSSY, "b": LOSSY}, 40, "Use none of these. The nearest is a: 90% lower bill"),
+        ({"a": DEAR, "b": LOSSY}, 40, "Use none of these. The nearest is b"),
+        ({"a": DEAR, "b": DEAR}, 40, "Use none of these. The nearest is a: 50% higher bill"),
+        ({"a": SAFE}, 5, "a is not shown to be safe: 40% lower bill, no facts lost. Its loss could be"),
+        ({"a": LOSSY, "b": {"status": "cancelled"}}, 40, "Use none of these. The nearest is a"),
         (
             {"a": SAFE},
             1,
-            "One pair cannot judge a: 40% lower bill, no facts lost. One observation has no interval.",
+            "One pair cannot judge a: 40% lower bill, no facts lost. One pair has no interval;",
         ),
     ],
 )
@@ -54,18 +54,18 @@ def test_a_report_opens_with_the_answer_that_best_gives(sides, pairs, opening):
 def test_a_suite_has_a_row_for_each_side_and_names_the_scenario_that_rules_one_out():
     easy = section({"a": SAFE, "b": {"tokens": 100}}, pairs=40, scenario="easy")
     made = cb.Report([easy, section({"a": SAFE, "b": LOSSY}, pairs=40, scenario="hard")])
-    assert words(made).startswith("Use a: 40% fewer tokens")
-    assert "b saves more, but loses 50% in hard." in words(made)
+    assert words(made).startswith("Use a: 40% lower bill")
+    assert "b saves more, but has an objection: In hard, it loses 50%" in words(made)
     assert re.findall(r"^(\w) +saves", repr(made), re.MULTILINE) == ["a", "b"]
     assert words(made).count("No price is known") == 1
 
 
 def test_failures_and_a_stop_come_before_the_answer():
     made = section({"a": lambda n: SAFE | {"status": "completed" if n else "error"}})
-    made.runs[1].error, made.notes = "HTTP 500", ["The study was stopped after 3 of 9 pairs."]
+    made.runs[1].error, made.endings = "HTTP 500", ["The study was stopped after 3 of 9 pairs."]
     text = words(cb.Report([made]))
     assert text.startswith(
-        f"! {made.notes[0]} ! a: of 3 runs, 1 ended in an error. The first cause: HTTP 500"
+        f"! {made.endings[0]} ! a: of 3 runs, 1 ended in an error. The first cause: HTTP 500"
     )
     assert text.count("HTTP 500") == 1
 
@@ -87,30 +87,31 @@ def test_a_cause_that_several_sides_share_stands_once():
     assert "! b: of 3 runs, 1 ended in an error. The cause is the same." in text
 
 
-def test_a_side_is_not_recommended_if_fetching_its_lost_facts_again_undoes_the_saving():
-    log = ROOT / "fixtures/logs/slow-stock-query.jsonl"
-    alone = cb.replay(log, cb.HeadTailPruner())
-    (row,) = alone.ranking.itertuples()
-    assert (row.verdict, row.cost_savings > 0.01, row.cost_savings_after_rereads < 0) == ("saves", True, True)
-    assert alone.best() is None
-    assert words(alone).startswith("Do not use HeadTailPruner: 8.3% lower bill, 8.3% of facts lost. Fetching")
-    several = cb.replay(log, [cb.MaskOldResults(), cb.HeadTailPruner()])
-    assert words(several).startswith("None of these lowers the bill after rereads. The nearest is HeadTail")
-    mask, pruner = several.chart().data.values
-    assert not (mask["starred"])
-    assert not (pruner["starred"])
-    assert (mask["after_rereads"], pruner["after_rereads"]) == (None, row.cost_savings_after_rereads)
-
-
-def test_the_best_side_of_a_replay_saves_most_among_those_that_still_save_after_rereads():
-    sides = [("off", 1, 1, 1), ("bold", 0.95, 0.7, 0.95), ("careful", 1, 0.8, 0.8), ("undone", 0.95, 0.6, 1)]
+def test_a_replay_quotes_the_saving_after_rereads_and_keeps_both_in_its_frames():
+    sides = [
+        ("off", 1, 1, 1),
+        ("bold", 0.95, 0.7, 0.95),
+        ("careful", 0.99, 0.8, 0.82),
+        ("undone", 0.95, 0.6, 1),
+    ]
     runs = pd.DataFrame(sides, columns=["side", "fact_coverage", "cost", "cost_with_rereads"])
     runs = runs.assign(scenario="s", repetition=0, status="completed", sampling="replay", facts=100)
     made = cb.Report(runs.assign(input_tokens=1000, reductions=1))
-    assert made.ranking["side"].tolist() == ["bold", "careful", "undone"]
-    assert made.best() == "bold"
-    assert "Of the 2 sides that save after rereads and" in words(made)
-    assert "undone saves more, but not once its lost facts are fetched again." in words(made)
+    assert words(made).startswith("Use careful: 18% lower bill after rereads, 1% of facts lost.")
+    assert made.ranking[["side", "cost_savings", "cost_savings_after_rereads"]].round(6).values.tolist() == [
+        ["careful", 0.2, 0.18],
+        ["bold", 0.3, 0.05],
+        ["undone", 0.4, 0],
+    ]
+    assert made.objections[["side", "kind"]].values.tolist() == [["undone", "no-saving"]]
+    star = next(point for point in made.chart().data.values if point["starred"])
+    assert (star["side"], star["savings"], star["before_rereads"]) == (
+        "careful",
+        pytest.approx(0.18),
+        pytest.approx(0.2),
+    )
+    with pytest.raises(AssertionError, match="saves 5% of the bill, under 10%"):
+        made.require(min_cost_savings=0.1, side="bold")
 
 
 def test_a_side_that_can_have_removed_nothing_has_no_interval_for_its_loss():
@@ -137,7 +138,10 @@ def test_a_lone_reducer_goes_by_its_name_and_each_thing_is_described():
 def test_the_sessions_and_tools_that_decide_a_replay_add_up_to_its_totals():
     logs = sorted((ROOT / "fixtures/logs").glob("[a-f]*.jsonl"))
     made = cb.replay(logs, cb.MaskOldResults(keep=1))
-    side, lost = SideView(made.evidence[0]), made.facts.query("side == 'on' and outcome != 'correct'")
+    side, lost = (
+        SideView(made._results.evidence[0]),
+        made.facts.query("side == 'on' and outcome != 'correct'"),
+    )
     for rows in (side.sessions, side.tools):
         assert sum(int(row[-1].split()[0]) for row in rows) == len(lost) > 0
     assert side.tools[0][0] == lost["tool"].value_counts().index[0]

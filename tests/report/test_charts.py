@@ -37,7 +37,7 @@ def test_one_pair_has_no_bars_and_an_unknown_is_named_but_not_drawn():
     (point,) = made.chart().data.values
     assert (point["savings_low"], point["loss_high"]) == (None, None)
     assert "Not drawn: b. No pair is complete." in texts(made.chart())
-    assert any("The cost is unknown" in text for text in texts(made.chart("cost")))
+    assert "at the usual ratios" in " ".join(texts(made.chart("cost")))
     assert "unknown" in texts(made.comparison_chart())
 
 

@@ -9,7 +9,7 @@ from tests.support.drawn import NASTY, report, section
 
 def test_the_inline_report_is_small_and_needs_no_trust():
     html = report({"on": {"tokens": 250, "correct": 3}}, pairs=10)._repr_html_()
-    assert "75% fewer tokens; 10 of 10 pairs lost a fact" in html
+    assert "75% fewer tokens; 75% lower bill at the usual price ratios; 10 of 10 pairs lost a fact" in html
     assert 'src="data:image/svg+xml;base64,' in html
     assert "mathjax_ignore" in html
     assert not any(part in html for part in ("<script", "<style", "<svg", "http"))

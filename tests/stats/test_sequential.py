@@ -149,8 +149,8 @@ def test_a_study_stops_when_more_pairs_would_change_nothing(study, played, verdi
     assert (len(pairs.complete), pairs.verdict(TOLERANCE)) == (played, verdict)
 
 
-def test_a_bill_that_seems_to_rise_keeps_the_study_going():
+def test_a_bill_that_seems_to_rise_keeps_the_study_going_until_no_saving_is_left():
     cost = np.ones(MOST), np.resize([0.8, 1.6], MOST)
     pairs = until_settled((WHOLE[0], WHOLE[1] / 2), HALVED, cost)
-    assert pairs.verdict(TOLERANCE) == "costs-more"
+    assert pairs.verdict(TOLERANCE) == "no-saving"
     assert pairs.pairs > 6

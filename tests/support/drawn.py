@@ -3,7 +3,8 @@
 from xml.etree import ElementTree
 
 import compressbench as cb
-from compressbench.engine.records import Run, Section, SideRecord, Step
+from compressbench.engine.records import PartRecord, Run, Section, SideRecord, Step
+from compressbench.facts.record import PARTS
 from compressbench.report.charts import drawing
 from compressbench.scenarios.checks import FactRecord
 
@@ -43,6 +44,7 @@ def run(side, repetition=0, *, tokens=1000, correct=4, calls=1, status="complete
         status=status,
         steps=steps,
         facts=facts,
+        parts={part: PartRecord() for part in PARTS},
         answers=[answer] if facts else [],
     )
 

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import altair as alt
 
-from compressbench.analysis.ranking import Overall, usual_measure
+from compressbench.analysis.overall import Overall
 from compressbench.analysis.results import Results
 from compressbench.analysis.wording import HEADING, By, percent, with_interval
 from compressbench.report.charts import parts
 from compressbench.report.charts.drawing import BASELINE, PAPER, QUIET, SAFE, WIDE
-from compressbench.report.labels import TONES, VERDICTS
+from compressbench.report.labels import TONES, VERDICTS, status
 from compressbench.stats import CONFIDENCE
 from compressbench.stats.effects import Effect
 
@@ -27,7 +27,8 @@ class _Point(NamedTuple):
     side: Overall
     savings: Effect
     loss: Effect
-    after_rereads: float
+    before_rereads: float
+    status: str
 
     @property
     def known(self) -> bool:
@@ -37,19 +38,22 @@ class _Point(NamedTuple):
 def tradeoff_chart(
     results: Results, x: By | None = None, width: int = WIDE, *, alone: bool = True
 ) -> alt.TopLevelMixin:
-    x = x or usual_measure(results.ranked)
+    x = x or priced_measure(results)
     everything = [
-        _Point(side, side.effect(x), _worst_loss(side), _after_rereads(side, x)) for side in results.ranked
+        _Point(side, side.effect(x), _worst_loss(side), _before_rereads(side, x), status(side, against))
+        for side, against in results.judged
     ]
     points = [point for point in everything if point.known]
     noun = "Token" if x == "tokens" else "Cost"
-    notes = _notes(everything, results.tolerance)
+    notes = list(_notes(everything, results.tolerance))
+    if x == "cost" and any(side.assumes_prices for side in results.ranked):
+        notes.append("Where no price is known, the bill is at the usual ratios.")
     heading = parts.heading(f"{noun} savings against fact loss", notes, results.evidence, width, alone=alone)
     if not points:
         return parts.nothing_to_draw(heading, _why_not(everything[0]) if everything else "No runs.", width)
 
     size = width - 74, 300 if len(points) > 2 else 200
-    across = _range([e for p in points for e in (p.savings, Effect(p.after_rereads))], at_least=0.05)
+    across = _range([e for p in points for e in (p.savings, Effect(p.before_rereads))], at_least=0.05)
     up = _range([point.loss for point in points], at_least=results.tolerance * 1.5)
     chosen = results.answer.side if results.answer.recommended else None
     rows = [_row(point, across, up, starred=point.side is chosen) for point in points]
@@ -67,10 +71,15 @@ def _worst_loss(side: Overall) -> Effect:
     return next(deciding, side.scenarios[0]).effects["fact_loss"]
 
 
-def _after_rereads(side: Overall, by: By) -> float:
-    """Only for a side that has a saving to undo."""
-    saves_and_loses = side.savings(by).estimate > 0 and side.loss > 0
-    return max(side.savings_after_rereads(by), _FLOOR) if saves_and_loses else math.nan
+def priced_measure(results: Results) -> By:
+    """A chart is of the bill only where a price is known."""
+    return "cost" if results.runs["cost"].notna().any() else "tokens"
+
+
+def _before_rereads(side: Overall, by: By) -> float:
+    """Only for a replayed side whose rereads take from a saving."""
+    gross = side.total("cost" if by == "cost" else "input_tokens")
+    return gross if side.replayed and side.loss > 0 and gross > 0 else math.nan
 
 
 def _notes(points: Sequence[_Point], tolerance: float) -> Iterator[str]:
@@ -78,8 +87,10 @@ def _notes(points: Sequence[_Point], tolerance: float) -> Iterator[str]:
         bars = any(not math.isnan(point.loss.low) for point in known)
         spread = f" Bars are {percent(CONFIDENCE)} intervals." if bars else ""
         yield f"Lower right is better. The green band is a loss under {percent(tolerance)}.{spread}"
-        if any(not math.isnan(point.after_rereads) for point in known):
-            yield "A ring is the saving after rereads."
+        if bounded := [point.side.title for point in known if point.side.record.loss_is_bound]:
+            yield f"The loss of {bounded[0] if len(bounded) == 1 else 'each Compact'} is an upper bound."
+        if any(not math.isnan(point.before_rereads) for point in known):
+            yield "Savings are after rereads; a ring is the saving before them."
         if known[_MOST_LABELS:]:
             yield f"The first {_MOST_LABELS} of the ranking are named."
         if missing := [point for point in points if not point.known]:
@@ -109,12 +120,12 @@ def _scale(domain: Range) -> alt.Scale:
 
 
 def _row(point: _Point, across: Range, up: Range, *, starred: bool) -> dict[str, Any]:
-    verdict = point.side.verdict
+    verdict = point.status
     row: dict[str, Any] = {"panel": "", "side": point.side.title, "verdict": VERDICTS[verdict]}
     row |= {"colour": f"rgb({TONES[verdict]})", "starred": starred, "label": None, "shape": "circle"}
     if point.savings.estimate < _FLOOR:
         row |= {"side": f"{row['side']} ({percent(point.savings.estimate)})", "shape": "triangle-left"}
-    row |= {"after_rereads": point.after_rereads} | ({"shape": STAR} if starred else {})
+    row |= {"before_rereads": point.before_rereads} | ({"shape": STAR} if starred else {})
     for name, effect, (least, _) in (("savings", point.savings, across), ("loss", point.loss, up)):
         low, high = (least if end < least else end for end in (effect.low, effect.high))
         row |= {name: max(effect.estimate, _FLOOR), f"{name}_low": low, f"{name}_high": high}
@@ -183,7 +194,7 @@ def _marks(x: alt.X, y: alt.Y) -> list[alt.Chart]:
     base, colour = alt.Chart().encode(x=x, y=y), alt.Color("colour:N", scale=None)
     bars = base.mark_rule(strokeWidth=1.5, opacity=0.4).encode(color=colour)
     named = base.transform_filter("datum.label")
-    reread = base.transform_filter("isValid(datum.after_rereads)").encode(x="after_rereads:Q", color=colour)
+    reread = base.transform_filter("isValid(datum.before_rereads)").encode(x="before_rereads:Q", color=colour)
     tips = {"side": "Side", "verdict": "Verdict", "savings_text": "Savings", "loss_text": "Fact loss"}
     shape, size = alt.ExprRef("datum.shape"), alt.ExprRef("datum.starred ? 260 : 110")
     weight = alt.ExprRef("datum.starred ? 700 : 400")

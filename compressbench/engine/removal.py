@@ -1,0 +1,123 @@
+"""What a side sent of each part of its context, and from which parts its reducer took content away."""
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+
+from compressbench.engine.records import PartRecord
+from compressbench.facts.record import PARTS, ContextPart, part_of
+from compressbench.message import Message
+from compressbench.session.session import Moment
+
+RECENT_CALLS = 10
+"""The agent's own words hold its plan for so many calls, and no used value stands for a plan."""
+_LONGEST_POINTER = 200  # characters
+
+
+class Removal:
+    """Follows one session for its `Meter`, which sizes the nodes. `parts` is the result so far."""
+
+    def __init__(self, nodes: Sequence[Message], sizes: Sequence[int]) -> None:
+        self.parts = {part: PartRecord() for part in PARTS}
+        self._nodes, self._sizes = nodes, sizes
+        self._held = dict.fromkeys(PARTS, 0)  # tokens on the surface
+        self._part: list[ContextPart] = []
+        self._arrived: list[float] = []  # for each node, the calls that had been made when it came
+
+    def append(self, message: Message, size: int, turn: float) -> None:
+        part = part_of(message)
+        self._held[part] += size
+        self._part.append(part)
+        self._arrived.append(turn)
+
+    def call(self, preamble: int) -> None:
+        self.parts["system"].sent += preamble
+        for part, tokens in self._held.items():
+            self.parts[part].sent += tokens
+
+    def replace(self, moment: Moment, *, by_reducer: bool) -> None:
+        arrived = {self._nodes[node].place: self._arrived[node] for node in moment.removed}
+        for node in moment.added:
+            message = self._nodes[node]
+            if message.origin == "checkpoint":
+                # The harness's summary is all that is left of earlier prompts, so it never grows old.
+                turn = -math.inf if by_reducer else math.inf
+            else:
+                turn = arrived.get(message.place, moment.turn)
+            self.append(message, self._sizes[node], turn)
+        for node in moment.removed:
+            self._held[self._part[node]] -= self._sizes[node]
+            if by_reducer:
+                self._note(node, moment)
+
+    def _note(self, node: int, moment: Moment) -> None:
+        record = self.parts[self._part[node]]
+        if record.cut_in_use:
+            return
+        in_use = self._is_in_use(node, moment)
+        if (in_use or not record.cut) and not self._survives(node, moment):
+            record.cut, record.cut_in_use = True, in_use
+
+    def _is_in_use(self, node: int, moment: Moment) -> bool:
+        age = moment.turn - self._arrived[node]
+        match self._part[node]:
+            case "results":
+                return age <= 0
+            case "agent":
+                return age < RECENT_CALLS
+        return True
+
+    def _survives(self, node: int, moment: Moment) -> bool:
+        """Whether all that it said is in what took its place or in an earlier result that this points to."""
+        old = self._nodes[node]
+        successors = [self._nodes[new] for new in moment.added if self._nodes[new].place == old.place]
+        if any(_says_all(new, old) for new in successors):
+            return True
+        is_pointer = any(len(new.text) < min(len(old.text), _LONGEST_POINTER) for new in successors)
+        if not (old.is_result and is_pointer) or old.attachments:
+            return False
+        earlier = (self._nodes[other] for other in moment.surface[: moment.surface.index(moment.added[0])])
+        return any(other.is_result and other.text == old.text for other in earlier)
+
+
+def total(threads: Iterable[Removal]) -> dict[ContextPart, PartRecord]:
+    parts = {part: PartRecord() for part in PARTS}
+    for thread in threads:
+        for part, record in thread.parts.items():
+            parts[part].sent += record.sent
+            parts[part].cut |= record.cut
+            parts[part].cut_in_use |= record.cut_in_use
+    return parts
+
+
+def _says_all(new: Message, old: Message) -> bool:
+    if part_of(new) != part_of(old) or new.is_error != old.is_error:
+        return False
+    if new.reasoning != old.reasoning or new.attachments != old.attachments:
+        return False
+    if old.role == "assistant" and old.native and not new.native:  # it may hold encrypted reasoning
+        return False
+    calls = zip(new.tool_calls, old.tool_calls, strict=True)
+    same_calls = all(
+        after.name == before.name and _holds(after.arguments, before.arguments) for after, before in calls
+    )
+    return same_calls and _holds(new.text, old.text)
+
+
+def _holds(new: str, old: str) -> bool:
+    """Whether the new text has the old one in it, or is the same JSON in another layout."""
+    if old in new:
+        return True
+    try:
+        return bool(_json(new) == _json(old))
+    except (ValueError, RecursionError):
+        return False
+
+
+def _json(text: str) -> object:
+    """Numbers stay as they were written, and a key that repeats is kept."""
+    return json.loads(text, parse_float=_number, parse_int=_number, object_pairs_hook=tuple)
+
+
+def _number(text: str) -> bytes:
+    return text.encode()
