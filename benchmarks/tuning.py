@@ -1,12 +1,10 @@
-"""The manual's results on real logs: some policies on all of them, and `tune` on five splits.
+"""The manual's results on real logs: some policies on all of them, and `tune`'s advice.
 
 python benchmarks/tuning.py FOLDER
 """
 
 import sys
 import time
-
-import pandas as pd
 
 import compressbench as cb
 
@@ -25,20 +23,9 @@ POLICIES = {
 
 def main(folder: str) -> None:
     print(cb.replay(folder, POLICIES).ranking.set_index("side")[FIGURES].round(3).to_string(), flush=True)
-    rows = []
-    for seed in range(5):
-        start = time.process_time()
-        tuning = cb.tune(folder, seed=seed)
-        seconds = time.process_time() - start
-        assert tuning.report
-        held = tuning.report.ranking.set_index("side")[FIGURES]
-        for choice in tuning._choices:
-            # Where the advice is to change nothing, nothing is saved or lost.
-            advised = choice.side if tuning.holds(choice) else None
-            figures = held.loc[advised.name] if advised else dict.fromkeys(FIGURES, 0.0)
-            rows.append({"for": choice.title, **figures, "cpu_seconds": seconds})
-            print(seed, choice.title, advised and advised.name, flush=True)
-    print(pd.DataFrame(rows).groupby("for").agg(["mean", "min", "max"]).round(3).T.to_string())
+    start = time.process_time()
+    tuning = cb.tune(folder)
+    print(f"\n{tuning.advice}\n\ntune took {time.process_time() - start:.0f} s of CPU")
 
 
 if __name__ == "__main__":
