@@ -1,8 +1,8 @@
 """What a replayed side would have paid to fetch its lost facts again.
 
-Each read is one more call, which reads the context from the cache and writes a tool call of 100 tokens. Its
-result is written to the cache, and then carried through later calls at what they paid for a token of input,
-until the log itself dropped that message. Facts in one message share a read.
+The reads that are due at one call share one more call, which reads the context from the cache and writes a
+tool call of 100 tokens for each. Their results are written to the cache, and then carried through later calls
+at what those paid for a token of input, until the side would have dropped them.
 """
 
 from collections import Counter, defaultdict
@@ -10,8 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from compressbench.engine.bill import UNNAMED, Charge
-from compressbench.engine.records import Run
-from compressbench.facts.record import Reread
+from compressbench.engine.records import Run, Step
 from compressbench.pricing.cache import Split
 from compressbench.pricing.prices import Tariff
 from compressbench.session.events import AGENT
@@ -28,29 +27,41 @@ class Extra(NamedTuple):
 
 
 def rereads(run: Run, bill: Sequence[Charge], tariffs: Mapping[str, Tariff]) -> Extra:
-    due: defaultdict[tuple[int | None, int], list[Reread]] = defaultdict(list)
+    due: defaultdict[tuple[int | None, int], list[int]] = defaultdict(list)  # sizes, by thread and call
     dropped: Counter[tuple[int | None, int]] = Counter()
     for fact in run.facts:
-        if read := fact.reread:
-            due[fact.thread, read.first_call].append(read)
+        for read in filter(None, (fact.reread, *fact.later_rereads)):
+            due[fact.thread, read.first_call].append(read.tokens)
             dropped[fact.thread, read.last_call] += read.tokens
+    if not due:
+        return Extra(0, 0, 0.0)
     carried: Counter[int] = Counter()
     tokens, cost = 0, 0.0
-    for step, charge in zip(run.steps, bill, strict=True) if due else ():
+    for step, charge in zip(run.steps, bill, strict=True):
         if step.purpose != AGENT:
             continue
-        held, fresh = carried[step.thread], step.input_tokens - charge.cache_read_tokens
-        tariff, share = tariffs.get(step.model or UNNAMED), step.long_write_share
-        if tariff and step.input_tokens:
-            split = Split(
-                charge.cache_read_tokens, charge.cache_write_tokens, fresh - charge.cache_write_tokens
-            )
-            cost += tariff.cost(split, 0, share) * held / step.input_tokens
-        for read in due.get((step.thread, step.turn), ()):
-            context = step.input_tokens + held
-            cost += tariff.cost(Split(context, read.tokens, 0), _TOOL_CALL_TOKENS, share) if tariff else 0
-            tokens += context
-            held += read.tokens
+        held, sizes = carried[step.thread], due.get((step.thread, step.turn), [])
+        if tariff := tariffs.get(step.model or UNNAMED):
+            cost += held * _token_price(step, charge, tariff)
+            cost += _fetch_cost(step, held, sizes, tariff)
+        if sizes:
+            tokens += step.input_tokens + held
+        held += sum(sizes)
         tokens += held
         carried[step.thread] = held - dropped[step.thread, step.turn]
-    return Extra(sum(map(len, due.values())), tokens, cost)
+    return Extra(len(due), tokens, cost)
+
+
+def _token_price(step: Step, charge: Charge, tariff: Tariff) -> float:
+    """What a call paid for a token of input, on average."""
+    read, written = charge.cache_read_tokens, charge.cache_write_tokens
+    split = Split(read, written, step.input_tokens - read - written)
+    return tariff.cost(split, 0, step.long_write_share) / max(1, step.input_tokens)
+
+
+def _fetch_cost(step: Step, held: int, sizes: Sequence[int], tariff: Tariff) -> float:
+    """The cost of the extra call that fetches results of these sizes, if there are any."""
+    if not sizes:
+        return 0.0
+    split = Split(step.input_tokens + held, sum(sizes), 0)
+    return tariff.cost(split, _TOOL_CALL_TOKENS * len(sizes), step.long_write_share)

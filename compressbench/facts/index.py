@@ -4,15 +4,17 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from compressbench.facts.labels import Label, labels_of
-from compressbench.facts.matching import fold
+from compressbench.facts.arguments import Argument, argument_places, plain_arguments, text_beside
+from compressbench.facts.labels import Label, labels_of, words_in
+from compressbench.facts.matching import Span, fold
 from compressbench.facts.record import FactRecord, part_of
-from compressbench.facts.values import WrittenValue, position, read_reply, words
+from compressbench.facts.values import WrittenValue, coins, position, read_reply, with_keys, words
+from compressbench.message import Message
 from compressbench.session.events import Append
 from compressbench.session.session import Session
 
@@ -30,13 +32,15 @@ _LIST = re.compile(rf"(?<![^\s,]){_BARE_VALUE}(?:[\s,]++{_BARE_VALUE}){{4,}}(?![
 class FactText:
     """What to look for in a message: a `value`, or the `lines` of a passage.
 
-    `fact` is the fact's place in `FactIndex.facts`. Every text that holds it has the word `anchor`.
+    `fact` is the fact's place in `FactIndex.facts`. Every text that holds it has the word `anchor`. A plain
+    argument counts only beside one of the stems `near`.
     """
 
     fact: int
     anchor: bytes
     value: str = ""
     lines: tuple[str, ...] = ()
+    near: frozenset[str] | None = None
 
     @cached_property
     def keys(self) -> tuple[bytes, ...]:
@@ -73,8 +77,8 @@ class WordIndex(defaultdict[bytes, list[int]]):
 class MessageText:
     """A message's text, with the forms of it that are made only when a fact's survival is in doubt."""
 
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def __init__(self, message: Message, text: str) -> None:
+        self.message, self.text = message, text
         self._labels: dict[str, list[Label]] = {}
 
     @cached_property
@@ -87,6 +91,14 @@ class MessageText:
     @cached_property
     def folded(self) -> str:
         return fold(self.unnumbered)
+
+    @cached_property
+    def keyed(self) -> str:
+        """The folded text, in which each argument of a tool call has its key."""
+        return fold(with_keys(self.message)) if self.message.tool_calls else self.folded
+
+    def argument_span(self, value: str, near: frozenset[str]) -> Span | None:
+        return next(argument_places(self.keyed, value, near), None)
 
     @cached_property
     def marked(self) -> str:
@@ -133,19 +145,22 @@ class FactIndex:
         self._replies = {node: read_reply(m) for node, m in enumerate(self.nodes) if m.role == "assistant"}
         self.texts = [message.text for message in self.nodes]
         self._passages: dict[int, list[tuple[str, ...]]] = {}
+        self._arguments: dict[int, list[Argument]] = {}
         self._tools: dict[str | None, str] = {}  # each call's tool, by its id
         for node, reply in self._replies.items():
             self.texts[node] = reply.text
             self._passages[node] = list(map(_lines, reply.passages))
+            self._arguments[node] = plain_arguments(reply.arguments)
             self._tools.update((call.id, call.name) for call in self.nodes[node].tool_calls)
         self._offered = "\n".join([*set(self._tools.values()), *map(repr, thread.tools)])
         self._anchors = _line_anchors(self._passages.values())
         forms = {form for reply in self._replies.values() for value in reply.values for form in value.forms}
+        forms |= {argument.value for arguments in self._arguments.values() for argument in arguments}
         self.holders = WordIndex([*self._anchors.values(), *words(" ".join(forms))])
         self._live: set[int] = set()
-        self._known: dict[object, FactText] = {}  # by a value's form, its forms, or a passage's lines
+        self._known: dict[object, FactText] = {}  # by a value's form or forms, an argument, or lines
         self._witness: dict[FactText, int] = {}
-        self._no_fact: dict[tuple[str, ...], int] = {}  # a value is none while this node is in the context
+        self._no_fact: dict[object, int] = {}  # a value is none while this node is in the context
         self._sources: dict[int, MessageText] = {}
         self._read(thread)
 
@@ -162,17 +177,18 @@ class FactIndex:
 
     def _uses_in(self, reply: int) -> Iterator[FactUse]:
         for value in self._replies[reply].values:
-            if use := self._value_use(value, reply):
+            text = self._known.get(value.forms) or self._value_fact(value, reply)
+            if text and (use := self._use(text, reply)):
+                yield use
+        for argument in self._arguments[reply]:
+            text = self._known.get(("argument", argument)) or self._argument_fact(argument, reply)
+            if text and (use := self._use(text, reply)):
                 yield use
         for lines in self._passages[reply]:
             yield from self._passage_uses(lines, reply)
 
-    def _value_use(self, value: WrittenValue, reply: int) -> FactUse | None:
-        text = self._known.get(value.forms)
-        if text is None and self._no_fact.get(value.forms) not in self._live:
-            text = self._as_fact(value, reply)
-        if text is None:
-            return None
+    def _use(self, text: FactText, reply: int) -> FactUse | None:
+        """None where the log's own context no longer held the fact."""
         witness: int | None = self._witness[text]
         if witness not in self._live:
             witness = next(self.holding(text, reply, self._live.__contains__), None)
@@ -181,22 +197,67 @@ class FactIndex:
         self._witness[text] = witness if self.place(text, reply) is None else reply
         return FactUse(text, reply, witness)
 
-    def _as_fact(self, value: WrittenValue, reply: int) -> FactText | None:
-        """A value is a fact unless the agent wrote it first, or the system prompt or a schema has it."""
-        self._no_fact[value.forms] = reply
+    def _value_fact(self, value: WrittenValue, reply: int) -> FactText | None:
+        """A value that a result or the user supplied, or else a name that the agent coined earlier."""
+        if self._no_fact.get(value.forms) in self._live:
+            return None
+        coined = None
         for form in value.forms:
-            text = self._known.get(form)
-            if text is None:
-                text = FactText(len(self.facts), self.holders.rarest(words(form)), form)
-                first = self._first_holder(text)
-                if first is None or self.nodes[first].role == "assistant":
-                    continue
-                if self.nodes[first].role == "system" or position(form, self._offered) is not None:
-                    return None
-                self._witness[text] = self._add(value.kind, form, text, first)
-            self._known[form] = self._known[value.forms] = text
-            return text
-        return None
+            if known := self._known.get(form):
+                self._known[value.forms] = known
+                return known
+            text = FactText(len(self.facts), self.holders.rarest(words(form)), form)
+            if (first := self._first_holder(text)) is None:
+                continue
+            self._no_fact[value.forms] = reply
+            if self.nodes[first].role == "system" or position(form, self._offered) is not None:
+                return None
+            if first not in self._replies:
+                return self._add_value(value, value.kind, text, first)
+            if not coined and value.kind not in ("number", "hash") and coins(self._replies[first], form):
+                coined = text, first
+        return self._add_value(value, "coined", *coined) if coined else None
+
+    def _add_value(self, value: WrittenValue, kind: str, text: FactText, first: int) -> FactText:
+        self._witness[text] = self._add(kind, text.value, text, first)
+        self._known[text.value] = self._known[value.forms] = text
+        return text
+
+    def _argument_fact(self, argument: Argument, reply: int) -> FactText | None:
+        """A plain argument that a result or the user supplied, with the words that say what it is."""
+        key, value = ("argument", argument), argument.value
+        if self._no_fact.get(key) in self._live:
+            return None
+        self._no_fact[key] = reply
+        text = FactText(len(self.facts), self.holders.rarest(words(value)), value, near=argument.key_words)
+        if argument.is_distinct and not self._is_supplied(text, reply):
+            text.near = self._words_beside(text, reply, argument.key_words)
+        first = self._first_holder(text)
+        if first is None or self.nodes[first].role in ("system", "assistant"):
+            return None
+        if any(argument_places(fold(self._offered), value, argument.key_words)):
+            return None
+        self._witness[text] = self._add("argument", value, text, first)
+        self._known[key] = text
+        return text
+
+    def _is_supplied(self, text: FactText, reply: int) -> bool:
+        return any(True for _ in self.holding(text, reply, self._is_supplier))
+
+    def _is_supplier(self, node: int) -> bool:
+        return node in self._live and node not in self._replies
+
+    def _words_beside(self, text: FactText, reply: int, key_words: frozenset[str]) -> frozenset[str]:
+        """The key's words and those beside the value where it was last supplied, if it had any."""
+        anywhere = replace(text, near=frozenset())
+        if (node := next(self.holding(anywhere, reply, self._is_supplier), None)) is None:
+            return key_words
+        source = self.source(node)
+        span = source.argument_span(text.value, frozenset())
+        assert span
+        stems = words_in(text_beside(source.keyed, span))
+        beside = frozenset(stem for stem in stems if stem.isalpha() and len(stem.encode()) > 2)
+        return beside | key_words if beside else frozenset()
 
     def _passage_uses(self, lines: tuple[str, ...], reply: int) -> list[FactUse]:
         known = self._known.get(("passage", lines))
@@ -264,12 +325,15 @@ class FactIndex:
         """Where the node's text contains the fact, if it does."""
         if text.lines:
             return passage_position(text.lines, self.texts[node])
+        if text.near is not None:
+            span = self.source(node).argument_span(text.value, text.near)
+            return span[0] if span else None
         whole = self.source(node).unnumbered if text.value.isdigit() else self.texts[node]
         return position(text.value, whole)
 
     def source(self, node: int) -> MessageText:
         if node not in self._sources:
-            self._sources[node] = MessageText(self.texts[node])
+            self._sources[node] = MessageText(self.nodes[node], self.texts[node])
         return self._sources[node]
 
     @cached_property

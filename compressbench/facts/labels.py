@@ -83,7 +83,12 @@ def labels_of(text: str, value: str) -> Iterator[Label]:
         >>> keeps("pooler port: 6432", "6432", label), keeps("pooler 5432, postgres 6432", "6432", label)
         (True, False)
     """
-    return (_derive(text, *span, frozenset(), frozenset(), _NEARBY) for span in spans(text, value))
+    return (label_at(text, span) for span in spans(text, value))
+
+
+def label_at(text: str, span: Span) -> Label:
+    """The label of the value that stands here."""
+    return _derive(text, *span, frozenset(), frozenset(), _NEARBY)
 
 
 def best_labels(texts: Iterable[str], value: str, name: str, question: str) -> tuple[Label, ...]:

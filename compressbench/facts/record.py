@@ -40,8 +40,9 @@ class FactRecord:
     where the evidence stands in its file, or in the conversation, from 0 to 1. `compactions` counts the
     rounds of replacement between its arrival and the scored answer. In a replay, `thread` is 0 or a
     subagent's number, and `tool` supplied the fact, unless the user or the harness did. A lost fact has
-    a `reread`, unless that of another brings it back too. A check gives a `score` from 0 to 1; the outcome
-    is then `correct` at 1, `wrong` at 0 and `partial` between.
+    a `reread`, unless that of another brings it back too, and `later_rereads` if the side drops it again
+    before a later use. A check gives a `score` from 0 to 1; the outcome is then
+    `correct` at 1, `wrong` at 0 and `partial` between.
 
     `part` is the part of the context in which the evidence first came. It is None where the evidence never
     came, for a check of the whole outcome, and in files from 0.2.0 and before.
@@ -60,6 +61,7 @@ class FactRecord:
     reread: Reread | None = None
     score: float | None = None
     part: ContextPart | None = None
+    later_rereads: tuple[Reread, ...] = ()
 
     @property
     def credit(self) -> float:

@@ -4,6 +4,7 @@ The log is indexed once. A side then costs little more than a look at each use, 
 held the fact has gone.
 """
 
+from bisect import bisect_right
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -20,7 +21,7 @@ from compressbench.facts.index import (
     WordIndex,
     passage_position,
 )
-from compressbench.facts.labels import Label, keeps
+from compressbench.facts.labels import Label, keeps, label_at
 from compressbench.facts.matching import fold, holds
 from compressbench.facts.record import FactRecord, Reread
 from compressbench.facts.tracker import RECORDED, Tracker
@@ -31,6 +32,8 @@ from compressbench.session.tokens import TokenCounter
 
 _VERBATIM = 100  # a value with this many characters unchanged on each side needs no test of its label
 _TELLING_WORDS = 3
+_SMALL_RESULT = 200  # characters: a reducer may leave one like this alone, and it may be a placeholder
+_NEARBY_RESULTS = 3
 
 
 class _ReplayedRun(Protocol):
@@ -91,22 +94,23 @@ class _SideThread:
                 self._unindexed.append(node)
         self._rewrites: dict[int, _Rewrite] = {}
         self._keeper: dict[FactText, int] = {}  # the rewrite that last kept a fact
-        self._fetched: set[int] = set()
+        self._fetched: dict[int, int] = {}  # for each recorded node that was read again, its last call
 
     def facts(self) -> list[FactRecord]:
         facts = self._index.facts.copy()
         for call, uses in enumerate(self._index.uses, 1):
             for use in uses:
-                fact = facts[use.text.fact]
-                if fact.fate == "kept" and not self._is_visible(use, call):
-                    facts[use.text.fact] = replace(
-                        fact,
-                        outcome="missing",
-                        fate="removed",
-                        removed_at=self._removed_at(use, call),
-                        reread=self._reread(use, call),
-                    )
+                if not self._is_visible(use, call):
+                    facts[use.text.fact] = self._lost(facts[use.text.fact], use, call)
         return facts
+
+    def _lost(self, fact: FactRecord, use: FactUse, call: int) -> FactRecord:
+        """The record of a fact that this call went without."""
+        read = self._reread(use, call)
+        if fact.fate == "kept":
+            removed_at = self._removed_at(use, call)
+            return replace(fact, outcome="missing", fate="removed", removed_at=removed_at, reread=read)
+        return replace(fact, later_rereads=(*fact.later_rereads, read)) if read else fact
 
     def _is_intact(self, call: int, original: int) -> bool:
         """Whether the call saw this recorded node unchanged."""
@@ -143,16 +147,20 @@ class _SideThread:
         return None if last is None else tracker.left[last]
 
     def _reread(self, use: FactUse, call: int) -> Reread | None:
-        """The read of the message that supplied a lost fact, unless an earlier read brought the fact back."""
-        index, in_log = self._index, partial(self._log.tracker.sees, call)
-        if any(in_log(node) for node in index.holding(use.text, use.reply, self._fetched.__contains__)):
+        """The read of the message that supplied a lost fact, unless an earlier read still holds the fact."""
+        index, log = self._index, self._log
+        if any(
+            True for _ in index.holding(use.text, use.reply, lambda one: self._fetched.get(one, 0) >= call)
+        ):
             return None
-        node = index.supplier(use.text, use.reply, in_log)
-        self._fetched.add(node)
-        last_call = min(self._log.tracker.left[node] - 1, len(index.uses))
-        return Reread(
-            first_call=call, last_call=last_call, tokens=self._log.counter.message(index.nodes[node])
-        )
+        node = index.supplier(use.text, use.reply, partial(log.tracker.sees, call))
+        dropped = self._results.dropped_at(call) or log.tracker.left[node]
+        self._fetched[node] = last_call = min(dropped - 1, len(index.uses))
+        return Reread(first_call=call, last_call=last_call, tokens=log.counter.message(index.nodes[node]))
+
+    @cached_property
+    def _results(self) -> "_SeenResults":
+        return _SeenResults(self._nodes, self._tracker)
 
     @cached_property
     def _rewrite_words(self) -> WordIndex:
@@ -169,11 +177,41 @@ class _SideThread:
             yield from reversed(self._rewrite_words[key])
 
 
+class _SeenResults:
+    """A side's results as its calls first saw them. They show how long it would keep one more."""
+
+    def __init__(self, nodes: Sequence[Message], tracker: Tracker) -> None:
+        def was_seen(node: int) -> bool:
+            return tracker.left[node] > tracker.entered[node]
+
+        self._tracker = tracker
+        self._nodes = [
+            node
+            for node, message in enumerate(nodes)
+            if message.is_result
+            and len(message.text) > _SMALL_RESULT
+            and was_seen(node)
+            and not any(map(was_seen, tracker.replaced.get(node, ())))
+        ]
+
+    def dropped_at(self, call: int) -> int | None:
+        """The first call to go without a result that is read for `call`, or None if nothing shows that.
+
+        It goes with the last of the newest results that `call` sees or, if it sees none, of the next ones.
+        A cut on arrival does not count, since the agent would have to read around that.
+        """
+        tracker = self._tracker
+        at = bisect_right(self._nodes, call, key=tracker.entered.__getitem__)
+        newest = [node for node in self._nodes[max(0, at - _NEARBY_RESULTS) : at] if tracker.sees(call, node)]
+        nearby = newest or self._nodes[at : at + _NEARBY_RESULTS]
+        return max((tracker.left[node] for node in nearby), default=None)
+
+
 class _Rewrite(MessageText):
     """A message that a reducer wrote: the `node` of a side's thread, whose messages are `nodes`."""
 
     def __init__(self, index: FactIndex, tracker: Tracker, nodes: Sequence[Message], node: int) -> None:
-        super().__init__(written(nodes[node]))
+        super().__init__(nodes[node], written(nodes[node]))
         self._index, self._tracker, self._nodes, self._node = index, tracker, nodes, node
 
     @cached_property
@@ -198,11 +236,23 @@ class _Rewrite(MessageText):
         value, index = use.text.value, self._index
         nodes = list(islice(index.holding(use.text, use.reply, self._originals.__contains__), MOST_PLACES))
         sources = [index.source(node) for node in nodes or [use.witness]]
+        if use.text.near is not None:
+            return self._has_argument(value, use.text.near, sources)
         if any(part in source.marked for part in self._around(value) for source in sources):
             return True
         if position(value, self.text) is None and not holds(self.folded, value):
             return False
         return self._has_label(value, sources)
+
+    def _has_argument(self, value: str, near: frozenset[str], sources: list[MessageText]) -> bool:
+        """A plain argument needs the label of the very place that gave it, and not of a chance one."""
+        if self.argument_span(value, near) is None:
+            return False
+        for source in sources:
+            span = source.argument_span(value, near)
+            if span and keeps(self.keyed, value, label_at(source.keyed, span)):
+                return True
+        return False
 
     def _has_label(self, value: str, sources: list[MessageText]) -> bool:
         labels = [label for source in sources for label in source.labels(value)]

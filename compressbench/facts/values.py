@@ -57,6 +57,18 @@ _HUNK = re.compile(r"^(?:@@|\*\*\* Update File:).*\n((?:(?!--- )(?:[ +-].*)?(?:\
 _SEARCH_BLOCK = re.compile(r"^[<-]{5,} SEARCH\n((?>(?:(?![<=]{5}).*\n)*))={5}", re.MULTILINE)
 _FENCED = re.compile(r"^ *```.*\n((?>(?:(?! *```).*\n)*)) *```", re.MULTILINE)
 
+_NAME_KEY = re.compile(r"(?i)(?<!file)(?<!file_)name$|title|label|slug|branch|^id$")
+_NEW_FILE_KEYS = ("content", "file_text")
+_LONGEST_NAMING = 120
+# What stands before a new name: a definition in code, a command that makes a file or branch, or a naming.
+_NAMING = re.compile(
+    r"(?:\b(?:def|class|func|function|fn|struct|enum|interface|trait|TABLE) (?:\([^()\n]*\) )?"
+    r"|^\+?(?:export )?(?:type|const|var) "
+    r"|(?:Add File:|mkdir(?: -p)?|touch|checkout -b|switch -c| >) [\w./-]*"
+    r"|(?:\b(?:call|name) (?:it|this)(?: \w+)?|\bnamed|\bcalled|命名为|叫做) ?[`*\"']*)\Z",
+    re.MULTILINE,
+)
+
 
 class WrittenValue(NamedTuple):
     """A value, in the `forms` that it may have been seen in, longest first.
@@ -70,9 +82,10 @@ class WrittenValue(NamedTuple):
 
 
 class AgentText(NamedTuple):
-    """An agent's message: all that it wrote, and the values and passages in that."""
+    """An agent's message: all that it wrote, the values and passages in that, and its calls' arguments."""
 
     text: str
+    arguments: list[tuple[str, str]]
     values: list[WrittenValue]
     passages: list[str]
 
@@ -88,7 +101,7 @@ def read_reply(message: Message) -> AgentText:
     passages = _FENCED.findall(message.text) if "```" in message.text else []
     for key, argument in [("", message.text), *arguments]:
         passages += _old_texts(key, argument)
-    return AgentText(text, values, passages)
+    return AgentText(text, arguments, values, passages)
 
 
 def _is_named(value: WrittenValue, apart: str, prose: str) -> bool:
@@ -111,6 +124,25 @@ def written(message: Message) -> str:
     if not message.tool_calls:
         return message.text
     return "\n".join([message.text, *(argument for _, argument in _arguments(message))])
+
+
+def with_keys(message: Message) -> str:
+    """A message's text, and a `key: value` line for each of its calls' arguments."""
+    return "\n".join([message.text, *(f"{key}: {argument}" for key, argument in _arguments(message))])
+
+
+def coins(reply: AgentText, name: str) -> bool:
+    """Whether the agent, which wrote this name first, made it up here and did not just know or guess it."""
+    for key in (key for key, argument in reply.arguments if argument.endswith(name)):
+        is_new_file = "path" in key.lower() and any(other in _NEW_FILE_KEYS for other, _ in reply.arguments)
+        if is_new_file or _NAME_KEY.search(key):
+            return True
+    end = 0
+    while (start := position(name, reply.text, end)) is not None:
+        if _NAMING.search(reply.text, max(0, start - _LONGEST_NAMING), start):
+            return True
+        end = start + len(name)
+    return False
 
 
 def _arguments(message: Message) -> list[tuple[str, str]]:

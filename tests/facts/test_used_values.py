@@ -116,6 +116,62 @@ def test_a_fact_is_a_supplied_value_that_the_agent_used_and_is_lost_when_it_was_
     assert found["removed_at"].dropna().tolist() == [2]
 
 
+FARES = "\n".join(f"fare {letter} costs {101 + 7 * at} dollars" for at, letter in enumerate("abcdefgh"))
+
+
+@pytest.mark.parametrize(
+    ("result", "arguments", "value"),
+    [
+        (FARES, {"amount": 115}, "115"),
+        (FARES, {"payment": {"amount": 115.0}}, "115"),
+        ("Task #3 was created", {"taskId": "3"}, "3"),
+        ('{"cabin": "economy", "seats": 2}', {"cabin": "economy"}, "economy"),
+        ("She flies home to Lisbon", {"city": "Lisbon"}, "Lisbon"),
+        ("收货地址在杭州", {"city": "杭州"}, "杭州"),
+        ("3 tests ran in economy mode", {"taskId": 3, "cabin": "economy"}, None),
+        ("limit 115, enabled True", {"limit": 115, "enabled": True}, None),
+        ("it took 1.115 s for 1150 rows", {"amount": 115}, None),
+    ],
+)
+def test_a_whole_argument_is_a_fact_however_short_unless_it_stood_there_by_chance(result, arguments, value):
+    session = session_of(result, arguments)
+    assert outcomes(session, BLANK) == ({value: "missing"} if value else {})
+    assert set(outcomes(session, cb.Reducer.from_text(str.upper)).values()) <= {"correct"}
+
+
+@pytest.mark.parametrize(
+    ("left", "outcome"),
+    [("c: fare costs 115", "correct"), ("101 108 115 122", "missing"), ("115 seats are free", "missing")],
+)
+def test_a_whole_argument_survives_only_with_what_it_means(left, outcome):
+    session = session_of("gate 115 is shut", FARES, {"amount": 115})
+    reducer = cb.Reducer.from_text(lambda text: left if text == FARES else text)
+    assert outcomes(session, reducer) == {"115": outcome}
+
+
+@pytest.mark.parametrize(
+    ("first", "name"),
+    [
+        ({"text": "def total_price(items): ..."}, "total_price"),
+        ({"file_path": "src/cart_rules.py", "content": "pass"}, "src/cart_rules.py"),
+        ({"command": "git checkout -b fix/cart-totals"}, "fix/cart-totals"),
+        ({"name": "weekly_report_b"}, "weekly_report_b"),
+        (says("I will call it PLAN-4471."), "PLAN-4471"),
+    ],
+)
+def test_a_name_that_the_agent_coined_and_used_again_needs_its_own_words(first, name):
+    session = session_of(first, "other", {"command": f"show {name}"})
+    [fact] = cb.replay(session, blank_old({"assistant"})).sections[0].runs[1].facts
+    assert (fact.value, fact.kind, fact.part, fact.fate) == (name, "coined", "agent", "removed")
+    assert outcomes(session, BLANK) == {name: "correct"}
+    assert outcomes(session_of(first, "other"), BLANK) == {}
+
+
+def test_a_name_that_the_agent_only_knew_is_not_coined():
+    session = session_of({"text": "np.x(); read_parquet(a)"}, "other", {"text": "read_parquet(b)"})
+    assert outcomes(session, blank_old({"assistant"})) == {}
+
+
 def test_a_line_number_supplies_no_value():
     listing = "\n".join(f"{number:6}\tline" for number in range(1230, 1240))
     assert outcomes(session_of(listing, says("1235")), BLANK) == {}
@@ -292,6 +348,40 @@ def test_a_reread_is_carried_only_until_the_log_itself_dropped_that_result():
         session.record(event)
     (fact,) = cb.replay(session, BLANK).sections[0].runs[1].facts
     assert (fact.reread.first_call, fact.reread.last_call) == (3, 3)
+
+
+def reads_of(session, reducer):
+    report = cb.replay(session, reducer)
+    reads = [(fact.reread, *fact.later_rereads) for fact in report.sections[0].runs[1].facts]
+    spans = [[(read.first_call, read.last_call) for read in some if read] for some in reads]
+    return spans, report.runs["rereads"][1]
+
+
+def test_a_reread_goes_when_the_side_drops_the_results_beside_it_and_is_read_again_if_needed():
+    others = [f"{FILLER} {letter}" for letter in "abcdefgh"]
+    quote = {"old_string": CODE}
+    session = session_of(f"{CODE}\n{FILLER}", *others, quote, *others, quote, *others)
+
+    def forget(message, later):
+        """Blanks a result, and the call that asked for it, once three newer results have come."""
+        if sum(one.is_result for one in later) < 3 + bool(message.tool_calls):
+            return message
+        calls = tuple(replace(call, arguments="{}") for call in message.tool_calls)
+        return replace(message, text="gone", tool_calls=calls)
+
+    assert reads_of(session, Rewrite(forget)) == ([[(10, 12), (19, 21)]], 2)
+
+
+def test_a_reread_is_carried_to_the_end_by_a_side_that_empties_each_result_as_it_arrives():
+    session = session_of(f"port 54329 {FILLER}", {"port": 54329}, *[FILLER] * 6)
+    assert reads_of(session, BLANK) == ([[(2, 8)]], 1)
+
+
+def test_the_reads_for_one_call_share_one_extra_call():
+    session = session_of(
+        "port 54329", "host db_primary", "user app_rw", {"text": "54329 db_primary"}, says("app_rw")
+    )
+    assert reads_of(session, BLANK) == ([[(4, 5)], [(4, 5)], [(5, 5)]], 2)
 
 
 def test_a_reworded_summary_of_the_logs_own_is_judged_by_its_own_words():
