@@ -48,7 +48,9 @@ _MARKER_BYTES = 64
 _HOME_FOLDERS = ("sessions", "archived_sessions")
 _TIME_ORDERED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7")  # UUID version 7
 _COPYING_PAUSE = 1.0
-_SKILL_LIST = re.compile(r"(<skills_instructions>.*?### Available skills\n)((?:- [^\n]*\n)*)", re.DOTALL)
+_SKILL_LIST = re.compile(
+    r"(<skills_instructions>.*?### Available skills\n)((?:- [^\n]*\n)*)(.*?</skills_instructions>)", re.DOTALL
+)
 _INJECTED = (
     "# AGENTS.md instructions",
     "<environment_context>",
@@ -246,7 +248,7 @@ class _RolloutReader:
         if instructions.startswith("<multi_agent_"):
             definitions[instructions] = "subagent instructions"
         elif skills := _SKILL_LIST.search(instructions):
-            definitions[skills[1]] = "skill instructions"
+            definitions[skills[1]] = definitions[skills[3]] = "skill instructions"
             definitions.update((line, SKILL + name) for name, line in list_items(skills[2]).items())
 
     def _as_sent(self, output: str, limit: int) -> str:

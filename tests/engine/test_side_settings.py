@@ -70,6 +70,20 @@ def ask(case, endpoint):
     return reply.json()["choices"][0]["message"]["content"]
 
 
+def test_each_side_hands_its_settings_to_the_agent_and_counts_as_applied():
+    seen = []
+
+    def agent(case, endpoint):
+        seen.append(endpoint.settings)
+        return ask(case, endpoint)
+
+    sides = {"alone": cb.Side("-", settings={"x": 1}), "idle": cb.Side("-", cb.Dedupe(), settings={"x": 2})}
+    with ModelServer() as server:
+        report = cb.compare(SCENARIO, sides, model=server.model(), agent=agent)
+    assert seen == [{}, {"x": 1}, {"x": 2}]
+    assert "not-applied" not in set(report.verdicts["verdict"])
+
+
 def test_nothing_of_the_settings_is_saved(tmp_path):
     side = cb.Side("a", settings={"env": {"TRACKER_TOKEN": "tok-12345678", "PLAIN_NAME": "hunter2-hunter2"}})
     with ModelServer() as server:

@@ -1,8 +1,7 @@
 """The real Claude Code and Codex, each run in a sandbox against one server on loopback.
 
     claude = ClaudeCode(tmp_path)
-    with ModelServer(ScriptedModel(in_turn(Shell("ls"), "Done."))) as server:
-        claude.run(server.url, "Go.", settings={"bashOutputMaxChars": 4000})
+    requests, bill = claude.play(Shell("ls"), "Done.", settings={"bashOutputMaxChars": 4000})
     cb.profile(claude.logs)
 
 `COMPRESSBENCH_HARNESSES` names the folder that `.ci/harnesses` fills. The sandbox has an empty home, a clean
@@ -21,15 +20,20 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from compressbench.harnesses.base import merged_settings
+from tests.support.scripted import ScriptedModel, in_turn
+from tests.support.server import ModelServer
+
 HOME = "/home/user"
 WORK = f"{HOME}/work"
 
 # Runs in the sandbox: it opens the port there, hands the socket out to the test, and becomes the program.
 _OPEN_PORT = """
 import os, socket, sys
-with socket.socket(fileno=int(sys.argv[1])) as out, socket.create_server(("127.0.0.1", int(sys.argv[2]))) as port:
-    socket.send_fds(out, [b"!"], [port.fileno()])
-os.execv(sys.argv[3], sys.argv[3:])
+channel, port, *command = sys.argv[1:]
+with socket.socket(fileno=int(channel)) as out, socket.create_server(("127.0.0.1", int(port))) as listener:
+    socket.send_fds(out, [b"!"], [listener.fileno()])
+os.execv(command[0], command)
 """
 
 
@@ -39,21 +43,10 @@ def installed():
     return Path(folder)
 
 
-def merged(base, more):
-    """Settings on top of others, as a person would add them: tables are merged and lists are joined."""
-    result = dict(base)
-    for name, value in more.items():
-        if isinstance(value, dict):
-            result[name] = merged(base.get(name, {}), value)
-        elif isinstance(value, list):
-            result[name] = [*base.get(name, []), *value]
-        else:
-            result[name] = value
-    return result
-
-
 class Program:
-    """One program with a home of its own in `folder`. Sessions add up in `logs`, and `work` is the project."""
+    """A program with its home in `folder`. Its sessions add up in `logs`, and `work` is the project."""
+
+    variables = {}  # noqa: RUF012
 
     def __init__(self, folder):
         self.packages = installed()
@@ -61,8 +54,15 @@ class Program:
         self.work = self.home / "work"
         self.work.mkdir(parents=True)
 
-    def execute(self, command, url, variables, *, cwd=WORK, timeout=300):
-        """Run a command in the sandbox, and give what it printed."""
+    def play(self, *replies, **options):
+        """One session with a model that gives these replies in turn. Gives its requests and its bill."""
+        model = ScriptedModel(in_turn(*replies))
+        with ModelServer(model) as server:
+            self.run(server.url, "Go.", **options)
+        return server.requests, model.bill
+
+    def execute(self, command, url, variables, *, cwd=WORK, shared=(), timeout=300):
+        """Run a command in the sandbox, and give what it printed. It can also write to `shared` folders."""
         address = urlsplit(url)
         assert address.hostname == "127.0.0.1"
         variables = {"PATH": "/usr/bin", "HOME": HOME, "SHELL": "/bin/bash", "LANG": "C.UTF-8", **variables}
@@ -94,6 +94,8 @@ class Program:
                 cwd,
             ),
         ]
+        for folder in shared:
+            sandbox += ["--bind", folder, folder]
         with _relaying(address.port) as channel:
             done = subprocess.run(
                 [*sandbox, "/usr/bin/python3", "-Sc", _OPEN_PORT, str(channel), str(address.port), *command],
@@ -127,10 +129,12 @@ class ClaudeCode(Program):
         return _inside(self.packages, "@anthropic-ai/claude-code-linux-*/claude")
 
     def run(self, url, prompt, *, settings=None, model="claude-opus-5-6", resume=False, arguments=()):
-        """One prompt, with `settings` in the user's settings.json. Gives the result that the program prints."""
+        """One prompt, with `settings` in the user's settings.json. Gives the JSON that it prints."""
         allowed = {"permissions": {"allow": ["Bash", "Read", "Edit", "Write", "Agent", "Skill"]}}
         (self.home / ".claude").mkdir(exist_ok=True)
-        (self.home / ".claude/settings.json").write_text(json.dumps(merged(allowed, settings or {})), "utf-8")
+        (self.home / ".claude/settings.json").write_text(
+            json.dumps(merged_settings([allowed, settings or {}])), "utf-8"
+        )
         command = [self.binary, "-p", prompt, "--output-format", "json", "--model", model, *arguments]
         command += ["--permission-mode", "default"]
         if resume:
@@ -158,7 +162,7 @@ class Codex(Program):
 
     def configure(self, settings):
         (self.home / ".codex").mkdir(exist_ok=True)
-        lines = _toml(merged(self.quiet, settings))
+        lines = _toml(merged_settings([self.quiet, settings]))
         (self.home / ".codex/config.toml").write_text("\n".join(lines), "utf-8")
 
     def run(self, url, prompt, *, settings=None, model="gpt-6.3-astra", resume=False, arguments=()):
@@ -167,7 +171,7 @@ class Codex(Program):
         provider |= {"request_max_retries": 0, "stream_max_retries": 0}
         base = {"model": model, "model_provider": "mock", "model_providers": {"mock": provider}}
         base |= {"approval_policy": "never", "sandbox_mode": "workspace-write"}
-        self.configure(merged(base, settings or {}))
+        self.configure(merged_settings([base, settings or {}]))
         command = [self.binary, "exec", "--strict-config", "--skip-git-repo-check", *arguments]
         if resume:
             command += ["resume", "--last"]
@@ -190,7 +194,7 @@ def _toml(table, prefix=""):
 
 @contextmanager
 def _relaying(port):
-    """Gives a descriptor on which the sandbox sends its listening socket. Its connections go to our `port`."""
+    """Gives a descriptor for the sandbox to send its listening socket on. Connections go to our `port`."""
     ours, theirs = socket.socketpair()
     with ours:
         relay = threading.Thread(target=_accept, args=(ours, port), daemon=True)

@@ -90,9 +90,12 @@ def _blocks(turn):
 
 def _read(part):
     """What a model reads of a block or an item. Ids and cache markers are no part of it."""
+    if isinstance(part, dict) and ("input_schema" in part or "parameters" in part):
+        # Of a tool it also reads the keys, which name the arguments.
+        return json.dumps({name: value for name, value in part.items() if name != "cache_control"})
     if isinstance(part, dict):
         unread = ("cache_control", "id", "internal_chat_message_metadata_passthrough")
-        return " ".join(f"{_read(value)}" for name, value in part.items() if name not in unread)
+        return " ".join(_read(value) for name, value in part.items() if name not in unread)
     return " ".join(map(_read, part)) if isinstance(part, list) else str(part)
 
 

@@ -75,3 +75,8 @@ def runs_frame(off_tokens, on_tokens, on_coverage=1.0):
         ],
         ignore_index=True,
     )
+
+
+def spending_of(logs, prices=None):
+    """What a profile is made from, which the functions of harnesses/ take."""
+    return cb.profile(logs, prices=prices)._spending
