@@ -3,11 +3,9 @@
 import pytest
 
 import compressbench as cb
-from compressbench.agents.replay import RecordedThread
 from compressbench.logs.claude_code import FROM_PROGRESS
 from compressbench.session.events import Call
 from compressbench.session.program import ProgramInfo
-from compressbench.session.tokens import TokenCounter
 from tests.logs.lines import (
     boundary,
     codex,
@@ -124,7 +122,8 @@ def test_each_codex_compaction_shows_though_it_has_no_summary(tmp_path):
     compacted = codex("compacted", message="", replacement_history=[said("user", "u")["payload"]])
     rounds = [said("assistant", "a"), compacted, said("assistant", "b"), compacted, said("assistant", "c")]
     session = read(tmp_path, [meta(), said("user", "u"), *rounds])
-    assert len(RecordedThread("main", session, TokenCounter()).compactions) == 2
+    added = [[session.nodes[node].origin for node in made.replacement] for made in session.checkpoints]
+    assert added == [["checkpoint"], ["checkpoint"]]
 
 
 @pytest.mark.parametrize(("model", "factor"), [("gpt-5.4", 2), ("gpt-5.5", 2.5), ("gpt-6.3-astra", None)])
