@@ -8,6 +8,12 @@ import compressbench
 
 
 @pytest.fixture(autouse=True)
+def _no_cache(monkeypatch):
+    """No test reads or fills the developer's cache. One that needs a cache names its own folder."""
+    monkeypatch.setenv("COMPRESSBENCH_CACHE", "off")
+
+
+@pytest.fixture(autouse=True)
 def _docstring_examples(request, doctest_namespace, monkeypatch):
     if isinstance(request.node, pytest.DoctestItem):
         folder = request.getfixturevalue("tmp_path")

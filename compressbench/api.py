@@ -7,17 +7,19 @@ from concurrent.futures import Executor
 from dataclasses import KW_ONLY, asdict, dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypeVar
 
 from compressbench.agents.loop import Cases, Loop, check_budget, dry_run, load_case, sized_budget
 from compressbench.agents.own import AgentFunction, OwnAgent
 from compressbench.agents.replay import Replay, load_log
-from compressbench.blocking import collecting_rarely, run_blocking
+from compressbench.blocking import run_blocking
 from compressbench.engine.bill import priced
+from compressbench.engine.cached_runs import CachedRuns, entry_names, is_self_contained
 from compressbench.engine.cost_cap import CostCap
 from compressbench.engine.judge import Judge
-from compressbench.engine.pair import Setup
+from compressbench.engine.pair import LogNote, Setup
 from compressbench.engine.records import Section
 from compressbench.engine.schedule import Fixed, Order, Settling, UntilSettled, case_seeds
 from compressbench.engine.side import Side, Sides, as_sides, refuse_settings, side_records
@@ -26,8 +28,10 @@ from compressbench.engine.study import Experiment, Study, Transcripts, Watcher, 
 from compressbench.errors import ConfigError, FileError
 from compressbench.files import StrPath, check_writable
 from compressbench.fingerprint import declared, fingerprint
+from compressbench.logs.cache import LogCache, trim
 from compressbench.logs.find import find_logs
 from compressbench.logs.read import LogSource
+from compressbench.logs.workers import workers
 from compressbench.models.base import Model
 from compressbench.models.ideal import IdealReader
 from compressbench.models.resolve import resolve_model
@@ -38,7 +42,7 @@ from compressbench.scenarios.case import Budget, Case
 from compressbench.scenarios.scenario import Scenario
 from compressbench.scrub import scrub
 from compressbench.session.session import Session
-from compressbench.session.tokens import Estimator, PieceEstimator, TokenCounter
+from compressbench.session.tokens import Estimator, PieceEstimator, TokenCounter, is_own_estimator
 from compressbench.settings import UNCHECKED, Count, CountOrZero, Name, Positive, check, check_fields, checked
 from compressbench.text import count
 
@@ -340,23 +344,47 @@ def replay(
         section=section,
         schedule=Fixed(total=len(sources), sides=len(arms)),
         loader=lambda repetition: partial(load_log, sources[repetition]),
+        cached=_cached_runs(sources, section, arms, setup),
     )
 
     def make_report(sections: list[Section]) -> Report:
         # Only now are the logs' models known.
         return Report([priced(one, catalogue) for one in sections], transcripts=transcripts is True)
 
-    return Study(
-        [experiment],
-        arms,
-        setup,
-        make_report=make_report,
-        # One log at a time, so that memory follows the largest and not their total.
-        concurrency=_EXECUTOR_CONCURRENCY if executor else 1,
-        executor=executor,
-        cap=CostCap(max_cost, _tariffs(catalogue, None, arms, max_cost)) if max_cost else None,
-        progress=progress,
-    ).run()
+    can_move = is_own_estimator(setup.estimator) and all(map(is_self_contained, arms))
+    unseen = _unseen(sources, experiment.cached) if can_move and not executor else []
+    with workers(unseen, passes=2 + len(arms)) as pool:
+        report = Study(
+            [experiment],
+            arms,
+            setup,
+            make_report=make_report,
+            # Each process takes one log at a time, so that memory follows the largest and not their total.
+            concurrency=_EXECUTOR_CONCURRENCY if executor or pool else 1,
+            executor=executor or pool,
+            cap=CostCap(max_cost, _tariffs(catalogue, None, arms, max_cost)) if max_cost else None,
+            progress=progress,
+        ).run()
+    trim()
+    return report
+
+
+def _cached_runs(
+    sources: Sequence[LogSource | Session], section: Section, sides: Sequence[Side], setup: Setup
+) -> list[CachedRuns | None]:
+    if setup.transcripts or not is_own_estimator(setup.estimator):
+        return []
+    names, list_prices = entry_names(section, sides), Catalogue()
+    return [CachedRuns(cache, names, list_prices) if cache else None for cache in map(LogCache.of, sources)]
+
+
+def _unseen(sources: Sequence[LogSource | Session], cached: Sequence[CachedRuns | None]) -> list[LogSource]:
+    """The log files that have a side still to play."""
+    return [
+        source
+        for source, runs in zip_longest(sources, cached)
+        if isinstance(source, LogSource) and (runs is None or runs.missing)
+    ]
 
 
 @checked
@@ -381,20 +409,19 @@ def profile(
     """
     from tqdm.auto import tqdm
 
-    from compressbench.analysis.profile import Spending, profile_logs
+    from compressbench.analysis.profile import Spending
+    from compressbench.profiling import profile_each
     from compressbench.report.profile import Profile
 
     catalogue, (sources, unread) = Catalogue(prices), as_logs(logs)
-    with (
-        collecting_rarely(),
-        tqdm(sources, unit="session", leave=False, disable=not shows_bar(progress)) as bar,
-    ):
-        loaders = (partial(load_log, source, TokenCounter(estimator)) for source in bar)
-        threads, notes = run_blocking(profile_logs(loaders, catalogue))
-    warnings = list(log_warnings(notes))
-    if not threads:
+    with tqdm(total=len(sources), unit="session", leave=False, disable=not shows_bar(progress)) as bar:
+        results = profile_each(sources, catalogue, estimator, bar.update)
+    profiles = [result for result in results if not isinstance(result, LogNote)]
+    notes = [result for result in results if isinstance(result, LogNote)]
+    warnings = list(log_warnings([*notes, *(note for log in profiles for note in log.notes)]))
+    if not profiles:
         raise FileError(f"no log could be profiled. {' '.join(warnings[:3])}")
-    return Profile(Spending(threads), [*warnings, *unread])
+    return Profile(Spending.of_logs(profiles), [*warnings, *unread])
 
 
 def _tariffs(

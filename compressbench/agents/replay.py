@@ -193,6 +193,7 @@ async def load_log(source: LogSource | Session, counter: TokenCounter) -> Task |
         id=_fingerprint(threads[0].session),
         name=name,
         log=name,
+        sources=session.sources,
         checks=[UsedValues([(thread.session, thread.counter) for thread in threads])],
         notes=[LogNote(name, note) for note in notes],
     )

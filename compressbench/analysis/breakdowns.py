@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from compressbench.analysis.verdicts import Evidence
+from compressbench.analysis.verdicts import SideResult
 from compressbench.engine.bill import charges
 from compressbench.engine.records import Run, Section, SideRecord
 from compressbench.errors import ConfigError
@@ -39,7 +39,7 @@ class AnswerSimilarity(NamedTuple):
     least_alike: tuple[Run, Run]
 
 
-def counted_runs(evidence: Evidence) -> list[tuple[Run, Run]]:
+def counted_runs(evidence: SideResult) -> list[tuple[Run, Run]]:
     """The baseline's and the side's run in each counted pair."""
     contrast = evidence.contrast
     runs = {(run.side, run.repetition): run for run in evidence.section.runs}
@@ -49,7 +49,7 @@ def counted_runs(evidence: Evidence) -> list[tuple[Run, Run]]:
     ]
 
 
-def runs_by_side(evidence: Sequence[Evidence]) -> dict[tuple[str, str], list[Run]]:
+def runs_by_side(evidence: Sequence[SideResult]) -> dict[tuple[str, str], list[Run]]:
     """By scenario and side, the baseline first: the runs that are in a counted pair."""
     found: dict[tuple[str, str], dict[int, Run]] = {}
     for side in evidence:
@@ -60,7 +60,7 @@ def runs_by_side(evidence: Sequence[Evidence]) -> dict[tuple[str, str], list[Run
     return {key: list(runs.values()) for key, runs in found.items()}
 
 
-def losses(evidence: Evidence) -> list[Loss]:
+def losses(evidence: SideResult) -> list[Loss]:
     found: list[Loss] = []
     for off, on in counted_runs(evidence):
         # By place, since two threads of one log can use the same value.
@@ -74,13 +74,13 @@ def losses(evidence: Evidence) -> list[Loss]:
     return found
 
 
-def answer_similarity(evidence: Evidence) -> AnswerSimilarity | None:
+def answer_similarity(evidence: SideResult) -> AnswerSimilarity | None:
     pairs = [(off, on) for off, on in counted_runs(evidence) if off.answers and on.answers]
     scores = [similarity(off.answers[-1], on.answers[-1]) for off, on in pairs]
     return AnswerSimilarity(fmean(scores), min(scores), pairs[scores.index(min(scores))]) if pairs else None
 
 
-def fates(evidence: Evidence) -> list[tuple[str, str, int, int]]:
+def fates(evidence: SideResult) -> list[tuple[str, str, int, int]]:
     """For each fate and outcome, how many of the baseline's facts and of the side's had it."""
     counts: dict[tuple[str, str], list[int]] = {}
     for pair in counted_runs(evidence):
@@ -90,7 +90,7 @@ def fates(evidence: Evidence) -> list[tuple[str, str, int, int]]:
     return [(fate, outcome, off, on) for (fate, outcome), (off, on) in sorted(counts.items())]
 
 
-def survival(evidence: Sequence[Evidence], by: Grouping) -> pd.DataFrame:
+def survival(evidence: Sequence[SideResult], by: Grouping) -> pd.DataFrame:
     """The `share` of `facts` that were correct, by scenario, side and `group`. `rank` orders the groups."""
     rows = [
         (scenario, side, value, fact.credit)
@@ -125,11 +125,11 @@ class Sweep(NamedTuple):
     """`curves` holds each curve's sides. `also` names the settings that change along a curve too."""
 
     setting: str
-    curves: dict[str, list[Evidence]]
+    curves: dict[str, list[SideResult]]
     also: list[str]
 
 
-def swept_settings(evidence: Sequence[Evidence]) -> list[str]:
+def swept_settings(evidence: Sequence[SideResult]) -> list[str]:
     """The settings in which reducers of one kind differ, the one with the most values first."""
     values: dict[tuple[str, str], set[float]] = defaultdict(set)
     for side in evidence:
@@ -140,7 +140,7 @@ def swept_settings(evidence: Sequence[Evidence]) -> list[str]:
     return list(dict.fromkeys(name for kind, name in ranked if len(values[kind, name]) > 1))
 
 
-def sweep(evidence: Sequence[Evidence], setting: str | None) -> Sweep:
+def sweep(evidence: Sequence[SideResult], setting: str | None) -> Sweep:
     choices = swept_settings(evidence)
     if not choices:
         raise ConfigError(
@@ -152,7 +152,7 @@ def sweep(evidence: Sequence[Evidence], setting: str | None) -> Sweep:
     sides = sorted(
         (e for e in evidence if setting in e.side.settings), key=lambda e: e.side.settings[setting]
     )
-    curves: dict[str, list[Evidence]] = defaultdict(list)
+    curves: dict[str, list[SideResult]] = defaultdict(list)
     for side in sides:
         same_kind = [e for e in sides if e.section is side.section and _kind(e.side) == _kind(side.side)]
         # A value that comes twice means a grid, in which the other settings tell the curves apart.
@@ -207,7 +207,7 @@ class Share(NamedTuple):
     saved: float = np.nan
 
 
-def by_session(evidence: Evidence, column: str) -> list[Share]:
+def by_session(evidence: SideResult, column: str) -> list[Share]:
     """First those that move the totals most, by their part of all the change in `column` and of the loss."""
     lost = Counter(loss.run.repetition for loss in losses(evidence))
     off, on = evidence.contrast.values(column)
@@ -219,7 +219,7 @@ def by_session(evidence: Evidence, column: str) -> list[Share]:
     return sorted(shares, key=lambda s: -abs(np.nan_to_num(s.saved)) / moved - s.lost / (lost.total() or 1))
 
 
-def by_tool(evidence: Evidence) -> list[Share]:
+def by_tool(evidence: SideResult) -> list[Share]:
     """The tools that supplied the lost facts, the most first."""
     facts = Counter(fact.tool for _, run in counted_runs(evidence) for fact in run.facts)
     lost = Counter(loss.fact.tool for loss in losses(evidence))

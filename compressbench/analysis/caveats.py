@@ -14,7 +14,7 @@ import pandas as pd
 from compressbench.analysis import intervals
 from compressbench.analysis.contrast import Contrast
 from compressbench.analysis.usage import tool_success
-from compressbench.analysis.verdicts import Evidence, failures_text
+from compressbench.analysis.verdicts import SideResult, failures_text
 from compressbench.analysis.wording import percent
 from compressbench.engine.bill import UNNAMED
 from compressbench.engine.records import Run, Section, SideRecord
@@ -64,7 +64,7 @@ class Caveat(NamedTuple):
 _Found = tuple[Place, str, SideRecord | None]
 
 
-def caveats(sections: Sequence[Section], evidence: Sequence[Evidence], pairs: pd.DataFrame) -> list[Caveat]:
+def caveats(sections: Sequence[Section], evidence: Sequence[SideResult], pairs: pd.DataFrame) -> list[Caveat]:
     """What holds of several sides or scenarios stands once."""
     where: dict[tuple[Place, str, str | None], list[str]] = {}
     records: dict[str | None, SideRecord] = {}
@@ -79,7 +79,7 @@ def caveats(sections: Sequence[Section], evidence: Sequence[Evidence], pairs: pd
     return [Caveat(*key, sides) for key, sides in merged.items()]
 
 
-def _found(section: Section, evidence: Sequence[Evidence], pairs: pd.DataFrame) -> Iterator[_Found]:
+def _found(section: Section, evidence: Sequence[SideResult], pairs: pd.DataFrame) -> Iterator[_Found]:
     if section.traits.warning:
         yield "implied", section.traits.warning, None
     yield from (("first", text, None) for text in section.endings)
@@ -94,12 +94,16 @@ def _found(section: Section, evidence: Sequence[Evidence], pairs: pd.DataFrame) 
         yield "beside", _NO_PARTS, None
     yield from _run_notes(section)
     for side in evidence:
-        rows = pairs[pairs["scenario"].eq(section.scenario) & pairs["side"].eq(side.contrast.side)]
-        rows = rows[rows["complete"]]
-        yield from (("beside", text, side.side) for text in _never_fetched(side))
-        yield from (("implied", text, side.side) for text in _restated(side.contrast, rows))
-        yield from (("folded", text, side.side) for text in _hidden_costs(side, rows))
-        yield from (("folded", text, side.side) for text in _usage_gaps(side.contrast))
+        yield from _of_side(side, pairs)
+
+
+def _of_side(side: SideResult, pairs: pd.DataFrame) -> Iterator[_Found]:
+    rows = pairs[pairs["scenario"].eq(side.section.scenario) & pairs["side"].eq(side.contrast.side)]
+    rows = rows[rows["complete"]]
+    yield from (("beside", text, side.side) for text in _never_fetched(side))
+    yield from (("implied", text, side.side) for text in _restated(side.contrast, rows))
+    yield from (("folded", text, side.side) for text in _hidden_costs(side, rows))
+    yield from (("folded", text, side.side) for text in _usage_gaps(side.contrast))
 
 
 def _design_limits(section: Section) -> Iterator[str]:
@@ -175,7 +179,7 @@ def assumed_prices(section: Section) -> str:
     )
 
 
-def _never_fetched(evidence: Evidence) -> Iterator[str]:
+def _never_fetched(evidence: SideResult) -> Iterator[str]:
     section, contrast = evidence.section, evidence.contrast
     if not evidence.side.recoverable or not contrast.pairs:
         return
@@ -204,7 +208,7 @@ def _restated(contrast: Contrast, pairs: pd.DataFrame) -> Iterator[str]:
         yield f"in {differing:,} of {count(len(pairs), 'pair')}, some lines are in only one side's answer."
 
 
-def _hidden_costs(evidence: Evidence, pairs: pd.DataFrame) -> Iterator[str]:
+def _hidden_costs(evidence: SideResult, pairs: pd.DataFrame) -> Iterator[str]:
     contrast = evidence.contrast
     if not contrast.pairs or contrast.exact:
         return

@@ -9,7 +9,7 @@ import numpy as np
 
 from compressbench.analysis.decision import Objection, Policy, objections
 from compressbench.analysis.overall import Overall
-from compressbench.analysis.verdicts import Evidence
+from compressbench.analysis.verdicts import SideResult
 from compressbench.analysis.wording import By, percent, savings_text
 
 
@@ -33,7 +33,7 @@ class HeldOut(NamedTuple):
 
 
 def cross_fit(
-    sides: Sequence[Evidence], policies: Mapping[str, Policy], by: By, halves: Sequence[Collection[int]]
+    sides: Sequence[SideResult], policies: Mapping[str, Policy], by: By, halves: Sequence[Collection[int]]
 ) -> HeldOut:
     """`halves` has, for each split, the repetitions on one side of it. Every side ran on all repetitions."""
     savings, losses, held = [], [], 0
@@ -60,11 +60,11 @@ def cross_fit(
 
 
 def _choice(
-    sides: Sequence[Evidence], policies: Mapping[str, Policy], by: By, rows: np.ndarray
-) -> Evidence | None:
+    sides: Sequence[SideResult], policies: Mapping[str, Policy], by: By, rows: np.ndarray
+) -> SideResult | None:
     """The side that these rows alone would choose."""
 
-    def total(side: Evidence) -> float:
+    def total(side: SideResult) -> float:
         contrast = side.contrast
         off, on = contrast.measured(contrast.cost_column if by == "cost" else contrast.token_column)
         return float(np.nansum((on - off)[rows & contrast.counted]))
@@ -87,6 +87,6 @@ def _on_a_part(policy: Policy) -> Policy:
     return replace(policy, allow=[*policy.allow, "untested"])
 
 
-def _column(side: Evidence | None, other: Evidence, column: str) -> np.ndarray:
+def _column(side: SideResult | None, other: SideResult, column: str) -> np.ndarray:
     """Where no side was chosen, nothing changes, so the baseline's runs stand in."""
     return side.contrast.on[column] if side else other.contrast.off[column]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
 from compressbench.analysis.overall import Overall
-from compressbench.analysis.verdicts import Evidence, more_pairs_text, why_not_applied
+from compressbench.analysis.verdicts import SideResult, more_pairs_text, why_not_applied
 from compressbench.analysis.wording import percent, with_interval
 from compressbench.errors import ConfigError
 from compressbench.facts.record import ContextPart
@@ -110,14 +110,14 @@ def _all(side: Overall, policy: Policy) -> Iterator[Objection]:
         yield from _losses(side, judged, policy.max_loss, policy.margin)
 
 
-def _sentence(side: Overall, scenario: Evidence, text: str) -> str:
+def _sentence(side: Overall, scenario: SideResult, text: str) -> str:
     """The text as a sentence, which names its scenario if the side ran in several."""
     if len(side.scenarios) > 1:
         return f"In {scenario.section.scenario}, {text}."
     return f"{text[0].upper()}{text[1:]}."
 
 
-def _too_few(side: Overall, scenario: Evidence) -> Objection:
+def _too_few(side: Overall, scenario: SideResult) -> Objection:
     text = "one pair has no interval; raise repetitions (-n in the shell)"
     if not scenario.contrast.pairs:
         text = f"no {scenario.section.traits.unit} is complete; report.runs has each run's error"
@@ -159,7 +159,7 @@ def _cure(side: Overall) -> str:
     return f"{cure}, or give prices that have no cache" if side.assumes_prices else cure
 
 
-def _minimums(side: Overall, scenario: Evidence, policy: Policy) -> Iterator[Objection]:
+def _minimums(side: Overall, scenario: SideResult, policy: Policy) -> Iterator[Objection]:
     contrast = scenario.contrast
     floors = (
         ("token_savings", "tokens", policy.min_savings),
@@ -201,7 +201,7 @@ def _part_name(side: Overall, part: ContextPart, *, in_use: bool) -> str:
     return f"{name} ({percent(share)})" if share > 0 else name
 
 
-def _losses(side: Overall, judged: list[Evidence], limit: float, margin: float) -> Iterator[Objection]:
+def _losses(side: Overall, judged: list[SideResult], limit: float, margin: float) -> Iterator[Objection]:
     """For each kind, the scenario in which the side loses most."""
     found: dict[Kind, Objection] = {}
     for scenario in sorted(judged, key=lambda one: one.effects["fact_loss"].estimate, reverse=True):
@@ -210,7 +210,7 @@ def _losses(side: Overall, judged: list[Evidence], limit: float, margin: float) 
     return iter(found.values())
 
 
-def _loss(scenario: Evidence, limit: float, margin: float) -> Iterator[tuple[Kind, str]]:
+def _loss(scenario: SideResult, limit: float, margin: float) -> Iterator[tuple[Kind, str]]:
     contrast, over = scenario.contrast, f"over the limit of {percent(limit)}"
     loss, worst_case = contrast.shown().fact_loss, contrast.worst_case.shown().fact_loss
     failed = count(int(contrast.failed_alone.sum()), scenario.section.traits.unit)

@@ -12,7 +12,7 @@ from compressbench.text import distinct, short_label
 _SideKeys = dict[str, Hashable]
 
 
-class _Pair(NamedTuple):
+class _PairedRuns(NamedTuple):
     """The baseline's run and one side's, or just one of them, in the group's section number `source`."""
 
     source: int
@@ -140,9 +140,9 @@ def _result(run: Run) -> Hashable:
     return run.seed, run.case, run.status, sizes, tuple((fact.outcome, fact.score) for fact in run.facts)
 
 
-def _each_pair_once(group: Sequence[Section], keys: list[_SideKeys]) -> list[_Pair]:
+def _each_pair_once(group: Sequence[Section], keys: list[_SideKeys]) -> list[_PairedRuns]:
     """For each side and observation: the first pair with an outcome, and of a log its longest version."""
-    best: dict[Hashable, tuple[tuple[int, ...], _Pair]] = {}
+    best: dict[Hashable, tuple[tuple[int, ...], _PairedRuns]] = {}
     first_ids: dict[tuple[Hashable, str], str] = {}
     twins: Counter[Hashable] = Counter()
     for pair in _pairs(group):
@@ -163,7 +163,7 @@ def _each_pair_once(group: Sequence[Section], keys: list[_SideKeys]) -> list[_Pa
     )
 
 
-def _pairs(group: Sequence[Section]) -> Iterator[_Pair]:
+def _pairs(group: Sequence[Section]) -> Iterator[_PairedRuns]:
     for index, section in enumerate(group):
         played: dict[tuple[int, str], dict[str, Run]] = {}
         for run in section.runs:
@@ -172,4 +172,4 @@ def _pairs(group: Sequence[Section]) -> Iterator[_Pair]:
         for runs in played.values():
             for side in others:
                 if pair := [runs[name] for name in (baseline, side) if name in runs]:
-                    yield _Pair(index, side, pair)
+                    yield _PairedRuns(index, side, pair)

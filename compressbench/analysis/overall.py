@@ -8,7 +8,7 @@ from statistics import fmean
 
 import numpy as np
 
-from compressbench.analysis.verdicts import Evidence
+from compressbench.analysis.verdicts import SideResult
 from compressbench.analysis.wording import METRIC, By
 from compressbench.engine.records import SideRecord
 from compressbench.engine.totals import PART_TOKENS
@@ -22,7 +22,7 @@ class Overall:
     """One side's evidence from every scenario in which it ran. Savings are net of a replay's rereads."""
 
     name: str
-    scenarios: Sequence[Evidence]
+    scenarios: Sequence[SideResult]
 
     @property
     def record(self) -> SideRecord:
@@ -33,7 +33,7 @@ class Overall:
         return self.record.title
 
     @cached_property
-    def acting(self) -> list[Evidence]:
+    def acting(self) -> list[SideResult]:
         return [side for side in self.scenarios if side.verdict != "not-applied"]
 
     @property
@@ -164,8 +164,8 @@ def _total(savings: Sequence[Effect], contrasts: Sequence[Pairs], columns: Seque
     return Effect(*np.average(rows, axis=0, weights=sizes).tolist())
 
 
-def overall(evidence: Iterable[Evidence]) -> list[Overall]:
-    sides: dict[str, list[Evidence]] = {}
+def overall(evidence: Iterable[SideResult]) -> list[Overall]:
+    sides: dict[str, list[SideResult]] = {}
     for side in evidence:
         sides.setdefault(side.side.name, []).append(side)
     return [Overall(name, scenarios) for name, scenarios in sides.items()]

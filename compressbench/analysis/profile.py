@@ -3,33 +3,24 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from compressbench.agents.replay import Replay
-from compressbench.analysis.definitions import DefinitionBill, uses
-from compressbench.analysis.lifetimes import OUTPUT, SYSTEM, CallRow, Charged, Miss, Part, ThreadBill
+from compressbench.analysis.definitions import DefinitionBill
+from compressbench.analysis.lifetimes import OUTPUT, SYSTEM, CallRow, Miss, Part
+from compressbench.analysis.log_profile import MAIN, LogProfile, ThreadProfile
 from compressbench.analysis.wording import dollars, percent, rounded
-from compressbench.engine.bill import tariffs_for
-from compressbench.engine.pair import LogNote, Task
-from compressbench.engine.recorder import Recorder
-from compressbench.pricing.prices import Catalogue
-from compressbench.scrub import scrub
-from compressbench.session.events import AGENT, OfferTools
-from compressbench.session.program import SKILL, ProgramInfo
-from compressbench.session.session import Session
-from compressbench.session.tokens import TokenCounter
+from compressbench.session.events import AGENT
 from compressbench.text import distinct
 
 By = Literal["source", "tool", "session", "thread", "model", "definition"]
 
-MAIN, NO_TOOL = "main", "(no tool)"
+NO_TOOL = "(no tool)"
 _FIGURES = ["tokens", "cost"]
 # The argument that says what a call is about, in JSON that may be cut short.
 _SUBJECT = re.compile(
@@ -45,84 +36,19 @@ _CAUSES = {
 }
 
 
-class ThreadProfile(NamedTuple):
-    """All that is kept of a thread once its log is closed.
-
-    `offered` has the definitions that are tools or skills, and `uses` counts their calls. `ended` is the
-    time of the last call, or 0 if the log has no times. `program` is kept without its texts.
-    """
-
-    session: str
-    thread: str
-    items: Sequence[Charged]
-    calls: Sequence[CallRow]
-    misses: Sequence[Miss]
-    definitions: Sequence[DefinitionBill]
-    offered: frozenset[str]
-    uses: Counter[str]
-    prefix_price: float
-    format: str
-    program: ProgramInfo
-    ended: float
-
-
-async def profile_logs(
-    loaders: Iterable[Callable[[], Awaitable[Task | LogNote]]], catalogue: Catalogue
-) -> tuple[list[ThreadProfile], list[LogNote]]:
-    """Profile the logs one at a time, so that only one is in memory."""
-    sessions: list[list[ThreadProfile]] = []
-    notes: list[LogNote] = []
-    for load in loaders:
-        if isinstance(task := await load(), LogNote):
-            notes.append(task)
-        else:
-            notes += task.notes
-            sessions.append(await _profile_log(task, catalogue))
-        del task  # before the next is read
-    names = distinct(threads[0].session for threads in sessions)
-    named = zip(names, sessions, strict=True)
-    return [thread._replace(session=name) for name, threads in named for thread in threads], notes
-
-
-async def _profile_log(task: Task, catalogue: Catalogue) -> list[ThreadProfile]:
-    """Bill a log through a replay with no reducer, so that a profile and a replay's baseline agree."""
-    recorder = Recorder(reducer=None, model=None, label=None, counter=TokenCounter())
-    await Replay().run(task.work, recorder)
-    tariffs, profiles = tariffs_for(recorder.steps(), catalogue), list[ThreadProfile]()
-    for recorded, thread in zip(task.work, recorder.threads, strict=True):
-        bill = ThreadBill(recorded, thread.meter.steps, tariffs)
-        name = scrub(recorded.name) if profiles else MAIN
-        profiles.append(_thread_profile(task.name, name, recorded.session, bill))
-    recorder.close()
-    return profiles
-
-
-def _thread_profile(log: str, name: str, session: Session, bill: ThreadBill) -> ThreadProfile:
-    offers = (event for event in session.log if isinstance(event, OfferTools))
-    tools = {tool.name for offer in offers for tool in offer.tools}
-    skills = {name for name in session.program.definitions.values() if name.startswith(SKILL)}
-    return ThreadProfile(
-        session=log,
-        thread=name,
-        items=bill.items,
-        calls=bill.calls,
-        misses=bill.misses,
-        definitions=bill.definitions,
-        offered=frozenset(tools | skills),
-        uses=uses(session),
-        prefix_price=bill.prefix_price,
-        format=session.format,
-        program=replace(session.program, definitions={}),
-        ended=max(call.time or 0 for call in session.calls),
-    )
-
-
 class Spending:
     """The frames of a profile. Shares are of the cost or, where a price is unknown, of the tokens."""
 
     def __init__(self, threads: Sequence[ThreadProfile]) -> None:
         self.threads = threads
         self.sessions = len({thread.session for thread in threads})
+
+    @classmethod
+    def of_logs(cls, logs: Sequence[LogProfile]) -> "Spending":
+        """Sessions that share a name are numbered."""
+        names = distinct(log.threads[0].session for log in logs)
+        named = zip(names, logs, strict=True)
+        return cls([thread._replace(session=name) for name, log in named for thread in log.threads])
 
     @cached_property
     def calls(self) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from compressbench.analysis.decision import Policy
 from compressbench.analysis.frames import facts_frame, runs_frame, steps_frame
 from compressbench.analysis.overall import Overall, overall
 from compressbench.analysis.ranking import Ranked, rank, ranking_frame
-from compressbench.analysis.verdicts import Evidence, verdicts_frame
+from compressbench.analysis.verdicts import SideResult, verdicts_frame
 from compressbench.engine.records import Section
 
 
@@ -44,13 +44,13 @@ class Results:
         return facts_frame(self.sections)
 
     @cached_property
-    def evidence(self) -> list[Evidence]:
+    def evidence(self) -> list[SideResult]:
         found = []
         for section in self.sections:
             runs = self.runs[self.runs["scenario"].eq(section.scenario)]
             baseline, *others = (side.name for side in section.sides)
             found += [
-                Evidence(section, contrast(section.scenario, runs, baseline, side), self.tolerance)
+                SideResult(section, contrast(section.scenario, runs, baseline, side), self.tolerance)
                 for side in others
             ]
         return found
@@ -87,6 +87,6 @@ class Results:
     def caveats(self) -> list[Caveat]:
         return caveats(self.sections, self.evidence, self.pairs)
 
-    def sides_of(self, scenario: str | None = None) -> list[Evidence]:
+    def sides_of(self, scenario: str | None = None) -> list[SideResult]:
         """Left out, the first scenario's."""
         return [e for e in self.evidence if e.section.scenario == (scenario or self.sections[0].scenario)]

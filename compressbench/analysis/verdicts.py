@@ -22,7 +22,7 @@ from compressbench.text import count
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class SideResult:
     """One side's contrast with the baseline, and how it was set up."""
 
     section: Section
@@ -33,7 +33,7 @@ class Evidence:
     def side(self) -> SideRecord:
         return next(side for side in self.section.sides if side.name == self.contrast.side)
 
-    def on(self, repetitions: Collection[int]) -> "Evidence":
+    def on(self, repetitions: Collection[int]) -> "SideResult":
         """The evidence of some repetitions alone."""
         return replace(
             self, contrast=self.contrast.rows(np.isin(self.contrast.repetitions, list(repetitions)))
@@ -112,7 +112,7 @@ _FAILED = {
 }
 
 
-def verdicts_frame(evidence: Iterable[Evidence]) -> pd.DataFrame:
+def verdicts_frame(evidence: Iterable[SideResult]) -> pd.DataFrame:
     rows = [
         (side.section.scenario, side.side.name, side.verdict, verdict_text(side, labelled=True))
         for side in evidence
@@ -120,7 +120,7 @@ def verdicts_frame(evidence: Iterable[Evidence]) -> pd.DataFrame:
     return typed_frame(rows, dict.fromkeys(["scenario", "side", "verdict", "text"], "str"))
 
 
-def verdict_text(evidence: Evidence, *, labelled: bool = False) -> str:
+def verdict_text(evidence: SideResult, *, labelled: bool = False) -> str:
     """The figures, then the conclusion. `labelled` text can stand apart from a page: it names its reader."""
     traits = evidence.section.traits
     failures = _uneven_failures(evidence, evidence.side.name if labelled else evidence.side.title)
@@ -134,7 +134,7 @@ def failures_text(failures: Counter[str]) -> str:
     return ", ".join(f"{number:,} {_FAILED.get(status, status)}" for status, number in failures.items())
 
 
-def _uneven_failures(evidence: Evidence, side: str) -> str:
+def _uneven_failures(evidence: SideResult, side: str) -> str:
     if not evidence.fails_unevenly:
         return ""
     contrast = evidence.contrast
@@ -148,7 +148,7 @@ def _uneven_failures(evidence: Evidence, side: str) -> str:
     return f"The sides failed unevenly: {parts[0]}, and {parts[1]}."
 
 
-def _figures(evidence: Evidence) -> str:
+def _figures(evidence: SideResult) -> str:
     contrast = evidence.contrast
     tokens, cost = evidence.effects["token_savings"], evidence.effects["cost_savings"]
     if not contrast.pairs:
@@ -170,7 +170,7 @@ def _figures(evidence: Evidence) -> str:
     return f"{lead}{'; '.join([*parts, _losses(evidence)])}."
 
 
-def _bill_basis(evidence: Evidence, *, every_pair: bool) -> str:
+def _bill_basis(evidence: SideResult, *, every_pair: bool) -> str:
     contrast = evidence.contrast
     if contrast.assumes_prices:
         return " at the usual price ratios"
@@ -181,7 +181,7 @@ def _bill_basis(evidence: Evidence, *, every_pair: bool) -> str:
     )
 
 
-def _losses(evidence: Evidence) -> str:
+def _losses(evidence: SideResult) -> str:
     contrast = evidence.contrast
     if evidence.section.traits.replayed:
         used = int(np.nansum(contrast.weights))
@@ -198,16 +198,16 @@ def _losses(evidence: Evidence) -> str:
     return f"{text} and {gained:,} gained one" if gained else text
 
 
-def _rereads(evidence: Evidence) -> str:
+def _rereads(evidence: SideResult) -> str:
     contrast = evidence.contrast
     if not (reads := int(np.nansum(contrast.values("rereads")[1]))) or not contrast.exact:
         return ""
     tokens, cost = (contrast.savings(column).estimate for column in ("input_tokens", "cost"))
     gross = savings_text(tokens, "tokens") if math.isnan(cost) else savings_text(cost, "cost")
-    return f"That includes {count(reads, 'read')} to fetch them again; without those, {gross}."
+    return f"That includes {count(reads, 'call')} to fetch them again; without those, {gross}."
 
 
-def _payback(evidence: Evidence) -> str:
+def _payback(evidence: SideResult) -> str:
     """For the rewrites that broke the cache: how many calls the median one needs to earn that back."""
     section = evidence.section
     if not evidence.effects["cost_savings"].pairs:
@@ -226,7 +226,7 @@ def _payback(evidence: Evidence) -> str:
     return f"The median rewrite of history pays back after {count(int(median), 'later call')}."
 
 
-def conclusion(evidence: Evidence) -> str:
+def conclusion(evidence: SideResult) -> str:
     """Why the side got its verdict."""
     if evidence.verdict == "not-applied":
         return why_not_applied(evidence)
@@ -236,7 +236,7 @@ def conclusion(evidence: Evidence) -> str:
     return control + (_of_logs(evidence) if evidence.contrast.exact else _of_pairs(evidence))
 
 
-def _of_logs(evidence: Evidence) -> str:
+def _of_logs(evidence: SideResult) -> str:
     if evidence.verdict == "costs-more":
         return "It raises the bill for these logs."
     if evidence.verdict == "no-saving":
@@ -247,7 +247,7 @@ def _of_logs(evidence: Evidence) -> str:
     return f"The loss is {place} the tolerance of {percent(evidence.tolerance)}{others}."
 
 
-def _of_pairs(evidence: Evidence) -> str:
+def _of_pairs(evidence: SideResult) -> str:
     loss, saving = evidence.effects["fact_loss"], evidence.contrast.effects().saving
     tolerance = f"the tolerance of {percent(evidence.tolerance)}"
     match evidence.verdict:
@@ -268,11 +268,11 @@ def _of_pairs(evidence: Evidence) -> str:
     return f"Fact loss is {with_interval(loss)}, against {tolerance}."
 
 
-def _measure(evidence: Evidence) -> str:
+def _measure(evidence: SideResult) -> str:
     return "the tokens" if math.isnan(evidence.effects["cost_savings"].estimate) else "the bill"
 
 
-def _doubt(evidence: Evidence) -> str:
+def _doubt(evidence: SideResult) -> str:
     contrast = evidence.contrast
     shown = contrast.shown()
     if math.isnan(shown.token_savings.low):
@@ -301,7 +301,7 @@ def more_pairs_text(needed: int | None) -> str:
     return f"about {count(math.ceil(needed / step) * step, 'pair')} would settle it"
 
 
-def why_not_applied(evidence: Evidence) -> str:
+def why_not_applied(evidence: SideResult) -> str:
     """The reducer's own reason, or else the sizes that it met, to set against its limits."""
     side, runs = evidence.side, evidence.section.runs
     own = [run for run in runs if run.side == side.name]
@@ -316,7 +316,7 @@ def why_not_applied(evidence: Evidence) -> str:
     return f"{lead}. {_sizes_met(evidence, own)}".rstrip()
 
 
-def _sizes_met(evidence: Evidence, runs: list[Run]) -> str:
+def _sizes_met(evidence: SideResult, runs: list[Run]) -> str:
     if not (sizes := [step.input_tokens for run in runs for step in run.steps if step.main]):
         return ""
     if calls := int(evidence.contrast.measured("tool_calls")[1].max()):

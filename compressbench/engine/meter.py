@@ -142,7 +142,7 @@ class Meter:
             if last and step.prefix_tokens and step.prefix_messages < last.messages < changes.first_by_log:
                 step.broken_tokens = last.input_tokens - step.prefix_tokens
         if call.time is not None and self._last_time is not None:
-            step.idle_seconds = max(0.0, call.time - self._last_time)
+            step.idle_seconds = max(0.0, round(call.time - self._last_time, 3))
         self.turns += 1
         self._last, self._last_time = step, call.time
         kept = min(first_change, len(self._last_request))

@@ -7,9 +7,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from compressbench.engine import removal
+from compressbench.engine.cached_runs import CachedRuns
 from compressbench.engine.judge import Judging
 from compressbench.engine.recorder import Limits, Recorder, StopRun
 from compressbench.engine.records import RAN_LATER, Run
@@ -70,6 +72,7 @@ class Task:
     log: str | None = None
     budget: Budget | None = None
     notes: Sequence[LogNote] = ()
+    sources: Sequence[Path] = ()
     question: str | None = None
     columns: Mapping[str, Any] = field(default_factory=dict)
     renew: Callable[["Task", Recorder], Awaitable["Task"]] | None = None
@@ -102,6 +105,7 @@ class Pair:
     sides: Sequence[Side]
     load: Loader
     stored: StoredPair | None = None
+    cached: CachedRuns | None = None
 
     @property
     def is_stored(self) -> bool:
@@ -137,6 +141,8 @@ class Pair:
                     await self._play(run, task, self._recorder(run, task, side, counter, limits, keep))
             finally:
                 keep(run)
+            if self.cached:
+                self.cached.save(run, [note.text for note in task.notes], task.sources)
 
     def _recorder(
         self, run: Run, task: Task, side: Side, counter: TokenCounter, limits: Limits, keep: Keep

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from compressbench.blocking import collecting_rarely, run_blocking
 from compressbench.engine.bill import spent
+from compressbench.engine.cached_runs import CachedRuns
 from compressbench.engine.cost_cap import CostCap
 from compressbench.engine.pair import Keep, Loader, LogNote, Pair, Record, Setup
 from compressbench.engine.recorder import Limits
@@ -54,12 +55,16 @@ Watcher = Callable[[Progress], object]
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
-    """One scenario, or one set of logs, in a study. `loader` says how a repetition gets its task."""
+    """One scenario, or one set of logs, in a study. `loader` says how a repetition gets its task.
+
+    In a replay, `cached` has each repetition's runs from earlier studies.
+    """
 
     section: Section
     schedule: Schedule
     loader: Callable[[int], Loader]
     store: Store | None = None
+    cached: Sequence[CachedRuns | None] = ()
 
 
 class Study:
@@ -145,7 +150,7 @@ class Study:
         notes, stopped = self._notes(), self._stopped and self._done < self.total
         sections = [
             replace(
-                one, notes=[*notes, *one.notes], runs=one.runs[:], stopped=stopped, endings=self._endings()
+                one, notes=[*notes, *one.notes], runs=_in_order(one), stopped=stopped, endings=self._endings()
             )
             for one in (experiment.section for experiment in self._experiments)
         ]
@@ -197,6 +202,7 @@ class Study:
                 sides=[self._sides[side] for side in slot.sides],
                 load=experiment.loader(slot.repetition),
                 stored=experiment.store.pair(slot.repetition) if experiment.store else None,
+                cached=experiment.cached[slot.repetition] if experiment.cached else None,
             )
             if pair.is_stored or not (self._limits.cap and self._limits.cap.reached):
                 self._started += 1
@@ -210,12 +216,16 @@ class Study:
             kept.append(record)
             self._keep(experiment, record)
 
-        if pair.is_stored or not await self._play_remotely(pair, keep):
-            await pair.play(self._limits, keep)
+        left = _without_cached(pair, keep)
+        if left.sides and (pair.is_stored or not await self._play_remotely(left, keep)):
+            await left.play(self._limits, keep)
         if cap := self._limits.cap:
             cost = sum(cap.by_run.get((pair.key, side.name), 0.0) for side in pair.sides)
             self._costliest_pair = max(self._costliest_pair or 0.0, cost)
         runs = [record for record in kept if isinstance(record, Run)]
+        if pair.cached:  # some may have been played without the others
+            for run in runs:
+                run.position = [side.name for side in pair.sides].index(run.side)
         if all(run.status != "cancelled" for run in runs):
             self._done += 1
             self._reused += all(pair.stored and pair.stored.has_run(run) for run in runs) and bool(runs)
@@ -269,6 +279,27 @@ class Study:
             cause = f"The executor broke ({self._executor_error})"
             notes.append(f"{cause}, so the remaining {self._unit}s ran in this process.")
         return [*notes, *log_warnings(self._log_notes)]
+
+
+def _in_order(section: Section) -> list[Run]:
+    """By repetition and declared side, whichever finished first."""
+    places = {side.name: place for place, side in enumerate(section.sides)}
+    return sorted(section.runs, key=lambda run: (run.repetition, places[run.side]))
+
+
+def _without_cached(pair: Pair, keep: Keep) -> Pair:
+    """Hand over the runs that the cache has, and give the pair of the sides that are still to play."""
+    if not pair.cached:
+        return pair
+    runs, notes = pair.cached.load(pair.repetition)
+    for run in runs:
+        keep(run)
+    done = {run.side for run in runs}
+    left = [side for side in pair.sides if side.name not in done]
+    if not left:  # or else reading the log gives them
+        for note in notes:
+            keep(LogNote(runs[0].log or "", note))
+    return replace(pair, sides=left)
 
 
 def log_warnings(notes: Sequence[LogNote]) -> Iterator[str]:

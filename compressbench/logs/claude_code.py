@@ -177,7 +177,8 @@ def _side_calls(log: Path, session_id: Any, session: Session) -> defaultdict[str
     folders.append(log.parent / file_stem(log) / "subagents")
     if is_session_id(str(session_id)):
         folders.append(log.parent / session_id / "subagents")
-    files = (folder / _SIDE_CALLS / "calls.jsonl.record" for folder in folders)
+    files = [folder / _SIDE_CALLS / "calls.jsonl.record" for folder in folders]
+    session.sources += files
     calls: defaultdict[str | None, list[Call]] = defaultdict(list)
     if file := next(filter(os.path.isfile, files), None):
         records = Records(file)

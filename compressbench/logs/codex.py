@@ -162,7 +162,9 @@ class _RolloutReader:
         rollout_id = text_or_none(part(base, "thread_id"))
         if not (file := rollout_id and _find_rollout(rollout_id, path, seen)):
             note(self.session, "This log continues another, which was not found, so history is missing.")
+            self.session.sources.append(path.resolve().parent)
             return
+        self.session.sources.append(file.resolve())
         records, end = Records(file), min(end, base.get("end_ordinal_exclusive", math.inf))
         with records.cursor.locating_errors():
             for at, line in enumerate(records):

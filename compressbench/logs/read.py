@@ -149,7 +149,7 @@ def _add_threads(session: Session, threads: tuple[tuple[str, Path], ...], counte
         claude_code.drop_progress_threads(holder, logged)
     for name, thread in read:
         add_thread(session, name, thread)
-    session.sources += (path.resolve() for _, path in threads)
+    session.sources += (path for _, thread in read for path in thread.sources)
     for thread in session.threads.values():
         thread.sources = session.sources
 

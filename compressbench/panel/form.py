@@ -17,7 +17,7 @@ from compressbench.engine.schedule import Order
 from compressbench.errors import ConfigError
 from compressbench.models.ideal import IdealReader
 from compressbench.models.resolve import resolve_model
-from compressbench.panel.job import Request
+from compressbench.panel.job import Submission
 from compressbench.panel.source import (
     Source,
     as_list,
@@ -148,7 +148,7 @@ class Form:
                 tick.value = label in chosen
             typed.value = "\n".join([*(label for label in chosen if label not in boxes), *_lines(typed)])
 
-    def request(self, store: Path) -> Request:
+    def request(self, store: Path) -> Submission:
         """Read the form for Start. Passwords leave it, since a notebook can save its widgets' text."""
         self.typed_model.value = _hide_password(self.typed_model.value.strip())
         self.typed_reducers.value = "\n".join(map(_hide_password, _lines(self.typed_reducers)))
@@ -160,7 +160,7 @@ class Form:
         options = self._options(self._is_priced(self._models(work.value, sides.value)))
         if action == "compare":
             options["store"] = Source(store, repr(portable(store)))
-        return Request(action, [work, sides] if sides.value else [work], options, self.values())
+        return Submission(action, [work, sides] if sides.value else [work], options, self.values())
 
     def plan(self) -> tuple[str, bool]:
         """The likely cost in words, and whether a cap applies. No reducer of the user's runs."""

@@ -30,7 +30,7 @@ _FAILURE_SECONDS = 5  # for which a failure stays on show once calls work again
 
 
 @dataclass(frozen=True)
-class Request:
+class Submission:
     """A call of the function that `action` names. `form` is the form's values, for filling it again."""
 
     action: Action
@@ -67,7 +67,7 @@ class Job:
     Once `over` is set, `result` holds what finished, if anything did, and `problem` what went wrong.
     """
 
-    def __init__(self, request: Request, save: Callable[["Job"], Path]) -> None:
+    def __init__(self, request: Submission, save: Callable[["Job"], Path]) -> None:
         self.request, self._save = request, save
         self.progress: Progress | None = None
         self.result: Any = None

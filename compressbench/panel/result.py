@@ -10,7 +10,7 @@ import ipywidgets as w
 
 from compressbench.analysis.breakdowns import Loss, losses
 from compressbench.analysis.results import Results
-from compressbench.analysis.verdicts import Evidence
+from compressbench.analysis.verdicts import SideResult
 from compressbench.api import compare
 from compressbench.engine.records import Run, Section
 from compressbench.errors import ChartError, CompressbenchError, ConfigError
@@ -88,7 +88,7 @@ class Result:
 
     def __init__(self, later: Later, find_conversation: Finder) -> None:
         self._find_conversation = find_conversation
-        self._report, self._sides = Report([]), list[tuple[Evidence, list[Loss]]]()
+        self._report, self._sides = Report([]), list[tuple[SideResult, list[Loss]]]()
         self.overview = Markup(styled=False).add_class("jp-RenderedHTMLCommon")
         self.so_far, self.page, self.map, self.ending, self.downloads = (markup() for _ in range(5))
         self.side, self.lost = w.Dropdown(), w.Dropdown()

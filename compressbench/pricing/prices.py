@@ -2,12 +2,13 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
 from compressbench.errors import ConfigError
+from compressbench.fingerprint import fingerprint
 from compressbench.message import Usage
 from compressbench.pricing.cache import CacheRules, Split, cache_rules
 from compressbench.settings import PositiveOrZero, settings
@@ -182,6 +183,13 @@ class Catalogue:
         given = self._named.get(model) or self._named.get(model.partition(":")[2])
         given = given or (self._main if main else None)
         return self._listed(model) if given is None else self._given(model, given)
+
+    def digest(self, models: Collection[str], main: Collection[str] = ()) -> str:
+        """Changes with any price or cache rule of these models. `main` are those that held a conversation."""
+        tariffs = {model: self.tariff(model, main=model in main) for model in models}
+        return fingerprint(
+            {model: tariff and replace(tariff, source="") for model, tariff in tariffs.items()}
+        )
 
     def _given(self, model: str, given: object) -> Tariff:
         if isinstance(given, Prices):

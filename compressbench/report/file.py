@@ -1,15 +1,19 @@
 """The JSON form of a report, and what is left out of it so that it is safe to share."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from msgspec import to_builtins
 
 from compressbench.engine.records import Run, Section
 from compressbench.errors import FileError
+from compressbench.facts.record import FactRecord
 from compressbench.files import StrPath, check_schema, validate
+from compressbench.report.columns import pack, unpack
 from compressbench.version import __version__
 
 SCHEMA = "compressbench/report@3"
@@ -27,11 +31,32 @@ class Saved:
 
 
 def to_json(saved: Saved) -> str:
-    return json.dumps(to_builtins(saved), ensure_ascii=False, allow_nan=False)
+    data = to_builtins(replace(saved, sections=[replace(section, runs=[]) for section in saved.sections]))
+    for section, plain in zip(saved.sections, data["sections"], strict=True):
+        plain["runs"] = list(_recoded(map(to_builtins, section.runs), saving=True))
+    return json.dumps(data, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+
+
+def _recoded(runs: Iterable[dict[str, Any]], *, saving: bool) -> Iterator[dict[str, Any]]:
+    """Each run with its steps and facts packed or unpacked, against the first run of its repetition."""
+    for _, together in groupby(runs, itemgetter("repetition")):
+        first: dict[str, list[Any]] = {}
+        for run in together:
+            for table in ("steps", "facts"):
+                recoded = (pack if saving else unpack)(run[table], first.get(table, []))
+                first.setdefault(table, run[table] if saving else recoded)
+                run[table] = recoded
+            yield run
 
 
 def from_data(data: Any, source: StrPath) -> Saved:
     check_schema(data, SCHEMA, source)
+    if data["schema"] == SCHEMA:
+        try:
+            for section in data["sections"]:
+                section["runs"] = list(_recoded(section["runs"], saving=False))
+        except (ValueError, TypeError, LookupError):
+            raise FileError(f"{source} is damaged: its runs are not as a report saves them") from None
     saved = validate(Saved, data, source)
     for section in saved.sections:
         if len(section.sides) < 2 or {run.side for run in section.runs} - {
@@ -55,21 +80,27 @@ def _migrate(section: Section) -> None:
 
 def without_private_text(sections: Sequence[Section]) -> list[Section]:
     """With no transcript, and no text from a user's logs."""
-    return [
-        replace(section, runs=[_public(run, replayed=section.traits.replayed) for run in section.runs])
-        for section in sections
-    ]
+    public: dict[int, FactRecord] = {}  # by `id`, since the sides of a replay share most of their facts
 
+    def without_value(fact: FactRecord) -> FactRecord:
+        if id(fact) not in public:
+            public[id(fact)] = replace(fact, value=None)
+        return public[id(fact)]
 
-def _public(run: Run, *, replayed: bool) -> Run:
-    if not replayed:
+    def of_logs(run: Run) -> Run:
+        withheld = [_WITHHELD] if run.private_notes else []
+        return replace(
+            run,
+            transcript=None,
+            notes=[note for note in run.notes if note not in run.private_notes] + withheld,
+            private_notes=[],
+            facts=list(map(without_value, run.facts)),
+            error=run.error and run.error.partition(":")[0],  # an error's message can quote the log
+        )
+
+    def live(run: Run) -> Run:
         return replace(run, transcript=None)
-    withheld = [_WITHHELD] if run.private_notes else []
-    return replace(
-        run,
-        transcript=None,
-        notes=[note for note in run.notes if note not in run.private_notes] + withheld,
-        private_notes=[],
-        facts=[replace(fact, value=None) for fact in run.facts],
-        error=run.error and run.error.partition(":")[0],  # an error's message can quote the log
-    )
+
+    return [
+        replace(one, runs=list(map(of_logs if one.traits.replayed else live, one.runs))) for one in sections
+    ]

@@ -14,7 +14,7 @@ from compressbench.text import count, visible
 if TYPE_CHECKING:
     from compressbench.analysis.decision import Objection
     from compressbench.analysis.overall import Overall
-    from compressbench.analysis.verdicts import Evidence
+    from compressbench.analysis.verdicts import SideResult
 
 VERDICTS = {
     "saves": "Saves",
@@ -73,7 +73,7 @@ def subject(sections: Sequence[Section]) -> str:
     return one_line(sections[0].scenario, 60) if len(sections) == 1 else count(len(sections), "scenario")
 
 
-def source(evidence: Sequence["Evidence"]) -> str:
+def source(evidence: Sequence["SideResult"]) -> str:
     """Such as "deepseek-flash · 30 pairs"."""
     sections = [side.section for side in evidence]
     models = dict.fromkeys(one_line(section.model, 40) for section in sections if not section.traits.replayed)

@@ -25,7 +25,7 @@ from compressbench.analysis.decision import PART_NAMES
 from compressbench.analysis.overall import Overall
 from compressbench.analysis.results import Results
 from compressbench.analysis.usage import Line, usage
-from compressbench.analysis.verdicts import Evidence, verdict_text
+from compressbench.analysis.verdicts import SideResult, verdict_text
 from compressbench.analysis.wording import dollars, percent
 from compressbench.engine.records import Section
 from compressbench.facts.answers import Change, line_diff
@@ -56,7 +56,7 @@ class Diff(NamedTuple):
 class SideView:
     """One side in one scenario, as the templates read it."""
 
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: SideResult) -> None:
         self.evidence, self.section, self.record = evidence, evidence.section, evidence.side
         self.name, self.baseline = evidence.side.title, evidence.contrast.baseline
         self.verdict, self.text, self.pairs = (

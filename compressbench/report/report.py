@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from compressbench.analysis.decision import Policy
     from compressbench.analysis.overall import Overall
     from compressbench.analysis.results import Results
-    from compressbench.analysis.verdicts import Evidence
+    from compressbench.analysis.verdicts import SideResult
 
 Picture = Literal["tradeoff", "comparison"]
 Pixels = Annotated[int, Ge(300), "a whole number from 300"]
@@ -472,7 +472,7 @@ class Report:
 
         return Results(self.sections, self.tolerance, self._gate)
 
-    def _sides_of(self, scenario: str | None) -> list["Evidence"]:
+    def _sides_of(self, scenario: str | None) -> list["SideResult"]:
         names = [section.scenario for section in self.sections]
         if scenario is not None and scenario not in names:
             raise ConfigError(f"scenario must be one of {', '.join(map(repr, names))}, not {scenario!r}")

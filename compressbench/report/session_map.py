@@ -123,7 +123,7 @@ _READ = Tool("read", "Read a file.", {"type": "object", "properties": {"path": {
 _RULE = "Never change anything under legacy/."
 
 
-class _Task(NamedTuple):
+class _DemoTask(NamedTuple):
     service: str
     prompt: Message
     conclusion: str
@@ -148,7 +148,7 @@ def demo_session() -> Session:
     return session
 
 
-def _investigate(session: Session, service: str, draw: random.Random) -> _Task:
+def _investigate(session: Session, service: str, draw: random.Random) -> _DemoTask:
     session.append(prompt := Message("user", f"The {service} service was slow last night. Find out why."))
     for hour in range(draw.randint(4, 7)):
         call = ToolCall(f"{service}-{hour}", "read", json.dumps({"path": f"logs/{service}/0{hour}00.log"}))
@@ -166,10 +166,10 @@ def _investigate(session: Session, service: str, draw: random.Random) -> _Task:
     )
     session.record(Call())
     session.append(Message("assistant", conclusion))
-    return _Task(service, prompt, conclusion)
+    return _DemoTask(service, prompt, conclusion)
 
 
-def _summarize(session: Session, tasks: list[_Task], until: _Task | None) -> None:
+def _summarize(session: Session, tasks: list[_DemoTask], until: _DemoTask | None) -> None:
     """From the first task up to `until`. With None, merge the two oldest checkpoints."""
     messages = session.messages
     start, stop = (messages.index(tasks[0].prompt), messages.index(until.prompt)) if until else (1, 3)

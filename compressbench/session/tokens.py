@@ -126,6 +126,11 @@ def _tokenizer(name_or_path: str) -> Any:
 FRAMING_TOKENS = 4
 
 
+def is_own_estimator(estimator: Estimator) -> bool:
+    """Whether it is this library's code alone, so that its counts can be kept, and made in any process."""
+    return type(estimator) in (PieceEstimator, CharEstimator)
+
+
 class TokenCounter:
     """Counts with an estimator, and never counts a text twice.
 

@@ -127,7 +127,7 @@ class _Question(NamedTuple):
 
 def _tune_logs(work: Any, given: Sequence[Side] | None, goal: _Goal, seed: int, options: Any) -> Tuning:
     sources, notes = as_logs(work)
-    if not (tasks := by_task(survey(sources, notes))):
+    if not (tasks := by_task(survey(sources, notes, options))):
         raise FileError(f"no log could be read. {' '.join(notes[:3])}")
     searched, others = sample(tasks, _MOST_SEARCHED, seed)
     logs = _sessions(searched)

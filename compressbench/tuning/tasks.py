@@ -2,13 +2,17 @@
 
 import random
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from compressbench.errors import FileError
+from compressbench.analysis.log_profile import LogProfile
+from compressbench.engine.pair import LogNote
+from compressbench.engine.study import log_warnings
 from compressbench.logs.read import LogSource
-from compressbench.scrub import scrub
+from compressbench.pricing.prices import Catalogue
+from compressbench.profiling import profile_each
+from compressbench.session.events import AGENT
 from compressbench.session.session import Session
 from compressbench.text import count
 
@@ -16,60 +20,40 @@ _SPLITS = 21
 
 
 class SurveyedLog(NamedTuple):
-    """Only sizes and hashes are kept, so that memory follows the largest log and not their total."""
-
     source: LogSource | Session
-    format: str
-    requests: list[int]
-    starts: list[int]
-    """A hash of each start of the session, the whole of it last."""
-    prompt: int | None
-    """A hash of its first prompt."""
-    task: str | None
+    profile: LogProfile
+
+    @property
+    def format(self) -> str:
+        return self.profile.threads[0].format
+
+    @property
+    def requests(self) -> list[int]:
+        """The size of each of the agent's calls, in tokens."""
+        calls = (call for thread in self.profile.threads for call in thread.calls)
+        return [call.input_tokens for call in calls if call.purpose == AGENT]
 
 
 Group = list[SurveyedLog]
 """The sessions of one task."""
 
 
-def survey(sources: Iterable[LogSource | Session], notes: list[str]) -> list[SurveyedLog]:
+def survey(sources: Sequence[LogSource | Session], notes: list[str], options: Mapping[str, Any]) -> Group:
     """The logs that can be read and hold a call, each once. `notes` is told of the others."""
-    logs = []
-    for source in sources:
-        try:
-            session = source if isinstance(source, Session) else source.read()
-        except FileError as error:
-            notes.append(scrub(f"Skipped {source.name}: {error}"))
-            continue
-        if requests := [size for part in (session, *session.threads.values()) for size in _requests(part)]:
-            prompt = next((hash(message.text) for message in session.nodes if message.is_prompt), None)
-            logs.append(SurveyedLog(source, session.format, requests, _starts(session), prompt, session.task))
+    results = profile_each(sources, Catalogue(options.get("prices")), options.get("estimator"))
+    notes += log_warnings([result for result in results if isinstance(result, LogNote)])
+    pairs = zip(sources, results, strict=True)
+    logs = [SurveyedLog(source, result) for source, result in pairs if isinstance(result, LogProfile)]
     return _without_copies(logs, notes)
-
-
-def _requests(thread: Session) -> Iterator[int]:
-    """Each request's size in tokens: as recorded, or else roughly."""
-    characters = 0
-    for moment in thread.timeline():
-        characters += sum(thread.nodes[node].characters for node in moment.added)
-        characters -= sum(thread.nodes[node].characters for node in moment.removed)
-        if moment.call:
-            yield moment.call.usage.input_tokens or characters // 4
-
-
-def _starts(session: Session) -> list[int]:
-    began = hash(tuple((call.time, call.usage.input_tokens) for call in session.calls[:1]))
-    said = ((message.text, message.tool_calls) for message in session.nodes)
-    return list(accumulate(said, lambda *pair: hash(pair), initial=began))
 
 
 def _without_copies(logs: Sequence[SurveyedLog], notes: list[str]) -> list[SurveyedLog]:
     """A `Session` may be a second reading of a log, or an earlier one. It would confirm its own choice."""
     kept, held = list[SurveyedLog](), set[int]()
-    for log in sorted(logs, key=lambda log: -len(log.starts)):
-        if log.starts[-1] not in held:
+    for log in sorted(logs, key=lambda log: -len(log.profile.starts)):
+        if log.profile.starts[-1] not in held:
             kept.append(log)
-            held.update(log.starts)
+            held.update(log.profile.starts)
     if copies := len(logs) - len(kept):
         notes.append(f"Left out {count(copies, 'session')} that another holds whole; a copy counts once.")
     return kept
@@ -84,17 +68,17 @@ def usual_request(logs: Sequence[SurveyedLog]) -> int:
 
 def by_task(logs: Sequence[SurveyedLog]) -> list[Group]:
     """Sessions are of one task if they share a parent, a recorded task or a first prompt. Largest first."""
-    openings = Counter(log.prompt for log in logs)
+    openings = Counter(log.profile.prompt for log in logs)
     groups: list[tuple[set[Hashable], Group]] = []
     for log in logs:
         keys, members = set[Hashable](), [log]
         if isinstance(log.source, LogSource) and not log.source.packed:
             keys.update([log.source.path, *log.source.earlier])
-        if log.task is not None:
-            keys.add(log.task)
+        if log.profile.task is not None:
+            keys.add(log.profile.task)
         # A prompt that opens most sessions is the agent's standing order, and names no task.
-        elif log.prompt is not None and 2 * openings[log.prompt] <= len(logs):
-            keys.add(log.prompt)
+        elif log.profile.prompt is not None and 2 * openings[log.profile.prompt] <= len(logs):
+            keys.add(log.profile.prompt)
         for group in [group for group in groups if not keys.isdisjoint(group[0])]:
             groups.remove(group)
             keys, members = keys | group[0], group[1] + members

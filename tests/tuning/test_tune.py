@@ -56,7 +56,7 @@ def words(tuning):
 
 
 def tasks_of(work):
-    tasks = by_task(survey(as_logs(work)[0], []))
+    tasks = by_task(survey(as_logs(work)[0], [], {}))
     return sorted(sorted(log.source.name for log in task) for task in tasks)
 
 
@@ -78,7 +78,7 @@ def test_the_answer_does_not_hang_on_the_seed():
 
 
 def test_each_split_is_balanced_in_size_and_every_session_is_on_both_sides_of_some():
-    splits = [{log.source.name for log in half} for half in halves(by_task(survey(logs(), [])))]
+    splits = [{log.source.name for log in half} for half in halves(by_task(survey(logs(), [], {})))]
     assert all({int(name[-1]) // 2 for name in split} == {0, 1, 2, 3} for split in splits)
     assert (len(set.union(*splits)), set.intersection(*splits)) == (8, set())
 

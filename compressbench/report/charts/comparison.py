@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import altair as alt
 
 from compressbench.analysis.usage import Line, usage
-from compressbench.analysis.verdicts import Evidence, verdict_text
+from compressbench.analysis.verdicts import SideResult, verdict_text
 from compressbench.report.charts import parts
 from compressbench.report.charts.drawing import BASELINE, GRID, INK, QUIET, Layers
 from compressbench.report.labels import VERDICTS, one_line, player_labels, source, wrap
@@ -21,7 +21,7 @@ _PANEL_WIDTH, _PANEL_HEIGHT = (WIDTH - 2 * _MARGIN - _GUTTER) / 2, (HEIGHT - _TO
 _FIGURES = ("input_tokens", "turns", "tool_success", "fact_coverage")
 
 
-class _Bar(NamedTuple):
+class _SideBars(NamedTuple):
     name: str
     lines: dict[str, Line]
     colour: str = BASELINE
@@ -30,7 +30,7 @@ class _Bar(NamedTuple):
         return self.lines[figure].off if self.colour == BASELINE else self.lines[figure].on
 
 
-def comparison_chart(sides: Sequence[Evidence]) -> alt.TopLevelMixin:
+def comparison_chart(sides: Sequence[SideResult]) -> alt.TopLevelMixin:
     """For the sides of one scenario."""
     marks = list(_heading(sides))
     bars = list(_bars(sides))
@@ -50,7 +50,7 @@ def comparison_chart(sides: Sequence[Evidence]) -> alt.TopLevelMixin:
     )
 
 
-def _heading(sides: Sequence[Evidence]) -> Iterator[parts.Row]:
+def _heading(sides: Sequence[SideResult]) -> Iterator[parts.Row]:
     if not sides:
         yield _text("No runs.", _MARGIN, 40, size=20, weight=600)
         return
@@ -71,7 +71,7 @@ def _heading(sides: Sequence[Evidence]) -> Iterator[parts.Row]:
         yield _text(label, _MARGIN, HEIGHT - 24, colour=QUIET)
 
 
-def _bars(sides: Sequence[Evidence]) -> Iterator[_Bar]:
+def _bars(sides: Sequence[SideResult]) -> Iterator[_SideBars]:
     """The baseline comes again before any side that was set against other runs of it."""
     pairs = None
     for side, colour in zip(sides, parts.colours(len(sides)), strict=True):
@@ -79,11 +79,11 @@ def _bars(sides: Sequence[Evidence]) -> Iterator[_Bar]:
         counted = list(contrast.repetitions[contrast.counted])
         if pairs is None or (counted and counted != pairs):
             pairs = counted
-            yield _Bar(contrast.baseline, lines)
-        yield _Bar(side.side.title, lines, colour)
+            yield _SideBars(contrast.baseline, lines)
+        yield _SideBars(side.side.title, lines, colour)
 
 
-def _panel(figure: str, bars: Sequence[_Bar], left: float, top: float) -> Iterator[parts.Row]:
+def _panel(figure: str, bars: Sequence[_SideBars], left: float, top: float) -> Iterator[parts.Row]:
     first = bars[0].lines[figure]
     yield _box(left, top, _PANEL_WIDTH, 1, GRID)
     yield _text(first.label, left, top + 20, size=14, weight=600)

@@ -1,13 +1,14 @@
 """The context's size and the cache's share of it, call by call, with a panel for each side."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import altair as alt
+import pandas as pd
 
 from compressbench.analysis.breakdowns import by_call, runs_by_side
-from compressbench.analysis.verdicts import Evidence
-from compressbench.engine.records import Run
+from compressbench.analysis.verdicts import SideResult
+from compressbench.engine.records import Run, Section
 from compressbench.errors import ConfigError
 from compressbench.report.charts import parts
 from compressbench.report.charts.drawing import QUIET, WIDE
@@ -18,7 +19,7 @@ _AREAS = {"tokens": ("Not read from the cache", "#eba15f"), "cached": ("Read fro
 
 
 def context_chart(
-    sides: Sequence[Evidence], repetition: int | None = None, width: int = WIDE, *, alone: bool = True
+    sides: Sequence[SideResult], repetition: int | None = None, width: int = WIDE, *, alone: bool = True
 ) -> alt.TopLevelMixin:
     """For the sides of one scenario."""
     if not sides:
@@ -27,14 +28,7 @@ def context_chart(
     runs, about = _runs(sides, repetition)
     frame = by_call(section, runs)
     one_run = all(len(of_side) <= 1 for of_side in runs.values())
-    proxied = any(side.proxy for side in section.sides)
-    origin = "These are the provider's counts" if proxied else "Hits come from the cache model"
-    notes = [about, f"{origin}. The line is the baseline's size."]
-    if subagents := len(
-        {step.thread for of_side in runs.values() for run in of_side for step in run.steps} - {0}
-    ):
-        whose = f"The calls of {count(subagents, 'subagent')}" if one_run else "Subagents' calls"
-        notes.append(f"{whose} follow the main thread's{', each after a dashed line' if one_run else ''}.")
+    notes = [about, *_notes(section, runs, one_run=one_run)]
     heading = parts.heading(_TITLE, filter(None, notes), sides, width, alone=alone)
     if repetition is not None:  # one run, so the study's size is beside the point
         heading = parts.title(_TITLE, notes, [section] if alone else [], width)
@@ -45,17 +39,38 @@ def context_chart(
     titles = {side.name: side.title for side in section.sides}
     labels = parts.short_names(titles.values(), plot * 0.92)
     names = {name: labels[titles[name]] for name in frame["side"].unique()}
-    baseline = frame[frame["side"].eq(section.sides[0].name)].set_index("call")["tokens"].to_dict()
-    rows: list[parts.Row] = []
-    for place, (side, panel) in enumerate(names.items()):
+    rows = list(_rows(frame, names, section.sides[0].name, one_run=one_run))
+    chart = parts.assemble(rows, _layers(frame), heading, (plot, 140), columns)
+    return chart.resolve_axis(x="independent") if len(names) > 1 else chart
+
+
+def _notes(section: Section, runs: Mapping[str, Sequence[Run]], *, one_run: bool) -> Iterator[str]:
+    proxied = any(side.proxy for side in section.sides)
+    origin = "These are the provider's counts" if proxied else "Hits come from the cache model"
+    yield f"{origin}. The line is the baseline's size."
+    subagents = {step.thread for of_side in runs.values() for run in of_side for step in run.steps} - {0}
+    if subagents and one_run:
+        whose = count(len(subagents), "subagent")
+        yield f"The calls of {whose} follow the main thread's, each after a dashed line."
+    elif subagents:
+        yield "Subagents' calls follow the main thread's."
+
+
+def _rows(
+    frame: pd.DataFrame, panels: Mapping[str, str], baseline: str, *, one_run: bool
+) -> Iterator[parts.Row]:
+    sizes = frame[frame["side"].eq(baseline)].set_index("call")["tokens"].to_dict()
+    for place, (side, panel) in enumerate(panels.items()):
         of_side = frame[frame["side"].eq(side)]
         calls = of_side.assign(opens=of_side["thread"].diff().gt(0) & one_run).to_dict("records")
         # A call is a step one unit wide, so the last one needs its right edge.
         for call, edge in [*((call, -0.5) for call in calls), (calls[-1], 0.5)]:
             where = {"panel": panel, "place": place, "x": call["call"] + edge}
             where["opens"] = call["opens"] and edge < 0
-            rows.append(where | {"baseline": baseline.get(call["call"])} | {key: call[key] for key in _AREAS})
+            yield where | {"baseline": sizes.get(call["call"])} | {key: call[key] for key in _AREAS}
 
+
+def _layers(frame: pd.DataFrame) -> list[alt.Chart]:
     last = int(frame["call"].max())
     x_axis = alt.Axis(title="Call", format="d", tickMinStep=1, tickCount=min(last, 6), grid=False)
     y_axis = alt.Axis(title="Input tokens", labelExpr="format(datum.value, '~s')", tickCount=4)
@@ -76,12 +91,10 @@ def context_chart(
     ]
     line = alt.Chart().mark_line(interpolate="step-after", color=QUIET, strokeWidth=1.2)
     opening = alt.Chart().transform_filter("datum.opens").mark_rule(color=QUIET, strokeDash=[3, 3])
-    layers += [line.encode(x=x, y="baseline:Q"), opening.encode(x=x)]
-    chart = parts.assemble(rows, layers, heading, (plot, 140), columns)
-    return chart.resolve_axis(x="independent") if len(names) > 1 else chart
+    return [*layers, line.encode(x=x, y="baseline:Q"), opening.encode(x=x)]
 
 
-def _runs(sides: Sequence[Evidence], repetition: int | None) -> tuple[dict[str, list[Run]], str]:
+def _runs(sides: Sequence[SideResult], repetition: int | None) -> tuple[dict[str, list[Run]], str]:
     section = sides[0].section
     if repetition is None:
         runs = {side: runs for (_, side), runs in runs_by_side(sides).items()}

@@ -11,7 +11,7 @@ from typing import Any
 import altair as alt
 from rich.cells import cell_len
 
-from compressbench.analysis.verdicts import Evidence
+from compressbench.analysis.verdicts import SideResult
 from compressbench.engine.records import Section
 from compressbench.report.charts.drawing import NARROW, QUIET, Layers, Panels
 from compressbench.report.labels import one_line, player_labels, source, subject, wrap
@@ -63,7 +63,7 @@ def title(text: str, notes: Iterable[str], sections: Sequence[Section], width: i
 
 
 def heading(
-    text: str, notes: Iterable[str], sides: Sequence[Evidence], width: int, *, alone: bool
+    text: str, notes: Iterable[str], sides: Sequence[SideResult], width: int, *, alone: bool
 ) -> alt.TitleParams:
     """A chart that stands `alone` says where its figures came from. On a page, the page does."""
     sections = list({id(side.section): side.section for side in sides}.values())

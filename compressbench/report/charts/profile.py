@@ -3,7 +3,8 @@
 import altair as alt
 
 from compressbench.analysis.lifetimes import COMPACTION, EDIT, MODEL, PAUSE, REBUILT, UNEXPLAINED
-from compressbench.analysis.profile import MAIN, By, Spending
+from compressbench.analysis.log_profile import MAIN
+from compressbench.analysis.profile import By, Spending
 from compressbench.analysis.wording import dollars, percent, rounded
 from compressbench.report.charts import parts
 from compressbench.report.charts.drawing import INK, NARROW, PAPER, QUIET, WIDE, Layers

@@ -45,9 +45,7 @@ def tradeoff_chart(
     ]
     points = [point for point in everything if point.known]
     noun = "Token" if x == "tokens" else "Cost"
-    notes = list(_notes(everything, results.tolerance))
-    if x == "cost" and any(side.assumes_prices for side in results.ranked):
-        notes.append("Where no price is known, the bill is at the usual ratios.")
+    notes = _notes(everything, x, results.tolerance)
     heading = parts.heading(f"{noun} savings against fact loss", notes, results.evidence, width, alone=alone)
     if not points:
         return parts.nothing_to_draw(heading, _why_not(everything[0]) if everything else "No runs.", width)
@@ -82,20 +80,28 @@ def _before_rereads(side: Overall, by: By) -> float:
     return gross if side.replayed and side.loss > 0 and gross > 0 else math.nan
 
 
-def _notes(points: Sequence[_Point], tolerance: float) -> Iterator[str]:
-    if known := [point for point in points if point.known]:
-        bars = any(not math.isnan(point.loss.low) for point in known)
-        spread = f" Bars are {percent(CONFIDENCE)} intervals." if bars else ""
-        yield f"Lower right is better. The green band is a loss under {percent(tolerance)}.{spread}"
-        if bounded := [point.side.title for point in known if point.side.record.loss_is_bound]:
-            yield f"The loss of {bounded[0] if len(bounded) == 1 else 'each Compact'} is an upper bound."
-        if any(not math.isnan(point.before_rereads) for point in known):
-            yield "Savings are after rereads; a ring is the saving before them."
-        if known[_MOST_LABELS:]:
-            yield f"The first {_MOST_LABELS} of the ranking are named."
-        if missing := [point for point in points if not point.known]:
-            others = f", and {len(missing) - 1:,} more" if missing[1:] else ""
-            yield f"Not drawn: {missing[0].side.title}{others}. {_why_not(missing[0])}"
+def _notes(points: Sequence[_Point], x: By, tolerance: float) -> Iterator[str]:
+    if not (known := [point for point in points if point.known]):
+        return
+    bars = any(not math.isnan(point.loss.low) for point in known)
+    spread = f" Bars are {percent(CONFIDENCE)} intervals." if bars else ""
+    yield f"Lower right is better. The green band is a loss under {percent(tolerance)}.{spread}"
+    yield from _figure_notes(known, x)
+    if known[_MOST_LABELS:]:
+        yield f"The first {_MOST_LABELS} of the ranking are named."
+    if missing := [point for point in points if not point.known]:
+        others = f", and {len(missing) - 1:,} more" if missing[1:] else ""
+        yield f"Not drawn: {missing[0].side.title}{others}. {_why_not(missing[0])}"
+
+
+def _figure_notes(points: Sequence[_Point], x: By) -> Iterator[str]:
+    """What the drawn figures rest on."""
+    if bounded := [point.side.title for point in points if point.side.record.loss_is_bound]:
+        yield f"The loss of {bounded[0] if len(bounded) == 1 else 'each Compact'} is an upper bound."
+    if any(not math.isnan(point.before_rereads) for point in points):
+        yield "Savings are after rereads; a ring is the saving before them."
+    if x == "cost" and any(point.side.assumes_prices for point in points):
+        yield "Where no price is known, the bill is at the usual ratios."
 
 
 def _why_not(point: _Point) -> str:

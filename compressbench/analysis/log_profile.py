@@ -1,0 +1,122 @@
+"""All that is kept of a log once it is closed: its threads' bills, and what tells it from other logs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import xxhash
+
+from compressbench.agents.replay import Replay
+from compressbench.analysis.definitions import DefinitionBill, uses
+from compressbench.analysis.lifetimes import CallRow, Charged, Miss, ThreadBill
+from compressbench.engine.bill import UNNAMED, tariffs_for
+from compressbench.engine.pair import LogNote, Task
+from compressbench.engine.recorder import Recorder
+from compressbench.pricing.prices import Catalogue
+from compressbench.scrub import scrub
+from compressbench.session.events import OfferTools
+from compressbench.session.program import SKILL, ProgramInfo
+from compressbench.session.session import Session
+from compressbench.session.tokens import TokenCounter
+
+MAIN = "main"
+
+
+class ThreadProfile(NamedTuple):
+    """All that is kept of a thread once its log is closed.
+
+    `offered` has the definitions that are tools or skills, and `uses` counts their calls. `ended` is the
+    time of the last call, or 0 if the log has no times. `program` is kept without its texts.
+    """
+
+    session: str
+    thread: str
+    items: Sequence[Charged]
+    calls: Sequence[CallRow]
+    misses: Sequence[Miss]
+    definitions: Sequence[DefinitionBill]
+    offered: frozenset[str]
+    uses: dict[str, int]
+    prefix_price: float
+    format: str
+    program: ProgramInfo
+    ended: float
+
+
+class LogProfile(NamedTuple):
+    """One session, its main thread first. `prices` is a digest of those that its `models` were billed at.
+
+    `starts` has a hash of each start of the session, the whole of it last, and `prompt` one of its first
+    prompt.
+    """
+
+    threads: list[ThreadProfile]
+    notes: list[LogNote]
+    models: set[str]
+    main_models: set[str]
+    prices: str
+    starts: list[int]
+    prompt: int | None
+    task: str | None
+
+
+async def profile_log(task: Task, catalogue: Catalogue) -> LogProfile:
+    """Bill a log through a replay with no reducer, so that a profile and a replay's baseline agree."""
+    recorder = Recorder(reducer=None, model=None, label=None, counter=TokenCounter())
+    await Replay().run(task.work, recorder)
+    steps = recorder.steps()
+    tariffs, profiles = tariffs_for(steps, catalogue), list[ThreadProfile]()
+    for recorded, thread in zip(task.work, recorder.threads, strict=True):
+        bill = ThreadBill(recorded, thread.meter.steps, tariffs)
+        name = scrub(recorded.name) if profiles else MAIN
+        profiles.append(_thread_profile(task.name, name, recorded.session, bill))
+    recorder.close()
+    models = {step.model or UNNAMED for step in steps}
+    main_models = {step.model or UNNAMED for step in steps if step.main}
+    session: Session = task.work[0].session
+    return LogProfile(
+        threads=profiles,
+        notes=list(task.notes),
+        models=models,
+        main_models=main_models,
+        prices=catalogue.digest(models, main_models),
+        starts=_starts(session),
+        prompt=next((_hash(message.text) for message in session.nodes if message.is_prompt), None),
+        task=session.task,
+    )
+
+
+def _thread_profile(log: str, name: str, session: Session, bill: ThreadBill) -> ThreadProfile:
+    offers = (event for event in session.log if isinstance(event, OfferTools))
+    tools = {tool.name for offer in offers for tool in offer.tools}
+    skills = {name for name in session.program.definitions.values() if name.startswith(SKILL)}
+    return ThreadProfile(
+        session=log,
+        thread=name,
+        items=bill.items,
+        calls=bill.calls,
+        misses=bill.misses,
+        definitions=bill.definitions,
+        offered=frozenset(tools | skills),
+        uses=dict(uses(session)),
+        prefix_price=bill.prefix_price,
+        format=session.format,
+        program=replace(session.program, definitions={}),
+        ended=max(call.time or 0 for call in session.calls),
+    )
+
+
+def _starts(session: Session) -> list[int]:
+    first = session.calls[0]
+    starts = [_hash(repr((first.time, first.usage.input_tokens)))]
+    for message in session.nodes:
+        start = _hash(message.text, starts[-1])
+        for call in message.tool_calls:
+            start = _hash(call.id + call.name + call.arguments, start)
+        starts.append(start)
+    return starts
+
+
+def _hash(text: str, seed: int = 0) -> int:
+    """The same in every process, unlike `hash`."""
+    return xxhash.xxh3_64_intdigest(text.encode("utf-8", "surrogatepass"), seed)
