@@ -38,9 +38,11 @@ from .reducers.llmlingua import LLMLingua as LLMLingua
 from .reducers.masking import AnthropicClearToolUses as AnthropicClearToolUses
 from .reducers.masking import Dedupe as Dedupe
 from .reducers.masking import MaskOldResults as MaskOldResults
+from .reducers.names import load_reducer as load_reducer
 from .reducers.simple import Control as Control
 from .reducers.simple import HeadTailPruner as HeadTailPruner
 from .reducers.simple import LineReducer as LineReducer
+from .reducers.simple import MinifyJSON as MinifyJSON
 from .reducers.simple import SlidingWindow as SlidingWindow
 from .reducers.squeeze import Squeeze as Squeeze
 from .reducers.wrappers import Recoverable as Recoverable

@@ -57,8 +57,15 @@ class Message:
         return self.role == "user" and self.origin is None
 
     @property
+    def is_pinned(self) -> bool:
+        """Whether this is no conversation, but an item that the provider needs back, such as its summary."""
+        if self.native is None:
+            return False
+        return self.origin == "checkpoint" or (self.role == "system" and not self.text)
+
+    @property
     def place(self) -> tuple[str | None, ...]:
-        """What ties it to its neighbours, and so stays the same when it is reworded."""
+        """The message's role and call ids, which stay the same when it is reworded."""
         if not self.tool_calls:
             return self.role, self.tool_call_id
         return self.role, self.tool_call_id, *[call.id for call in self.tool_calls]
@@ -96,6 +103,12 @@ class Usage:
     reasoning_tokens: int | None = None
     fast: bool = False
     us_only: bool = False
+
+    @property
+    def whole_input(self) -> int:
+        """The size of the request, or 0 if unknown. Some servers leave cached tokens out of their total."""
+        total, read = self.input_tokens or 0, self.cache_read_tokens or 0
+        return total + read if read > total else total
 
     @property
     def long_write_share(self) -> float | None:

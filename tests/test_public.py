@@ -9,10 +9,11 @@ import compressbench as cb
 EXPORTS = """
 AnthropicClearToolUses AnthropicMessages Budget CacheAware Case CharEstimator Compact CompressbenchError
 Context Control Dedupe Endpoint Estimator Fact HeadTailPruner Headroom IdealReader Judge LLMLingua
-LangChainClearToolUses LangChainSummarize LangChainTrim LineReducer LocalModel MaskOldResults Message Model
-OpenAIChat OpenAIResponses Panel PieceEstimator Prices Profile Recoverable Reducer Reply Report Request
-Scenario Session SessionMap Side SlidingWindow Squeeze TokenizerEstimator Tuning UntilSettled acompare combine
-compare dsh errors grid hooks load plan profile read_session read_sessions replay scenarios summarize tune
+LangChainClearToolUses LangChainSummarize LangChainTrim LineReducer LocalModel MaskOldResults Message
+MinifyJSON Model OpenAIChat OpenAIResponses Panel PieceEstimator Prices Profile Recoverable Reducer Reply
+Report Request Scenario Session SessionMap Side SlidingWindow Squeeze TokenizerEstimator Tuning UntilSettled
+acompare combine compare dsh errors grid hooks load load_reducer plan profile read_session read_sessions
+replay scenarios summarize tune
 """
 
 

@@ -19,7 +19,9 @@ from compressbench.models.base import Model, Reply, Request
 from compressbench.models.providers import public_name
 from compressbench.models.served import ServedModel
 from compressbench.session.events import AGENT, Append, Call, Event, OfferTools, Replace
-from compressbench.shipping.compressor import BY_AGENT, Follower, Memory, shared_history
+from compressbench.shipping.compressor import call_for
+from compressbench.shipping.follower import BY_AGENT, Follower, closest, shared_history
+from compressbench.shipping.state import HistoryDigests, SavedConversation
 from compressbench.wire.content import json_object
 from compressbench.wire.history import AgentRequest, Body, Form, Outgoing, is_same, read_history
 from compressbench.wire.replies import error_body, event_stream, reply_body
@@ -29,6 +31,7 @@ _MAX_REQUEST_BYTES = 256 * 2**20
 _STREAMING = ("stream", "stream_options")
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _TRANSLATED = {"model", "messages", "input", "system", "instructions", "tools", *_LIMITS, *_STREAMING}
+_PASSED_HEADERS = ("anthropic-version", "x-openai-internal-codex-responses-lite")
 _SHARED_ENVIRONMENT = (
     "the agent put endpoint.api_key in os.environ, which all runs in this process share, so their calls "
     "could be mixed up. Pass the endpoint to the client itself, or to a child process with env=; or set "
@@ -94,9 +97,7 @@ class Server:
         if not self.conversations and _environment_is_shared():
             self.end(SetupError(_SHARED_ENVIRONMENT))
             return _respond(_run_ended(form))
-        keys = request.headers.get("x-api-key", ""), request.headers.get("authorization", "")
-        given = (key.removeprefix("Bearer ").encode("utf-8", "replace") for key in keys)
-        if not any(hmac.compare_digest(key, self.key.encode()) for key in given):
+        if not self._has_key(request):
             return _respond(self._refuse(form, 401, "the key is not endpoint.api_key"))
         if form is None or request.method != "POST":
             return _respond(self._refuse(form, 404, f"the endpoint serves only POST to {', '.join(_PATHS)}"))
@@ -118,6 +119,11 @@ class Server:
         if answer.status == 200 and body.get("stream"):
             return web.Response(text=event_stream(form, answer.body, body), content_type="text/event-stream")
         return _respond(answer)
+
+    def _has_key(self, request: web.Request) -> bool:
+        keys = request.headers.get("x-api-key", ""), request.headers.get("authorization", "")
+        given = (key.removeprefix("Bearer ").encode("utf-8", "replace") for key in keys)
+        return any(hmac.compare_digest(key, self.key.encode()) for key in given)
 
     def _refuse(self, form: Form | None, status: int, text: str) -> _HttpReply:
         self.refusal = text
@@ -152,9 +158,12 @@ class Server:
         fits = [(fit, one) for one in self.conversations if not one.busy and (fit := one.fit(history))]
         if fits:
             return max(fits, key=lambda pair: pair[0])[1]
-        followers = (one.follower for one in self.conversations)
-        closest = max(followers, key=lambda one: shared_history(one.history, history.messages), default=None)
-        self.conversations.append(_ServedThread(self._recorder, closest.memory if closest else {}))
+        earlier = None
+        if self._recorder.reducer:  # a fork takes over what was decided and paid for
+            outlines = {id(one.follower.outline): one.follower for one in self.conversations}
+            found = closest(HistoryDigests(history.messages), (one.outline for one in outlines.values()))
+            earlier = found and outlines[id(found)].saved()
+        self.conversations.append(_ServedThread(self._recorder, earlier))
         return self.conversations[-1]
 
     async def _call(
@@ -231,7 +240,9 @@ class Server:
         )
         conversation.thread.notes[about + (f", without {', '.join(left_out)}" if left_out else "")] = False
         limit = next((body[name] for name in _LIMITS if body.get(name)), None)
-        messages = list(map(conversation.with_signature, request.messages))
+        # What only the agent's own API can read is left out, and its tools are in the request's.
+        readable = (message for message in request.messages if message.text or not message.is_pinned)
+        messages = list(map(conversation.with_signature, readable))
         return await conversation.thread.send(
             model, Request(messages, request.tools, limit), AGENT, self._recorder.label
         )
@@ -248,7 +259,7 @@ def _environment_is_shared() -> bool:
 def _forwarded_headers(request: web.Request) -> dict[str, str]:
     """The headers that change what a model does. The rest are about the client, or hold the run's key."""
     names = {name.lower() for name in request.headers}
-    passed = (name for name in sorted(names) if name.endswith("-beta") or name == "anthropic-version")
+    passed = (name for name in sorted(names) if name.endswith("-beta") or name in _PASSED_HEADERS)
     return {name: ",".join(request.headers.getall(name)) for name in passed}
 
 
@@ -277,14 +288,14 @@ class _ServedThread:
     """
 
     recorder: Recorder
-    memory: Memory
+    earlier: SavedConversation | None
     busy: bool = False
     replies: list[Reply] = field(default_factory=list)
     _unrecorded: Reply | None = None
 
     def __post_init__(self) -> None:
         self.thread = self.recorder.thread()
-        self.follower = Follower(self.recorder.reducer, self.thread, self.memory)
+        self.follower = Follower(self.recorder.reducer, self.thread)
 
     def fit(self, history: AgentRequest) -> tuple[bool, bool, int] | None:
         """How well a request fits here, or None. An agent may have edited or rewound what came before."""
@@ -311,11 +322,16 @@ class _ServedThread:
         elif self._unrecorded:
             self.record_reply(last if last and _echoes(self._unrecorded, last) else None)
         self.recorder.check_budget()
+        earlier = self.earlier if not known else None
         if not leads:
-            self.follower = Follower(self.recorder.reducer, self.thread, self.follower.memory)
+            earlier, self.follower = self.follower.saved(), Follower(self.recorder.reducer, self.thread)
         log, start = self.follower.session.log, len(self.follower.session.log)
         with self.recorder.reducing():
-            outgoing = await self.follower.follow(messages, history.tools)
+            if earlier:
+                self.follower.resume(earlier, messages, history.tools, HistoryDigests(messages))
+            outgoing = await self.follower.follow(
+                messages, history.tools, call_for(history, self.recorder.label)
+            )
         if known and not grew:
             start, surface = (start, self.follower.session.messages) if leads else self.follower.last_reply
             self._rewind(surface, history)
@@ -343,6 +359,7 @@ class _ServedThread:
 
     def add(self, reply: Reply) -> None:
         self.replies.append(reply)
+        self.follower.record(None, reply.usage)
         self._unrecorded = reply
 
     def record_reply(self, as_sent_back: Message | None = None) -> None:

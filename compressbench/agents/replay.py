@@ -19,11 +19,11 @@ from compressbench.facts.values import written
 from compressbench.fingerprint import fingerprint
 from compressbench.logs.read import LogSource
 from compressbench.message import Usage
-from compressbench.pricing.cache import HOUR, cache_rules
+from compressbench.pricing.cache import cache_rules
 from compressbench.pricing.prices import billed_as
 from compressbench.reducers.base import chained
 from compressbench.reducers.compact import Compact
-from compressbench.reducers.context import NextCall
+from compressbench.reducers.context import NextCall, long_life
 from compressbench.scrub import scrub
 from compressbench.session.edits import Edit, is_rewording, system_length
 from compressbench.session.events import Append, Call, CompactionEnd, CompactionStart, OfferTools, Replace
@@ -223,6 +223,17 @@ class Replay(Agent[Sequence[RecordedThread]]):
             await _ThreadReplay(recorded, thread, recorder).run()
 
 
+def _as_reported(recorded: Usage, tokens: int) -> Usage:
+    """A recorded call's usage, had its request been of this size. Unknown where the log has none."""
+    return Usage(
+        input_tokens=tokens if recorded.input_tokens else None,
+        output_tokens=recorded.output_tokens,
+        reasoning_tokens=recorded.reasoning_tokens,
+        cache_write_tokens=recorded.cache_write_tokens,
+        cache_write_1h_tokens=recorded.cache_write_1h_tokens,
+    )
+
+
 class _ThreadReplay:
     """Copies a recorded thread onto one side. `covers` has the recorded nodes that each node stands for."""
 
@@ -248,9 +259,8 @@ class _ThreadReplay:
         self._compact_at = min((r.at for r in chained(self._reducer) if isinstance(r, Compact)), default=None)
         self._last_input = 0
         self._summaries: list[Call] = []
-        self._skipped: _LoggedCompaction | None = (
-            None  # the log's, since its last call, that this side left out
-        )
+        # The log's compaction since its last call, if this side left it out.
+        self._skipped: _LoggedCompaction | None = None
 
     async def run(self) -> None:
         for moment in self._recorded.session.timeline():
@@ -261,7 +271,8 @@ class _ThreadReplay:
                 self._covers[len(self._session.nodes)] = frozenset(moment.added)
                 self._session.record(event)
             elif isinstance(event, Replace):
-                (self._skip if self._is_replaced(event) else self._replace)(event, moment)
+                follow = self._skip if self._is_replaced(event) else self._replace
+                follow(event, moment)
             elif isinstance(event, Call) and event.purpose == "summary" and self._compact_at:
                 self._summaries.append(event)
             elif isinstance(event, Call | OfferTools):
@@ -270,47 +281,57 @@ class _ThreadReplay:
 
     def _pay_for_summaries(self) -> None:
         """The log's own since its last call, unless this side left their compaction out."""
-        for call in () if self._skipped else self._summaries:
-            self._session.record(call)
+        if not self._skipped:
+            for call in self._summaries:
+                self._session.record(call)
         self._summaries.clear()
 
     async def _call(self, call: Call, moment: Moment) -> None:
-        session, meter, usage = self._session, self._thread.meter, call.usage
-        if (share := usage.long_write_share) is not None:
-            self._long_share = share
-        own_ttl = HOUR if self._long_share > 0.5 else None
-        self._time = call.time or self._time
-        paid = len(self._recorder.paid)
+        thread, usage, paid = self._thread, call.usage, len(self._recorder.paid)
         if self._reducer:
-            model = billed_as(call.model, usage) if call.model else meter.model
-            self._thread.next_call = NextCall(
-                model, self._time, self._ttl or own_ttl, self._recorded.summary_tokens
-            )
-            await self._recorder.reduce(self._thread)
-            self._follow_edits()
+            await self._reduce(call)
             call = self._recorded.uncounted[moment.turn - 1]
-        session.record(call)
-        meter.read()
-        step = meter.steps[-1]
-        step.scale, step.system_tokens = 1.0, int(min(step.system_tokens, self._recorded.system_limit))
-        step.long_write_share, step.cache_ttl = self._long_share, own_ttl
-        step.recorded = recorded = Recorded(output=self._recorded.outputs.get(moment.turn))
-        if usage.input_tokens and usage.cache_read_tokens is not None:
-            recorded.read = self._readable(step, usage.input_tokens, usage.cache_read_tokens, moment.surface)
-            recorded.intact = recorded.read <= meter.untouched_tokens
-            recorded.fresh = fresh_tokens(usage) if self._recorded.writes else None
-        if skipped := self._skipped:
-            # A compaction explains a miss of the history, but not one of the system prompt too.
-            recorded.read, self._skipped = 0 if usage.cache_read_tokens == 0 else None, None
-            step.reduced |= skipped.at < (self._compact_at or 0)  # putting it off is this side's doing
-        if self._ttl:
-            self._change_ttl(step, recorded, self._ttl)
+        self._session.record(call)
+        thread.meter.read()
+        step = thread.meter.steps[-1]
+        if self._reducer:
+            # The reducer learns what the provider would have reported for this side's request.
+            thread.learn(_as_reported(usage, step.input_tokens))
+        self._bill(step, usage, moment)
         for summary in self._recorder.paid[paid:]:
             if summary.seconds is None:
                 self._bill_what_if(summary, step, usage)
         self._last_input = usage.input_tokens or self._last_input
         if moment.turn % _CALLS_BETWEEN_PAUSES == 1:
             await asyncio.sleep(0)  # a cancellation needs its chance
+
+    async def _reduce(self, call: Call) -> None:
+        """The reducer is told only what a request and the clock would tell a compressor."""
+        self._time = call.time or self._time
+        model = billed_as(call.model, call.usage) if call.model else self._thread.meter.model
+        self._thread.next_call = NextCall(model, self._time, self._ttl, self._recorded.summary_tokens)
+        await self._recorder.reduce(self._thread)
+        self._follow_edits()
+
+    def _bill(self, step: Step, usage: Usage, moment: Moment) -> None:
+        """Give this side's step what the log's call shows of the cache."""
+        if (share := usage.long_write_share) is not None:
+            self._long_share = share
+        step.scale, step.system_tokens = 1.0, int(min(step.system_tokens, self._recorded.system_limit))
+        step.long_write_share = self._long_share
+        step.cache_ttl = long_life(step.model) if self._long_share > 0.5 else None
+        step.recorded = recorded = Recorded(output=self._recorded.outputs.get(moment.turn))
+        if usage.input_tokens and usage.cache_read_tokens is not None:
+            recorded.read = self._readable(step, usage.input_tokens, usage.cache_read_tokens, moment.surface)
+            recorded.intact = recorded.read <= self._thread.meter.untouched_tokens
+            recorded.fresh = fresh_tokens(usage) if self._recorded.writes else None
+        if skipped := self._skipped:
+            # A compaction explains a miss of the history, but not one of the system prompt too.
+            recorded.read = 0 if usage.cache_read_tokens == 0 else None
+            step.reduced |= skipped.at < (self._compact_at or 0)  # putting it off is this side's doing
+            self._skipped = None
+        if self._ttl:
+            self._change_ttl(step, recorded, self._ttl)
 
     def _follow_edits(self) -> None:
         checkpoints = self._session.checkpoints

@@ -49,9 +49,10 @@ ReducersOption = Annotated[
         "--reducer",
         "-r",
         metavar="SPEC",
-        help="lines, head-tail, mask, window, dedupe, compact, anthropic-clear, control, squeeze, llmlingua, "
-        "headroom, langchain-trim, langchain-clear, langchain-summarize or FILE.py:NAME. Add settings as in "
-        "mask:keep=3,every=5; chain with +; wrap as in recoverable:lines or cache-aware:mask. Repeatable.",
+        help="lines, head-tail, mask, window, dedupe, minify-json, compact, anthropic-clear, control, "
+        "squeeze, llmlingua, headroom, langchain-trim, langchain-clear, langchain-summarize, FILE.json or "
+        "FILE.py:NAME. Add settings as in mask:keep=3,every=5; chain with +; wrap as in recoverable:lines or "
+        "cache-aware:mask. Repeatable.",
     ),
 ]
 ModelOption = Annotated[

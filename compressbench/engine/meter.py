@@ -113,7 +113,7 @@ class Meter:
         if call.cached_estimate is not None and self._last:
             step.scale = self._last.scale
         if usage.input_tokens and step.input_tokens:
-            step.scale = reported_input(usage) / step.input_tokens
+            step.scale = usage.whole_input / step.input_tokens
         self.steps.append(step)
         self.input_tokens += step.input_tokens if step.main else 0
 
@@ -166,14 +166,8 @@ class Meter:
         return sum(map(self.sizes.__getitem__, nodes))
 
 
-def reported_input(usage: Usage) -> int:
-    """Some servers leave cached tokens out of their total."""
-    total, read = usage.input_tokens or 0, usage.cache_read_tokens or 0
-    return total + read if read > total else total
-
-
 def fresh_tokens(usage: Usage) -> int:
-    return max(0, reported_input(usage) - (usage.cache_read_tokens or 0) - (usage.cache_write_tokens or 0))
+    return max(0, usage.whole_input - (usage.cache_read_tokens or 0) - (usage.cache_write_tokens or 0))
 
 
 def _blocks(message: Message) -> int:

@@ -22,6 +22,7 @@ from compressbench.reducers.base import Reducer
 from compressbench.reducers.context import Conversation, NextCall, Stopwatch
 from compressbench.scenarios.case import Budget
 from compressbench.session.events import AGENT, Call
+from compressbench.session.learning import LearningCounter
 from compressbench.session.session import Session
 from compressbench.session.tokens import PieceEstimator, TokenCounter
 
@@ -97,6 +98,7 @@ class Recorder:
         thread = Thread(
             session=session,
             counter=counter,
+            sizes=LearningCounter(self.counter),
             stopwatch=self.stopwatch,
             user_code_lock=self.limits.user_code_lock,
             next_call=NextCall(label or self.label),
@@ -140,6 +142,8 @@ class Recorder:
         if stop := thread.review(request, reply) or unusable(reply):
             thread.session.append(reply.message)  # it is paid for
             raise stop
+        if self.reducer:
+            thread.learn(reply.usage)
         return reply
 
     async def call(self, function: Callable[[], Any]) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from compressbench.logs.base import Head, checked, model_call
+from compressbench.logs.base import Head, checked, model_call, start_from_summary
 from compressbench.logs.message_list import lists, sniff_list
 from compressbench.logs.records import Damage, Records
 from compressbench.session.session import Session
@@ -50,4 +50,7 @@ def _add(session: Session, data: Data) -> None:
             model = about.get("model_name") or about.get("model")
             usage = usage_from_langchain(data.get("usage_metadata") or {})
             session.record(model_call(model, usage, about.get("created_at")))
-        session.append(checked(message))
+        if message.is_pinned:
+            start_from_summary(session, checked(message), by="langchain compact")
+        else:
+            session.append(checked(message))

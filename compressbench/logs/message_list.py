@@ -24,8 +24,8 @@ from compressbench.logs.records import Cursor, Records
 from compressbench.message import Message
 from compressbench.session.events import Call
 from compressbench.session.session import Session
-from compressbench.wire.content import part, split_blocks, without_markers
-from compressbench.wire.foreign import ANTHROPIC_BLOCKS, from_any
+from compressbench.wire.content import part, without_markers
+from compressbench.wire.foreign import ANTHROPIC_BLOCKS, from_any, provider_summary
 from compressbench.wire.openai import usage_from_openai
 from compressbench.wire.responses import from_responses, reply_from_responses, usage_from_responses
 
@@ -198,8 +198,8 @@ def _messages(session: Session, entry: Data) -> list[Message]:
     if "compaction" in kinds:  # Anthropic's server summarized all before this block, and then replied
         blocks = entry["content"]
         at = kinds.index("compaction")
-        if summary := split_blocks(blocks[at].get("content"))[0]:
-            start_from_summary(session, Message("user", summary), by="anthropic compact")
+        if (summary := provider_summary(blocks[at])).text:
+            start_from_summary(session, summary, by="anthropic compact")
         entry = {**entry, "content": blocks[:at] + blocks[at + 1 :]}
     return from_any(entry)
 

@@ -7,33 +7,36 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress, count
-from operator import ne
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from annotated_types import MinLen
 
 from compressbench.errors import ConfigError
+from compressbench.files import StrPath
 from compressbench.fingerprint import declared
 from compressbench.message import Message
 from compressbench.models.base import Model
-from compressbench.reducers.apply import apply, calls_where, new_edits, preview
+from compressbench.reducers.apply import apply, new_edits, preview
 from compressbench.reducers.context import (
     Context,
     Draft,
+    arrivals,
+    cache_of,
     conversation_of,
     draft_of,
     explain_if_idle,
 )
+from compressbench.reducers.saving import save_reducer
 from compressbench.scenarios.tools import name_of
 from compressbench.scrub import is_secret, secrets_in
-from compressbench.session.edits import Mapped, is_rewording
+from compressbench.session.edits import Mapped, is_rewording, tool_of
 from compressbench.settings import Name, check_fields, describe
+from compressbench.wire.history import Form, equal_start
 from compressbench.wire.openai import from_openai, to_openai
 
 if TYPE_CHECKING:
     from compressbench.shipping.compressor import Compressor
-    from compressbench.wire.history import Form
 
 Version = int | str | None
 
@@ -100,10 +103,13 @@ class Reducer(ABC):
         """
         return MessagesFunction(function, name, version)
 
-    def compressor(self, form: "Form | None" = None, *, conversations: int = 1) -> "Compressor":
+    def compressor(
+        self, form: Form | None = None, *, conversations: int = 256, state: Mapping[str, Any] | None = None
+    ) -> "Compressor":
         """A callable to use before each model call: the whole history in, the messages to send out.
 
-        It does what a study measured. Keep your own history whole, and pass all of it every time.
+        It does what a study measured, if you make it once, pass it all of your history every time, and give
+        each reply to its `record`.
 
         What the reducer leaves alone comes back as the same object, and a changed message keeps its unknown
         fields and cache markers. `messages = compress(messages)` works only while the same compressor gets
@@ -112,7 +118,8 @@ class Reducer(ABC):
 
         Args:
             form: `"chat"`, `"responses"` or `"anthropic"`. Left out, it is told from the history.
-            conversations: For how many it keeps state. Any other is worked through from its start.
+            conversations: For how many it keeps state. The one that has waited longest gives way.
+            state: What another compressor's `state()` gave, to carry on from there.
 
         Examples:
             >>> compress = cb.SlidingWindow(tokens=20).compressor()
@@ -123,7 +130,7 @@ class Reducer(ABC):
         # The one import from a higher layer; pyproject.toml names it as an exception.
         from compressbench.shipping.compressor import Compressor
 
-        return Compressor(self, form, conversations)
+        return Compressor(self, form, conversations, state)
 
     def only(self, *tools: str) -> "Reducer":
         """This reducer's changes to the results of these tools, and to their calls. All else stays.
@@ -133,6 +140,23 @@ class Reducer(ABC):
             LineReducer(limit=4000).only('Bash')
         """
         return Only(self, tools)
+
+    def excluding(self, *tools: str) -> "Reducer":
+        """This reducer, with the results of these tools, and their calls, left as they are.
+
+        Examples:
+            >>> cb.MaskOldResults().excluding("memory", "Skill")
+            MaskOldResults().excluding('memory', 'Skill')
+        """
+        return Excluding(self, tools)
+
+    def save(self, path: StrPath) -> Path:
+        """Write this reducer as JSON, for `load_reducer` and the shell's `-r`. The file holds no key.
+
+        Raises:
+            ConfigError: If a part of it is your own code, which a file of settings cannot hold.
+        """
+        return save_reducer(self, path)
 
     @property
     def label(self) -> str:
@@ -193,7 +217,9 @@ def wrapped(reducer: Reducer) -> list[Reducer]:
 
 def chained(reducer: Reducer | None) -> tuple[Reducer, ...]:
     """The parts of a chain, or else the one reducer."""
-    return reducer.parts if isinstance(reducer, Chain) else (reducer,) if reducer else ()
+    if isinstance(reducer, Chain):
+        return reducer.parts
+    return (reducer,) if reducer else ()
 
 
 def nested(reducer: Reducer) -> list[Reducer]:
@@ -225,7 +251,10 @@ class Chain(Reducer):
     """Reducers that run one after the other."""
 
     version = 1
-    parts: tuple[Reducer, ...]
+    parts: Annotated[tuple[Reducer, ...], MinLen(1), "one or more reducers"]
+
+    def __post_init__(self) -> None:
+        check_fields(self)
 
     async def reduce(self, context: Context) -> Sequence[Message]:
         if draft := draft_of(context):
@@ -246,44 +275,70 @@ class Chain(Reducer):
 
 @dataclass(frozen=True, repr=False)
 class Only(Reducer):
-    version = 1
+    version = 2
     reducer: Reducer
-    tools: Annotated[tuple[Name, ...], MinLen(1), 'one or more names, as in only("Bash", "Read")']
+    tools: Annotated[tuple[Name, ...], MinLen(1), 'one or more names, such as "Bash", "Read"']
 
     def __post_init__(self) -> None:
         check_fields(self)
 
+    def covers(self, tool: str | None) -> bool:
+        """Whether the reducer may change this tool's calls and results. None is any other message."""
+        return tool in self.tools
+
     async def reduce(self, context: Context) -> Sequence[Message]:
         before = context.messages
-        calls = calls_where(context, lambda call: call.name in self.tools)
-        explain_if_idle(self, context, acted=bool(calls), reason=self._why_idle)
-        fresh = [at for at in context.fresh_results() if before[at].tool_call_id in calls]
-        after, proposed = before.copy(), await preview(self.reducer, context, Draft(before, fresh))
+        self._explain_if_unused(context)
+        fresh = [at for at in context.fresh_results() if self.covers(tool_of(before, at))]
+        proposed = await preview(self.reducer, context, Draft(before, fresh))
+        after = before.copy()
         for edit in new_edits(context, proposed):
             if not is_rewording(edit, before):
                 raise ConfigError(
-                    f"only() needs a reducer that rewrites messages in place, not {self.reducer}"
+                    f"{self._method}() needs a reducer that rewrites messages in place, not {self.reducer}"
                 )
-            old, new = before[edit.start], edit.messages[0]
-            if old.tool_call_id in calls:
-                after[edit.start] = new
-            elif old.tool_calls != new.tool_calls:
-                both = zip(old.tool_calls, new.tool_calls, strict=True)
-                after[edit.start] = replace(old, tool_calls=tuple(b if a.id in calls else a for a, b in both))
-        context.state["settled"] = after, proposed
+            after[edit.start] = self._allowed(before, edit.start, edit.messages[0])
+        cache_of(context)["settled"] = after, proposed
         return after
+
+    def _allowed(self, before: list[Message], at: int, new: Message) -> Message:
+        """As much of the new message as this wrapper lets through."""
+        old = before[at]
+        allowed = new if self.covers(tool_of(before, at)) else old
+        pairs = zip(old.tool_calls, new.tool_calls, strict=True)
+        calls = tuple(edited if self.covers(call.name) else call for call, edited in pairs)
+        return allowed if calls == allowed.tool_calls else replace(allowed, tool_calls=calls)
+
+    def _explain_if_unused(self, context: Context) -> None:
+        is_used = any(self.covers(call.name) for one in arrivals(context) for call in one.tool_calls)
+        explain_if_idle(self, context, acted=is_used, reason=self._why_idle)
 
     @cached_property
     def _why_idle(self) -> str:
         return f"{self.label}: the agent called no tool of that name."
 
     @property
+    def _method(self) -> str:
+        return type(self).__name__.lower()
+
+    @property
     def label(self) -> str:
         inner = f"({self.reducer})" if isinstance(self.reducer, Chain) else self.reducer.label
-        return f"{inner}.only({', '.join(map(repr, self.tools))})"
+        return f"{inner}.{self._method}({', '.join(map(repr, self.tools))})"
 
     def details(self) -> Mapping[str, Any]:
         return self.reducer.details()
+
+
+@dataclass(frozen=True, repr=False)
+class Excluding(Only):
+    version = 1
+
+    def covers(self, tool: str | None) -> bool:
+        return tool not in self.tools
+
+    def _explain_if_unused(self, context: Context) -> None:
+        """With no such tool, the reducer simply acts on all results."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -312,22 +367,18 @@ class TextFunction(_Function, TextReducer):
 
 class MessagesFunction(_Function):
     async def reduce(self, context: Context) -> Sequence[Message]:
-        before, state = context.messages, context.state
+        before, state = context.messages, cache_of(context)
         if not state:
             state.update(forms=Mapped(to_openai), copies=[])
         forms, copies = state["forms"](before), state["copies"]
         # The function may change its copies. Those that it left alone serve again.
-        intact = _equal_start(copies, forms)
+        intact = equal_start(copies, forms)
         copies[intact:] = map(_own_copy, before[intact:])
         result = await context.call(self.function, copies.copy())
         if not isinstance(result, list | tuple):
             raise TypeError(f"{self.label} must return a list of messages, not {type(result).__name__}")
-        same = _equal_start(result, forms)
+        same = equal_start(result, forms)
         return before[:same] + restore(before[same:], result[same:])
-
-
-def _equal_start(one: Sequence[object], other: Sequence[object]) -> int:
-    return next(compress(count(), map(ne, one, other)), min(len(one), len(other)))
 
 
 def _own_copy(message: Message) -> dict[str, Any]:

@@ -11,7 +11,12 @@ from compressbench.pricing.prices import Catalogue, Prices, Tariff
 from compressbench.reducers.apply import preview, propose
 from compressbench.reducers.base import Reducer, nested
 from compressbench.reducers.context import Context, Draft, conversation_of, draft_of
-from compressbench.session.edits import differing, edits, is_rewording, shared, system_length
+from compressbench.session.edits import (
+    edits,
+    first_difference,
+    is_rewording,
+    system_length,
+)
 from compressbench.session.events import AGENT, Append, Call, OfferTools, Replace
 from compressbench.settings import CountOrZero, Positive, check_fields, describe
 
@@ -38,7 +43,8 @@ class CacheAware(Reducer):
         reducer: The reducer whose rewrites wait.
         payback: With a warm cache, rewrite only if that is earned back within so many calls. Left out, half
             as many as there have been, up to 20, since a short conversation may end soon.
-        ttl: The cache's life in seconds. Left out, the log's or the maker's, or else an hour.
+        ttl: The cache's life in seconds. Left out, what the request or its usage shows, or else the
+            maker's usual one.
         prices: `Prices` or a model's name. Left out, the list prices of the conversation's model, or else
             the usual ratios.
 
@@ -47,7 +53,7 @@ class CacheAware(Reducer):
         CacheAware(MaskOldResults(arguments=True), ttl=300)
     """
 
-    version = 1
+    version = 2
     reducer: Reducer
     _: KW_ONLY
     payback: CountOrZero | None = None
@@ -64,19 +70,18 @@ class CacheAware(Reducer):
             proposed = await propose(self.reducer, conversation_of(context), draft := draft_of(context))
             return (draft or context.session).messages if proposed is None else proposed
         if self._pays:
+            conversation_of(context).is_unrepeatable = True
             return before
         after = await preview(self.reducer, context, Draft(before, context.fresh_results()))
-        first = shared(before, after)
-        while first < min(len(before), len(after)) and before[first] == after[first]:
-            first += 1
+        first = first_difference(before, after)
         if first >= cache.sent:
             return after
+        conversation_of(context).is_unrepeatable = True
+        if len(before) != len(after):
+            context.counter.replaced(before, after)
         # The free changes are made either way, so what they save must not pay for the rewrite.
-        free = _unsent_only(before, after, cache.sent)
-        _size_rewordings(context, free, cache.sent)
-        left = _size(context, after)
-        context.messages = free
-        calls = cache.payback(first, cache.tokens - left)
+        context.messages = free = _unsent_only(before, after, cache.sent)
+        calls = cache.payback(first, context.counter.messages(free) - context.counter.messages(after))
         most = min(context.session.turns // 2, _MOST_PAYBACK) if self.payback is None else self.payback
         return after if calls is not None and calls <= most else free
 
@@ -104,26 +109,6 @@ def _unsent_only(before: list[Message], after: list[Message], sent: int) -> list
     return free
 
 
-def _size_rewordings(context: Context, after: list[Message], start: int) -> None:
-    for at in differing(context.messages, after, start):
-        context.counter.replaced([context.messages[at]], [after[at]])
-
-
-def _size(context: Context, after: list[Message]) -> int:
-    """Of the request with these messages. A held rewrite comes up again at each call, a bit longer."""
-    before, counter = context.messages, context.counter
-    preamble = counter.preamble(context.session.tools, context.session.turns)
-    if len(before) != len(after):
-        counter.replaced(before, after)
-        return preamble + counter.messages(after)
-    held, sizes = context.state.get("held", ([], []))
-    start = shared(held, after)
-    _size_rewordings(context, after, start)
-    sizes[start:] = map(counter.message, after[start:])
-    context.state["held"] = after, sizes
-    return preamble + sum(sizes)
-
-
 @dataclass(frozen=True, kw_only=True)
 class CacheState:
     """A conversation's cache, from the clock, the sizes and the prices alone.
@@ -142,8 +127,10 @@ class CacheState:
     ) -> "CacheState":
         conversation = conversation_of(context)
         call, last = conversation.next_call.made(), conversation.last_call
-        idle = (call.time or 0) - (last.time or 0) if last and last.model == call.model else None
-        return cls.after(idle, context, call.model, ttl or call.cache_ttl, prices)
+        if last is None or last.model != call.model:
+            return cls.after(None, context, call.model, ttl or call.cache_ttl, prices)
+        ttl = ttl or last.cache_ttl or conversation.learned_ttl  # the life of what the last call stored
+        return cls.after((call.time or 0) - (last.time or 0), context, call.model, ttl, prices)
 
     @classmethod
     def after(
@@ -200,7 +187,9 @@ def _unchanged(context: Context, tariff: Tariff) -> int:
             length, first = length - len(event.messages) + event.stop - event.start, min(first, event.start)
         elif isinstance(event, OfferTools):
             return 0
-    return length if first >= length else 0 if tariff.cache.stores == "ends" else first
+    if first >= length:
+        return length
+    return 0 if tariff.cache.stores == "ends" else first
 
 
 @lru_cache(maxsize=64)

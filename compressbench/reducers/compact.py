@@ -45,8 +45,8 @@ class Compact(Reducer):
 
     Args:
         at: The size in tokens of the whole request.
-        summary_tokens: The summary's size. Left out, that of the log's own compactions, or else a fifth of
-            `at`, up to 9,000.
+        summary_tokens: The summary's size. Left out, a fifth of `at`, up to 9,000; a what-if takes that
+            of the log's own compactions.
         summarizer: A model, or its name. Left out, this is a what-if: the conversation's model is billed
             for a summary that holds nothing, so the loss is an upper bound.
 
@@ -55,7 +55,7 @@ class Compact(Reducer):
         Compact(at=130000)
     """
 
-    version = 1
+    version = 2
     summarizes: ClassVar[bool] = True
     at: Count
     summary_tokens: Count | None = None
@@ -71,46 +71,62 @@ class Compact(Reducer):
         return [self.summarizer] if isinstance(self.summarizer, Model) else []
 
     async def reduce(self, context: Context) -> Sequence[Message]:
-        messages = context.messages
-        usual = conversation_of(context).next_call.summary_tokens or min(USUAL_SUMMARY_TOKENS, self.at // 5)
-        tokens, start, stop = self.summary_tokens or usual, 0, 0
+        messages, tokens = context.messages, self._summary_size(context)
+        start = stop = 0
         if context.tokens() > max(self.at, context.state.get("retry above", 0)):
             start = system_length(messages)
             stop = len(messages) - len(list(takewhile(_is_unanswered, reversed(messages))))
         # Where the system prompt alone is near the limit, it would otherwise compact at every call.
-        acts = context.counter.messages(messages[start:stop]) >= 2 * max(1, tokens)
+        history = [message for message in messages[start:stop] if not message.is_pinned]
+        acts = context.counter.messages(history) >= 2 * max(1, tokens)
         reason = f"No request passed at={self.at} tokens with enough history to summarize"
         explain_if_idle(self, context, acted=acts, reason=reason)
         if not acts:
             return messages
         task = Message("user", _TASK.format(words=tokens // 2))
         if isinstance(self.summarizer, Model):
-            request = Request([*messages[:stop], task], context.session.tools, max_tokens=self.summary_tokens)
-            reply = await context.ask(self.summarizer, request, purpose="summary")
-            summary = without_thinking(reply.message.text).strip()
+            summary = await self._summarize(context, self.summarizer, [*messages[:stop], task])
         else:
             summary = self._what_if(context, task, tokens)
-        context.state["retry above"] = 0 if summary else context.tokens() + 2 * tokens
         if not summary:
-            context.warn("The summarizer wrote no summary, so the history was not compacted then.")
+            context.state["retry above"] = context.tokens() + 2 * tokens
             return messages
+        context.state.pop("retry above", None)
         return [*messages[:start], checkpoint(summary), *messages[stop:]]
+
+    def _summary_size(self, context: Context) -> int:
+        logged = None if self.summarizer else conversation_of(context).next_call.summary_tokens
+        return self.summary_tokens or logged or min(USUAL_SUMMARY_TOKENS, self.at // 5)
+
+    async def _summarize(self, context: Context, model: Model, messages: list[Message]) -> str:
+        """The summary, or nothing if it cannot be used."""
+        readable = [message for message in messages if message.text or not message.is_pinned]
+        request = Request(readable, context.session.tools, max_tokens=self.summary_tokens)
+        reply = await context.ask(model, request, purpose="summary")
+        if reply.finish != "stop":
+            context.warn("The summary was cut off or withheld, so the history was not compacted then.")
+            return ""
+        if not (summary := without_thinking(reply.message.text).strip()):
+            context.warn("The summarizer wrote no summary, so the history was not compacted then.")
+        return summary
 
     def _what_if(self, context: Context, task: Message, tokens: int) -> str:
         """Bill the call that a harness would make, and give a text of its size that says nothing."""
         context.warn(_UPPER_BOUND)
-        conversation = conversation_of(context)
-        sent = context.tokens() + context.counter.message(task)
+        conversation, session = conversation_of(context), context.session
+        counter = conversation.counter  # this is on the bill, so the study's counter sizes it
+        preamble = counter.preamble(session.tools, session.turns)
+        cached = context.messages[: CacheState.before_call(context).sent]
         conversation.record(
             Call(
                 purpose="summary",
                 model=conversation.next_call.model,
-                input_estimate=sent,
-                cached_estimate=CacheState.before_call(context).served(),
+                input_estimate=preamble + counter.messages([*context.messages, task]),
+                cached_estimate=preamble + counter.messages(cached) if cached else 0,
                 output_estimate=tokens,
             )
         )
-        return " and" * math.ceil(100 * tokens / max(1, context.counter.text(_FILLER)))
+        return " and" * math.ceil(100 * tokens / max(1, counter.text(_FILLER)))
 
 
 def _is_unanswered(message: Message) -> bool:

@@ -3,8 +3,8 @@
 import asyncio
 import inspect
 import time
-from collections import UserDict
-from collections.abc import Callable, Iterator
+from collections import Counter, UserDict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,7 +14,9 @@ from typing import Any, NamedTuple
 from compressbench.blocking import in_thread
 from compressbench.message import Message, Usage
 from compressbench.models.base import Model, Reply, Request
-from compressbench.session.events import AGENT, RETRY, Call
+from compressbench.pricing.cache import HOUR
+from compressbench.session.events import AGENT, NO_USAGE, RETRY, Call
+from compressbench.session.learning import LearningCounter
 from compressbench.session.session import Session
 from compressbench.session.sizes import counter_for
 from compressbench.session.tokens import TokenCounter
@@ -49,8 +51,9 @@ class Stopwatch:
 class NextCall(NamedTuple):
     """What is known of an agent's call before it is made. None is unknown, or the usual.
 
-    `time` is in seconds since the epoch, and left out it is now. `cache_ttl` is the cache's life in seconds.
-    `summary_tokens` is what a compaction by its harness leaves.
+    `time` is in seconds since the epoch, and left out it is now. `cache_ttl` is the cache's life in seconds,
+    where the request states one. `summary_tokens` is what a compaction by a log's harness leaves; only the
+    what-if of `Compact`, which cannot be shipped, reads it.
     """
 
     model: str | None = None
@@ -60,6 +63,11 @@ class NextCall(NamedTuple):
 
     def made(self) -> "NextCall":
         return self._replace(time=time.time()) if self.time is None else self
+
+
+def long_life(model: str | None) -> float:
+    """The seconds for which the model's maker keeps a long-lived write to the cache."""
+    return 12 * HOUR if "gpt-" in (model or "") else HOUR
 
 
 class Stash(UserDict[str, Any]):
@@ -72,37 +80,61 @@ class Stash(UserDict[str, Any]):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Conversation:
-    """A session, with what its reducers keep from one call to the next.
+    """A session, with all that its reducers know and keep from one call to the next.
 
-    `fresh` is the nodes of the tool results that the model has not seen, and `seen` how many nodes there
-    were at its last call. `notes` maps each warning to whether it may quote the conversation. `idle` maps
-    a reducer to why it has not acted, or to None once it has. A run's conversations share those two.
+    A replay, a live study, the endpoint and a shipped compressor each work through one of these, in the same
+    two steps: set `next_call` and run `prepare_call`; then `learn` the usage of the call.
+
+    Attributes:
+        counter: The study's own, which sizes the bill.
+        sizes: The counter that reducers see.
+        fresh: The nodes of the tool results that the model has not seen.
+        seen: How many nodes there were at the model's last call.
+        counted: How many nodes there were at the last call whose usage is known.
+        notes: Each warning, with whether it may quote the conversation. A run's conversations share it.
+        idle: For each reducer, why it has not acted, or None once it has. A run's conversations share it.
+        states: For each reducer, its `context.state`.
+        caches: For each built-in reducer, work that it could do again from the session alone.
+        learned_ttl: The cache's life in seconds, where usage shows that it is not the usual one.
+        is_unrepeatable: Set when a decision rested on the clock or on a model's answer.
     """
 
     session: Session = field(default_factory=Session)
     counter: TokenCounter = field(default_factory=TokenCounter)
+    sizes: TokenCounter = field(default_factory=lambda: LearningCounter(TokenCounter()))
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     user_code_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     stash: Stash = field(default_factory=Stash)
     notes: dict[str, bool] = field(default_factory=dict)
     idle: dict[int, str | None] = field(default_factory=dict)
     states: dict[int, dict[str, Any]] = field(default_factory=dict)
+    caches: dict[int, dict[str, Any]] = field(default_factory=dict)
     labels: dict[int, str] = field(default_factory=dict)
     fresh: set[int] = field(default_factory=set)
     seen: int = 0
+    counted: int = 0
     next_call: NextCall = field(default_factory=NextCall)
     last_call: NextCall | None = None
-    _counted: tuple[int, int, int] = field(default=(0, 0, 0), init=False)
+    last_usage: Usage = NO_USAGE
+    learned_ttl: float | None = None
+    is_unrepeatable: bool = False
 
-    def surface_tokens(self) -> int:
-        """The size of the session's messages, from what came and went since it was last asked for."""
-        nodes, checkpoints, size = self.session.nodes, self.session.checkpoints, self.counter.messages
-        known_nodes, known_checkpoints, tokens = self._counted
-        tokens += size(nodes[known_nodes:])
-        for checkpoint in checkpoints[known_checkpoints:]:
-            tokens -= size([nodes[node] for node in checkpoint.shadowed])
-        self._counted = len(nodes), len(checkpoints), tokens
-        return tokens
+    def learn(self, usage: Usage) -> None:
+        """Take in what the provider reported for the agent's call, before its reply joins the session."""
+        self.last_usage = usage
+        self.learn_ttl(usage, self.last_call and self.last_call.model)
+        if not (tokens := usage.whole_input):
+            return
+        session, request = self.session, self.session.messages
+        new = [session.nodes[node] for node in filter(self.counted.__le__, session.surface)]
+        if not self.counted and all(message.role != "assistant" for message in request):
+            new = []  # an opening request is mostly its system prompt and tools, which may be hidden
+        self.sizes.observe(request, session.tools, new, tokens)
+        self.counted = len(session.nodes)
+
+    def learn_ttl(self, usage: Usage, model: str | None) -> None:
+        if (share := usage.long_write_share) is not None:
+            self.learned_ttl = long_life(model) if share > 0.5 else None
 
     async def send(self, model: Model, request: Request, purpose: str, label: str | None = None) -> Reply:
         """Call a model and log the call, under `label` if that is given."""
@@ -151,9 +183,23 @@ class Draft(NamedTuple):
         """For the next reducer. A rewritten result is fresh only if the one that it replaces was."""
         if len(messages) == len(self.messages):
             return Draft(messages, self.fresh)
-        fresh = [self.messages[at] for at in self.fresh]
-        known = {message.tool_call_id or id(message) for message in fresh}
-        return Draft(messages, [at for at, m in enumerate(messages) if (m.tool_call_id or id(m)) in known])
+        return Draft(messages, still_fresh([self.messages[at] for at in self.fresh], messages))
+
+
+def still_fresh(fresh: Sequence[Message], messages: Sequence[Message]) -> list[int]:
+    """The positions in `messages` of these fresh results, or of their rewritten forms.
+
+    Servers reuse call ids, so the search goes back from the end and takes one result for each.
+    """
+    wanted = Counter(message.tool_call_id for message in fresh)
+    found: list[int] = []
+    for at in reversed(range(len(messages))):
+        if len(found) == len(fresh):
+            break
+        if messages[at].is_result and wanted[messages[at].tool_call_id] > 0:
+            wanted[messages[at].tool_call_id] -= 1
+            found.append(at)
+    return found[::-1]
 
 
 class Context:
@@ -161,9 +207,10 @@ class Context:
 
     Attributes:
         messages: What the model would see now. The list is the reducer's to change and to return.
-        state: The reducer's own memory for this conversation.
+        state: The reducer's own memory for this conversation. A compressor's `state()` carries it along
+            if it is JSON data; otherwise a resumed compressor runs the reducer again from the start.
         session: The whole record, with what earlier reductions removed.
-        counter: Counts tokens as the study does.
+        counter: Counts tokens by the estimate, corrected by the usage that the provider has reported so far.
         stash: Texts that the model can fetch with its `read` tool, by path.
 
     Args:
@@ -178,23 +225,20 @@ class Context:
     def __init__(
         self, session: Session | Conversation, reducer: object = None, draft: Draft | None = None
     ) -> None:
-        self._conversation = (
-            session
-            if isinstance(session, Conversation)
-            else Conversation(session=session, counter=counter_for(session))
-        )
+        if isinstance(session, Session):
+            counter = counter_for(session)
+            session = Conversation(session=session, counter=counter, sizes=counter)
+        self._conversation = session
         self._reducer, self._draft = reducer, draft
         self.session = self._conversation.session
-        self.counter = self._conversation.counter
+        self.counter = self._conversation.sizes
         self.stash = self._conversation.stash
         self.messages: list[Message] = draft.messages.copy() if draft else self.session.messages
         self.state = self._conversation.states.setdefault(id(reducer), {})
 
     def tokens(self) -> int:
-        """The size of the whole request with `messages`: in a replay, with what the log leaves out."""
+        """The size of the whole request with `messages`, and with whatever else the provider counted."""
         preamble = self.counter.preamble(self.session.tools, self.session.turns)
-        if self.messages == self.session.messages:
-            return preamble + self._conversation.surface_tokens()
         return preamble + self.counter.messages(self.messages)
 
     def fresh_results(self) -> list[int]:
@@ -209,7 +253,10 @@ class Context:
         return sorted(islice(newest_first, len(fresh)))
 
     def warn(self, note: str) -> None:
-        """Add a line to the report's warnings. A saved replay leaves it out, since it may quote the log."""
+        """Add a line to the report's warnings or, in production, to the `compressbench` logger.
+
+        A saved replay leaves it out, since it may quote the log.
+        """
         built_in = type(self._reducer).__module__.startswith("compressbench.")
         self._conversation.notes.setdefault(str(note), not built_in)
 
@@ -235,10 +282,15 @@ def draft_of(context: Context) -> Draft | None:
     return context._draft
 
 
+def cache_of(context: Context) -> dict[str, Any]:
+    """A built-in reducer's store for work that it could do again. Unlike its state, it is never saved."""
+    return context._conversation.caches.setdefault(id(context._reducer), {})
+
+
 def arrivals(context: Context) -> list[Message]:
     """The messages that the session has gained, rewritten ones too, since this reducer last asked."""
-    nodes, known = context.session.nodes, context.state.get("known nodes", 0)
-    context.state["known nodes"] = len(nodes)
+    nodes, known = context.session.nodes, cache_of(context).get("known nodes", 0)
+    cache_of(context)["known nodes"] = len(nodes)
     return nodes[known:]
 
 

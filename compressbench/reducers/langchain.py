@@ -15,7 +15,7 @@ from compressbench.models.base import Model, Request
 from compressbench.models.providers import PROVIDERS
 from compressbench.models.resolve import resolve_model
 from compressbench.reducers.base import Reducer
-from compressbench.reducers.context import Context, explain_if_idle
+from compressbench.reducers.context import Context, conversation_of, explain_if_idle
 from compressbench.reducers.third_party import package_version, preload, use
 from compressbench.session.edits import balanced_cuts, system_length, tool_of
 from compressbench.settings import Count, CountOrZero, describe, settings
@@ -147,7 +147,7 @@ class LangChainSummarize(_LangChain):
         LangChainSummarize(summarizer='deepseek:deepseek-flash', keep=4)
     """
 
-    version = 2
+    version = 3
     summarizer: str | Model
     trigger: Count = 8_000
     keep: Count = 6
@@ -179,7 +179,6 @@ class LangChainSummarize(_LangChain):
             _remove_all, summary, *kept = update["messages"]
             checkpoint = Message("user", summary.content, origin="checkpoint")
             context.messages = [*messages[:start], checkpoint, *(messages[int(one.id)] for one in kept)]
-        context.state["sent"] = context.tokens()
         return context.messages
 
     @property
@@ -259,14 +258,13 @@ def _add_usage(history: list[Any], context: Context) -> None:
         for ours, theirs in zip(context.messages, history, strict=True)
         if ours.role == "assistant"
     ]
-    call = next((call for call in reversed(context.session.calls) if not call.failed), None)
+    conversation = conversation_of(context)
+    usage, call = conversation.last_usage, conversation.last_call
     if not (replies and call):
         return
     totals = context.state.setdefault("totals", {})
-    # In a replay no provider has counted the reduced request, so its size stands in.
-    sent = call.usage.input_tokens or context.state.get("sent")
-    if sent and call.usage.output_tokens is not None:
-        totals.setdefault(id(replies[-1][0]), sent + call.usage.output_tokens)
+    if usage.input_tokens and usage.output_tokens is not None:
+        totals.setdefault(id(replies[-1][0]), usage.input_tokens + usage.output_tokens)
     provider = _provider(call.model or "")
     for ours, theirs in replies:
         theirs.response_metadata["model_provider"] = provider

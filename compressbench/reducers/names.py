@@ -1,4 +1,4 @@
-"""Reducers from text, as the shell and the panel name them."""
+"""Reducers by name: from the text that the shell and the panel take, and from a saved file."""
 
 import inspect
 import re
@@ -9,18 +9,21 @@ from operator import or_
 from pathlib import Path
 from typing import Any
 
-from compressbench.errors import CompressbenchError, ConfigError
-from compressbench.reducers.base import Reducer
+from compressbench.errors import CompressbenchError, ConfigError, FileError
+from compressbench.files import StrPath
+from compressbench.reducers.base import Chain, Excluding, Only, Reducer
 from compressbench.reducers.cache_aware import CacheAware
 from compressbench.reducers.compact import Compact
 from compressbench.reducers.headroom import Headroom
 from compressbench.reducers.langchain import LangChainClearToolUses, LangChainSummarize, LangChainTrim
 from compressbench.reducers.llmlingua import LLMLingua
 from compressbench.reducers.masking import AnthropicClearToolUses, Dedupe, MaskOldResults
+from compressbench.reducers.saving import read_saved
 from compressbench.reducers.simple import (
     Control,
     HeadTailPruner,
     LineReducer,
+    MinifyJSON,
     SlidingWindow,
 )
 from compressbench.reducers.squeeze import Squeeze
@@ -39,6 +42,7 @@ BUILT_IN: dict[str, Callable[..., Reducer]] = {
 _ALL: dict[str, Callable[..., Reducer]] = {
     **BUILT_IN,
     "dedupe": Dedupe,
+    "minify-json": MinifyJSON,
     "compact": Compact,
     "anthropic-clear": AnthropicClearToolUses,
     "squeeze": Squeeze,
@@ -56,12 +60,27 @@ _FILE = re.compile(r"(?P<path>.+\.py):(?P<name>\w+)")
 Defaults = Mapping[str, Mapping[str, Any]]
 
 
-def parse_reducer(spec: str, defaults: Defaults | None = None) -> Reducer:
-    """From `NAME`, `NAME:SETTING=VALUE,...`, `WRAPPER:SPEC` or `FILE.py:NAME`, chained with `+` or `|`.
+def load_reducer(path: StrPath) -> Reducer:
+    """The reducer that `Reducer.save` wrote. The file holds only settings, and loading it runs no code.
 
-    `defaults` holds settings, by name, for what the text leaves out.
+    Examples:
+        >>> path = (cb.MinifyJSON() | cb.MaskOldResults(keep=3)).save("reducer.json")  # doctest: +SKIP
+        >>> cb.load_reducer(path)  # doctest: +SKIP
+        MinifyJSON() | MaskOldResults(keep=3)
     """
-    if _FILE.fullmatch(spec) and Path(spec.rpartition(":")[0]).is_file():
+    reducer = read_saved(path, [*_ALL.values(), *_WRAPPERS.values(), Chain, Only, Excluding])
+    if not isinstance(reducer, Reducer):
+        raise FileError(f"{path} is damaged: it holds no reducer")
+    return reducer
+
+
+def parse_reducer(spec: str, defaults: Defaults | None = None) -> Reducer:
+    """From `NAME`, `NAME:SETTING=VALUE,...`, `WRAPPER:SPEC`, `FILE.json` or `FILE.py:NAME`.
+
+    Several may be chained with `+` or `|`. `defaults` holds settings, by name, for what the text leaves out.
+    """
+    path = match["path"] if (match := _FILE.fullmatch(spec)) else spec
+    if path.endswith((".py", ".json")) and Path(path).is_file():  # its name may hold a + of its own
         return _one(spec, {})
     return reduce(or_, (_one(part.strip(), defaults or {}) for part in re.split(r"[|+]", spec)))
 
@@ -72,9 +91,13 @@ def _one(spec: str, defaults: Defaults) -> Reducer:
         return wrapper(_one(rest, defaults))
     if match := _FILE.fullmatch(spec):
         return _from_file(Path(match["path"]).expanduser(), match["name"])
+    if spec.lower().endswith(".json") and "=" not in rest:
+        return load_reducer(spec)
     name = next((name for name, kind in _ALL.items() if given.lower() in (name, kind.__name__.lower())), None)
     if name is None:
-        raise ConfigError(f"no reducer is named {given!r}; use one of {', '.join(_ALL)}, or FILE.py:NAME")
+        raise ConfigError(
+            f"no reducer is named {given!r}; use one of {', '.join(_ALL)}, FILE.json or FILE.py:NAME"
+        )
     known = inspect.signature(_ALL[name]).parameters
     options = dict(defaults.get(name, {}))
     for item in filter(None, rest.split(",")):

@@ -11,6 +11,7 @@ from compressbench.message import Message
 from compressbench.reducers.base import Reducer, TextReducer
 from compressbench.reducers.context import Context
 from compressbench.settings import Count, CountOrZero, settings
+from compressbench.wire.content import minified
 
 
 @settings
@@ -111,15 +112,15 @@ class SlidingWindow(Reducer):
 
     Args:
         tokens: The size of the whole request to get under.
-        keep_prompts: Keep every prompt of the user's, and any summary of earlier work. They are small, and
-            an instruction that is dropped does harm that a replay cannot see.
+        keep_prompts: Keep every prompt of the user's, whatever a harness injected, and any summary of earlier
+            work. An instruction that is dropped does harm that a replay cannot see.
 
     Examples:
         >>> cb.SlidingWindow(tokens=50_000)
         SlidingWindow(tokens=50000)
     """
 
-    version = 1
+    version = 2
     tokens: Count = 8000
     keep_prompts: bool = False
 
@@ -130,17 +131,39 @@ class SlidingWindow(Reducer):
         prompt = next((at for at in reversed(range(len(messages))) if messages[at].is_prompt), -1)
         starts = (at for at, message in enumerate(messages) if at == 0 or not message.is_result)
         kept: list[Message] = []
-        stop = 0
+        rest = 0
         for start, stop in pairwise(starts):
             first = messages[start]
-            # Providers want a conversation to open with the user, so an answer goes with its prompt.
-            if excess <= 0 and (
-                start >= prompt or first.role == "user" or (kept and kept[-1].role == "user")
-            ):
-                return kept + messages[start:]
-            is_kept = self.keep_prompts and (first.is_prompt or first.origin == "checkpoint")
-            if is_kept or start == prompt or first.role == "system":
+            if excess <= 0 and (start >= prompt or _opens_with_user(kept, first)):
+                break
+            if start == prompt or self._stays(first):
                 kept += messages[start:stop]
             else:
                 excess -= context.counter.messages(messages[start:stop])
-        return kept + messages[stop:]
+            rest = stop
+        return kept + messages[rest:]
+
+    def _stays(self, message: Message) -> bool:
+        is_users = message.role == "user" and not message.is_result
+        return message.role == "system" or message.is_pinned or (self.keep_prompts and is_users)
+
+
+def _opens_with_user(kept: list[Message], first: Message) -> bool:
+    """Providers want a conversation to open with the user, so an answer goes with its prompt."""
+    earlier = (message.role for message in reversed(kept) if message.role != "system")
+    return first.role == "user" or next(earlier, None) == "user"
+
+
+@settings
+class MinifyJSON(TextReducer):
+    """Takes the spaces and line breaks out of each tool result that is JSON. It changes no value.
+
+    Examples:
+        >>> cb.MinifyJSON() | cb.Dedupe()
+        MinifyJSON() | Dedupe()
+    """
+
+    version = 1
+
+    def shorten(self, text: str, context: Context) -> str:
+        return minified(text)

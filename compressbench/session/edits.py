@@ -29,6 +29,14 @@ def shared(old: Sequence[Message], new: Sequence[Message]) -> int:
     return next(differing(old, new, start), end)
 
 
+def first_difference(old: Sequence[Message], new: Sequence[Message]) -> int:
+    """How many messages at the start are equal in both lists."""
+    at, end = shared(old, new), min(len(old), len(new))
+    while at < end and old[at] == new[at]:
+        at += 1
+    return at
+
+
 def system_length(messages: Iterable[Message]) -> int:
     """How many messages at the start are the system prompt."""
     length = 0

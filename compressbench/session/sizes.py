@@ -162,10 +162,7 @@ class RecordedCounter(TokenCounter):
             if isinstance(event := moment.event, Append):
                 arrived.append(message := event.message)
                 if unanswered and message.role == "assistant":
-                    self.replies[moment.turn - 1], output = message, unanswered.usage.output_tokens
-                    # Far less than its text is a placeholder.
-                    if output and 2 * output >= self._estimate.message(message) - FRAMING_TOKENS:
-                        self._usages[id(message)] = unanswered.usage
+                    self._add_reply(moment.turn - 1, message, unanswered.usage)
                     unanswered = None
             elif isinstance(event, Replace):
                 replacements.append(([self._nodes[node] for node in moment.removed], event.messages))
@@ -180,6 +177,12 @@ class RecordedCounter(TokenCounter):
                     yield _Growth(growth, request, arrived, replacements)
                     arrived, replacements, last = [], [], call
         self._last_replacements = replacements
+
+    def _add_reply(self, call: int, reply: Message, usage: Usage) -> None:
+        self.replies[call] = reply
+        # An output far smaller than the reply's text is a placeholder from the start of a stream.
+        if usage.output_tokens and 2 * usage.output_tokens >= self._estimate.message(reply) - FRAMING_TOKENS:
+            self._usages[id(reply)] = usage
 
     def _surface(self, growth: _Growth) -> list[Message]:
         return [self._nodes[node] for node in growth.request.surface[: growth.request.length]]
@@ -266,15 +269,19 @@ class RecordedCounter(TokenCounter):
             shortfall = _take(
                 shortfall, [self.size(reply) for reply in _last_turn(surface, len(new))], ("extra",)
             )
-        if shortfall >= sum(size.total for _, size in new):  # a harness cleared old results
-            shortfall = _take(shortfall, [self.size(m) for m in surface if m.is_result], ("text", "extra"))
-            sizes = list(map(self.size, surface))
-            _take(shortfall, sizes, ("text", "extra"))
-            # Each may be rounded up, and together they must still fit in the request.
-            _take(sum(size.total + 0.5 for size in sizes) - growth.request.tokens, sizes, ("markup",))
+        if shortfall >= sum(size.total for _, size in new):
+            self._clear(surface, shortfall, growth.request.tokens)
         else:
             shortfall = _take(shortfall, estimated, ("text",))
             _take(shortfall, [size for _, size in new], ("text", "extra", "markup"))
+
+    def _clear(self, surface: list[Message], cleared: float, request: int) -> None:
+        """A harness cleared old results without logging it, so take those tokens off the results first."""
+        cleared = _take(cleared, [self.size(m) for m in surface if m.is_result], ("text", "extra"))
+        sizes = list(map(self.size, surface))
+        _take(cleared, sizes, ("text", "extra"))
+        # Each may be rounded up, and together they must still fit in the request.
+        _take(sum(size.total + 0.5 for size in sizes) - request, sizes, ("markup",))
 
     def _hidden(self) -> list[int]:
         """A call with no usage has the hidden part of the one before it, or else of the first with any."""

@@ -13,7 +13,7 @@ from typing import Any
 
 from compressbench.errors import ConfigError, MissingExtraError
 from compressbench.files import StrPath
-from compressbench.message import Message, Tool
+from compressbench.message import Message, Tool, Usage
 from compressbench.session.pieces import count_many, count_pieces
 from compressbench.settings import settings
 from compressbench.wire.openai import tool_to_openai
@@ -200,6 +200,12 @@ class TokenCounter:
 
     def replaced(self, old: Sequence[Message], new: Sequence[Message]) -> None:
         """Told of each edit, for a counter that sizes a new message by the one that it was made from."""
+
+    def wrote(self, reply: Message, usage: Usage) -> None:
+        """Told of each reply with its call's usage, for a counter that learns from the provider."""
+
+    def observe(self, request: list[Message], tools: Sequence[Tool], new: list[Message], tokens: int) -> None:
+        """Told how many `tokens` the provider counted in a request, of which the messages `new` are new."""
 
     def request(self, messages: Iterable[Message], tools: Iterable[Tool] = ()) -> int:
         """Everything that one call sends."""

@@ -1,97 +1,242 @@
-"""A reducer at work on an agent's own history, in production and behind the endpoint that measures it."""
+"""The compressor: a reducer at work on an agent's own history, in production."""
 
+import asyncio
+import inspect
+import json
+import logging
 import operator
 import threading
-from collections import Counter, deque
-from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar, cast
+from weakref import WeakValueDictionary, ref
 
-from compressbench.blocking import run_blocking
-from compressbench.errors import ConfigError
-from compressbench.message import Message, Tool
+import msgspec
+
+from compressbench.blocking import in_thread, run_blocking
+from compressbench.errors import ConfigError, ModelError, SessionError
+from compressbench.message import Message, Tool, Usage
 from compressbench.models.base import Model, Reply, Request
-from compressbench.reducers.apply import prepare_call
+from compressbench.pricing.prices import billed_as
+from compressbench.reducers.apply import THINKING_REMOVED
 from compressbench.reducers.base import Reducer, nested
 from compressbench.reducers.compact import Compact
 from compressbench.reducers.context import Conversation, NextCall
 from compressbench.reducers.wrappers import Recoverable
-from compressbench.session.edits import system_length
-from compressbench.session.events import Call, OfferTools
-from compressbench.settings import Count, check
-from compressbench.wire.history import Body, Form, Outgoing, form_of, is_same, read_history
+from compressbench.scrub import scrub
+from compressbench.session.events import NO_USAGE
+from compressbench.settings import Count, PositiveOrZero, check
+from compressbench.shipping.follower import Follower, closest, record_usage, system_digest
+from compressbench.shipping.state import HistoryDigests, SavedCompressor, SavedConversation, digest_of
+from compressbench.wire.content import json_bytes
+from compressbench.wire.history import AgentRequest, Body, Form, Outgoing, form_of, read_history
+from compressbench.wire.reasoning import encrypted_reasoning
+from compressbench.wire.replies import reported_by
 
 H = TypeVar("H", bound=Sequence[Any] | Body)
-T = TypeVar("T")
+ConversationKey = str | int | None
 
-Memory = dict[Hashable, Any]
-BY_AGENT = "the agent"
+logger = logging.getLogger("compressbench")
+
 _HOOKS = {"langchain_core": "langchain", "pydantic_ai": "pydantic_ai"}
+_UNKNOWN_MODEL = (
+    "a history with signed thinking was edited, and newer Claude models refuse that. Pass model=, or the "
+    "whole request, so that the thinking can be removed where the model needs it."
+)
+# By the `id` of a reducer, since several compressors may share one.
+_user_code_locks: "WeakValueDictionary[int, threading.Lock]" = WeakValueDictionary()
+# The conversation of this thread's or task's latest call, for `record`.
+_latest: ContextVar["ref[_Slot] | None"] = ContextVar("compressbench_latest", default=None)
+
+
+@dataclass(frozen=True)
+class CompressorStats:
+    """What a compressor has done in this process, over all its conversations.
+
+    Attributes:
+        calls: How often it was called.
+        tokens_before: The sum of the requests' sizes, had nothing been reduced.
+        tokens_after: The sum of the sizes that were sent.
+        rewrites: Calls that changed a message which had been sent before, and so broke the prompt cache.
+        failures: Calls at which the reducer raised an error or logged a warning.
+    """
+
+    calls: int = 0
+    tokens_before: int = 0
+    tokens_after: int = 0
+    rewrites: int = 0
+    failures: int = 0
+
+
+@dataclass(eq=False)
+class _Slot:
+    """One conversation of a compressor's, live or as saved.
+
+    `busy` is the history of a call in progress, and what is done when that call is. `stand_ins` pairs each
+    of the latest results with the history that it came from.
+    """
+
+    key: ConversationKey
+    kept: Follower | SavedConversation
+    request: AgentRequest | None = None
+    busy: tuple[Sequence[Message], Future[None]] | None = None
+    stand_ins: list[tuple[list[Any], list[Any]]] = field(default_factory=list)
+
+    @property
+    def outline(self) -> SavedConversation:
+        return self.kept.outline if isinstance(self.kept, Follower) else self.kept
+
+    def saved(self) -> SavedConversation:
+        return self.kept.saved() if isinstance(self.kept, Follower) else self.kept
 
 
 class Compressor:
-    """Applies a reducer to the whole history of a conversation. `Reducer.compressor` makes one."""
+    """Applies a reducer to whole histories, of many conversations at once. `Reducer.compressor` makes one.
 
-    def __init__(self, reducer: Reducer, form: Form | None = None, conversations: int = 1) -> None:
+    Attributes:
+        reducer: The reducer that it applies.
+        stats: Its calls, tokens before and after, rewrites and failures.
+    """
+
+    def __init__(
+        self,
+        reducer: Reducer,
+        form: Form | None = None,
+        conversations: int = 256,
+        state: Mapping[str, Any] | None = None,
+    ) -> None:
         reducer.check()
         if any(isinstance(part, Compact) and not part.summarizer for part in nested(reducer)):
             raise ConfigError("Compact with no summarizer is a what-if that writes no summary; give it one")
-        self.reducer = reducer
+        self.reducer, self.stats = reducer, CompressorStats()
+        self._label = scrub(reducer.label, reducer.secrets())
         self._form: Form | None = check("form", Form | None, form)
         self._most: int = check("conversations", Count, conversations)
-        self._idle: list[Follower] = []  # the latest comes last
-        self._stand_ins: deque[tuple[list[Any], list[Any]]] = deque(maxlen=2 * self._most)
+        self._slots = [] if state is None else self._read_state(state)  # the latest comes last
         self._lock = threading.Lock()
+        self._user_code_lock = _user_code_locks.setdefault(id(reducer), threading.Lock())
 
     def __call__(
-        self, history: H, *, system: Any = None, tools: Sequence[Any] | None = None, model: str | None = None
+        self,
+        history: H,
+        *,
+        system: Any = None,
+        tools: Sequence[Any] | None = None,
+        model: str | None = None,
+        now: float | None = None,
+        conversation: ConversationKey = None,
     ) -> H:
         """What to send in place of `history`, in the same form. The input is never changed.
 
         Args:
-            history: The whole list of messages or items, or a whole request as a dict.
+            history: A whole request as a dict, or its whole list of messages or items.
             system: Beside a list: Anthropic's `system`, or the `instructions` of the Responses API.
             tools: Beside a list: the tools that the request offers. Both count toward a size in tokens.
-            model: The model's name, for a reducer that goes by its prices and its cache.
+            model: Beside a list: the model's name, which decides the prices, the cache's rules and whether
+                thinking survives an edit. Left out, the one that `record` last saw.
+            now: The time in seconds since the epoch. Left out, the clock's.
+            conversation: A key, such as a user's or a thread's id. State is never shared between keys.
+                Without one, a conversation is known by its history.
         """
-        return run_blocking(self.acall(history, system=system, tools=tools, model=model))
+        sent, slot = run_blocking(self._compress(history, system, tools, model, now, conversation))
+        _latest.set(ref(slot) if slot else None)
+        return sent
 
     async def acall(
-        self, history: H, *, system: Any = None, tools: Sequence[Any] | None = None, model: str | None = None
+        self,
+        history: H,
+        *,
+        system: Any = None,
+        tools: Sequence[Any] | None = None,
+        model: str | None = None,
+        now: float | None = None,
+        conversation: ConversationKey = None,
     ) -> H:
         """The same call, for async code."""
+        sent, _ = await self._compress(history, system, tools, model, now, conversation)
+        return sent
+
+    def record(self, reply: Any, *, conversation: ConversationKey = None) -> None:
+        """Learn the real sizes, the cache's life and the model from the provider's reply to the last call.
+
+        Args:
+            reply: The reply or its usage, as an SDK's object or a dict.
+            conversation: The key that the call was given. Without one, the reply goes to the latest call of
+                this thread or task.
+        """
+        model, usage = reported_by(reply)
+        with self._lock:
+            slots = self._slots if conversation is None else self._with_key(conversation)
+            latest = (known := _latest.get()) and known()
+            if not slots:
+                logger.warning("record was given a reply, but %r holds no such conversation", self)
+                return
+            slot = latest if latest and latest in slots else slots[-1]
+            record_usage(slot.outline, model, usage)
+
+    def state(self, conversation: ConversationKey = None) -> dict[str, Any]:
+        """JSON data from which `reducer.compressor(state=...)` carries on, in this process or another.
+
+        It holds the reducer's decisions and summaries, and not the history.
+
+        Args:
+            conversation: Give only the state of this key. Left out, that of every conversation.
+        """
+        with self._lock:
+            slots = self._slots if conversation is None else self._with_key(conversation)
+            saved = [(slot.key, slot.saved()) for slot in slots]
+        state = SavedCompressor("compressbench/compressor@1", self._label, saved)
+        return cast(dict[str, Any], json.loads(json_bytes(state, other=repr)))
+
+    @property
+    def stash(self) -> Mapping[str, str]:
+        """What `Recoverable` has cut, by path, for the agent's `read` tool.
+
+        A path is a digest of its text, so only the conversation that was shown it can ask for it.
+        """
+        followers = [slot.kept for slot in self._slots if isinstance(slot.kept, Follower)]
+        return ChainMap(*(follower.conversation.stash for follower in followers))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compressor, (self.reducer, self._form, self._most, self.state()), {"stats": self.stats}
+
+    def __repr__(self) -> str:
+        return f"<Compressor: {self._label}>"
+
+    def _read_state(self, state: Mapping[str, Any]) -> list[_Slot]:
+        try:
+            saved = msgspec.convert(state, SavedCompressor)
+        except msgspec.ValidationError as error:
+            raise ConfigError(f"state is not what a compressor's state() gives: {error}") from None
+        if saved.reducer != self._label:
+            raise ConfigError(f"this state belongs to {saved.reducer}, not {self._label}; start without it")
+        return [_Slot(key, conversation) for key, conversation in saved.conversations[-self._most :]]
+
+    def _with_key(self, key: ConversationKey) -> list[_Slot]:
+        return [slot for slot in self._slots if slot.key == key]
+
+    async def _compress(
+        self, history: H, system: Any, tools: Any, model: str | None, now: float | None, key: ConversationKey
+    ) -> tuple[H, _Slot | None]:
         if isinstance(history, Mapping):
             if system is not None or tools is not None:
                 raise ConfigError("a whole request holds its own system prompt and tools")
-            return cast(H, await self._compress(history, self._form, model or history.get("model")))
-        given, form = self._request(history, system, tools)
-        body = await self._compress(given, form, model)
-        if {**body, "messages": None} != {**given, "messages": None}:
+            sent, slot = await self._compress_body(history, self._form, model, now, key)
+            return cast(H, sent), slot
+        given, form = self._as_body(history, system, tools)
+        sent, slot = await self._compress_body(given, form, model, now, key)
+        if {**sent, "messages": None} != {**given, "messages": None}:
             raise ConfigError(
                 f"{self.reducer!r} changed the system prompt, which a list cannot give back. Pass the whole "
                 "request: create(**compress(dict(system=..., messages=...)))"
             )
-        return cast(H, list(body["messages"]))
+        return cast(H, list(sent["messages"])), slot
 
-    async def _compress(self, body: Body, form: Form | None, model: str | None) -> Body:
-        """A caller may keep a result in place of its history. That is read as the history it came from."""
-        name = "input" if "input" in body else "messages"
-        if is_list := isinstance(given := body.get(name, ""), list | tuple):
-            with self._lock:
-                known = (pair for pair in reversed(self._stand_ins) if _starts_with(given, pair[0]))
-                short, whole = next(known, ([], []))
-            body = {**body, name: [*whole, *given[len(short) :]]}
-        read = read_history(body, form)
-        sent = read.write(await self.reduce(read.messages, read.tools, model))
-        if is_list:
-            # Only a message made here proves it: conversations may share the caller's own objects.
-            own = set(map(id, whole := [*body[name]]))
-            made = [([*one], whole) for one in (given, sent[name]) if not own.issuperset(map(id, one))]
-            with self._lock:
-                self._stand_ins += made
-        return sent
-
-    def _request(self, history: object, system: Any, tools: Sequence[Any] | None) -> tuple[Body, Form | None]:
+    def _as_body(self, history: object, system: Any, tools: Sequence[Any] | None) -> tuple[Body, Form | None]:
         if not isinstance(history, list | tuple):
             raise ConfigError(f"a history must be a list of messages, not {type(history).__name__}")
         if history and (hook := _HOOKS.get(type(history[0]).__module__.partition(".")[0])):
@@ -104,39 +249,211 @@ class Compressor:
             raise ConfigError("in OpenAI's chat form the system prompt is a message of the list")
         return body | {"instructions" if form == "responses" else "system": system}, form
 
+    async def _compress_body(
+        self, body: Body, form: Form | None, model: str | None, now: float | None, key: ConversationKey
+    ) -> tuple[Body, _Slot | None]:
+        name = "input" if "input" in body else "messages"
+        given = body.get(name)
+        with self._lock:
+            slots = self._with_key(key)[::-1]
+        if isinstance(given, list | tuple):
+            body = {**body, name: _whole_history(given, slots)}
+        request = read_history(body, form, (slot.request for slot in slots if slot.request))
+        if not request.messages:
+            return body, None
+        call = call_for(request, model or body.get("model"), now)
+        outgoing, slot = await self._follow(request.messages, request.tools, call, key)
+        sent = request.write(outgoing)
+        slot.request = request
+        if isinstance(given, list | tuple):
+            # Only a message made here proves it: conversations may share the caller's own objects.
+            own = set(map(id, whole := [*body[name]]))
+            slot.stand_ins = [
+                ([*one], whole) for one in (sent[name], given) if not own.issuperset(map(id, one))
+            ]
+        return sent, slot
+
     async def reduce(
-        self, messages: Sequence[Message], tools: Sequence[Tool] = (), model: str | None = None
+        self, messages: Sequence[Message], tools: Sequence[Tool], call: NextCall, usage: Usage = NO_USAGE
     ) -> list[Outgoing]:
-        """For a hook into a framework with types of its own: each message to send, with its `source`."""
-        if not messages:
-            return []
-        follower = self._take(messages, tools := tuple(tools))
-        follower.conversation.next_call = NextCall(check("model", str | None, model))
-        outgoing = await follower.follow(messages, tools)
-        with self._lock:  # only now, so that no other call shares it, and a failure leaves nothing behind
-            self._idle = [*self._idle, follower][-self._most :]
+        """For a hook into a framework with types of its own. `usage` is that of the history's last reply."""
+        outgoing, _ = await self._follow(messages, tuple(tools), call, None, usage)
         return outgoing
 
-    def _take(self, messages: Sequence[Message], tools: tuple[Tool, ...]) -> "Follower":
+    async def _follow(
+        self,
+        messages: Sequence[Message],
+        tools: tuple[Tool, ...],
+        call: NextCall,
+        key: ConversationKey,
+        usage: Usage = NO_USAGE,
+    ) -> tuple[list[Outgoing], _Slot]:
+        key, done = check("conversation", ConversationKey, key), Future[None]()
+        done.set_running_or_notify_cancel()  # so that a waiter which is cancelled does not cancel it
+        while isinstance(taken := self._take(messages, tools, key, done), Future):
+            await asyncio.wrap_future(taken)
+        slot, follower = taken
+        try:
+            outgoing = await follower.follow(messages, tools, call, usage)
+        except BaseException as error:
+            slot.kept = _after_failure(follower)
+            if isinstance(error, Exception):
+                self._count(failures=1)
+                logger.warning("%s failed: %s", self._label, scrub(repr(error), self.reducer.secrets()))
+            raise
+        else:
+            self._report(follower)
+        finally:
+            slot.busy = None
+            done.set_result(None)
+        _latest.set(ref(slot))
+        return outgoing, slot
+
+    def _take(
+        self, messages: Sequence[Message], tools: tuple[Tool, ...], key: ConversationKey, done: Future[None]
+    ) -> tuple[_Slot, Follower] | Future[None]:
+        """The conversation that this history goes on with, now marked busy, or else a call to wait for."""
         with self._lock:
-            idle = self._idle[::-1]
-            if follower := next((one for one in idle if one.leads_to(messages, tools)), None):
-                self._idle.remove(follower)
-                return follower
-            closest = max(idle, key=lambda one: shared_history(one.history, messages), default=None)
-        return Follower(self.reducer, Conversation(), closest.memory if closest else {})
+            slots = self._with_key(key)[::-1]
+            for slot in slots:  # a retry must not buy the summary that the first attempt is waiting for
+                if (busy := slot.busy) and busy[0] == messages[: len(busy[0])]:
+                    return busy[1]
+            idle = [slot for slot in slots if not slot.busy]
+            slot, follower = _continued(idle, messages, tools) or self._resumed(idle, messages, tools, key)
+            slot.kept, slot.busy = follower, (messages, done)
+            self._slots = [*(other for other in self._slots if other is not slot), slot][-self._most :]
+        return slot, follower
 
-    @property
-    def stash(self) -> Mapping[str, str]:
-        """What `Recoverable` has cut from the latest history, by path, for the agent's `read` tool."""
-        return self._idle[-1].conversation.stash if self._idle else {}
+    def _resumed(
+        self, slots: list[_Slot], messages: Sequence[Message], tools: tuple[Tool, ...], key: ConversationKey
+    ) -> tuple[_Slot, Follower]:
+        """A new follower, which takes over what it can from the conversation that is most like this one."""
+        follower = Follower(self.reducer, _Production(lock=self._user_code_lock, reducer=self.reducer))
+        digests, agent = HistoryDigests(messages), (system_digest(messages), digest_of(tools))
+        related = [
+            slot
+            for slot in slots
+            if key is not None or _may_share(slot.outline, agent, digests, len(messages))
+        ]
+        related.sort(key=lambda slot: slot.outline.system != agent[0])
+        earlier = closest(digests, (slot.outline for slot in related))
+        parent = next((slot for slot in related if slot.outline is earlier), None)
+        try:
+            follower.resume(parent.saved() if parent else SavedConversation(), messages, tools, digests)
+        except (LookupError, ValueError, SessionError) as error:
+            raise ConfigError(f"the compressor's state is damaged ({error!r}); start without it") from None
+        if parent and _is_continued(parent.outline, digests):
+            return parent, follower
+        return _Slot(key, follower), follower
 
-    def __repr__(self) -> str:
-        return f"<Compressor: {self.reducer!r}>"
+    def _report(self, follower: Follower) -> None:
+        """Count a call, and log what its reducer had to say."""
+        conversation, session = follower.conversation, follower.session
+        notes, sent = conversation.notes, session.messages
+        if follower.rewrote and not conversation.next_call.model and any(map(_is_signed, sent)):
+            logger.warning("%s: %s", self._label, _UNKNOWN_MODEL)
+        routine = {THINKING_REMOVED, *conversation.idle.values()}
+        for note in notes:
+            logger.log(logging.DEBUG if note in routine else logging.WARNING, "%s: %s", self._label, note)
+        preamble = conversation.sizes.preamble(session.tools, session.turns)
+        self._count(
+            tokens_before=preamble + conversation.sizes.messages(follower.history),
+            tokens_after=preamble + conversation.sizes.messages(sent),
+            rewrites=follower.rewrote,
+            failures=not routine.issuperset(notes),
+        )
+        notes.clear()
+
+    def _count(self, **counts: int) -> None:
+        with self._lock:
+            totals = {name: getattr(self.stats, name) + more for name, more in {"calls": 1, **counts}.items()}
+            self.stats = replace(self.stats, **totals)
 
 
-def _starts_with(entries: Sequence[Any], start: Sequence[Any]) -> bool:
-    return len(entries) >= len(start) and all(map(operator.is_, entries, start))
+def call_for(request: AgentRequest, model: object, now: float | None = None) -> NextCall:
+    """What a request and the clock tell of its call."""
+    name, body = check("model", str | None, model), request.body
+    is_fast = body.get("speed") == "fast" or body.get("service_tier") == "priority"
+    modes = Usage(fast=is_fast, us_only=body.get("inference_geo") == "us")
+    return NextCall(
+        name and billed_as(name, modes), check("now", PositiveOrZero | None, now), request.cache_ttl
+    )
+
+
+def _continued(
+    slots: list[_Slot], messages: Sequence[Message], tools: tuple[Tool, ...]
+) -> tuple[_Slot, Follower] | None:
+    """The live conversation that leads to this history. One with the same system prompt comes first."""
+    live = [(slot, slot.kept) for slot in slots if isinstance(slot.kept, Follower)]
+    leading = [(slot, follower) for slot, follower in live if follower.leads_to(messages, tools)]
+    return max(
+        leading, key=lambda pair: (pair[1].has_system_of(messages), len(pair[1].history)), default=None
+    )
+
+
+def _may_share(
+    saved: SavedConversation, agent: tuple[str, str], digests: HistoryDigests, length: int
+) -> bool:
+    """A summary may quote its system prompt, so under another one it serves only the agent that goes on."""
+    if saved.system == agent[0]:
+        return True
+    is_longer = bool(saved.calls) and length > saved.calls[-1].length
+    return is_longer and saved.tools == agent[1] and _is_continued(saved, digests)
+
+
+def _is_continued(saved: SavedConversation, digests: HistoryDigests) -> bool:
+    """Whether this history takes the saved one's place. After a rewind or a fork, both are kept."""
+    shared_calls = digests.shared_calls(saved)
+    has_edited_end = 0 < shared_calls == len(saved.calls) - 1 and digests.has_replies_of(saved)
+    return shared_calls == len(saved.calls) or has_edited_end
+
+
+def _after_failure(follower: Follower) -> SavedConversation:
+    """The calls that were completed, and all that was paid for. A reducer's state may be half changed."""
+    saved = follower.saved()
+    if saved.states and any(saved.states):
+        saved.states = None
+    return saved
+
+
+def _is_signed(message: Message) -> bool:
+    return bool(message.native and "anthropic" in message.native and encrypted_reasoning(message))
+
+
+def _whole_history(given: Sequence[Any], slots: list[_Slot]) -> list[Any]:
+    """A caller may keep a result in place of its history. That is read as the history it came from."""
+    for slot in slots:
+        for short, whole in slot.stand_ins:
+            if len(given) >= len(short) and all(map(operator.is_, given, short)):
+                return [*whole, *given[len(short) :]]
+    return list(given)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class _Production(Conversation):
+    """How a shipped reducer calls models and users' code. Calls may come from many event loops."""
+
+    lock: "threading.Lock"
+    reducer: Reducer
+
+    async def send(self, model: Model, request: Request, purpose: str, label: str | None = None) -> Reply:
+        try:
+            return await model.complete(request)
+        except ModelError as error:  # a reducer may go on without the answer, and its note has no details
+            logger.warning(
+                "the call of %s failed: %s", model.label, scrub(str(error), self.reducer.secrets())
+            )
+            raise
+
+    async def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if inspect.iscoroutinefunction(function):
+            return await function(*arguments)
+        result = await in_thread(partial(self._alone, function, *arguments))
+        return await result if inspect.isawaitable(result) else result
+
+    def _alone(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        with self.lock:
+            return function(*arguments)
 
 
 def wrong_way(hook: str) -> ConfigError:
@@ -156,141 +473,3 @@ def refuse_recoverable(reducer: Reducer) -> None:
             raise ConfigError(
                 f"{part!r} needs the built-in read tool; with your own agent, use {part.reducer!r}"
             )
-
-
-def shared_history(one: Sequence[Message], other: Sequence[Message]) -> int:
-    """How many messages two histories have in common at their start, after their system prompts."""
-    one, other = one[system_length(one) :], other[system_length(other) :]
-    same = map(is_same, one, other)
-    return next((at for at, yes in enumerate(same) if not yes), min(len(one), len(other)))
-
-
-class Follower:
-    """A reducer's state along one history. It takes each reply in the history for one earlier call.
-
-    The state therefore follows from the history alone, and a history that was edited gets a new follower.
-    That one is given the `memory` of the last, so as not to pay again for a summary. `host` lends its
-    counter, its limits and its way to call a model. With no reducer, the history is only logged.
-    """
-
-    def __init__(self, reducer: Reducer | None, host: Conversation, memory: Memory) -> None:
-        own = ("session", "stash", "states", "fresh", "seen", "last_call", "_counted")
-        lent = {item.name: getattr(host, item.name) for item in fields(Conversation) if item.name not in own}
-        self.conversation = _Remembering(**lent, host=host, earlier=memory)
-        self.session, self.memory = self.conversation.session, self.conversation.memory
-        self.history: list[Message] = []
-        self.last_reply: tuple[int, list[Message]] = 0, []
-        """The log's length, and the surface, just after the history's last reply was added."""
-        self._reducer = reducer
-        self._sources: dict[int, int | None] = {}  # by node
-        self._positions: dict[int, int] = {}  # by the `id` of a message of the history
-        self._checkpoints_read = 0
-
-    def is_same_agent(self, messages: Sequence[Message], tools: tuple[Tool, ...]) -> bool:
-        """An agent may change its system prompt or its tools as it goes. A side call changes both."""
-        if tools and tools == self.session.tools:
-            return True
-        return bool(tools) == bool(self.session.tools) and not self._new_system(messages)
-
-    def _new_system(self, messages: Sequence[Message]) -> bool:
-        length = system_length(self.history)
-        return length != system_length(messages) or not all(map(is_same, self.history[:length], messages))
-
-    def leads_to(self, messages: Sequence[Message], tools: tuple[Tool, ...]) -> bool:
-        """Whether this is the same history again, or the same with a reply and whatever followed."""
-        known, system = self.history, system_length(self.history)
-        if len(messages) == len(known):
-            fits = tools == self.session.tools and not self._new_system(messages)
-        else:
-            fits = len(messages) > len(known) and messages[len(known)].role == "assistant"
-            fits = fits and system == system_length(messages) and self.is_same_agent(messages, tools)
-        return fits and shared_history(known, messages) == len(known) - system
-
-    async def follow(self, messages: Sequence[Message], tools: tuple[Tool, ...]) -> list[Outgoing]:
-        """What to send for this history, which `leads_to` has accepted unless it is the first."""
-        session, known = self.session, len(self.history)
-        if len(messages) > known:
-            if tools != session.tools:
-                session.record(OfferTools(tools))
-            self._update_system(messages)
-            replies = [at for at in range(known, len(messages)) if messages[at].role == "assistant"]
-            for at, message in enumerate(messages[known:], known):
-                if message.role == "assistant" and (at > known or not known):
-                    await self._prepare_call()
-                self._sources[len(session.nodes)] = self._positions[id(message)] = at
-                self.history.append(message)
-                session.append(message)
-                if replies and at == replies[-1]:
-                    self.last_reply = len(session.log), session.messages
-            await self._prepare_call()
-        return [Outgoing(self._sources[node], session.nodes[node]) for node in session.surface]
-
-    async def _prepare_call(self) -> None:
-        if self._reducer:
-            await prepare_call(self._reducer, self.conversation)
-            self._trace()
-        self.session.record(Call())
-
-    def _update_system(self, messages: Sequence[Message]) -> None:
-        session = self.session
-        for at in range(system_length(self.history)):
-            if not is_same(self.history[at], messages[at]):
-                self._positions.pop(id(self.history[at]), None)
-                self.history[at] = messages[at]
-                for position, node in enumerate(session.surface):
-                    if self._sources[node] == at:
-                        session.replace(position, position + 1, [messages[at]], by=BY_AGENT)
-                self._trace()
-
-    def _trace(self) -> None:
-        """Find, for each message that a reducer made, the one of the history that it rewords."""
-        nodes, checkpoints = self.session.nodes, self.session.checkpoints
-        for checkpoint in checkpoints[self._checkpoints_read :]:
-            old: dict[object, list[int]] = {}
-            for node in checkpoint.shadowed:
-                for kind in _kinds(nodes[node]):
-                    old.setdefault(kind, []).append(node)
-            made = Counter(_kinds(nodes[node])[0] for node in checkpoint.replacement)
-            # Where a span gave way to fewer messages of a kind, none can be said to reword another.
-            alike = {kind: iter(found) for kind, found in old.items() if len(found) == made[kind]}
-            for node in checkpoint.replacement:
-                new, source = nodes[node], None
-                if (kind := _kinds(new)[0]) in alike:
-                    before = next(alike[kind])
-                    source = self._sources[before] if {*_kinds(new)} <= {*_kinds(nodes[before])} else None
-                self._sources[node] = self._positions.get(id(new), source)
-        self._checkpoints_read = len(checkpoints)
-
-
-def _kinds(message: Message) -> list[object]:
-    """Keys that match an edited message to its original: its calls' ids, or else its role."""
-    return [call.id for call in message.tool_calls] or [(message.role, message.origin, message.tool_call_id)]
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class _Remembering(Conversation):
-    """Keeps what models and text functions gave, and gives what they gave `earlier` without asking again."""
-
-    host: Conversation
-    earlier: Memory
-    memory: Memory = field(default_factory=dict)
-    asked: Counter[Hashable] = field(default_factory=Counter)
-
-    async def send(self, model: Model, request: Request, purpose: str, label: str | None = None) -> Reply:
-        asked = (*request.messages, *request.tools, request.max_tokens, request.reasoning_effort)
-        return await self._once((model.label, asked), lambda: self.host.send(model, request, purpose, label))
-
-    async def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        if isinstance(function, Hashable) and [*map(type, arguments)] == [str]:
-            return await self._once((function, arguments), lambda: self.host.call(function, *arguments))
-        return await self.host.call(function, *arguments)
-
-    def record(self, call: Call) -> None:
-        self.host.record(call)
-
-    async def _once(self, question: Hashable, ask: Callable[[], Awaitable[T]]) -> T:
-        self.asked[question] += 1  # a reducer that asks again wants another answer
-        key = question, self.asked[question]
-        answer: T = self.earlier[key] if key in self.earlier else await ask()
-        self.memory[key] = answer
-        return answer

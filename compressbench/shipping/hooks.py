@@ -1,58 +1,194 @@
 """A reducer inside an agent framework. One hook serves any number of conversations at once.
 
 Each changes only what is sent, so the framework's own history stays whole. Each imports its framework when
-it is called.
+it is called, learns each reply's usage by itself, and can be pickled. Its `compressor` has its `stats` and
+its `state()`.
 """
 
-from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
 from compressbench.blocking import run_blocking
+from compressbench.errors import ConfigError
 from compressbench.message import Message, Tool
 from compressbench.reducers.base import Reducer
+from compressbench.reducers.context import NextCall
 from compressbench.session.edits import tool_of
 from compressbench.shipping.compressor import Compressor, refuse_recoverable, wrong_way
-from compressbench.wire.history import Outgoing, is_same, read_tools
-from compressbench.wire.langchain import edited_langchain, from_langchain, to_langchain
-from compressbench.wire.pydantic_ai import edited_pydantic_ai, from_pydantic_ai, to_pydantic_ai
+from compressbench.wire.content import fields_of, part, plain_copy
+from compressbench.wire.history import SERVER_STATE, Form, Outgoing, is_same, read_tools
+from compressbench.wire.langchain import edited_langchain, from_langchain, to_langchain, usage_from_langchain
+from compressbench.wire.markers import Markers, cache_life, markers_in, moved_markers, with_markers
+from compressbench.wire.pydantic_ai import (
+    edited_pydantic_ai,
+    from_pydantic_ai,
+    to_pydantic_ai,
+    usage_from_pydantic_ai,
+)
+
+State = Mapping[str, Any] | None
 
 _CONVERSATIONS = 256
+_PYDANTIC_CACHES = ("anthropic_cache", "anthropic_cache_messages", "bedrock_cache_messages", "cache")
+# The compressor of this task's latest call in the OpenAI Agents SDK.
+_awaiting_usage: ContextVar[Compressor | None] = ContextVar("compressbench_awaiting_usage", default=None)
 
 
-def _compressor(reducer: Reducer, form: Any, conversations: int) -> Compressor:
-    refuse_recoverable(reducer)
-    return reducer.compressor(form, conversations=conversations)
-
-
-def langchain(reducer: Reducer, *, conversations: int = _CONVERSATIONS) -> Any:
+def langchain(reducer: Reducer, *, conversations: int = _CONVERSATIONS, state: State = None) -> Any:
     """Middleware for LangChain's `create_agent`. List it last, so that it sees what the model will.
 
     Args:
         reducer: The reducer to apply.
         conversations: For how many it keeps state, as for `Reducer.compressor`.
+        state: What another hook's `compressor.state()` gave.
 
     Examples:
         >>> agent = create_agent(model, tools, middleware=[cb.hooks.langchain(reducer)])  # doctest: +SKIP
     """
+    return _langchain_hook(_compressor(reducer, None, conversations, state))
+
+
+def pydantic_ai(reducer: Reducer, *, conversations: int = _CONVERSATIONS, state: State = None) -> Any:
+    """A capability for a pydantic-ai `Agent`, to use in place of `ProcessHistory`.
+
+    That one replaces the run's history with its result, and a compressor must be given the whole of it.
+
+    Args:
+        reducer: The reducer to apply.
+        conversations: For how many it keeps state, as for `Reducer.compressor`.
+        state: What another hook's `compressor.state()` gave.
+
+    Examples:
+        >>> agent = Agent(model, capabilities=[cb.hooks.pydantic_ai(reducer)])  # doctest: +SKIP
+    """
+    return _pydantic_ai_hook(_compressor(reducer, None, conversations, state))
+
+
+def openai_agents(
+    reducer: Reducer, *, conversations: int = _CONVERSATIONS, state: State = None
+) -> "OpenAIAgentsHook":
+    """A `call_model_input_filter` for the OpenAI Agents SDK.
+
+    The SDK shows a filter no replies. To learn their usage, the hook wraps each agent's `hooks`; your own
+    hooks there still run.
+
+    Args:
+        reducer: The reducer to apply.
+        conversations: For how many it keeps state, as for `Reducer.compressor`.
+        state: What another hook's `compressor.state()` gave.
+
+    Examples:
+        >>> config = RunConfig(call_model_input_filter=cb.hooks.openai_agents(reducer))  # doctest: +SKIP
+    """
+    return OpenAIAgentsHook(_compressor(reducer, "responses", conversations, state))
+
+
+def _compressor(reducer: Reducer, form: Form | None, conversations: int, state: State) -> Compressor:
+    refuse_recoverable(reducer)
+    return reducer.compressor(form, conversations=conversations, state=state)
+
+
+def _refuse_server_history(settings: Mapping[str, Any], *names: str) -> None:
+    for name in names:
+        if settings.get(name):
+            raise ConfigError(f"{name} {SERVER_STATE}")
+
+
+def _langchain_hook(compress: Compressor) -> Any:
     from langchain.agents.middleware import AgentMiddleware
 
-    compress = _compressor(reducer, "chat", conversations)
-
     class LangChainHook(AgentMiddleware):
+        compressor = compress
+
         def wrap_model_call(self, request: Any, handler: Any) -> Any:
-            history = _LangChainHistory(request)
-            outgoing = run_blocking(compress.reduce(history.messages, history.tools, history.model))
-            return handler(history.write(outgoing))
+            return handler(run_blocking(_reduced(compress, _LangChainHistory(request))))
 
         async def awrap_model_call(self, request: Any, handler: Any) -> Any:
-            history = _LangChainHistory(request)
-            outgoing = await compress.reduce(history.messages, history.tools, history.model)
-            return await handler(history.write(outgoing))
+            return await handler(await _reduced(compress, _LangChainHistory(request)))
+
+        def __reduce__(self) -> tuple[Any, ...]:
+            return _langchain_hook, (compress,)
 
     return LangChainHook()
+
+
+def _pydantic_ai_hook(compress: Compressor) -> Any:
+    from pydantic_ai.capabilities import AbstractCapability
+
+    class PydanticAIHook(AbstractCapability[Any]):
+        compressor = compress
+
+        async def before_model_request(self, ctx: Any, request_context: Any) -> Any:
+            return await _reduced(compress, _PydanticHistory(request_context))
+
+        def __call__(self, messages: Any) -> Any:  # as ProcessHistory would
+            raise wrong_way("pydantic_ai")
+
+        def __reduce__(self) -> tuple[Any, ...]:
+            return _pydantic_ai_hook, (compress,)
+
+    return PydanticAIHook()
+
+
+async def _reduced(compress: Compressor, history: "_LangChainHistory | _PydanticHistory") -> Any:
+    return history.write(await compress.reduce(history.messages, history.tools, history.call, history.usage))
+
+
+@dataclass(frozen=True)
+class OpenAIAgentsHook:
+    """What `openai_agents` gives."""
+
+    compressor: Compressor
+
+    async def __call__(self, data: Any) -> Any:
+        from agents.run import ModelInputData
+
+        agent, items = data.agent, data.model_data.input
+        # A filter is not told of previous_response_id or conversation_id. It then gets only what is new.
+        if items and str(part(fields_of(items[0]), "type")).endswith("_call_output"):
+            raise ConfigError(f"the run's input opens with a tool's result, so it {SERVER_STATE}")
+        if not isinstance(agent.hooks, _UsageListener):
+            agent.hooks = _UsageListener(agent.hooks)
+        model = getattr(agent.model, "model", agent.model)
+        body = {
+            **vars(data.model_data),
+            "tools": await _agents_tools(data),
+            "prompt_cache_options": plain_copy(getattr(agent.model_settings, "prompt_cache_options", None)),
+        }
+        sent = await self.compressor.acall(body, model=model if isinstance(model, str) else None)
+        _awaiting_usage.set(self.compressor)
+        return ModelInputData(input=sent["input"], instructions=sent.get("instructions"))
+
+
+async def _agents_tools(data: Any) -> list[Tool]:
+    from agents import Handoff, RunContextWrapper, handoff
+
+    tools = [
+        Tool(tool.name, getattr(tool, "description", ""), getattr(tool, "params_json_schema", {}))
+        for tool in await data.agent.get_all_tools(RunContextWrapper(data.context))
+    ]
+    handoffs = (one if isinstance(one, Handoff) else handoff(one) for one in data.agent.handoffs)
+    return tools + [Tool(one.tool_name, one.tool_description, one.input_json_schema) for one in handoffs]
+
+
+class _UsageListener:
+    """Stands in for an agent's `hooks`. It passes every event on, and gives the compressor each usage."""
+
+    def __init__(self, hooks: Any) -> None:
+        from agents import AgentHooks
+
+        self._hooks = hooks or AgentHooks()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_hooks"), name)
+
+    async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
+        if compressor := _awaiting_usage.get():
+            compressor.record(response.usage)
+        await self._hooks.on_llm_end(context, agent, response)
 
 
 class _LangChainHistory:
@@ -63,89 +199,55 @@ class _LangChainHistory:
 
         self._request = request
         self._originals = [*filter(None, [request.system_message]), *request.messages]
-        self.messages: list[Message] = []
-        self._sources: list[int] = []
-        for at, original in enumerate(self._originals):
-            read = from_langchain(vars(original))
-            self.messages += read
-            self._sources += [at] * len(read)
+        self._read = [from_langchain(vars(original)) for original in self._originals]
+        self.messages = [message for read in self._read for message in read]
+        self._entries = [at for at, read in enumerate(self._read) for _ in read]
+        marked = ((at, markers_in(vars(original))) for at, original in enumerate(self._originals))
+        self._marked = {at: markers for at, markers in marked if markers}
         tools = (one if isinstance(one, dict) else convert_to_openai_tool(one) for one in request.tools)
         self.tools = tuple(read_tools(tools))
-        model = getattr(request.model, "model_name", None) or getattr(request.model, "model", None)
-        self.model = model if isinstance(model, str) else None
+        self.call = self._next_call()
+        replies = (one for one in reversed(request.messages) if hasattr(one, "usage_metadata"))
+        self.usage = usage_from_langchain(getattr(next(replies, None), "usage_metadata", None) or {})
+
+    def _next_call(self) -> NextCall:
+        model = self._request.model
+        settings = {**vars(model), **getattr(model, "model_kwargs", {}), **self._request.model_settings}
+        _refuse_server_history(settings, "use_previous_response_id", "previous_response_id", "conversation")
+        last = self._marked[max(self._marked)] if self._marked else {}
+        options = (
+            settings.get("cache_control"),
+            settings.get("prompt_cache_options"),
+            last.get("cache_control"),
+        )
+        name = getattr(model, "model_name", None) or getattr(model, "model", None)
+        return NextCall(name if isinstance(name, str) else None, cache_ttl=cache_life(*options))
 
     def write(self, outgoing: Sequence[Outgoing]) -> Any:
-        sent, parts = [one.message for one in outgoing], Counter(self._sources)
+        sent = [one.message for one in outgoing]
+        entries = [None if one.source is None else self._entries[one.source] for one in outgoing]
+        moved = moved_markers(self._marked, entries)
         messages = []
-        for at, (source, new) in enumerate(outgoing):
-            if source is None or parts[self._sources[source]] > 1:
-                messages.append(to_langchain(new, tool=tool_of(sent, at)))
-                continue
-            old, original = self.messages[source], self._originals[self._sources[source]]
-            messages.append(original if is_same(old, new) else edited_langchain(original, old, new))
+        for entry, group in groupby(range(len(sent)), entries.__getitem__):
+            run = list(group)
+            kept = None if entry is None else self._entry(entry, [sent[at] for at in run])
+            messages += [kept] if kept else [to_langchain(sent[at], tool=tool_of(sent, at)) for at in run]
+            if markers := moved.get(run[-1]):
+                content = with_markers(messages[-1].content, markers)
+                messages[-1] = messages[-1].model_copy(update={"content": content})
         has_system = self._request.system_message and messages[0].type == "system"
         system = messages.pop(0) if has_system else None
         return self._request.override(system_message=system, messages=messages)
 
-
-def openai_agents(
-    reducer: Reducer, *, conversations: int = _CONVERSATIONS
-) -> Callable[[Any], Awaitable[Any]]:
-    """A `call_model_input_filter` for the OpenAI Agents SDK.
-
-    Args:
-        reducer: The reducer to apply.
-        conversations: For how many it keeps state, as for `Reducer.compressor`.
-
-    Examples:
-        >>> config = RunConfig(call_model_input_filter=cb.hooks.openai_agents(reducer))  # doctest: +SKIP
-    """
-    from agents import Handoff, RunContextWrapper, handoff
-    from agents.run import ModelInputData
-
-    compress = _compressor(reducer, "responses", conversations)
-
-    async def compress_input(data: Any) -> Any:
-        tools = [
-            Tool(tool.name, getattr(tool, "description", ""), getattr(tool, "params_json_schema", {}))
-            for tool in await data.agent.get_all_tools(RunContextWrapper(data.context))
-        ]
-        handoffs = (one if isinstance(one, Handoff) else handoff(one) for one in data.agent.handoffs)
-        tools += (Tool(one.tool_name, one.tool_description, one.input_json_schema) for one in handoffs)
-        model = getattr(data.agent.model, "model", data.agent.model)
-        name = model if isinstance(model, str) else None
-        body = await compress.acall({**vars(data.model_data), "tools": tools}, model=name)
-        return ModelInputData(input=body["input"], instructions=body.get("instructions"))
-
-    return compress_input
-
-
-def pydantic_ai(reducer: Reducer, *, conversations: int = _CONVERSATIONS) -> Any:
-    """A capability for a pydantic-ai `Agent`, to use in place of `ProcessHistory`.
-
-    That one replaces the run's history with its result, and a compressor must be given the whole of it.
-
-    Args:
-        reducer: The reducer to apply.
-        conversations: For how many it keeps state, as for `Reducer.compressor`.
-
-    Examples:
-        >>> agent = Agent(model, capabilities=[cb.hooks.pydantic_ai(reducer)])  # doctest: +SKIP
-    """
-    from pydantic_ai.capabilities import AbstractCapability
-
-    compress = _compressor(reducer, None, conversations)
-
-    class PydanticAIHook(AbstractCapability[Any]):
-        async def before_model_request(self, ctx: Any, request_context: Any) -> Any:
-            history = _PydanticHistory(request_context)
-            model = request_context.model.model_name
-            return history.write(await compress.reduce(history.messages, history.tools, model))
-
-        def __call__(self, messages: Any) -> Any:  # as ProcessHistory would
-            raise wrong_way("pydantic_ai")
-
-    return PydanticAIHook()
+    def _entry(self, at: int, new: list[Message]) -> Any:
+        """LangChain's message with what is left of it, or None if new ones must take its place."""
+        original, old = self._originals[at], self._read[at]
+        if len(old) == len(new) and all(map(is_same, old, new)):
+            return original
+        if not all(message.is_pinned for message in old[:-1]):  # tool results inside a human's message
+            return None
+        said = Message(old[-1].role) if new[-1].is_pinned else new[-1]
+        return edited_langchain(original, old[-1], said)
 
 
 class _PydanticHistory:
@@ -155,11 +257,18 @@ class _PydanticHistory:
         from pydantic_ai.messages import ModelMessagesTypeAdapter
 
         self._context = context
+        settings = {**(context.model.settings or {}), **(context.model_settings or {})}
+        _refuse_server_history(settings, "openai_previous_response_id", "openai_conversation_id")
+        lives = ({"ttl": life} for name in _PYDANTIC_CACHES if isinstance(life := settings.get(name), str))
+        ttl = cache_life(*lives, settings.get("openai_prompt_cache_options"))
+        self.call = NextCall(context.model.model_name, cache_ttl=ttl)
         given = context.model_request_parameters
         _, parameters = context.model.prepare_request(context.model_settings, given)
         offered = (*parameters.function_tools, *parameters.output_tools)
         self.tools = [Tool(one.name, one.description or "", one.parameters_json_schema) for one in offered]
         dumped = ModelMessagesTypeAdapter.dump_python(context.messages, mode="json", fallback=str)
+        usages = (entry["usage"] for entry in reversed(dumped) if entry["kind"] == "response")
+        self.usage = usage_from_pydantic_ai(next(usages, {}))
         self._read = list(map(from_pydantic_ai, dumped))
         self.messages = [message for parts in self._read for message in parts.values()]
         # For each message, its `ModelMessage` and its part there. The instructions have neither.
@@ -177,15 +286,31 @@ class _PydanticHistory:
             outgoing = [one for one in outgoing if one.source != 0]
         sent = [one.message for one in outgoing]
         places = [None if one.source is None else self._places[one.source] for one in outgoing]
+        entries = [place and place[0] for place in places]
+        moved = moved_markers(self._cache_points(), entries)
         messages: list[Any] = []
-        for entry, run in groupby(range(len(sent)), lambda at: (places[at] or [None])[0]):
-            if entry is None:
-                messages += (to_pydantic_ai(sent[at], tool=tool_of(sent, at)) for at in run)
-            else:
+        for entry, run in groupby(range(len(sent)), entries.__getitem__):
+            if entry is not None:
                 messages.append(
                     self._entry(entry, {place[1]: sent[at] for at in run if (place := places[at])})
                 )
+                continue
+            for at in run:
+                messages.append(to_pydantic_ai(sent[at], tool=tool_of(sent, at)))
+                if at in moved and sent[at].role == "user":
+                    messages[-1].parts[0].content = [sent[at].text, moved[at]["point"]]
         return replace(self._context, messages=messages, model_request_parameters=parameters)
+
+    def _cache_points(self) -> dict[int, Markers]:
+        """The `CachePoint`s in prompts, by the position of their request."""
+        prompts = (
+            (at, given.content)
+            for at, message in enumerate(self._context.messages)
+            for given in message.parts
+            if given.part_kind == "user-prompt" and not isinstance(given.content, str)
+        )
+        points = ((at, item) for at, items in prompts for item in items)
+        return {at: {"point": item} for at, item in points if getattr(item, "kind", None) == "cache-point"}
 
     def _instructions(self, outgoing: Sequence[Outgoing]) -> list[Any]:
         from pydantic_ai.messages import InstructionPart

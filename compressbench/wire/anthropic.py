@@ -18,7 +18,7 @@ def from_anthropic(data: Mapping[str, Any]) -> list[Message]:
     messages, attachments = [], []
     for block in blocks:
         if block.get("type") == "tool_result":
-            messages.append(_result(block))
+            messages.append(from_tool_result(block))
         else:
             attachments.append(block)
     if text or attachments or not messages:
@@ -50,7 +50,7 @@ def _assistant(content: Any) -> Message:
     )
 
 
-def _result(block: Mapping[str, Any]) -> Message:
+def from_tool_result(block: Mapping[str, Any]) -> Message:
     text, attachments = split_blocks(block.get("content"))
     return Message(
         "tool",
@@ -81,9 +81,7 @@ def _blocks(message: Message) -> list[Any]:
     text = [{"type": "text", "text": message.text}] if message.text.strip() else []
     content: list[Any] = [*text, *message.attachments]
     if message.role == "tool":
-        result = {"type": "tool_result", "tool_use_id": _plain_id(message.tool_call_id or "")}
-        error = {"is_error": True} if message.is_error else {}
-        return [{**result, "content": content if message.attachments else message.text, **error}]
+        return [_result_block(message, content if message.attachments else message.text)]
     thinking = []
     if received := (message.native or {}).get("anthropic"):
         if (original := _assistant(received)) == message:
@@ -95,6 +93,11 @@ def _blocks(message: Message) -> list[Any]:
         for call in message.tool_calls
     ]
     return [*thinking, *content, *calls]
+
+
+def _result_block(message: Message, content: Any) -> dict[str, Any]:
+    block = {"type": "tool_result", "tool_use_id": _plain_id(message.tool_call_id or ""), "content": content}
+    return block | {"is_error": True} if message.is_error else block
 
 
 def _plain_id(call_id: str) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
@@ -12,6 +13,7 @@ from compressbench.errors import ConfigError
 from compressbench.message import Message
 
 MARKERS = ("cache_control", "prompt_cache_breakpoint")
+_JSON_START = re.compile(r"\s*[\[{]")
 _TEXT_TYPES = ("text", "input_text", "output_text")
 # msgspec takes no subclass, such as NumPy's numbers and strings.
 _BUILTINS: list[tuple[type, Callable[[Any], Any]]] = [
@@ -58,10 +60,24 @@ def json_object(text: str | bytes) -> dict[str, Any] | None:
 
 def fields_of(value: Any) -> Any:
     """An SDK's object as the SDK would send it, and anything else as it is."""
-    if not hasattr(value, "model_dump"):
+    if type(value) is dict or not hasattr(value, "model_dump"):
         return value
     unsent = getattr(value, "__api_exclude__", None)
     return value.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=unsent, warnings=False)
+
+
+def plain_copy(value: Any) -> Any:
+    """A deep copy in plain data, SDKs' objects included. It shares its strings, so it compares quickly."""
+    return msgspec.to_builtins(value, enc_hook=_as_plain)
+
+
+def _as_plain(item: Any) -> Any:
+    if hasattr(item, "model_dump"):
+        return fields_of(item)
+    for kind, convert in _BUILTINS:
+        if isinstance(item, kind):
+            return convert(item)
+    return {"object": repr(item)}  # such as an open file, which an SDK reads as it sends
 
 
 def without_markers(value: Any) -> Any:
@@ -106,6 +122,16 @@ def as_text(value: Any) -> str:
         return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
     except (TypeError, UnicodeEncodeError):  # only the slower one takes subclasses and half a surrogate pair
         return _to_json(value)
+
+
+def minified(text: str) -> str:
+    """A JSON object or array without its layout, and any other text as it is. Values keep their spelling."""
+    if not _JSON_START.match(text):
+        return text
+    try:
+        return msgspec.json.format(text, indent=-1)
+    except (ValueError, RecursionError):
+        return text
 
 
 def merged(parts: Sequence[Message]) -> Message:

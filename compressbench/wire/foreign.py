@@ -12,7 +12,7 @@ from typing import Any
 from compressbench.errors import ConfigError
 from compressbench.message import Message
 from compressbench.wire.anthropic import THINKING, from_anthropic
-from compressbench.wire.content import as_text, part
+from compressbench.wire.content import as_text, part, split_blocks
 from compressbench.wire.openai import from_openai, role_from_openai
 
 Block = Mapping[str, Any]
@@ -92,7 +92,7 @@ def _translated(block: Any) -> list[Block]:
             return [{"type": "thinking", "thinking": block.get("text") or _words(block)}]
         case {"text": str(text)} if "type" not in block:
             return [{"type": "text", "text": text}]
-        case {"type": "tool-call" | "toolCall" | "tool_call" | "function_call"}:
+        case {"type": "tool-call" | "toolCall" | "tool_call" | "function_call" | "custom_tool_call"}:
             return [_call(block)]
         case {"toolUse": dict(call)} | {"functionCall": dict(call)} | {"function_call": dict(call)}:
             return [_call(call)]
@@ -137,6 +137,12 @@ def _result(block: Block) -> Block:
     else:
         content = "" if output is None else as_text(output)
     return {"type": "tool_result", "tool_use_id": _call_id(block), "content": content, "is_error": is_error}
+
+
+def provider_summary(block: Block) -> Message:
+    """The message for a `compaction` block, in which a provider summarized all that came before it."""
+    text = split_blocks(block.get("content"))[0]
+    return Message("user", text, origin="checkpoint", native={"compaction": True})
 
 
 def with_blocks_as_text(message: Message) -> Message:

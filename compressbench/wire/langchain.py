@@ -1,14 +1,16 @@
 """LangChain's messages. They are read from their fields as plain data, so that a log needs no LangChain."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from compressbench.message import Message, Usage
 from compressbench.wire.anthropic import call_input
-from compressbench.wire.content import part, whole, without_markers
-from compressbench.wire.foreign import from_any, with_blocks_as_text
+from compressbench.wire.content import as_text, part, whole, without_markers
+from compressbench.wire.foreign import from_any, provider_summary, with_blocks_as_text
 from compressbench.wire.openai import REASONING_FIELDS, to_openai
-from compressbench.wire.patch import keeps_reasoning, patched
+from compressbench.wire.patch import patched
+from compressbench.wire.reasoning import THOUGHTS, keeps_reasoning
 
 Fields = Mapping[str, Any]
 
@@ -19,12 +21,17 @@ def langchain_type(data: Any) -> str:
 
 
 def from_langchain(data: Fields) -> list[Message]:
-    """One message. A human's can hold Anthropic's tool results, and so become several."""
+    """One message. It becomes several if it holds a provider's summary, or Anthropic's tool results."""
+    content = without_markers(data["content"])
+    blocks = content if isinstance(content, list) else []
+    summaries = [block for block in blocks if part(block, "type") == "compaction"]
+    if summaries:
+        content = [block for block in blocks if block not in summaries]
     calls = [*(data.get("tool_calls") or ()), *(data.get("invalid_tool_calls") or ())]
     entry = {
         **(data.get("additional_kwargs") or {}),
         "role": data.get("role") or langchain_type(data),
-        "content": without_markers(data["content"]),
+        "content": content,
         "name": data.get("name"),
         "tool_call_id": data.get("tool_call_id"),
         "isError": data.get("status") == "error",
@@ -33,7 +40,15 @@ def from_langchain(data: Fields) -> list[Message]:
             for call in calls
         ],
     }
-    return [with_blocks_as_text(message) for message in from_any(entry)]
+    *results, last = map(with_blocks_as_text, from_any(entry))
+    if thoughts := [block for block in blocks if part(block, "type") in THOUGHTS]:
+        last = replace(last, native=last.native or {"langchain": thoughts})
+    # A streamed call's block is empty, and its arguments are in `tool_calls` alone.
+    listed = {call["id"]: as_text(call["args"] or {}) for call in calls}
+    filled = (
+        replace(c, arguments=listed.get(c.id, "{}")) if c.arguments == "{}" else c for c in last.tool_calls
+    )
+    return [*map(provider_summary, summaries), *results, replace(last, tool_calls=tuple(filled))]
 
 
 def usage_from_langchain(data: Fields) -> Usage:

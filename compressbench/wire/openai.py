@@ -97,14 +97,17 @@ def to_openai(message: Message) -> dict[str, Any]:
         ]
     if message.tool_call_id is not None:
         data["tool_call_id"] = message.tool_call_id
-    if native:
-        data |= native
-        if _reasoning(data) != message.reasoning:  # a reducer changed it, and what is counted must be sent
-            data |= {key: message.reasoning for key in _REASONING if isinstance(data.get(key), str)}
-            data = {key: value for key, value in data.items() if key not in _REASONING_BLOCKS}
-        for call, extra in zip(data.get("tool_calls", ()), data.pop("call_extras", ()), strict=False):
-            if extra is not None:
-                call["extra_content"] = extra
+    return _with_native(data | native, message) if native else data
+
+
+def _with_native(data: dict[str, Any], message: Message) -> dict[str, Any]:
+    """Bring the fields that the provider wants back in line with a message that may have been edited."""
+    if _reasoning(data) != message.reasoning:  # what is counted must be what is sent
+        data |= {key: message.reasoning for key in _REASONING if isinstance(data.get(key), str)}
+        data = {key: value for key, value in data.items() if key not in _REASONING_BLOCKS}
+    for call, extra in zip(data.get("tool_calls", ()), data.pop("call_extras", ()), strict=False):
+        if extra is not None:
+            call["extra_content"] = extra
     return data
 
 

@@ -5,12 +5,18 @@ from itertools import takewhile
 from typing import Any
 
 from compressbench.message import Message, ToolCall
-from compressbench.wire.anthropic import THINKING, call_input
-from compressbench.wire.content import MARKERS, fields_of, part, split_blocks, without_markers
+from compressbench.wire.anthropic import call_input
+from compressbench.wire.content import fields_of, part, plain_copy, split_blocks, without_markers
+from compressbench.wire.markers import markers_on
+from compressbench.wire.reasoning import THOUGHTS, keeps_reasoning
 
-THOUGHTS = (*THINKING, "reasoning")
 # For each kind of block that is a tool call, the field that holds its arguments.
-_CALL_BLOCKS = {"tool_use": "input", "tool_call": "args", "function_call": "arguments"}
+_CALL_BLOCKS = {
+    "tool_use": "input",
+    "tool_call": "args",
+    "function_call": "arguments",
+    "custom_tool_call": "input",
+}
 
 
 def paired_calls(old: Message, new: Message) -> Iterator[ToolCall | None]:
@@ -19,11 +25,6 @@ def paired_calls(old: Message, new: Message) -> Iterator[ToolCall | None]:
     for call in old.tool_calls:
         at = next((at for at, one in enumerate(left) if one.id == call.id), None)
         yield None if at is None else left.pop(at)
-
-
-def keeps_reasoning(old: Message, new: Message) -> bool:
-    """Reasoning is signed, so it goes back whole or not at all."""
-    return old.reasoning == new.reasoning
 
 
 def patched(content: Any, old: Message, new: Message, text_type: str = "text") -> Any:
@@ -48,7 +49,8 @@ def _patch_all_but_text(
     content: list[Any], old: Message, new: Message
 ) -> tuple[list[Any], list[int], list[Any]]:
     """The blocks, with None for each that goes; the positions of the text blocks; and the new attachments."""
-    calls, attachments = paired_calls(old, new), list(new.attachments)
+    calls = paired_calls(old, new)
+    attached, wanted = list(map(_comparable, old.attachments)), list(map(_comparable, new.attachments))
     blocks: list[Any] = content.copy()
     texts: list[int] = []
     for at, block in enumerate(content):
@@ -60,13 +62,19 @@ def _patch_all_but_text(
         elif kind in THOUGHTS and old.role == "assistant":
             if not keeps_reasoning(old, new):
                 blocks[at] = None
-        elif not old.attachments or (plain := without_markers(block)) not in old.attachments:
+        elif kind == "compaction":
+            continue  # the provider's own summary always stays
+        elif not attached or (plain := _comparable(block)) not in attached:
             texts.append(at)
-        elif plain in attachments:
-            attachments.remove(plain)
+        elif plain in wanted:
+            wanted.remove(plain)
         else:
             blocks[at] = None
-    return blocks, texts, attachments
+    return blocks, texts, wanted
+
+
+def _comparable(block: Any) -> Any:
+    return without_markers(plain_copy(block))
 
 
 def _call_block(block: Mapping[str, Any], call: ToolCall) -> dict[str, Any]:
@@ -85,11 +93,6 @@ def _without_removed(content: list[Any], blocks: list[Any]) -> list[Any]:
         elif written and (markers := markers_on(before)):
             written[-1] = {**fields_of(written[-1]), **markers}
     return written
-
-
-def markers_on(block: Any) -> dict[str, Any]:
-    """A block's own cache markers."""
-    return {name: marker for name in MARKERS if (marker := part(fields_of(block), name))}
 
 
 def _reword(blocks: list[Any], texts: list[int], text: str, text_type: str) -> None:

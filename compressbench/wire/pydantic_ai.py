@@ -6,8 +6,9 @@ from typing import Any
 
 from compressbench.message import Message, ToolCall, Usage
 from compressbench.wire.content import as_text, json_bytes, json_object, merged, part, split_blocks, whole
-from compressbench.wire.foreign import with_blocks_as_text
-from compressbench.wire.patch import keeps_reasoning, paired_calls
+from compressbench.wire.foreign import provider_summary, with_blocks_as_text
+from compressbench.wire.patch import paired_calls
+from compressbench.wire.reasoning import keeps_reasoning
 
 Dumped = Mapping[str, Any]
 
@@ -34,8 +35,9 @@ def _from_request(data: Dumped) -> Message | None:
         text, attachments = split_blocks([_plain_text(item) for item in said])
         return Message("user", text, attachments=attachments)
     if files := tuple(item for item in items if part(item, "kind") in _FILES):
-        content = [item for item in items if item not in files] or None
-    text = "" if content is None else as_text(content)
+        rest = [item for item in items if item not in files]
+        content = rest[0] if len(rest) == 1 else rest or None
+    text = _sent_text(content)
     if data.get("tool_name"):
         is_error = kind == "retry-prompt" or data.get("outcome", "success") != "success"
         return Message("tool", text, tool_call_id=data["tool_call_id"], is_error=is_error, attachments=files)
@@ -46,6 +48,13 @@ def _from_request(data: Dumped) -> Message | None:
     return None
 
 
+def _sent_text(content: Any) -> str:
+    """pydantic-ai sends what is not text as compact JSON."""
+    if content is None or isinstance(content, str):
+        return content or ""
+    return json_bytes(content).decode()
+
+
 def _plain_text(item: Any) -> Any:
     return item["content"] if part(item, "kind") == "text-content" else item
 
@@ -53,22 +62,25 @@ def _plain_text(item: Any) -> Any:
 def _from_response(entry: Dumped) -> dict[int, Message]:
     found: dict[int, Message] = {}
     said: list[Message] = []
+    thoughts: list[Dumped] = []
     for number, data in enumerate(entry["parts"]):
         match data["part_kind"]:
             case "text":
                 said.append(Message("assistant", data["content"]))
             case "thinking":
                 said.append(Message("assistant", reasoning=data["content"]))
+                thoughts.append({"type": "thinking", "signature": data.get("signature")})
             case "tool-call":
                 arguments = _arguments(data.get("args") or {}, entry.get("provider_name"))
                 call = ToolCall(data["tool_call_id"], data["tool_name"], arguments)
                 said.append(Message("assistant", tool_calls=(call,)))
             case "compaction":
-                found[number] = Message("user", data.get("content") or "", origin="checkpoint")
+                found[number] = provider_summary(data)
             case kind:  # a file, or a tool that the provider ran
                 held = data.get("content") or data.get("args") or data.get("transcript")
                 said.append(Message("assistant", attachments=({"type": kind, "content": held},)))
-    return found | {REPLY: with_blocks_as_text(merged(said))}
+    reply = replace(merged(said), native={"pydantic-ai": thoughts} if thoughts else None)
+    return found | {REPLY: with_blocks_as_text(reply)}
 
 
 def _arguments(given: Any, provider: str | None) -> str:

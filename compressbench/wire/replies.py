@@ -5,14 +5,19 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from compressbench.errors import ConfigError
 from compressbench.message import Message, Usage
-from compressbench.wire.anthropic import call_input
+from compressbench.wire.anthropic import call_input, usage_from_anthropic
+from compressbench.wire.content import part, plain_copy
 from compressbench.wire.history import Body, Form
-from compressbench.wire.openai import to_openai
-from compressbench.wire.responses import usage_to_responses
+from compressbench.wire.langchain import usage_from_langchain
+from compressbench.wire.openai import to_openai, usage_from_openai
+from compressbench.wire.pydantic_ai import usage_from_pydantic_ai
+from compressbench.wire.responses import usage_from_responses, usage_to_responses
 
 Event = dict[str, Any]
 
+_REPLY_FIELDS = frozenset(["choices", "content", "output", "usage"])
 _ERROR_TYPES = {401: "authentication_error", 404: "not_found_error", 502: "api_error"}
 
 
@@ -94,11 +99,41 @@ def _responses(message: Message, finish: str, usage: Usage, id: str) -> Body:
     }
 
 
+def reported_by(reply: Any) -> tuple[str | None, Usage]:
+    """The model and the usage in a provider's reply, or in its usage alone, as an SDK's object or a dict."""
+    data = plain_copy(reply)
+    if not isinstance(data, dict):
+        raise ConfigError(f"record takes a provider's reply or its usage, not {type(reply).__name__}")
+    model = data.get("model") or data.get("model_name") or part(data, "response_metadata", "model_name")
+    counts = data.get("usage") or data.get("usage_metadata") or data
+    usage = _usage_in_any_form(counts) if isinstance(counts, dict) else None
+    if usage is None and _REPLY_FIELDS.isdisjoint(data):
+        raise ConfigError("record found no usage here; pass the reply of OpenAI's or Anthropic's API, whole")
+    return model if isinstance(model, str) else None, usage or Usage()
+
+
+def _usage_in_any_form(counts: Body) -> Usage | None:
+    if "prompt_tokens" in counts:
+        return usage_from_openai(counts)
+    if "input_tokens_details" in counts:
+        return usage_from_responses(counts)
+    if "input_token_details" in counts:
+        return usage_from_langchain(counts)
+    if "cache_read_tokens" in counts:  # our own names too
+        return usage_from_pydantic_ai(counts)
+    if "input_tokens" not in counts:
+        return None
+    # Where the server sampled several times, the last pass has the size of the context.
+    passes = [one for one in counts.get("iterations") or () if one.get("type") == "message"]
+    return usage_from_anthropic(passes[-1] if passes else counts)
+
+
 def error_body(form: Form | None, status: int, text: str, *, overflow: bool = False) -> Body:
     """Agents tell an overflow by each maker's own words, and may then compact their history."""
     kind = _ERROR_TYPES.get(status, "invalid_request_error")
     if form == "anthropic":
-        return {"type": "error", "error": {"type": kind, "message": "prompt is too long: " * overflow + text}}
+        message = f"prompt is too long: {text}" if overflow else text
+        return {"type": "error", "error": {"type": kind, "message": message}}
     code = "context_length_exceeded" if overflow else None
     return {"error": {"type": kind, "message": text, "param": None, "code": code}}
 
@@ -190,9 +225,11 @@ def _item_events(item: Body) -> tuple[Body, list[tuple[str, Body]]]:
     ]
     events: list[tuple[str, Body]] = []
     for name in lists:
-        for at, part in enumerate(item[name]):
+        for at, piece in enumerate(item[name]):
             events += _part_events(
-                part, "reasoning_summary_part" if name == "summary" else "content_part", {f"{name}_index": at}
+                piece,
+                "reasoning_summary_part" if name == "summary" else "content_part",
+                {f"{name}_index": at},
             )
     return {name: [] for name in lists}, events
 

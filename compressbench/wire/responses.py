@@ -17,6 +17,8 @@ from compressbench.wire.openai import role_from_openai, tool_to_openai, usage_fr
 Item = Mapping[str, Any]
 
 ARGUMENTS = ("arguments", "input", "action", "operation")
+# These set up the request, and are no turn of anyone's.
+SETUP_ITEMS = ("additional_tools", "configuration_update", "compaction_trigger")
 _RUN_BY_PROVIDER = ("web_search_call", "image_generation_call", "tool_search_call", "tool_search_output")
 
 
@@ -41,6 +43,8 @@ def reply_from_responses(output: Sequence[Item]) -> Message:
 def _any_item(item: Item) -> Message:
     if not isinstance(item, Mapping):
         raise ConfigError(f"an input item must be a dict, not {type(item).__name__}")
+    if item.get("type") in SETUP_ITEMS:
+        return Message("system")
     return message_from_item(item) or Message("assistant", attachments=(item,))
 
 
@@ -60,16 +64,17 @@ def message_from_item(item: Item) -> Message | None:
     if call_id and kind == "tool_search_output":
         return Message("tool", as_text(item["tools"]), tool_call_id=str(call_id))
     if kind.endswith("_call_output"):
-        output = item["output"]
-        text, attachments = split_blocks(
-            output.get("content", [output]) if isinstance(output, dict) else output
-        )
-        if call_id:
-            return Message("tool", text, tool_call_id=str(call_id), attachments=attachments)
-        return Message("user", text, origin="injected", attachments=attachments)  # it answers no call
+        return _output(item["output"], call_id)
     if kind in ("compaction", "compaction_summary"):
         return Message("user", origin="checkpoint")  # encrypted
     return Message("assistant", attachments=(item,)) if kind in _RUN_BY_PROVIDER else None
+
+
+def _output(output: Any, call_id: Any) -> Message:
+    text, attachments = split_blocks(output.get("content", [output]) if isinstance(output, dict) else output)
+    if call_id:
+        return Message("tool", text, tool_call_id=str(call_id), attachments=attachments)
+    return Message("user", text, origin="injected", attachments=attachments)  # it answers no call
 
 
 def to_responses(messages: Iterable[Message]) -> list[Item]:

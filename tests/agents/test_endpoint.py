@@ -215,7 +215,7 @@ def test_a_summary_is_charged_to_its_side_and_shipped_alike(server):
     assert len(on(compare(server, loop(), reducer, scenario).steps)) == len(measured) > 8
     server.requests.clear()
     compress = reducer.compressor()
-    loop(before=lambda endpoint, body: compress(body))(
+    loop(before=lambda endpoint, body: compress(body), after=compress.record)(
         scenario.case(0), cb.Endpoint(server.url, "none", "mock")
     )
     assert sorted(map(json.dumps, server.requests)) == sorted(map(json.dumps, measured))

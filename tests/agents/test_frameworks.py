@@ -133,7 +133,7 @@ async def openai_agents(prompts, endpoint, reducer=None, *, api="chat", stream=F
     return results[0].final_output
 
 
-def anthropic_loop(prompt, endpoint, compress=lambda request: request, stream=True):
+def anthropic_loop(prompt, endpoint, compress=None, stream=True):
     from anthropic import Anthropic
 
     history = [{"role": "user", "content": [{"type": "text", "text": prompt}]}]
@@ -141,12 +141,15 @@ def anthropic_loop(prompt, endpoint, compress=lambda request: request, stream=Tr
         while True:
             history[-1]["content"][-1]["cache_control"] = {"type": "ephemeral"}
             settings = {"model": endpoint.model, "max_tokens": 500, "system": SYSTEM}
-            request = compress(settings | {"messages": history, "tools": [TOOLS["anthropic"]]})
+            request = settings | {"messages": history, "tools": [TOOLS["anthropic"]]}
+            request = compress(request) if compress else request
             if stream:
                 with client.messages.stream(**request) as events:
                     reply = events.get_final_message()
             else:
                 reply = client.messages.create(**request)
+            if compress:
+                compress.record(reply)
             del history[-1]["content"][-1]["cache_control"]
             if reply.stop_reason != "tool_use":
                 return reply.content[-1].text
@@ -207,7 +210,9 @@ def test_a_hook_sends_the_requests_that_were_measured(framework, api, reducer):
 
     def answer(body):
         reply = pager(body, reasoning=None if api == "chat" else "The next page may help.")
-        return replace(reply, text=reply.text or "Next.")
+        # This count is the same however a framework spells a message.
+        words = sum(len(message["content"].split()) for message in chat_messages(body))
+        return replace(reply, text=reply.text or "Next.", input_tokens=80 + 2 * words)
 
     with ModelServer(answer) as server:
         measure(server, lambda case, at: framework(case.prompts, at, api=api), reducer)

@@ -62,13 +62,13 @@ def test_a_request_that_shrank_below_its_messages_markup_has_no_negative_hidden_
 
 @pytest.mark.parametrize("tokens", [700, 1000, 1700])
 def test_a_result_weighs_what_the_provider_counted(tokens):
-    assert removed(Log().turns(5, tokens=tokens).turn(None), cb.MaskOldResults(keep=0)) == pytest.approx(
-        5 * tokens, rel=0.03
-    )
+    assert removed(
+        Log().turns(5, tokens=tokens).turn("", 0).turn(None), cb.MaskOldResults(keep=0)
+    ) == pytest.approx(5 * tokens, rel=0.03)
 
 
 def test_an_image_leaves_with_its_result_and_not_with_the_results_text():
-    log = Log().turns(3).turn(TEXT[:600], 2150, attachments=IMAGE).turn(None)
+    log = Log().turns(3).turn(TEXT[:600], 2150, attachments=IMAGE).turn("", 0).turn(None)
     assert removed(log, cb.MaskOldResults(keep=0)) == pytest.approx(3 * 1500 + 2150, rel=0.02)
     assert removed(log, cb.Reducer.from_text(lambda text: text if len(text) > 600 else "")) == pytest.approx(
         150, rel=0.1
@@ -115,7 +115,9 @@ def test_a_sliding_mask_reads_only_the_system_part_from_claude_and_any_prefix_fr
 
 @pytest.mark.parametrize(("every", "reaches"), [(5, True), (12, False)])
 def test_a_stored_prefix_is_found_only_within_the_lookback(every, reaches):
-    _, on = Log().turns(2 * every).steps(cb.MaskOldResults(keep=0, every=every))
+    # The first mask ends at an empty result, so that the second leaves that request as it was.
+    log = Log().turns(every - 2).turn("", 0).turns(every + 1)
+    _, on = log.steps(cb.MaskOldResults(keep=0, every=every))
     assert (on["cache_read_tokens"].iloc[-1] == on["input_tokens"][every - 1]) == reaches
 
 

@@ -83,7 +83,7 @@ def test_pydantic_ai(tmp_path):
     # `run_sync` would leave its event loop open, for a later test to be blamed for.
     result = asyncio.run(agent.run(["Which port?", BinaryContent(b"png", media_type="image/png")]))
     session = read(tmp_path, result.all_messages_json())
-    assert seen(session)[-1] == ["rules", "system", "Which port?", "", "ask again", "", '{"port": 5432}']
+    assert seen(session)[-1] == ["rules", "system", "Which port?", "", "ask again", "", '{"port":5432}']
     replies = [message for message in result.all_messages() if message.kind == "response"]
     assert inputs(session) == [reply.usage.input_tokens for reply in replies]
     assert [message.is_error for message in session.messages if message.is_result] == [True, False]

@@ -51,8 +51,8 @@ def test_head_tail_scales_with_its_threshold():
 
 
 def test_mask_keeps_the_last_results_and_those_too_short_to_gain():
-    messages = [cb.Message("user", "go"), *turn("a" * 99, "ok", "c" * 99, "d" * 99)]
-    texts = [message.text for message in reduced(cb.MaskOldResults(keep=1), messages)[2:]]
+    messages = [cb.Message("user", "go"), *turn("a" * 99, "ok", "c" * 99), *turn("d" * 99)]
+    texts = [message.text for message in reduced(cb.MaskOldResults(keep=1), messages) if message.is_result]
     assert texts == [PLACEHOLDER, "ok", PLACEHOLDER, "d" * 99]
 
 
@@ -79,7 +79,7 @@ def test_recoverable_lets_the_model_read_the_cut_part_back():
     reader = cb.IdealReader(refetch=True)
     report = cb.compare(small(), cb.Recoverable(cutter()), model=reader, transcripts=True)
     history = report.transcript().history
-    assert "omitted/1" in history[-3].tool_calls[0].arguments
+    assert "omitted/" in history[-3].tool_calls[0].arguments
     assert history[-2].text == small().case(0).files[report.sections[0].files[0]]
     assert report.facts.query("side == 'on'")["fate"].tolist() == [
         "kept",
@@ -95,7 +95,7 @@ def test_recoverable_marks_each_cut_once(inner):
     report = cb.replay(cb.Session.from_messages(messages), cb.Recoverable(inner), transcripts=True)
     masked = [message.text for message in report.transcript().messages if PLACEHOLDER in message.text]
     assert [text.count("omitted/") for text in masked] == [1, 1, 1]
-    assert [f"omitted/{number};" in text for number, text in enumerate(masked, 1)] == [True] * 3
+    assert len({text.partition("omitted/")[2] for text in masked}) == 3
 
 
 @given(conversations(), st.integers(1, 900))

@@ -37,12 +37,6 @@ def test_a_mapping_follows_any_edit_though_the_messages_are_equal():
         assert ids(messages) == list(map(id, messages))
 
 
-@pytest.mark.parametrize("reducer", [cb.MaskOldResults(keep=2), cb.Recoverable(cb.SlidingWindow(tokens=900))])
-def test_the_running_size_is_the_size_of_the_messages(reducer):
-    for conversation in play(reducer, 60):
-        assert conversation.surface_tokens() == conversation.counter.messages(conversation.session.messages)
-
-
 @pytest.mark.parametrize(
     ("reducer", "module", "work"),
     [

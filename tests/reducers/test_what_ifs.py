@@ -197,7 +197,7 @@ def test_with_a_warm_cache_it_waits_until_the_bill_agrees_that_a_rewrite_pays_ba
     _, on = log.steps(cb.CacheAware(cb.MaskOldResults(keep=5), payback=8, prices=PRICES))
     paybacks = on.query("reduced")["payback_calls"]
     assert len(paybacks) > 1
-    assert paybacks.between(7, 8).all()
+    assert paybacks.between(7, 9).all()  # the reducer goes by sizes that it has learned, not by the bill's
     assert on["cost"].sum() < cost(log) < list(log.steps(cb.MaskOldResults(keep=5)))[1]["cost"].sum()
 
 
@@ -299,6 +299,7 @@ def test_the_responses_apis_own_tools_keep_their_shape_when_their_arguments_are_
             {"type": "apply_patch_call_output", "call_id": "p", "status": "completed", "output": "ok"},
             {"type": "shell_call_output", "call_id": "s", "output": [{"stdout": "ok", "stderr": ""}]},
             {"type": "custom_tool_call_output", "call_id": "c", "output": "ok"},
+            {"role": "assistant", "content": "Done."},
         ]
 
     masked = cb.MaskOldResults(keep=0, arguments=True).compressor()(history(TEXT))
@@ -309,15 +310,16 @@ def test_a_masked_argument_can_be_fetched_back():
     written = json.dumps({"content": TEXT})
     call = {"id": "c", "type": "function", "function": {"name": "write", "arguments": written}}
     compress = cb.Recoverable(cb.MaskOldResults(keep=0, arguments=True)).compressor()
-    _, reply, _ = compress(
+    _, reply, *_ = compress(
         [
             {"role": "user", "content": "go"},
             {"role": "assistant", "content": None, "tool_calls": [call]},
             {"role": "tool", "tool_call_id": "c", "content": "ok"},
+            {"role": "assistant", "content": "Done."},
         ]
     )
-    assert "omitted/1" in reply["content"]
-    assert compress.stash["omitted/1"] == written
+    ((path, text),) = compress.stash.items()
+    assert (path in reply["content"], text) == (True, written)
 
 
 def test_only_leaves_other_tools_alone_and_does_not_show_them_to_a_text_function():

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -121,6 +122,7 @@ def test_anthropic_blocks_keep_their_fields_markers_order_and_identity():
         {"role": "user", "content": "go", "z": 3},
         {"role": "assistant", "content": [thought, calls[0], Block(type="text", text="and"), calls[1]]},
         {"role": "user", "content": results, "w": 4},
+        {"role": "assistant", "content": "Done."},
     ]
     sent = cb.MaskOldResults(keep=0).compressor()(history)
     masked = results[0] | {"content": [{"type": "text", "text": PLACEHOLDER, "x": 1, **MARK}]}
@@ -199,6 +201,7 @@ def test_an_item_that_cannot_hold_text_is_an_error_and_no_silent_saving():
         {"role": "user", "content": "go"},
         {"type": "computer_call", "call_id": "a", "action": {"type": "screenshot"}},
         {"type": "computer_call_output", "call_id": "a", "output": {"type": "computer_screenshot"}},
+        {"role": "assistant", "content": "Done."},
     ]
     with pytest.raises(SessionError, match="computer_call_output"):
         cb.MaskOldResults(keep=0).compressor()(history)
@@ -304,8 +307,10 @@ def test_an_agent_that_edits_its_tail_pays_for_no_summary_twice():
 
 def test_what_recoverable_cut_is_in_the_stash():
     compress = cb.Recoverable(cb.HeadTailPruner(threshold=200)).compressor()
-    assert "omitted/1" in compress(spelled("chat", history := pages(1)))["messages"][-1]["content"]
-    assert compress.stash == {"omitted/1": history[-1].text}
+    histories = [pages(1, name) for name in ("alice", "bob")]
+    sent = [compress(spelled("chat", history))["messages"][-1]["content"] for history in histories]
+    paths = [re.search(r"omitted/\d+", text)[0] for text in sent]
+    assert [compress.stash[path] for path in paths] == [history[-1].text for history in histories]
 
 
 def test_calls_with_no_ids_are_told_apart_by_their_order():

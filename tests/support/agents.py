@@ -96,8 +96,10 @@ def go_on(form, reply, fetch):
     return reply["output"] + results, None if results else reply["output"][-1]["content"][0]["text"]
 
 
-def loop(form="chat", before=lambda endpoint, body: body, fetch=lambda page: PAGES[page], **options):
-    """An agent function. `before` may change each request, or make other calls."""
+def loop(
+    form="chat", before=lambda endpoint, body: body, fetch=lambda page: PAGES[page], after=id, **options
+):
+    """An agent function. `before` may change each request, or make other calls; `after` sees each reply."""
 
     def agent(case, endpoint):
         history, answers = [], []
@@ -109,6 +111,7 @@ def loop(form="chat", before=lambda endpoint, body: body, fetch=lambda page: PAG
                     endpoint, form, before(endpoint, request(form, "Be brief.", history)), **options
                 )
                 added, answer = go_on(form, response.raise_for_status().json(), fetch)
+                after(response.json())
                 history += added
             answers.append(answer)
         return answers

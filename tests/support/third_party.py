@@ -7,8 +7,8 @@ from pathlib import Path
 from compressbench.blocking import run_blocking
 from compressbench.message import Message, ToolCall
 from compressbench.reducers.apply import prepare_call
-from compressbench.reducers.context import Conversation
-from compressbench.session.events import Append
+from compressbench.reducers.context import Conversation, NextCall
+from compressbench.session.events import Append, Call
 
 
 def use_bundled_vocabularies():
@@ -30,6 +30,9 @@ def requests(reducer, *arrivals):
         for messages in arrivals:
             for message in messages:
                 conversation.session.record(Append(message) if isinstance(message, Message) else message)
+                if isinstance(message, Call):
+                    conversation.last_call = NextCall(message.model)
+                    conversation.learn(message.usage)
             await prepare_call(reducer, conversation)
             sent.append(conversation.session.messages)
 

@@ -15,11 +15,11 @@ from compressbench.models.base import Model, Reply, Request
 from compressbench.models.resolve import resolve_model
 from compressbench.models.transport import connections
 from compressbench.models.truncation import TruncationCheck
-from compressbench.pricing.cache import HOUR, Split
+from compressbench.pricing.cache import Split
 from compressbench.pricing.prices import Catalogue
 from compressbench.reducers.base import Reducer
 from compressbench.reducers.cache_aware import CacheState
-from compressbench.reducers.context import Context
+from compressbench.reducers.context import Context, conversation_of
 from compressbench.reducers.squeeze.prompts import (
     Rejected,
     checkpoint,
@@ -33,7 +33,7 @@ from compressbench.reducers.squeeze.prompts import (
 )
 from compressbench.reducers.squeeze.results import Outcome, Status
 from compressbench.reducers.squeeze.spans import Planner, picker_request, read_picks, span_name
-from compressbench.session.events import NO_USAGE, Call, CompactionEnd, CompactionStart
+from compressbench.session.events import Call, CompactionEnd, CompactionStart
 from compressbench.session.session import Session, check_session
 from compressbench.session.tokens import TokenCounter
 from compressbench.settings import Count, Name, check, describe, settings
@@ -75,7 +75,7 @@ class Squeeze(Reducer):
         ('a summarizer',)
     """
 
-    version = 2
+    version = 3
     model: str | Model | None = None
     summarizer: str | Model | None = None
     budget_tokens: Count | None = None
@@ -114,10 +114,11 @@ class Squeeze(Reducer):
         """Whether the last call's cache still lives, and when a squeeze of the oldest part would pay back."""
         if not (calls := session.calls) or calls[-1].time is None:
             return {}
-        written = next((call.usage for call in reversed(calls) if call.usage.cache_write_tokens), NO_USAGE)
-        is_long = (written.long_write_share or 0) > 0.5
         idle, context = max(0.0, time.time() - calls[-1].time), Context(session)
-        cache = CacheState.after(idle, context, calls[-1].model, HOUR if is_long else None)
+        conversation = conversation_of(context)
+        for call in calls:
+            conversation.learn_ttl(call.usage, call.model)
+        cache = CacheState.after(idle, context, calls[-1].model, conversation.learned_ttl)
         history = context.counter.messages(m for m in context.messages if m.role != "system")
         freed = min(history, context.tokens() - budget) if budget else 0
         # The summarizer reads what goes, at its own prices, or else at the conversation's.
@@ -150,7 +151,9 @@ class Squeeze(Reducer):
             outcome = await self._job(context, self.budget_tokens).run()
             # One that paid and fell short would do so again at each call, so it waits for more to work on.
             fell_short = (outcome.calls or outcome.failures) and not outcome.target_met
-            context.state["retry_above"] = outcome.tokens_after * _RETRY_GROWTH if fell_short else 0
+            context.state.clear()
+            if fell_short:
+                context.state["retry_above"] = outcome.tokens_after * _RETRY_GROWTH
         return session.messages
 
     @property

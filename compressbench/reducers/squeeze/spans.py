@@ -176,7 +176,7 @@ def _protected(messages: Sequence[Message], cuts: list[int]) -> set[int]:
     prompt = next(latest(lambda message: message.is_prompt), None)
     turn = next(latest(lambda message: message.role == "assistant"), None)
     anchors = [at for at in (prompt, turn) if at is not None]
-    kept = {*anchors, *latest(lambda message: message.role == "system")}
+    kept = {*anchors, *latest(lambda message: message.role == "system" or message.is_pinned)}
     kept.update(range(min(max(anchors, default=len(messages) - 1), cuts[-1]), len(messages)))
     turns = (range(*edges) for edges in pairwise(cuts))
     return kept.union(*(turn for turn in turns if not kept.isdisjoint(turn)))

@@ -1,0 +1,78 @@
+"""A built-in reducer as a JSON file. Each object in it is a class's name, as `type`, and its settings."""
+
+import dataclasses
+import json
+import pkgutil
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from compressbench.errors import ConfigError, FileError
+from compressbench.files import StrPath, check_schema, read_json, write_atomic
+
+if TYPE_CHECKING:
+    from compressbench.reducers.base import Reducer
+
+SCHEMA = "compressbench/reducer@1"
+# The public classes, besides reducers, that a setting may hold.
+_SETTINGS = ("AnthropicMessages", "IdealReader", "LocalModel", "OpenAIChat", "OpenAIResponses", "Prices")
+_TUPLES = ("parts", "tools")
+
+
+def save_reducer(reducer: "Reducer", path: StrPath) -> Path:
+    text = json.dumps({"schema": SCHEMA, "reducer": _to_data(reducer)}, indent=2)
+    if any(secret in text for secret in reducer.secrets()):
+        raise ConfigError(
+            "the reducer cannot be saved: its model has a key in its address or headers. Give the key "
+            "through api_key= or the environment, which are never saved."
+        )
+    return write_atomic(path, text + "\n")
+
+
+def _to_data(value: Any) -> Any:
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, list | tuple):
+        return list(map(_to_data, value))
+    if isinstance(value, Mapping):
+        return dict(value)
+    kind = type(value)
+    is_built_in = kind.__module__.startswith("compressbench.reducers.") and not hasattr(value, "function")
+    if not (is_built_in or (kind.__name__ in _SETTINGS and kind.__module__.startswith("compressbench."))):
+        raise ConfigError(
+            f"{value!r} cannot be saved: a reducer's file holds built-in reducers and models, and no code"
+        )
+    names = [field.name for field in dataclasses.fields(value) if field.init and field.name != "api_key"]
+    return {"type": kind.__name__} | {name: _to_data(getattr(value, name)) for name in names}
+
+
+def read_saved(path: StrPath, reducers: Iterable[Callable[..., Any]]) -> object:
+    """What the file holds, built from these classes alone."""
+    data = read_json(path)
+    check_schema(data, SCHEMA, path)
+    try:
+        return _from_data(data.get("reducer"), {kind.__name__: kind for kind in reducers})
+    except (ConfigError, TypeError) as error:
+        raise FileError(f"{path} is damaged: {error}") from None
+    except RecursionError:
+        raise FileError(f"{path} is nested too deeply") from None
+
+
+def _from_data(data: Any, reducers: Mapping[str, Any]) -> Any:
+    if isinstance(data, list):
+        return [_from_data(item, reducers) for item in data]
+    if not isinstance(data, dict):
+        return data
+    name = data.get("type")
+    kind = pkgutil.resolve_name(f"compressbench:{name}") if name in _SETTINGS else reducers.get(str(name))
+    if kind is None:
+        raise ConfigError(f"no built-in reducer is named {name!r}")
+    defaults = {field.name: field.default for field in dataclasses.fields(kind)}
+    settings = {}
+    for setting, given in data.items():
+        value = given if setting in ("extra_body", "headers") else _from_data(given, reducers)
+        if isinstance(value, list) and (setting in _TUPLES or tuple(value) == defaults.get(setting)):
+            value = tuple(value)
+        settings[setting] = value
+    del settings["type"]
+    return kind(**settings)
