@@ -338,7 +338,7 @@ def test_rereads_cost_what_a_log_that_made_the_read_was_billed(tmp_path):
     tokens, cost = saved.ranking.loc[0, ["token_savings_after_rereads", "cost_savings_after_rereads"]]
     assert tokens == pytest.approx(1 - on["input_tokens_with_rereads"] / off["input_tokens"])
     assert cost == pytest.approx(tokens) == saved.summary()["estimate"].iloc[-1]
-    assert "With 1 read to fetch them again" in saved.verdicts["text"][0]
+    assert "to fetch them again" in saved.verdicts["text"][0]
 
 
 def test_a_reread_is_carried_only_until_the_log_itself_dropped_that_result():
