@@ -57,7 +57,7 @@ class HarnessFacts(Protocol):
     def trigger(self, model: str, window: int | None = None, *, largest: int = 0) -> int:
         """The size of context at which it compacts, with this value set or with none.
 
-        `largest` is the largest request in the logs, which can show that a model ran with a long window.
+        `largest` is a session's largest request, which can show that its model ran with a long window.
         """
 
     def window(self, tokens: int) -> Adjustment:

@@ -50,13 +50,14 @@ def unused(harness: HarnessFacts, spending: Spending) -> list[Trim]:
     return sorted(trims, key=lambda trim: -trim.size)
 
 
-def trigger_today(harness: HarnessFacts, spending: Spending, model: str) -> int:
+def trigger_today(harness: HarnessFacts, spending: Spending, model: str, *, largest: int = 0) -> int:
     """Where this model's sessions compact if nothing is changed: at the default, unless logs show a setting.
 
     Only logs of the checked version or a newer one can show a setting, since older ones had other defaults.
+    `largest` is the largest request of the session in question, which can show that it had a long window.
     """
     sizes = [(thread, _largest_request(thread, model)) for thread in spending.main_threads]
-    default = harness.trigger(model, largest=max((size for _, size in sizes), default=0))
+    default = harness.trigger(model, largest=largest)
     recent = [(thread, size) for thread, size in sizes if size and not _is_older(thread, harness)]
     shown = reached = 0
     for thread, size in reversed(recent):

@@ -28,7 +28,7 @@ from compressbench.wire.openai import tool_from_openai
 
 COPIED = "Replies that are copies of earlier ones, as in a fork, are in the history but are not calls."
 NO_SUMMARY = "A compaction's summary cannot be read from this log, so its checkpoint is empty."
-_LIST_ITEM = re.compile(r"^- ([\w:.@/-]+?)(?:: |$)", re.MULTILINE)
+_LIST_ITEM = re.compile(r"^- (\w[\w:.@/-]*?)(?:: |$)", re.MULTILINE)
 _MAX_TOKENS = 10**12
 _MAX_SECONDS = 10**11
 _MAX_WAIT_SECONDS = 600
@@ -156,9 +156,12 @@ def offer_tools(session: Session, schemas: Iterable[Any]) -> None:
         session.record(OfferTools(tools))
 
 
-def list_items(listing: str) -> dict[str, str]:
-    """The items of a list such as "- name: what it does", each as written, by name."""
-    starts = list(_LIST_ITEM.finditer(listing))
+def list_items(listing: str, names: Any = None) -> dict[str, str]:
+    """The items of a list such as "- name: what it does", each as written, by name.
+
+    Where the log gives the `names`, any other line of that form belongs to the item before it.
+    """
+    starts = [item for item in _LIST_ITEM.finditer(listing) if not names or item[1] in names]
     ends = [*(start.start() for start in starts[1:]), len(listing)]
     return {item[1]: listing[item.start() : end] for item, end in zip(starts, ends, strict=False)}
 

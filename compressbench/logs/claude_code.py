@@ -177,8 +177,8 @@ def _side_calls(log: Path, session_id: Any, session: Session) -> defaultdict[str
     folders.append(log.parent / file_stem(log) / "subagents")
     if is_session_id(str(session_id)):
         folders.append(log.parent / session_id / "subagents")
-    files = [folder / _SIDE_CALLS / "calls.jsonl.record" for folder in folders]
-    session.sources += files
+    files = [folder / _SIDE_CALLS / "calls.jsonl.record" for folder in dict.fromkeys(folders)]
+    session.sources += files  # also where there is none yet, since one would change the bill
     calls: defaultdict[str | None, list[Call]] = defaultdict(list)
     if file := next(filter(os.path.isfile, files), None):
         records = Records(file)
@@ -354,7 +354,7 @@ class _Tree:
             tools = [_tool(tool) for tool in attachment.get("tools") or ()]
             return _PromptNode(*place, parent, system=_system_prompt(attachment), tools=tools)
         if kind == "skill_listing":
-            self.session.program.definitions |= _skills(text_or_none(attachment.get("content")) or "")
+            self.session.program.definitions |= _skills(attachment)
         if not (content := _attached_content(line, attachment)):
             return None
         is_typed = kind == "queued_command" and attachment.get("commandMode", "prompt") == "prompt"
@@ -443,13 +443,14 @@ class _Tree:
         return boundary
 
 
-def _skills(listing: str) -> dict[str, str]:
+def _skills(attachment: dict[str, Any]) -> dict[str, str]:
     """The texts of a list of skills, each with its name.
 
     A list that is at its size limit leaves some descriptions out. It is one definition then, since taking a
     skill off it only makes room for another's description.
     """
-    items = list_items(listing)
+    listing = text_or_none(attachment.get("content")) or ""
+    items = list_items(listing, attachment.get("names"))
     if any(item.strip() == f"- {name}" for name, item in items.items()):
         return {listing: "skill list, at its size limit"}
     return {item: SKILL + name for name, item in items.items()}

@@ -99,6 +99,12 @@ def test_todays_trigger_is_the_default_unless_the_latest_logs_show_another(sessi
     assert trigger_today(claude_code, spending, MODEL) == expected
 
 
+def test_only_a_session_that_outgrew_the_small_window_is_taken_to_have_the_long_one():
+    spending = spending_of(session())
+    triggers = [trigger_today(claude_code, spending, "claude-opus-4-6", largest=n) for n in (0, 250_000)]
+    assert triggers == [167_000, 1_000_000]
+
+
 @pytest.mark.parametrize(("version", "newer"), [("2.1.99", False), (None, False), ("2.1.1000-beta", True)])
 def test_the_note_says_when_the_logs_are_newer(version, newer):
     note = version_note(claude_code, spending_of(session(version=version)))

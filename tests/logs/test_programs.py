@@ -96,9 +96,10 @@ def test_a_damaged_file_of_calls_costs_only_those_calls(tmp_path):
 
 
 def test_the_programs_version_settings_and_skills_are_kept_and_saved(tmp_path):
-    listing = {"type": "skill_listing", "content": "- one: First.\nMore of it.\n- kit:two: Second."}
+    listing = {"type": "skill_listing", "content": "- one: First.\n- more: of it.\n- kit:two: Second."}
+    listing["names"] = ["one", "kit:two"]
     session = read(tmp_path, [*COMPACTED, line("attachment", "s", "r2", attachment=listing)])
-    skills = {"- one: First.\nMore of it.\n": "skill: one", "- kit:two: Second.": "skill: kit:two"}
+    skills = {"- one: First.\n- more: of it.\n": "skill: one", "- kit:two: Second.": "skill: kit:two"}
     assert session.program == ProgramInfo(
         version="2.1.358", cache_ttl=3600, compacted_at=167_500, definitions=skills
     )
