@@ -26,3 +26,18 @@ class ProgramInfo:
     output_limit: int | None = None
     compacted_at: int | None = None
     definitions: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LimitShare:
+    """How much of a subscription's limit was used, as a share from 0 to 1.
+
+    Attributes:
+        window_minutes: The period that the limit is for, such as five hours or a week.
+        used: The share that was used up when the session ended.
+        added: How much it rose while the session ran. Other sessions at the same time add to that.
+    """
+
+    window_minutes: int
+    used: float
+    added: float

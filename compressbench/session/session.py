@@ -28,7 +28,7 @@ from compressbench.session.events import (
     OfferTools,
     Replace,
 )
-from compressbench.session.program import ProgramInfo
+from compressbench.session.program import LimitShare, ProgramInfo
 from compressbench.wire.foreign import from_any
 from compressbench.wire.openai import to_openai
 
@@ -59,6 +59,10 @@ class Session:
     `notes` and `skipped` say what a log reader left out. `sources` are the logs that it was read from.
     `program` has the version and settings of the agent program that wrote the log.
 
+    Where the log records them, `id` is its own id for the conversation, `project` the last name of the folder
+    that the agent worked in, `outcome` a reward or a word for how it ended, and `limits` the shares of a
+    subscription's limits.
+
     Args:
         events: The log so far. `read_session` and `Session.from_messages` are the usual ways to get one.
         name: What pages and reports call it.
@@ -75,6 +79,10 @@ class Session:
         self.name = name
         self.format = format
         self.task: str | None = None
+        self.id: str | None = None
+        self.project: str | None = None
+        self.outcome: float | str | None = None
+        self.limits: list[LimitShare] = []
         self.threads: dict[str, Session] = {}
         self.sources: list[Path] = []
         self.program = ProgramInfo()
@@ -353,6 +361,10 @@ class _SavedSession:
     threads: dict[str, dict[str, Any]]
     program: ProgramInfo = field(default_factory=ProgramInfo)
     task: str | None = None
+    id: str | None = None
+    project: str | None = None
+    outcome: float | str | None = None
+    limits: list[LimitShare] = field(default_factory=list)
 
 
 def session_to_data(session: Session) -> dict[str, Any]:
@@ -362,6 +374,10 @@ def session_to_data(session: Session) -> dict[str, Any]:
         "format": session.format,
         "program": asdict(session.program),
         "task": session.task,
+        "id": session.id,
+        "project": session.project,
+        "outcome": session.outcome,
+        "limits": [asdict(limit) for limit in session.limits],
         "notes": list(session.notes),
         "skipped": dict(session.skipped),
         "log": [asdict(event) for event in session.log],
@@ -379,6 +395,10 @@ def session_from_data(data: Any, source: StrPath) -> Session:
         raise FileError(f"{source} is damaged: {error}") from None
     session.program = saved.program
     session.task = saved.task
+    session.id = saved.id
+    session.project = saved.project
+    session.outcome = saved.outcome
+    session.limits = saved.limits
     session.notes += saved.notes
     session.skipped.update(saved.skipped)
     session.threads = {name: session_from_data(thread, source) for name, thread in saved.threads.items()}
