@@ -3,7 +3,8 @@
 import re
 from typing import NamedTuple
 
-from compressbench.analysis.profile import Spending, ThreadProfile
+from compressbench.analysis.log_profile import ThreadProfile
+from compressbench.analysis.profile import Spending
 from compressbench.harnesses import claude_code, codex
 from compressbench.harnesses.base import Adjustment, HarnessFacts
 from compressbench.session.events import AGENT
