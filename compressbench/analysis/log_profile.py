@@ -1,5 +1,6 @@
 """All that is kept of a log once it is closed: its threads' bills, and what tells it from other logs."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,10 +15,12 @@ from compressbench.engine.pair import LogNote, Task
 from compressbench.engine.recorder import Recorder
 from compressbench.pricing.prices import Catalogue
 from compressbench.scrub import scrub
+from compressbench.session.edits import tool_of
 from compressbench.session.events import OfferTools
 from compressbench.session.program import SKILL, ProgramInfo
 from compressbench.session.session import Session
 from compressbench.session.tokens import TokenCounter
+from compressbench.wire.content import minified
 
 MAIN = "main"
 
@@ -43,6 +46,13 @@ class ThreadProfile(NamedTuple):
     ended: float
 
 
+class ResultSizes(NamedTuple):
+    """A log's tool results: their `characters` by tool, and how many of those are the `layout` of JSON."""
+
+    characters: dict[str, int]
+    layout: int
+
+
 class LogProfile(NamedTuple):
     """One session, its main thread first. `prices` is a digest of those that its `models` were billed at.
 
@@ -55,6 +65,7 @@ class LogProfile(NamedTuple):
     models: set[str]
     main_models: set[str]
     prices: str
+    results: ResultSizes
     starts: list[int]
     prompt: int | None
     task: str | None
@@ -80,6 +91,7 @@ async def profile_log(task: Task, catalogue: Catalogue) -> LogProfile:
         models=models,
         main_models=main_models,
         prices=catalogue.digest(models, main_models),
+        results=_result_sizes([thread.session for thread in task.work]),
         starts=_starts(session),
         prompt=next((_hash(message.text) for message in session.nodes if message.is_prompt), None),
         task=session.task,
@@ -104,6 +116,16 @@ def _thread_profile(log: str, name: str, session: Session, bill: ThreadBill) -> 
         program=replace(session.program, definitions={}),
         ended=max(call.time or 0 for call in session.calls),
     )
+
+
+def _result_sizes(threads: Sequence[Session]) -> ResultSizes:
+    characters, layout = Counter[str](), 0
+    for history in (thread.history for thread in threads):
+        for at, message in enumerate(history):
+            if message.is_result:
+                characters[scrub(tool_of(history, at) or "")] += len(message.text)
+                layout += len(message.text) - len(minified(message.text))
+    return ResultSizes(dict(characters), layout)
 
 
 def _starts(session: Session) -> list[int]:

@@ -1,6 +1,7 @@
 """The commands that run a study: `run`, `profile`, `replay`, `tune` and `report`."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -189,6 +190,9 @@ def tune(
     folder = new_folder(out)
     saved = [tuning.report.save(folder / "report.json")] if tuning.report else []
     saved += [tuning.save(folder / name) for name in ("trials.csv", "tuning.html")]
+    if tuning.reducer:
+        with suppress(ConfigError):  # one from FILE.py is code, and the user has that file
+            saved.append(tuning.save(folder / "reducer.json"))
     say(f"\nSaved {', '.join(path.name for path in saved)} in {folder}")
     if tuning.stopped:
         raise typer.Exit(INTERRUPTED)

@@ -16,8 +16,10 @@ from compressbench.analysis.overall import Overall
 from compressbench.analysis.ranking import Ranked, objections_frame
 from compressbench.analysis.wording import HEADING, By, percent, savings_text, with_interval
 from compressbench.engine.side import Side
+from compressbench.errors import ConfigError
 from compressbench.files import StrPath, write_atomic
 from compressbench.pages import render
+from compressbench.reducers.base import Reducer
 from compressbench.report.labels import TONES, wrap
 from compressbench.report.report import Report
 from compressbench.report.tables import csv_text
@@ -29,6 +31,7 @@ from compressbench.text import count, visible
 if TYPE_CHECKING:
     import altair as alt
 
+OWN_CODE = "your code"
 _MEASURES = {"cost": "the bill", "tokens": "the tokens"}
 
 
@@ -111,6 +114,12 @@ class Tuning:
         return chosen.setting.side if chosen else None
 
     @property
+    def reducer(self) -> Reducer | None:
+        """The reducer that is advised for your own code, if any. A harness's setting is none."""
+        settings = (choice.setting for choice in self._advised if choice.setting.where == OWN_CODE)
+        return next((setting.side.reducer for setting in settings), None)
+
+    @property
     def objections(self) -> pd.DataFrame:
         """A row for each reason not to use a candidate: `side`, `kind` and `text`."""
         return objections_frame([ranked for choice in self._choices for ranked in choice.ranked])
@@ -131,7 +140,7 @@ class Tuning:
         blocks = [wrap(self._headline, 100)]
         for title, text, lines, note in self._answers():
             blocks.append(wrap(f"{title}: {text}", 100))
-            blocks.append([f"    {line}" for line in lines.splitlines()])
+            blocks.append([f"    {line}".rstrip() for line in lines.splitlines()])
             blocks.append(wrap(note, 100))
         blocks += (wrap(text, 100) for text in self._caveats)
         return "\n\n".join("\n".join(block) for block in blocks if any(block))
@@ -147,16 +156,20 @@ class Tuning:
         """Write it to a file, and give its path. `report.save` keeps the chosen sides' runs.
 
         Args:
-            path: Its suffix decides: `.html` (one offline page), `.svg` or `.png` (the chart), or `.csv`
-                (the trials).
+            path: Its suffix decides: `.html` (one offline page), `.svg` or `.png` (the chart), `.csv` (the
+                trials), or `.json` (the advised `reducer`, for `load_reducer`).
         """
         from compressbench.report.charts.drawing import picture_file
 
         suffix = check(
-            "the file's suffix", Literal[".html", ".svg", ".png", ".csv"], Path(path).suffix.lower()
+            "the file's suffix", Literal[".html", ".svg", ".png", ".csv", ".json"], Path(path).suffix.lower()
         )
         if suffix == ".html":
             return write_atomic(path, self._html("tuning.html"))
+        if suffix == ".json":
+            if self.reducer is None:
+                raise ConfigError("no reducer is advised, so there is none to save; see tuning.advice")
+            return self.reducer.save(path)
         if suffix == ".csv":
             return write_atomic(path, csv_text(self.trials))
         return write_atomic(path, picture_file(self.chart(), suffix, "report"))

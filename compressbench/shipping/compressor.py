@@ -17,7 +17,7 @@ from weakref import WeakValueDictionary, ref
 
 import msgspec
 
-from compressbench.blocking import in_thread, run_blocking
+from compressbench.blocking import collecting_rarely, in_thread, run_blocking
 from compressbench.errors import ConfigError, ModelError, SessionError
 from compressbench.message import Message, Tool, Usage
 from compressbench.models.base import Model, Reply, Request
@@ -258,12 +258,14 @@ class Compressor:
             slots = self._with_key(key)[::-1]
         if isinstance(given, list | tuple):
             body = {**body, name: _whole_history(given, slots)}
-        request = read_history(body, form, (slot.request for slot in slots if slot.request))
+        with collecting_rarely():
+            request = read_history(body, form, (slot.request for slot in slots if slot.request))
         if not request.messages:
             return body, None
         call = call_for(request, model or body.get("model"), now)
         outgoing, slot = await self._follow(request.messages, request.tools, call, key)
-        sent = request.write(outgoing)
+        with collecting_rarely():
+            sent = request.write(outgoing)
         slot.request = request
         if isinstance(given, list | tuple):
             # Only a message made here proves it: conversations may share the caller's own objects.
@@ -339,7 +341,8 @@ class Compressor:
         earlier = closest(digests, (slot.outline for slot in related))
         parent = next((slot for slot in related if slot.outline is earlier), None)
         try:
-            follower.resume(parent.saved() if parent else SavedConversation(), messages, tools, digests)
+            with collecting_rarely():
+                follower.resume(parent.saved() if parent else SavedConversation(), messages, tools, digests)
         except (LookupError, ValueError, SessionError) as error:
             raise ConfigError(f"the compressor's state is damaged ({error!r}); start without it") from None
         if parent and _is_continued(parent.outline, digests):

@@ -249,17 +249,17 @@ class Follower:
         session = self.session
         if isinstance(edit, tuple):
             at, patch = edit
-            made = [patches[patch].apply(session.nodes[session.surface[at]])]
-            session.replace(at, at + 1, made, by=by)
-            needed = patch + 1
-        else:
-            old = [session.nodes[node] for node in session.surface[edit.start : edit.stop]]
-            made = [self._made(message, old, patches) for message in edit.messages]
-            session.replace(edit.start, edit.stop, made, by=by)
-            needed = max((message.patch[1] + 1 for message in edit.messages if message.patch), default=0)
+            source, original = self._outgoing[session.surface[at]]
+            session.replace(at, at + 1, [message := patches[patch].apply(original)], by=by)
+            self._outgoing.append(Outgoing(source, message))
+            self._sized.append(message)
+            return patch + 1
+        old = [session.nodes[node] for node in session.surface[edit.start : edit.stop]]
+        made = [self._made(message, old, patches) for message in edit.messages]
+        session.replace(edit.start, edit.stop, made, by=by)
         self._sized += made
         self._trace(session.checkpoints[-1])
-        return needed
+        return max((message.patch[1] + 1 for message in edit.messages if message.patch), default=0)
 
     def _made(self, saved: SavedMessage, old: list[Message], patches: list[MessagePatch]) -> Message:
         if saved.patch:

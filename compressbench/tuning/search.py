@@ -168,7 +168,7 @@ def _questions(logs: Sequence[SurveyedLog], given: Sequence[Side] | None) -> tup
     """The baseline, and what is asked: of the user's candidates, or else of each harness and an own agent."""
     if given:
         return given[0], [_Question(_GIVEN, list(map(in_python, given[1:])))]
-    baseline, *own = _as_sides(for_logs(usual_request(logs)))
+    baseline, *own = _as_sides(for_logs(usual_request(logs), [log.profile.results for log in logs]))
     questions = [_Question(_OWN, list(map(in_python, own)))]
     for format, harness in HARNESSES.items():
         if sizes := [size for log in logs if log.format == format for size in log.requests]:

@@ -329,7 +329,15 @@ def test_the_shell_prints_the_advice_and_saves_it(tmp_path):
     ]
     printed = subprocess.check_output([sys.executable, "-m", "compressbench", *command], text=True)
     assert "reducer = cb.CacheAware(cb.MaskOldResults(keep=2))" in printed
-    assert {path.name for path in tmp_path.glob("out/*/*")} == {"report.json", "trials.csv", "tuning.html"}
+    assert {path.name for path in tmp_path.glob("out/*/*")} == {
+        "report.json",
+        "trials.csv",
+        "tuning.html",
+        "reducer.json",
+    }
+    assert cb.load_reducer(next(tmp_path.glob("out/*/reducer.json"))) == cb.CacheAware(
+        cb.MaskOldResults(keep=2)
+    )
 
 
 @pytest.mark.slow
