@@ -13,6 +13,7 @@ import pandas as pd
 
 from compressbench.analysis import intervals
 from compressbench.analysis.contrast import Contrast
+from compressbench.analysis.decision import new_cases_step, repeats_itself
 from compressbench.analysis.usage import tool_success
 from compressbench.analysis.verdicts import SideResult, failures_text
 from compressbench.analysis.wording import percent
@@ -85,7 +86,7 @@ def _found(section: Section, evidence: Sequence[SideResult], pairs: pd.DataFrame
     yield from (("first", text, None) for text in section.endings)
     yield from (("folded", note, None) for note in section.notes)
     if not section.traits.replayed and len({run.repetition for run in section.runs}) == 1:
-        yield "implied", "This is one observation, with no interval. Raise repetitions to get one.", None
+        yield "implied", _one_observation(section), None
     if any(side.contrast.assumes_prices for side in evidence):
         yield "beside", assumed_prices(section), None
     if not section.traits.replayed:
@@ -95,6 +96,13 @@ def _found(section: Section, evidence: Sequence[SideResult], pairs: pd.DataFrame
     yield from _run_notes(section)
     for side in evidence:
         yield from _of_side(side, pairs)
+
+
+def _one_observation(section: Section) -> str:
+    step = "raise repetitions"
+    if repeats_itself(section):
+        step = f"{new_cases_step(section)}, and then {step}"
+    return f"This is one observation, with no interval; {step}."
 
 
 def _of_side(side: SideResult, pairs: pd.DataFrame) -> Iterator[_Found]:
@@ -120,7 +128,7 @@ def _design_limits(section: Section) -> Iterator[str]:
             if section.traits.deterministic
             else "the intervals cover the model's randomness only, not other files or values"
         )
-        yield f"{cause}, so {effect}. Use scenario.plant(n) or a generator to get a new case each time."
+        yield f"{cause}, so {effect}; {new_cases_step(section)}."
     if repetitions > 1 and section.order == "fixed" and not section.traits.deterministic:
         yield "The baseline always ran first, so an effect of order cannot be told from the reducer's."
 
@@ -175,7 +183,7 @@ def assumed_prices(section: Section) -> str:
     of_models = f" for {models}" if models else ""
     return (
         f"No price is known{of_models}, so the bill is judged at the usual ratios, with a prompt cache. For "
-        "dollars, or for a provider with no cache, pass prices= (--prices in the shell)."
+        "dollars, or for a provider with no cache, give the prices."
     )
 
 
@@ -188,8 +196,8 @@ def _never_fetched(evidence: SideResult) -> Iterator[str]:
         yield "a replay never fetches, so nothing that was cut came back, and no fetch was paid for."
     elif section.model == IdealReader().label:
         yield (
-            "this reader never fetches, so nothing that was cut came back. IdealReader(refetch=True), or "
-            "--model ideal:refetch in the shell, does fetch."
+            "this reader never fetches, so nothing that was cut came back. The ideal reader that searches "
+            "again, the model ideal:refetch, does fetch."
         )
     elif (on <= off).all() and (contrast.losses > 0).any():
         yield "the model made no more tool calls than the baseline, so it seems never to fetch what was cut."

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, get_args
 from compressbench.analysis.overall import Overall
 from compressbench.analysis.verdicts import SideResult, more_pairs_text, why_not_applied
 from compressbench.analysis.wording import percent, with_interval
+from compressbench.engine.records import Section
 from compressbench.errors import ConfigError
 from compressbench.facts.record import ContextPart
 from compressbench.scenarios import TESTED_BY
@@ -118,12 +119,31 @@ def _sentence(side: Overall, scenario: SideResult, text: str) -> str:
 
 
 def _too_few(side: Overall, scenario: SideResult) -> Objection:
-    text = "one pair has no interval; raise repetitions (-n in the shell)"
+    section = scenario.section
     if not scenario.contrast.pairs:
-        text = f"no {scenario.section.traits.unit} is complete; report.runs has each run's error"
+        text = f"no {section.traits.unit} is complete; report.runs has each run's error"
     elif scenario.contrast.complete.sum() > 1:
-        text = "all repetitions had the same case, and so count as one pair; plant facts or use a generator"
+        text = f"all repetitions had the same case, and so count as one pair; {new_cases_step(section)}"
+    elif repeats_itself(section):
+        text = (
+            "the scenario has one fixed case, which counts as one pair however often it is run; "
+            f"{new_cases_step(section)}, and then raise repetitions"
+        )
+    else:
+        text = "one pair has no interval; raise repetitions"
     return Objection("too-few", _sentence(side, scenario, text))
+
+
+def repeats_itself(section: Section) -> bool:
+    """Whether every repetition would give the very same runs: a fixed case, and the ideal reader."""
+    return not section.varies and section.traits.deterministic
+
+
+def new_cases_step(section: Section) -> str:
+    """How to get a new case in each repetition. Facts can be planted only in files."""
+    if section.files:
+        return "plant facts in it to get a new case each time, as scenario.plant(5) does"
+    return "build it with Scenario.generated, so that each seed gives a new case"
 
 
 def _bill(side: Overall, *, must_save: bool) -> Iterator[Objection]:

@@ -188,7 +188,7 @@ def _record(side: Side, secrets: Sequence[str], *, can_declare: bool, control: b
     if reducer:
         record.settings = _flat_settings(reducer) | record.settings
         record.details = scrub_data(reducer.details(), secrets) | record.details
-        record.about = scrub(_about(reducer), secrets)
+        record.about = scrub(about_reducer(reducer), secrets)
         parts = nested(reducer)
         record.loss_is_bound = any(isinstance(part, Compact) and not part.summarizer for part in parts)
         record.recoverable = any(isinstance(part, Recoverable) for part in parts)
@@ -200,14 +200,14 @@ def settings_differ(side: SideRecord, baseline: SideRecord) -> bool:
     return bool(side.details.get(AGENT_SETTINGS) != baseline.details.get(AGENT_SETTINGS))
 
 
-def _about(reducer: Reducer) -> str:
+def about_reducer(reducer: Reducer) -> str:
     """The first sentence of its docstring, and of those of the reducers inside it."""
     kind = type(reducer)
     sentence = re.split(r"(?<=\.)\s|\n", (kind.__doc__ or "").strip())[0].replace("`", "")
     # A dataclass with no docstring gets its signature for one, and a chain or a function is plumbing.
     if sentence.startswith(f"{kind.__name__}(") or kind.__module__ == Reducer.__module__:
         sentence = ""
-    return " ".join(dict.fromkeys(filter(None, [sentence, *map(_about, wrapped(reducer))])))
+    return " ".join(dict.fromkeys(filter(None, [sentence, *map(about_reducer, wrapped(reducer))])))
 
 
 def _is_plain(side: Side) -> bool:

@@ -37,7 +37,8 @@ class Progress:
     """What a `progress` function is given: once at the start, then after each pair.
 
     `reused` counts the pairs among those `done` that came whole from the store. `report()` is the report so
-    far. `stop()` ends the study, which returns what has finished. Both work from any thread.
+    far. `stop()` ends the study, which returns what has finished. Both work from any thread. `stage`
+    names the pass, for work that has several and counts each from 0, as `tune` does.
     """
 
     done: int
@@ -45,6 +46,7 @@ class Progress:
     reused: int
     report: Callable[[], "Report"]
     stop: Callable[[], None]
+    stage: str = ""
 
     def __repr__(self) -> str:
         return f"<Progress: {self.done} of {self.total} pairs>"
