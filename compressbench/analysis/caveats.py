@@ -196,8 +196,8 @@ def _never_fetched(evidence: SideResult) -> Iterator[str]:
         yield "a replay never fetches, so nothing that was cut came back, and no fetch was paid for."
     elif section.model == IdealReader().label:
         yield (
-            "this reader never fetches, so nothing that was cut came back. The ideal reader that searches "
-            "again, the model ideal:refetch, does fetch."
+            "this reader never fetches, so nothing that was cut came back. The reader that searches "
+            "again (ideal:refetch) does fetch."
         )
     elif (on <= off).all() and (contrast.losses > 0).any():
         yield "the model made no more tool calls than the baseline, so it seems never to fetch what was cut."
