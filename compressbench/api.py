@@ -19,7 +19,7 @@ from compressbench.engine.bill import priced
 from compressbench.engine.cached_runs import CachedRuns, entry_names, is_self_contained
 from compressbench.engine.cost_cap import CostCap
 from compressbench.engine.judge import Judge
-from compressbench.engine.pair import LogNote, Setup
+from compressbench.engine.pair import Setup
 from compressbench.engine.records import Section
 from compressbench.engine.schedule import Fixed, Order, Settling, UntilSettled, case_seeds
 from compressbench.engine.side import Side, Sides, as_sides, refuse_settings, side_records
@@ -30,7 +30,9 @@ from compressbench.files import StrPath, check_writable
 from compressbench.fingerprint import declared, fingerprint
 from compressbench.logs.cache import LogCache, trim
 from compressbench.logs.find import find_logs
+from compressbench.logs.folders import GivenFolders
 from compressbench.logs.read import LogSource
+from compressbench.logs.selection import Projects, Selection, When
 from compressbench.logs.workers import workers
 from compressbench.models.base import Model
 from compressbench.models.ideal import IdealReader
@@ -47,6 +49,7 @@ from compressbench.settings import UNCHECKED, Count, CountOrZero, Name, Positive
 from compressbench.text import count
 
 if TYPE_CHECKING:
+    from compressbench.profiling import SelectedLogs
     from compressbench.report.profile import Profile
 
 P = ParamSpec("P")
@@ -287,6 +290,9 @@ def replay(
     sessions: Logs,
     sides: _Sides,
     *,
+    since: When = None,
+    until: When = None,
+    project: Projects = None,
     prices: _Prices = None,
     estimator: _Estimator | None = None,
     max_cost: Positive | None = None,
@@ -302,6 +308,7 @@ def replay(
     Args:
         sessions: Log files, folders of them or `Session`s. Each session is one pair.
         sides: As for `compare`.
+        since: As for `profile`, and so are `until` and `project`.
         prices: Left out, the list prices of the logs' models.
         estimator: Sizes what the logs' usage does not.
         max_cost: Dollars that the reducers' own model calls may spend.
@@ -317,7 +324,7 @@ def replay(
     """
     arms, agent, catalogue = as_sides(sides), Replay(), Catalogue(prices)
     refuse_settings(arms)
-    sources, unread = as_logs(sessions)
+    sources, unread = selected_logs(sessions, Selection.of(since, until, project), prices, estimator)
     for side in arms:
         agent.check(side)
     setup = Setup(
@@ -389,7 +396,14 @@ def _unseen(sources: Sequence[LogSource | Session], cached: Sequence[CachedRuns 
 
 @checked
 def profile(
-    logs: Logs, *, prices: _Prices = None, estimator: _Estimator | None = None, progress: bool | None = None
+    logs: Logs,
+    *,
+    since: When = None,
+    until: When = None,
+    project: Projects = None,
+    prices: _Prices = None,
+    estimator: _Estimator | None = None,
+    progress: bool | None = None,
 ) -> "Profile":
     """Show where the tokens and dollars of real agent logs went. It needs no reducer and no key.
 
@@ -398,6 +412,10 @@ def profile(
 
     Args:
         logs: Log files, folders of them or `Session`s.
+        since: Take only sessions that began then or later, each of them whole. It is a date, a datetime, or
+            text such as `"2026-03-04"`, `"2026-03"`, `"7d"` or `"yesterday"`, in this machine's time zone.
+        until: Take only sessions that began by then. A day or a month is included to its end.
+        project: Take only sessions of this project, or of these. A project is a folder's last name.
         prices: Left out, the list prices of the logs' models.
         estimator: Sizes what the logs' usage does not.
         progress: Whether to show a bar. Left out, it shows in a notebook and in a terminal.
@@ -407,21 +425,15 @@ def profile(
         >>> bool(profile.by("tool")["tokens"].sum() == profile.tokens)
         True
     """
-    from tqdm.auto import tqdm
-
     from compressbench.analysis.profile import Spending
-    from compressbench.profiling import profile_each
     from compressbench.report.profile import Profile
 
-    catalogue, (sources, unread) = Catalogue(prices), as_logs(logs)
-    with tqdm(total=len(sources), unit="session", leave=False, disable=not shows_bar(progress)) as bar:
-        results = profile_each(sources, catalogue, estimator, bar.update)
-    profiles = [result for result in results if not isinstance(result, LogNote)]
-    notes = [result for result in results if isinstance(result, LogNote)]
-    warnings = list(log_warnings([*notes, *(note for log in profiles for note in log.notes)]))
-    if not profiles:
-        raise FileError(f"no log could be profiled. {' '.join(warnings[:3])}")
-    return Profile(Spending.of_logs(profiles), [*warnings, *unread])
+    catalogue, given = Catalogue(prices), list[Any](listed(logs))
+    selected = profiled_logs(given, Selection.of(since, until, project), catalogue, estimator, progress)
+    folders = GivenFolders(item for item in given if isinstance(item, str | os.PathLike))
+    names = [folders.name(one.path) if isinstance(one, LogSource) else None for one in selected.profiles]
+    spending = Spending.of_logs(list(selected.profiles.values()), names, catalogue)
+    return Profile(spending, [*selected.warnings, *catalogue.unused(spending.calls["model"].unique())])
 
 
 def _tariffs(
@@ -478,6 +490,34 @@ def as_logs(given: Logs) -> tuple[list[LogSource | Session], list[str]]:
         raise FileError(". ".join([f"no agent log was found in {where}", *found.warnings]))
     skipped = (scrub(f"Skipped {path}: no such file or folder.") for path in missing)
     return [*dict.fromkeys(sessions), *found], [*skipped, *found.warnings]
+
+
+def selected_logs(
+    given: Logs, selection: Selection, prices: PricesArgument, estimator: Estimator | None
+) -> tuple[list[LogSource | Session], list[str]]:
+    """As `as_logs`, of the sessions that the selection takes."""
+    if selection.takes_all:
+        return as_logs(given)
+    selected = profiled_logs(given, selection, Catalogue(prices), estimator, progress=False)
+    return list(selected.profiles), [*log_warnings(selected.skipped), *selected.notes]
+
+
+def profiled_logs(
+    given: Logs,
+    selection: Selection,
+    catalogue: Catalogue,
+    estimator: Estimator | None,
+    progress: bool | None,
+) -> "SelectedLogs":
+    from tqdm.auto import tqdm
+
+    from compressbench.profiling import select
+
+    sources, unread = as_logs(given)
+    with tqdm(total=len(sources), unit="session", leave=False, disable=not shows_bar(progress)) as bar:
+        selected = select(sources, selection, catalogue, estimator, bar.update)
+    selected.notes.extend(unread)
+    return selected
 
 
 def _is_missing(path: StrPath) -> bool:

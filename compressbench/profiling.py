@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import as_completed
 from functools import partial
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,15 +12,50 @@ from compressbench.agents.replay import load_log
 from compressbench.analysis.log_profile import LogProfile, profile_log
 from compressbench.blocking import collecting_rarely, run_blocking
 from compressbench.engine.pair import LogNote
+from compressbench.engine.study import log_warnings
+from compressbench.errors import FileError
 from compressbench.fingerprint import fingerprint
 from compressbench.logs.cache import LogCache, trim
 from compressbench.logs.read import LogSource
+from compressbench.logs.selection import Selection
 from compressbench.logs.workers import workers
 from compressbench.pricing.prices import Catalogue
 from compressbench.session.session import Session
 from compressbench.session.tokens import Estimator, PieceEstimator, TokenCounter, is_own_estimator
 
 Source = LogSource | Session
+
+
+class SelectedLogs(NamedTuple):
+    """The sessions that a selection takes, the logs that could not be read, and sentences on the others."""
+
+    profiles: dict[Source, LogProfile]
+    skipped: list[LogNote]
+    notes: list[str]
+
+    @property
+    def warnings(self) -> list[str]:
+        """All of that, with what the readers left out of the sessions that are taken."""
+        of_readers = (note for log in self.profiles.values() for note in log.notes)
+        return [*log_warnings([*self.skipped, *of_readers]), *self.notes]
+
+
+def select(
+    sources: Sequence[Source],
+    selection: Selection,
+    catalogue: Catalogue,
+    estimator: Estimator | None = None,
+    on_done: Callable[[], object] = lambda: None,
+) -> SelectedLogs:
+    """Apply `since`, `until` and `project`, for every entry point. It raises if no session is left."""
+    results = dict(zip(sources, profile_each(sources, catalogue, estimator, on_done), strict=True))
+    profiles = {source: log for source, log in results.items() if isinstance(log, LogProfile)}
+    skipped = [result for result in results.values() if isinstance(result, LogNote)]
+    if not profiles:
+        raise FileError(f"no log could be profiled. {' '.join(islice(log_warnings(skipped), 3))}")
+    notes = selection.notes([log.info for log in profiles.values()])
+    taken = {source: log for source, log in profiles.items() if selection.takes(log.info)}
+    return SelectedLogs(taken, skipped, notes)
 
 
 def profile_each(

@@ -18,6 +18,7 @@ from compressbench.facts.used_values import UsedValues
 from compressbench.facts.values import written
 from compressbench.fingerprint import fingerprint
 from compressbench.logs.read import LogSource
+from compressbench.logs.selection import SessionInfo
 from compressbench.message import Usage
 from compressbench.pricing.cache import cache_rules
 from compressbench.pricing.prices import billed_as
@@ -188,12 +189,14 @@ async def load_log(source: LogSource | Session, counter: TokenCounter) -> Task |
     notes = [scrub(note) for note in dict.fromkeys(note for _, part in parts for note in part.notes)]
     notes += [] if all(thread.is_sized for thread in threads) else [UNSIZED]
     notes += [_COMPRESSED] if any(thread.was_compressed for thread in threads) else []
+    info = SessionInfo.of(name, [thread.session for thread in threads])
     return Task(
         work=threads,
         id=_fingerprint(threads[0].session),
         name=name,
         log=name,
         sources=session.sources,
+        columns={"time": info.began, "project": info.project, "outcome": info.outcome},
         checks=[UsedValues([(thread.session, thread.counter) for thread in threads])],
         notes=[LogNote(name, note) for note in notes],
     )

@@ -14,6 +14,7 @@ from compressbench.engine.bill import charges
 from compressbench.engine.records import Run, Section, SideRecord
 from compressbench.errors import ConfigError
 from compressbench.facts.answers import similarity
+from compressbench.logs.selection import session_title
 from compressbench.scenarios.checks import FactRecord
 from compressbench.session.events import AGENT
 from compressbench.text import count, short_label
@@ -212,11 +213,20 @@ def by_session(evidence: SideResult, column: str) -> list[Share]:
     lost = Counter(loss.run.repetition for loss in losses(evidence))
     off, on = evidence.contrast.values(column)
     shares = [
-        Share(run.log or f"session {run.repetition}", len(run.facts), lost[run.repetition], before, saved)
+        Share(_session_title(run), len(run.facts), lost[run.repetition], before, saved)
         for (_, run), before, saved in zip(counted_runs(evidence), off, off - on, strict=True)
     ]
     moved = np.nansum(np.abs(off - on)) or 1
     return sorted(shares, key=lambda s: -abs(np.nan_to_num(s.saved)) / moved - s.lost / (lost.total() or 1))
+
+
+def _session_title(run: Run) -> str:
+    began, project = run.columns.get("time"), run.columns.get("project")
+    return session_title(
+        run.log or f"session {run.repetition}",
+        began if isinstance(began, float) else None,
+        project if isinstance(project, str) else None,
+    )
 
 
 def by_tool(evidence: SideResult) -> list[Share]:

@@ -102,17 +102,25 @@ FACT_COLUMNS = {**_KEY, **_RECORDED_FACT, "log": "str", "score": "float64"}
 
 
 def runs_frame(sections: Sequence[Section]) -> pd.DataFrame:
-    """The judge's columns are there only if one was called. A data set's own columns come last."""
+    """The judge's columns are there only if one was called. A data set's or a log's own come last."""
     rows = [run_row(*one) for one in _ordered(sections)]
     columns = RUN_COLUMNS | (_JUDGE_COLUMNS if any(row["judge_steps"] for row in rows) else {})
     frame = typed_frame([[row[column] for column in columns] for row in rows], columns)
     own = pd.DataFrame([row["columns"] for row in rows])
+    if "time" in own and all(section.traits.replayed for section in sections):
+        own["time"] = as_times(own["time"])
     names = list(columns)
     for name in map(str, own):
         while name in names:
             name = f"row_{name}"
         names.append(name)
     return frame.join(own.set_axis(names[len(columns) :], axis="columns")) if len(own.columns) else frame
+
+
+def as_times(seconds: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Epoch seconds as times in UTC, to the millisecond."""
+    milliseconds = (seconds.astype("float64") * 1000).round()
+    return pd.to_datetime(milliseconds, unit="ms", utc=True).dt.as_unit("ms")
 
 
 def steps_frame(sections: Sequence[Section]) -> pd.DataFrame:

@@ -7,7 +7,6 @@ written, and the rest is fresh. A part pays, at each call, the price of the stre
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from compressbench.agents.replay import RecordedThread
 from compressbench.analysis.definitions import UNLOGGED, DefinitionBill, PrefixLayout
 from compressbench.engine.bill import UNNAMED, Charge, charges, output_tokens
 from compressbench.engine.records import Step
+from compressbench.logs.selection import time_of
 from compressbench.message import Message, Tool, ToolCall
 from compressbench.pricing.cache import Split, cache_rules
 from compressbench.pricing.prices import MILLION, Tariff
@@ -70,6 +70,8 @@ class CallRow(NamedTuple):
     cache_read_tokens: int
     output_tokens: int
     cost: float
+    time: float | None
+    output_estimated: bool
 
 
 class Miss(NamedTuple):
@@ -111,6 +113,7 @@ class ThreadBill:
         self._replies: dict[int, int] = {}  # a step's reply, as a node
         self.misses: list[Miss] = []
         self._walk(thread)
+        times = [time_of(event) for event in thread.session.log if isinstance(event, Call)]
         self.calls = [
             CallRow(
                 step.turn,
@@ -120,8 +123,10 @@ class ThreadBill:
                 charge.cache_read_tokens,
                 output_tokens(step),
                 np.nan if charge.cost is None else charge.cost,
+                time,
+                output_tokens(step) != (step.provider_output_tokens or 0),
             )
-            for step, charge in zip(steps, self._charges, strict=True)
+            for step, charge, time in zip(steps, self._charges, times, strict=True)
         ]
         # By call, where the read, written and fresh tokens end, and what a token of each costs.
         self._ends = np.array(
@@ -130,7 +135,13 @@ class ThreadBill:
         self._ends[:, 1] += [charge.cache_write_tokens for charge in self._charges]
         self._prices = np.array(list(map(self._rates, steps, self.calls))) / MILLION
         self.items = list(self._items())
-        self.definitions = self._definitions(PrefixLayout(thread))
+        self._is_priced = np.array([call.model in tariffs for call in self.calls])
+        layout = PrefixLayout(thread)
+        # Calls with no price get rows of their own, so that they take no dollars from the others.
+        self.definitions = [
+            *self._definitions(layout, self._is_priced),
+            *self._definitions(layout, ~self._is_priced),
+        ]
         self.prefix_price = self._prefix_price()
 
     def _walk(self, thread: RecordedThread) -> None:
@@ -203,13 +214,18 @@ class ThreadBill:
         is_claude_code = self._session.format == "claude-code"
         return REBUILT if is_claude_code and stops_in_prefix and follows_prompt else UNEXPLAINED
 
-    def _definitions(self, layout: PrefixLayout) -> list[DefinitionBill]:
+    def _definitions(self, layout: PrefixLayout, chosen: NDArray[np.bool_]) -> list[DefinitionBill]:
+        if not chosen.any():
+            return []
         sizes: dict[str, float] = {}
         paid: defaultdict[str, Numbers] = defaultdict(lambda: np.zeros(3))
-        for stretch in filter(attrgetter("steps"), self._stretches):
+        for stretch in self._stretches:
+            if not (mine := chosen[stretch.steps]).any():
+                continue
+            steps = np.array(stretch.steps)[mine]
             spans, counts = layout.spans(stretch.tools, stretch.surface)
             lengths, sent = np.array([span.size for span in spans], float), np.array(counts)[stretch.lengths]
-            figures = _shares(lengths, sent, self._ends[stretch.steps], self._prices[stretch.steps])
+            figures = _shares(lengths, sent[mine], self._ends[steps], self._prices[steps])
             paid[UNLOGGED] += figures[0]
             together: defaultdict[str, float] = defaultdict(float)
             for row, span in enumerate(spans, 1):
@@ -217,7 +233,7 @@ class ThreadBill:
                     paid[span.definition] += figures[row]
                     together[span.definition] += span.size
             sizes |= together
-        sizes[UNLOGGED] = paid[UNLOGGED][1] / len(self.calls)
+        sizes[UNLOGGED] = paid[UNLOGGED][1] / chosen.sum()
         return [
             DefinitionBill(name, round(sizes[name]), round(tokens), cost)
             for name, (_, tokens, cost) in paid.items()
@@ -225,8 +241,10 @@ class ThreadBill:
         ]
 
     def _prefix_price(self) -> float:
-        """The mean price of a token of the system part, summed over the calls that sent it."""
+        """The mean price of a token of the system part, summed over the priced calls that sent it."""
         mine = [number for number, step in enumerate(self._steps) if step.purpose in (AGENT, "summary")]
+        if not (mine := [number for number in mine if self._is_priced[number]]):
+            return np.nan
         size = max(1, min(step.system_tokens for step in self._steps if step.purpose == AGENT))
         inside = np.diff(np.minimum(self._ends[mine], size), prepend=0)
         return float(1000 * (inside * self._prices[mine]).sum() / size)

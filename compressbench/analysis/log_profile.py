@@ -13,11 +13,12 @@ from compressbench.analysis.lifetimes import CallRow, Charged, Miss, ThreadBill
 from compressbench.engine.bill import UNNAMED, tariffs_for
 from compressbench.engine.pair import LogNote, Task
 from compressbench.engine.recorder import Recorder
+from compressbench.logs.selection import SessionInfo
 from compressbench.pricing.prices import Catalogue
 from compressbench.scrub import scrub
 from compressbench.session.edits import tool_of
 from compressbench.session.events import OfferTools
-from compressbench.session.program import SKILL, ProgramInfo
+from compressbench.session.program import SKILL, LimitShare, ProgramInfo
 from compressbench.session.session import Session
 from compressbench.session.tokens import TokenCounter
 from compressbench.wire.content import minified
@@ -69,6 +70,8 @@ class LogProfile(NamedTuple):
     starts: list[int]
     prompt: int | None
     task: str | None
+    info: SessionInfo
+    limits: list[LimitShare]
 
 
 async def profile_log(task: Task, catalogue: Catalogue) -> LogProfile:
@@ -95,6 +98,8 @@ async def profile_log(task: Task, catalogue: Catalogue) -> LogProfile:
         starts=_starts(session),
         prompt=next((_hash(message.text) for message in session.nodes if message.is_prompt), None),
         task=session.task,
+        info=SessionInfo.of(task.name, [thread.session for thread in task.work]),
+        limits=session.limits,
     )
 
 

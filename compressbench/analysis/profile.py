@@ -2,25 +2,46 @@
 
 import math
 import re
+import shlex
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import date, timedelta
 from functools import cached_property
-from itertools import chain
-from typing import Any, Literal
+from itertools import chain, zip_longest
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
 
 from compressbench.analysis.definitions import DefinitionBill
+from compressbench.analysis.frames import as_times, typed_frame
 from compressbench.analysis.lifetimes import OUTPUT, SYSTEM, CallRow, Miss, Part
 from compressbench.analysis.log_profile import MAIN, LogProfile, ThreadProfile
 from compressbench.analysis.wording import dollars, percent, rounded
+from compressbench.logs.selection import day_of, session_title
+from compressbench.pricing.prices import Catalogue
 from compressbench.session.events import AGENT
-from compressbench.text import distinct
+from compressbench.text import count, distinct, joined
 
-By = Literal["source", "tool", "session", "thread", "model", "definition"]
+Period = Literal["day", "week", "month"]
+By = Literal["source", "tool", "session", "thread", "model", "definition", "project", "folder", Period]
 
-NO_TOOL = "(no tool)"
+PERIODS: tuple[Period, ...] = get_args(Period)
+NO_TOOL, NO_TIME = "(no tool)", "(no time)"
+UNPRICED = "unpriced_tokens"
+NO_PRICE = "No price is known for"
+SESSION_COLUMNS = {
+    "session": "str",
+    "time": "float64",
+    "ended": "float64",
+    "project": "str",
+    "folder": "str",
+    "outcome": "object",
+    "format": "str",
+}
+LIMIT_COLUMNS = {"session": "str", "window_minutes": "float64", "used": "float64", "added": "float64"}
+_RATES = ("input", "cache_read", "cache_write", "cache_write_1h", "output")
+PRICE_COLUMNS = {"model": "str", "above": "int64", **dict.fromkeys(_RATES, "float64"), "source": "str"}
 _FIGURES = ["tokens", "cost"]
 # The argument that says what a call is about, in JSON that may be cut short.
 _SUBJECT = re.compile(
@@ -37,22 +58,61 @@ _CAUSES = {
 
 
 class Spending:
-    """The frames of a profile. Shares are of the cost or, where a price is unknown, of the tokens."""
+    """The frames of a profile. Dollars are those of the models that have a price.
+
+    `about` has a row for each session, `limits` one for each of its limits, and `prices` one for each tier of
+    each model. Only `of_logs` fills them.
+    """
 
     def __init__(self, threads: Sequence[ThreadProfile]) -> None:
         self.threads = threads
         self.sessions = len({thread.session for thread in threads})
+        self.about = typed_frame([], SESSION_COLUMNS)
+        self.limits = typed_frame([], LIMIT_COLUMNS)
+        self.prices = typed_frame([], PRICE_COLUMNS)
 
     @classmethod
-    def of_logs(cls, logs: Sequence[LogProfile]) -> "Spending":
-        """Sessions that share a name are numbered."""
-        names = distinct(log.threads[0].session for log in logs)
-        named = zip(names, logs, strict=True)
-        return cls([thread._replace(session=name) for name, log in named for thread in log.threads])
+    def of_logs(
+        cls,
+        logs: Sequence[LogProfile],
+        folders: Sequence[str | None] = (),
+        catalogue: Catalogue | None = None,
+    ) -> "Spending":
+        """Sessions that share a name are numbered. `catalogue` is the one that the logs were billed by."""
+        named = dict(zip(distinct(log.threads[0].session for log in logs), logs, strict=True))
+        spending = cls(
+            [thread._replace(session=name) for name, log in named.items() for thread in log.threads]
+        )
+        about, limits = [], []
+        for (name, log), folder in zip_longest(named.items(), folders):
+            _, began, ended, project, outcome = log.info
+            about.append([name, began, ended, project, folder, outcome, log.threads[0].format])
+            limits += [[name, limit.window_minutes, limit.used, limit.added] for limit in log.limits]
+        spending.about = typed_frame(about, SESSION_COLUMNS)
+        spending.limits = typed_frame(limits, LIMIT_COLUMNS)
+        if catalogue:
+            spending.prices = typed_frame(list(dict.fromkeys(_price_rows(logs, catalogue))), PRICE_COLUMNS)
+        return spending
 
     @cached_property
     def calls(self) -> pd.DataFrame:
-        return self._frame(CallRow._fields, lambda thread: thread.calls)
+        """`time` is in epoch seconds."""
+        return self._frame(CallRow._fields, lambda thread: thread.calls).astype({"time": "float64"})
+
+    @cached_property
+    def session_frame(self) -> pd.DataFrame:
+        """What is known of each session, with its totals, from the oldest to the latest."""
+        about = self.about.set_index("session").sort_values("time", kind="stable")
+        about = about.assign(time=as_times(about["time"]), ended=as_times(about["ended"]))
+        totals = self._totals(self._call_figures, self.calls["session"])
+        return about.assign(calls=self.calls["session"].value_counts()).join(totals)
+
+    @cached_property
+    def titles(self) -> dict[str, str]:
+        """What each session is shown as, by its name."""
+        about = self.about[["session", "time", "project"]].astype(object)
+        rows = about.where(about.notna(), None).itertuples(index=False)
+        return dict(zip(about["session"], distinct(session_title(*row) for row in rows), strict=True))
 
     @cached_property
     def misses(self) -> pd.DataFrame:
@@ -62,9 +122,14 @@ class Spending:
 
     @cached_property
     def items(self) -> pd.DataFrame:
-        items = self._dearest_first(self._items)
+        items = self.ranked_items.drop(columns="has_text")
         about = [_subject(opening) for opening in items.pop("opening").tolist()]
         return items.assign(about=about)
+
+    @property
+    def ranked_items(self) -> pd.DataFrame:
+        """With each item's `opening`. One that `has_text` is in the log, even where its text is not kept."""
+        return self._dearest_first(self._items)
 
     @cached_property
     def _items(self) -> pd.DataFrame:
@@ -83,6 +148,7 @@ class Spending:
         items = pd.concat([owners.reset_index(drop=True), parts], axis=1).assign(
             sends=figures[:, 0].astype("int64"), tokens=figures[:, 1].astype("int64"), cost=figures[:, 2]
         )
+        items["has_text"] = items["opening"].ne("")
         return items[(figures[:, 1] > 0) | (figures[:, 2] > 1e-9)]
 
     @cached_property
@@ -91,26 +157,94 @@ class Spending:
 
     @cached_property
     def cost(self) -> float:
-        return float(self._items["cost"].sum(skipna=False))
+        return float(self._items["cost"].sum(min_count=1))
 
     @property
     def priced(self) -> bool:
         return self.cost > 0
 
-    @property
-    def _measure(self) -> Literal["cost", "tokens"]:
-        return "cost" if self.priced else "tokens"
+    @cached_property
+    def unpriced(self) -> "pd.Series[int]":
+        """The tokens of each model that has no price."""
+        calls = self._call_figures[self._call_figures["cost"].isna()]
+        return calls["tokens"].groupby(self.calls["model"]).sum().sort_values(ascending=False)
+
+    @cached_property
+    def measure(self) -> Literal["cost", "tokens"]:
+        """What shares are of: dollars, unless those would leave out most of the work."""
+        return "cost" if self.priced and 2 * self.unpriced.sum() <= self.tokens else "tokens"
 
     def by(self, key: By) -> pd.DataFrame:
         if key == "definition":
             return self.definitions
+        if key in PERIODS:
+            totals = self._totals(self._call_figures, self._periods(key).rename(key))
+            return totals.loc[sorted(totals.index, key=lambda period: (period == NO_TIME, period))]
+        return self._totals(self._items, self._keys(key).rename(key))
+
+    def _keys(self, key: str) -> "pd.Series[str]":
         items = self._items
-        keys = items[key]
+        if key in ("project", "folder"):
+            return items["session"].map(self.about.set_index("session")[key]).fillna(f"(no {key})")
         if key == "tool":
-            keys = keys.fillna(NO_TOOL)
-        elif key == "thread":
-            keys = keys.where(keys.eq(MAIN), items["session"] + ": " + keys).rename(key)
-        return self._totals(items, keys)
+            return items[key].fillna(NO_TOOL)
+        if key == "thread":
+            return items[key].where(items[key].eq(MAIN), items["session"] + ": " + items[key])
+        return items[key]
+
+    @cached_property
+    def _call_figures(self) -> pd.DataFrame:
+        calls = self.calls
+        return pd.DataFrame({"tokens": calls["input_tokens"] + calls["output_tokens"], "cost": calls["cost"]})
+
+    @cached_property
+    def _days(self) -> "pd.Series[Any]":
+        """Each call's local day. A call with no time takes that of its neighbour in the session."""
+        sessions = self.calls["session"]
+        times = self.calls["time"].groupby(sessions).ffill().groupby(sessions).bfill()
+        return times.map(day_of, na_action="ignore")
+
+    def _periods(self, period: str) -> "pd.Series[str]":
+        """A week is named by its Monday."""
+        names = {}
+        for day in self._days.dropna().unique():
+            monday = day - timedelta(days=day.weekday())
+            names[day] = {"day": str(day), "week": str(monday), "month": f"{day:%Y-%m}"}[period]
+        return self._days.map(names).astype("str").fillna(NO_TIME)
+
+    @property
+    def dates(self) -> tuple[date, date] | None:
+        """The first and the last day with a call."""
+        days = self._days.dropna()
+        return (days.min(), days.max()) if len(days) else None
+
+    @property
+    def usual_period(self) -> Period | None:
+        """The finest that gives a chart of a few dozen bars. None if the logs hold less than two days."""
+        if not (dates := self.dates) or not (days := (dates[1] - dates[0]).days):
+            return None
+        if days < 45:
+            return "day"
+        return "week" if days < 400 else "month"
+
+    def over_time(self, period: Period, most: int) -> pd.DataFrame:
+        """The totals of each `period` and `project`. Beyond the `most` dearest, projects go together."""
+        projects = (
+            self.calls["session"].map(self.about.set_index("session")["project"]).fillna("(no project)")
+        )
+        if len(ranked := self.by("project").index) > most + 1:
+            projects = projects.where(projects.isin(ranked[:most]), "(others)")
+        groups = self._call_figures.groupby(
+            [self._periods(period).rename("period"), projects.rename("project")]
+        )
+        return groups.sum(min_count=1).reset_index()
+
+    @property
+    def limit_use(self) -> pd.DataFrame:
+        """For each limit: its `latest` and `highest` share, and the most that one `session` added."""
+        ended = self.limits["session"].map(self.about.set_index("session")["ended"])
+        groups = self.limits.loc[ended.sort_values(na_position="first").index].groupby("window_minutes")
+        return groups.agg(latest=("used", "last"), highest=("used", "max"), session=("added", "max"))
 
     @cached_property
     def definitions(self) -> pd.DataFrame:
@@ -142,10 +276,10 @@ class Spending:
         """One for each session, from the oldest to the latest."""
         return sorted((thread for thread in self.threads if thread.thread == MAIN), key=lambda one: one.ended)
 
-    @property
+    @cached_property
     def prefix_price(self) -> float:
         """Subagents are left out, since their prefix is another."""
-        return sum(thread.prefix_price for thread in self.main_threads)
+        return float(pd.Series([thread.prefix_price for thread in self.main_threads]).sum(min_count=1))
 
     def of(self, format: str) -> "Spending":
         """The same for the logs of one program."""
@@ -166,7 +300,7 @@ class Spending:
 
     def dearest(self, number: int) -> pd.DataFrame:
         """The single messages that cost most, leaving out output and the unlogged system part."""
-        items = self._items[self._items["source"].ne(SYSTEM) | self._items["opening"].ne("")]
+        items = self._items[self._items["source"].ne(SYSTEM) | self._items["has_text"]]
         items = self._dearest_first(items[items["source"].ne(OUTPUT)]).head(number)
         return items.assign(about=items["opening"].map(_subject))
 
@@ -180,45 +314,97 @@ class Spending:
 
     @cached_property
     def headline(self) -> list[str]:
-        """A sentence on the three largest sources, and one on cache misses if there were any."""
+        """A sentence on the three largest sources, and one each on cache misses and on unknown prices."""
         if not self.tokens:
             return ["These logs hold no tokens."]
-        (first, most), *others = list(self.by("source")["share"].items())[:3]
-        opening = f"{percent(most)} of the {'bill goes' if self.priced else 'tokens go'} to {first}"
-        *firsts, last = opening, *(f"{percent(share)} to {source}" for source, share in others)
-        sources = f"{', '.join(firsts)} and {last}." if firsts else f"{last}."
-        if (causes := self.causes).empty:
-            return [sources]
-        cause, total = causes.iloc[0], causes.sum()
-        paid = f"cost {dollars(total['cost'])}, {percent(total['share'])} of the bill"
-        size = paid if self.priced else f"sent {rounded(total['tokens'])} tokens anew"
-        part = dollars(cause["cost"]) if self.priced else rounded(cause["tokens"])
-        why = f"{f'{part} of that' if len(causes) > 1 else 'all'} {_CAUSES[causes.index[0]]}"
+        sentences = [self._main_sources()]
+        if len(self.misses):
+            sentences.append(self._missed())
+        if self.priced and len(self.unpriced):
+            sentences.append(
+                f"The dollars leave out {joined(list(self.unpriced.index))}, with no known price."
+            )
+        return sentences
+
+    def _main_sources(self) -> str:
+        (first, most), *others = list(self.by("source")["share"].dropna().items())[:3]
+        whole = "bill goes" if self.measure == "cost" else "tokens go"
+        shares = [f"{percent(share)} to {source}" for source, share in others]
+        return joined([f"{percent(most)} of the {whole} to {first}", *shares]) + "."
+
+    def _missed(self) -> str:
+        causes = self.causes
+        total, largest = causes.sum(), causes.iloc[0]
+        size, part = f"sent {rounded(total['tokens'])} tokens anew", rounded(largest["tokens"])
+        if self.measure == "cost" and causes["cost"].notna().any():
+            size = f"cost {dollars(total['cost'])}, {percent(total['share'])} of the bill"
+            part = dollars(largest["cost"])
+        why = f"{part} of that" if len(causes) > 1 else "all"
         misses = f"{len(self.misses):,} cache miss{'es' if len(self.misses) > 1 else ''}"
-        return [sources, f"{misses} {size}, {why}."]
+        return f"{misses} {size}, {why} {_CAUSES[causes.index[0]]}."
 
     @property
     def warnings(self) -> list[str]:
-        models = self.by("model")
-        if (unpriced := models[models["cost"].isna()]).empty:
+        if self.unpriced.empty:
             return []
-        names, share = ", ".join(unpriced.index), percent(unpriced["share"].sum())
-        known = f" The rest cost {dollars(models['cost'].sum())}." if len(unpriced) < len(models) else ""
-        return [f"No price is known for {names}, with {share} of the tokens.{known} Pass prices."]
+        names, share = (
+            ", ".join(self.unpriced.index),
+            percent(self.unpriced.sum() / (self.tokens or math.nan)),
+        )
+        known = f" The rest cost {dollars(self.cost)}." if self.priced else ""
+        option = shlex.quote(f"{self.unpriced.index[0]}:input=3,output=15")
+        how = f"Pass prices= by model, or in the shell such as --prices {option}."
+        return [f"{NO_PRICE} {names}, with {share} of the tokens.{known} {how}"]
+
+    @property
+    def estimated_output(self) -> str:
+        """A sentence on where the logs gave no count of the output. Empty if they all did."""
+        calls = self.calls
+        if (estimated := calls[calls["output_estimated"].fillna(False).astype(bool)]).empty:
+            return ""
+        share = percent(estimated["output_tokens"].sum() / max(1, calls["output_tokens"].sum()))
+        where = f"{len(estimated):,} of {count(len(calls), 'call')}"
+        return (
+            f"Output is estimated from the reply's text for {where} in "
+            f"{count(estimated['session'].nunique(), 'session')}, whose logs give no count or only a "
+            f"placeholder. That is {share} of the output, and it misses any reasoning that was not logged."
+        )
 
     def _totals(self, rows: pd.DataFrame, keys: "pd.Series[Any]") -> pd.DataFrame:
-        """A sum with an unknown part is unknown."""
-        totals = rows[_FIGURES].assign(unknown=rows["cost"].isna()).groupby(keys, sort=False).sum()
-        totals["cost"] = totals["cost"].mask(totals.pop("unknown") > 0)
-        totals["share"] = totals[self._measure] / (getattr(self, self._measure) or math.nan)
+        """A group's cost is that of its priced rows, and is unknown if it has none."""
+        totals = rows[_FIGURES].groupby(keys, sort=False).sum(min_count=1)
+        totals["share"] = totals[self.measure] / (getattr(self, self.measure) or math.nan)
+        if len(self.unpriced):
+            totals[UNPRICED] = rows["tokens"].where(rows["cost"].isna(), 0).groupby(keys).sum()
         return totals.sort_values("share", ascending=False, kind="stable")
 
     def _dearest_first(self, rows: pd.DataFrame) -> pd.DataFrame:
-        return rows.sort_values(self._measure, ascending=False, kind="stable", ignore_index=True)
+        return rows.sort_values(self.measure, ascending=False, kind="stable", ignore_index=True)
 
     def _frame(self, columns: Sequence[str], rows: Callable[[ThreadProfile], Sequence[Any]]) -> pd.DataFrame:
         named = [(thread.session, thread.thread, *row) for thread in self.threads for row in rows(thread)]
         return pd.DataFrame(named, columns=["session", "thread", *columns])
+
+
+class SavedSpending(Spending):
+    """The same from the frames that a file holds, in place of the threads that they were made from."""
+
+    def __init__(self, frames: Mapping[str, pd.DataFrame], prefix_price: float) -> None:
+        super().__init__([])
+        self.about, self.limits, self.prices = frames["sessions"], frames["limits"], frames["prices"]
+        self.calls, self.misses, self.sessions = frames["calls"], frames["misses"], len(self.about)
+        self._items = frames["items"].assign(opening="")
+        self.definitions = frames["by_definition"].set_index("definition")
+        if self.unpriced.empty:
+            del self.definitions[UNPRICED]
+        self.prefix_price = prefix_price
+
+
+def _price_rows(logs: Sequence[LogProfile], catalogue: Catalogue) -> Iterator[tuple[Any, ...]]:
+    for model, is_main in sorted({(model, model in log.main_models) for log in logs for model in log.models}):
+        if tariff := catalogue.tariff(model, main=is_main):
+            for above, prices in {0: tariff.prices, **tariff.above}.items():
+                yield model, above, *(getattr(prices, rate) for rate in _RATES), tariff.source
 
 
 def _subject(opening: str) -> str:

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from compressbench.cli.output import say
 from compressbench.settings import Fraction, check
+from compressbench.text import joined
 
 if TYPE_CHECKING:
     from compressbench.engine.schedule import UntilSettled
@@ -31,7 +33,25 @@ def _repetitions(text: str) -> str:
 
 
 LogsArgument = Annotated[
-    list[Path], typer.Argument(metavar="PATH...", help="Log files, or folders such as ~/.claude/projects.")
+    list[Path] | None,
+    typer.Argument(
+        metavar="[PATH]...",
+        help="Log files or folders. Without any, the usual folders of Claude Code, Codex and others.",
+    ),
+]
+SinceOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="WHEN",
+        help="Only sessions that began then or later, in local time: 2026-03-04, 2026-03, 7d or yesterday.",
+    ),
+]
+UntilOption = Annotated[
+    str | None, typer.Option(metavar="WHEN", help="Only sessions that began by then. A day counts whole.")
+]
+ProjectOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="Only sessions in a folder with this last name. Repeatable."),
 ]
 ScenariosOption = Annotated[
     list[str] | None,
@@ -73,12 +93,13 @@ OutOption = Annotated[
     Path, typer.Option("--out", "-o", metavar="FOLDER", help="Each report gets a new folder in this one.")
 ]
 PricesOption = Annotated[
-    str | None,
+    list[str] | None,
     typer.Option(
         "--prices",
         metavar="PRICES",
         help="A model whose list prices to use, or dollars per million tokens, as in "
-        "input=3,cache_read=0.3,cache_write=3.75,output=15.",
+        "input=3,cache_read=0.3,cache_write=3.75,output=15. With MODEL: before them, they price that "
+        "model alone; repeat it for others.",
     ),
 ]
 TranscriptsOption = Annotated[
@@ -121,7 +142,17 @@ def parse_repetitions(text: str, max_fact_loss: float | None) -> "int | UntilSet
     return replace(until, tolerance=check("with -n auto, --max-fact-loss", Fraction, max_fact_loss))
 
 
-def parse_prices(text: str | None) -> "PricesArgument":
+def parse_prices(texts: list[str] | None) -> "PricesArgument":
     from compressbench.pricing import prices
 
-    return prices.parse_prices("--prices", text)
+    return prices.parse_prices("--prices", texts)
+
+
+def logs_or_usual(paths: list[Path] | None) -> list[Path]:
+    """The paths that were given, or else the usual folders, which it names."""
+    from compressbench.logs.folders import usual_folders
+
+    if not paths:
+        paths = usual_folders()
+        say(f"Reading {joined(list(map(str, paths)))}", error=True)
+    return paths

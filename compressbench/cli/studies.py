@@ -146,7 +146,12 @@ def _scenarios(name: str, size: int | None, language: str) -> Iterator["Scenario
 
 
 def profile(
-    paths: options.LogsArgument, out: options.OutOption = RESULTS, prices: options.PricesOption = None
+    paths: options.LogsArgument = None,
+    since: options.SinceOption = None,
+    until: options.UntilOption = None,
+    project: options.ProjectOption = None,
+    out: options.OutOption = RESULTS,
+    prices: options.PricesOption = None,
 ) -> None:
     """Show where the money goes in real agent logs: by source and tool, and to cache misses.
 
@@ -155,7 +160,8 @@ def profile(
     import compressbench as cb
     from compressbench.report.history import new_folder
 
-    result = cb.profile(paths, prices=options.parse_prices(prices))
+    logs, given = options.logs_or_usual(paths), options.parse_prices(prices)
+    result = cb.profile(logs, since=since, until=until, project=project, prices=given)
     say(repr(result))
     folder = new_folder(out)
     for name in ("profile.json", "profile.html"):
@@ -164,8 +170,11 @@ def profile(
 
 
 def tune(
-    paths: options.LogsArgument,
+    paths: options.LogsArgument = None,
     reducer: options.ReducersOption = None,
+    since: options.SinceOption = None,
+    until: options.UntilOption = None,
+    project: options.ProjectOption = None,
     max_loss: options.MaxLossOption = 0.05,
     by: Annotated[str, typer.Option(help="What to rank by: cost or tokens.")] = "cost",
     allow: options.AllowOption = None,
@@ -185,7 +194,8 @@ def tune(
     check_writable(out)
     candidates = list(map(parse_reducer, reducer)) if reducer else None
     goal: dict[str, Any] = {"max_loss": max_loss, "by": by, "allow": allow or (), "seed": seed}
-    tuning = cb.tune(paths, candidates, **goal, prices=options.parse_prices(prices))
+    goal |= {"since": since, "until": until, "project": project}
+    tuning = cb.tune(options.logs_or_usual(paths), candidates, **goal, prices=options.parse_prices(prices))
     say(tuning.advice)
     folder = new_folder(out)
     saved = [tuning.report.save(folder / "report.json")] if tuning.report else []
@@ -202,8 +212,11 @@ _USUAL = ["head-tail", "head-tail:threshold=2000", "mask", "mask:every=10", "mas
 
 
 def replay(
-    paths: options.LogsArgument,
+    paths: options.LogsArgument = None,
     reducer: options.ReducersOption = None,
+    since: options.SinceOption = None,
+    until: options.UntilOption = None,
+    project: options.ProjectOption = None,
     out: options.OutOption = RESULTS,
     prices: options.PricesOption = None,
     transcripts: options.TranscriptsOption = False,
@@ -223,9 +236,8 @@ def replay(
 
     sides, given = [parse_reducer(spec) for spec in reducer or _USUAL], options.parse_prices(prices)
     gate = Gate(max_fact_loss, min_savings, min_cost_savings, side, allow)
-    report, _ = run_and_save(
-        lambda: cb.replay(paths, sides, prices=given, transcripts=transcripts), out, gate
-    )
+    study = partial(cb.replay, options.logs_or_usual(paths), sides, since=since, until=until, project=project)
+    report, _ = run_and_save(partial(study, prices=given, transcripts=transcripts), out, gate)
     gate.exit(report)
 
 
@@ -266,7 +278,7 @@ def report(
     With no options it compares lines and head-tail on large_read with the ideal reader, which needs no key.
     The notebook runs in the report's new folder. A failing cell is named, and the exit status is 1.
     """
-    import compressbench as cb
+    from compressbench.report.history import load_report
     from compressbench.report.notebook import read_template, write_notebook
 
     notebook, variables, given = (
@@ -286,7 +298,7 @@ def report(
         raise ConfigError("give a saved report, or the options of a new comparison, not both")
     else:
         result, folder = run_and_save(
-            lambda: cb.load(saved).with_prices(given) if given else cb.load(saved), out, gate
+            lambda: load_report(saved).with_prices(given) if given else load_report(saved), out, gate
         )
     write_notebook(notebook, {**variables, "report_path": "report.json"}, folder)
     say(f"Saved notebook.ipynb and notebook.html in {folder}")

@@ -23,7 +23,7 @@ from compressbench.panel.result import Result, conversation, read_files, save_fi
 from compressbench.panel.source import from_function, portable, variable
 from compressbench.panel.widgets import box, button, markup, reveal
 from compressbench.reducers.base import Reducer
-from compressbench.report.history import load
+from compressbench.report.history import load_report
 from compressbench.report.report import Report
 from compressbench.scenarios.scenario import Scenario
 from compressbench.session.session import Session
@@ -167,7 +167,7 @@ class Panel(w.VBox):  # type: ignore[misc]
 
         def show() -> None:
             file = Path(path).expanduser()
-            self.report = None if file.name in PAGES else load(file)
+            self.report = None if file.name in PAGES else load_report(file)
             self.code = load_code(file) if self.report else ""
             if form := saved_form(file):
                 self.form.fill(form)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -184,6 +184,12 @@ class Catalogue:
         given = given or (self._main if main else None)
         return self._listed(model) if given is None else self._given(model, given)
 
+    def unused(self, models: Collection[str]) -> list[str]:
+        """A warning for each name that was given prices and is none of these models."""
+        called = {name for model in models for name in (model, model.partition(":")[2])}
+        unused = (name for name in self._named if name not in called)
+        return [f"Prices were given for {name}, but no call went to a model of that name." for name in unused]
+
     def digest(self, models: Collection[str], main: Collection[str] = ()) -> str:
         """Changes with any price or cache rule of these models. `main` are those that held a conversation."""
         tariffs = {model: self.tariff(model, main=model in main) for model in models}
@@ -285,10 +291,25 @@ def usual_tariff(model: str, input_price: float) -> Tariff:
     return Tariff(prices=Prices(**rates), cache=cache_rules(model), source="the usual ratios")
 
 
-def parse_prices(name: str, text: str | None) -> PricesArgument:
-    """`input=3,output=15` as `Prices`. Other text is a model's name."""
-    if text is None or "=" not in text:
-        return text
+def parse_prices(name: str, given: str | Sequence[str] | None) -> PricesArgument:
+    """`input=3,output=15` as `Prices`, and each `MODEL:input=3,output=15` as that model's alone.
+
+    Other text is the name of a model whose list prices to use.
+    """
+    texts = [given] if isinstance(given, str) else list(given or ())
+    named = {}
+    for text in texts:
+        model, colon, _ = text.partition("=")[0].rpartition(":")
+        if colon and "=" in text:
+            named[model.strip()] = _parse_rates(name, text.removeprefix(model + colon))
+        elif len(texts) > 1:
+            raise ConfigError(f"when {name} is given several times, each starts with MODEL:, unlike {text!r}")
+        else:
+            return _parse_rates(name, text) if "=" in text else text
+    return named or None
+
+
+def _parse_rates(name: str, text: str) -> Prices:
     try:
         pairs = (item.split("=") for item in text.split(","))
         rates = {name.strip().replace("-", "_"): float(rate.strip().lstrip("$")) for name, rate in pairs}

@@ -1,9 +1,10 @@
-"""Saved reports and stores as data."""
+"""Saved results and stores as data."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from itertools import chain, count
 from pathlib import Path
+from typing import Any
 
 from compressbench.analysis.merge import merge
 from compressbench.engine.store import SUFFIX, stored_sections
@@ -13,11 +14,11 @@ from compressbench.report.file import from_data
 from compressbench.report.report import Report
 
 
-def load(path: StrPath) -> Report:
-    """Open a saved report, or all the reports and stores under a folder as one report.
+def load(path: StrPath) -> Any:
+    """Open a saved report, profile or change, or all the reports and stores under a folder as one report.
 
     Args:
-        path: A `.json` that `Report.save` wrote, or a folder. A folder's studies are joined as by `combine`.
+        path: A `.json` that `save` wrote, or a folder. A folder's studies are joined as by `combine`.
 
     Examples:
         >>> report = cb.compare(cb.scenarios.large_read(size=2000), cb.Control())
@@ -25,12 +26,43 @@ def load(path: StrPath) -> Report:
         True
     """
     path = Path(path).expanduser()
-    if not path.is_dir():
-        if path.suffix.lower() in (".html", ".svg", ".png"):
-            raise FileError(f"{path} is a picture of a report; load the .json that was saved beside it")
-        saved = from_data(read_json(path), path)
-        return Report(saved.sections, tolerance=saved.tolerance, transcripts=saved.transcripts)
-    reports = [load(file) for file in saved_reports(path)]
+    if path.is_dir():
+        return _load_folder(path)
+    if path.suffix.lower() in (".html", ".svg", ".png"):
+        raise FileError(f"{path} is a picture of a report; load the .json that was saved beside it")
+    data = read_json(path)
+    schema = str(data.get("schema")) if isinstance(data, dict) else ""
+    return _OPENERS.get(schema.partition("@")[0], _open_report)(data, path)
+
+
+def load_report(path: StrPath) -> Report:
+    """As `load`, where nothing but a report will do."""
+    if not isinstance(result := load(path), Report):
+        raise FileError(f"{path} is a saved {type(result).__name__.lower()}, not a report; cb.load opens it")
+    return result
+
+
+def _open_report(data: Any, source: Path) -> Report:
+    saved = from_data(data, source)
+    return Report(saved.sections, tolerance=saved.tolerance, transcripts=saved.transcripts)
+
+
+def _open_profile(data: Any, source: Path) -> object:
+    from compressbench.report.profile import Profile  # it needs pandas
+    from compressbench.report.profile_file import read_profile
+
+    return Profile(*read_profile(data, source))
+
+
+_OPENERS: dict[str, Callable[[Any, Path], object]] = {
+    "compressbench/report": _open_report,
+    "compressbench/profile": _open_profile,
+}
+"""By the family of a file's `schema`. Each checks the version itself."""
+
+
+def _load_folder(path: Path) -> Report:
+    reports = [load_report(file) for file in saved_reports(path)]
     reports += (
         Report([section], transcripts=any(run.transcript for run in section.runs))
         for section in stored_sections(path.rglob(f"*{SUFFIX}"))

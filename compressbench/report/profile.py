@@ -1,48 +1,38 @@
 """`Profile`: where the money of some logs went, as frames, text, charts and a page."""
 
-import json
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
-from rich.cells import cell_len
 
+from compressbench.analysis.frames import as_times
 from compressbench.analysis.lifetimes import RESULTS
-from compressbench.analysis.profile import NO_TOOL, By, Spending
+from compressbench.analysis.profile import NO_TOOL, PERIODS, UNPRICED, By, Spending
 from compressbench.analysis.wording import dollars, percent, rounded
 from compressbench.files import StrPath, write_atomic
 from compressbench.pages import render
 from compressbench.report.labels import one_line, terminal_width, wrap
+from compressbench.report.profile_file import profile_json
+from compressbench.report.tables import TextTable, table_lines
 from compressbench.scrub import scrub
 from compressbench.settings import check, checked
 from compressbench.text import count, visible
-from compressbench.version import __version__
 
 if TYPE_CHECKING:
     import altair as alt
 
-SCHEMA = "compressbench/profile@1"
-
 _ROWS = 8
-_GROUPINGS: tuple[By, ...] = ("source", "tool", "session", "thread", "model")
-
-
-class ProfileTable(NamedTuple):
-    """Each row is a name and then its figures."""
-
-    title: str
-    note: str
-    columns: list[str]
-    rows: list[list[str]]
+_GROUPINGS: tuple[By, ...] = ("project", "folder", "session", "thread", "model")
 
 
 class Profile:
     """Where the tokens and dollars of some logs went. `profile` makes one.
 
-    `tokens` counts a token at every call that sent or wrote it. A cost is in dollars, and is NaN where a
-    price is unknown.
+    `tokens` counts a token at every call that sent or wrote it. A cost is in dollars. It leaves out any model
+    with no known price, which `warnings` names, and is NaN where nothing else is left.
 
     Examples:
         >>> profile = cb.profile("fixtures/logs/drop-legacy-cart.jsonl.zst")
@@ -60,7 +50,7 @@ class Profile:
 
     @property
     def cost(self) -> float:
-        """The whole bill."""
+        """The whole bill, of the models that have a price."""
         return self._spending.cost
 
     @property
@@ -91,8 +81,38 @@ class Profile:
 
     @property
     def calls(self) -> pd.DataFrame:
-        """A row for each model call, in order. `input_tokens` is the size of its context."""
-        return self._spending.calls.copy()
+        """A row for each model call, in order. `input_tokens` is the size of its context.
+
+        `time` is in UTC. `output_estimated` marks a call whose log gave no true count of its output.
+        """
+        calls = self._spending.calls
+        return calls.assign(time=as_times(calls["time"]))
+
+    @property
+    def sessions(self) -> pd.DataFrame:
+        """A row for each session, oldest first, with its `project`, `folder`, `outcome` and totals.
+
+        `time` and `ended` are those of its first and last call, in UTC. `outcome` is what its log recorded,
+        such as a reward.
+        """
+        return self._spending.session_frame.copy()
+
+    @property
+    def limits(self) -> pd.DataFrame:
+        """A row for each session and each limit of a subscription that its log records, as Codex's do.
+
+        `used` is the share of the limit that was used up at the session's end, and `added` how much that rose
+        meanwhile, also through other sessions.
+        """
+        return self._spending.limits.copy()
+
+    @property
+    def prices(self) -> pd.DataFrame:
+        """The dollars per million tokens that each model was billed at, and their `source`.
+
+        A model has one more row for each size of request `above` which its prices rise.
+        """
+        return self._spending.prices.copy()
 
     @property
     def warnings(self) -> list[str]:
@@ -101,19 +121,26 @@ class Profile:
 
     @checked
     def by(self, key: By) -> pd.DataFrame:
-        """The `tokens`, `cost` and `share` of each group, largest first.
+        """The `tokens`, `cost` and `share` of each group: largest first, or in order of time.
 
         The sources are `system and tools` (with the harness's reminders, logged or not), `user`, `tool
         results`, `output`, and what the model wrote each time that it is sent back: `replies` (with
         summaries), `reasoning` and `tool arguments`. Images count with their message. By tool, arguments
-        count for their tool. Where a price is unknown, shares are of tokens.
+        count for their tool.
+
+        A `day`, `week` or `month` goes by each call's time in this machine's zone, and a week is named by its
+        Monday. A `folder` is one of those that were given, such as one for each person.
+
+        Where a model has no price, `unpriced_tokens` is what each cost leaves out. If that is most of the
+        tokens, shares are of tokens.
 
         Every grouping adds up to the whole bill, except `definition`. That splits the fixed prefix into each
         tool, each skill, the `system prompt`, `other opening text` and what is `not in the log`. It also has
         each part's `size` in tokens, the `sessions` that sent it, and the `calls` of a tool or skill.
 
         Args:
-            key: `source`, `tool`, `session`, `thread`, `model` or `definition`. It becomes the index.
+            key: `source`, `tool`, `session`, `thread`, `model`, `project`, `folder`, `day`, `week`, `month`
+                or `definition`. It becomes the index.
 
         Examples:
             >>> cb.profile("fixtures/logs/add-gift-cards.jsonl.zst").by("source").index[0]
@@ -123,7 +150,7 @@ class Profile:
 
     @checked
     def chart(self, by: By = "source") -> "alt.TopLevelMixin":
-        """Each group's share of the bill or, where a price is unknown, of the tokens.
+        """Each group's share, or for a `day`, `week` or `month` the spend over time.
 
         Args:
             by: As for `by`.
@@ -132,8 +159,10 @@ class Profile:
             >>> cb.profile("fixtures/logs/slow-stock-query.jsonl").chart("tool").title.text
             ['The bill, by tool']
         """
-        from compressbench.report.charts.profile import share_chart
+        from compressbench.report.charts.profile import share_chart, time_chart
 
+        if by in PERIODS:
+            return time_chart(self._spending, by)
         return share_chart(self._spending, by)
 
     def context_chart(self) -> "alt.TopLevelMixin":
@@ -148,7 +177,7 @@ class Profile:
 
         Args:
             path: Its suffix decides: `.html` (one offline page), `.svg` or `.png` (the chart), or `.json`
-                (the frames).
+                (the frames, which `load` opens again).
 
         Examples:
             >>> cb.profile("fixtures/logs/slow-stock-query.jsonl").save("profile.json").name
@@ -157,7 +186,7 @@ class Profile:
         suffixes = Literal[".json", ".html", ".svg", ".png"]
         suffix = check("the file's suffix", suffixes, Path(path).suffix.lower())
         if suffix == ".json":
-            return write_atomic(path, self._json())
+            return write_atomic(path, profile_json(self._spending, self._notes))
         if suffix == ".html":
             return write_atomic(path, self._html("profile.html", quoting=False))
         from compressbench.report.charts.drawing import picture_file
@@ -167,9 +196,10 @@ class Profile:
     def __repr__(self) -> str:
         width = terminal_width()
         blocks = [wrap(self._subject, width), wrap(" ".join(self._spending.headline), width)]
-        blocks += (_lines(table, width) for table in _tables(self._spending, quoting=True))
-        if self._spending.priced:
+        blocks += (table_lines(table, width) for table in _tables(self._spending, quoting=True))
+        if not math.isnan(self.prefix_price):
             blocks.append(wrap(_prefix_price(self._spending), width))
+        blocks += (wrap(note, width) for note in _basis(self._spending))
         if warnings := self.warnings:
             blocks.append(["Warnings", *(line for text in warnings for line in wrap(text, width, "- "))])
         return "\n\n".join("\n".join(block) for block in blocks)
@@ -182,34 +212,29 @@ class Profile:
         spending = self._spending
         sizes = [count(spending.sessions, "session"), count(len(spending.calls), "call")]
         bill = [dollars(self.cost)] if spending.priced else []
-        return " · ".join([*sizes, f"{rounded(self.tokens)} tokens", *bill])
+        dates = [" to ".join(dict.fromkeys(map(str, spending.dates)))] if spending.dates else []
+        return " · ".join([*dates, *sizes, f"{rounded(self.tokens)} tokens", *bill])
 
     def _html(self, template: str, *, quoting: bool) -> str:
         from compressbench.report.charts.drawing import Figure
-        from compressbench.report.charts.profile import growth_chart, share_chart
+        from compressbench.report.charts.profile import growth_chart, share_chart, time_chart
 
-        spending = self._spending
+        spending, period = self._spending, self._spending.usual_period
         page = render(
             template,
             subject=self._subject,
             headline=spending.headline,
             shares=Figure("Shares by source", partial(share_chart, spending, "source")),
+            over_time=period and Figure("Spend over time", partial(time_chart, spending, period)),
+            basis=_basis(spending),
             growth=Figure("Context size and cache misses, call by call", partial(growth_chart, spending)),
             tables=list(_tables(spending, quoting=quoting))[1:],  # the chart shows the first
             warnings=self.warnings,
         )
         return visible(page)
 
-    def _json(self) -> str:
-        frames = {f"by_{key}": self.by(key).reset_index() for key in (*_GROUPINGS, "definition")}
-        frames |= {"misses": self.misses, "calls": self.calls, "items": self.items.drop(columns="about")}
-        known = {name: frame.astype(object).where(frame.notna(), None) for name, frame in frames.items()}
-        head = {"schema": SCHEMA, "written_by": f"compressbench {__version__}", "warnings": self.warnings}
-        rows = {name: frame.to_dict("records") for name, frame in known.items()}
-        return json.dumps(head | rows, ensure_ascii=False, allow_nan=False)
 
-
-def _tables(spending: Spending, *, quoting: bool) -> Iterator[ProfileTable]:
+def _tables(spending: Spending, *, quoting: bool) -> Iterator[TextTable]:
     """Sources first, then those that have something to show. Only when `quoting` is an item named."""
     table = partial(_table, priced=spending.priced)
     yield table("By source", "", spending.by("source"))
@@ -223,16 +248,53 @@ def _tables(spending: Spending, *, quoting: bool) -> Iterator[ProfileTable]:
     if len(repeats := spending.repeats):
         yield table("Read again", "Results that repeat an earlier one, or answer a repeated call.", repeats)
     if len(items := spending.dearest(_ROWS)):
-        labels = [_label(item, quoting=quoting) for item in items.fillna({"tool": ""}).to_dict("records")]
+        items = items.assign(session=items["session"].map(spending.titles)).fillna({"tool": ""})
+        labels = [_label(item, quoting=quoting) for item in items.to_dict("records")]
         yield table("Largest single items", "Each for its whole life.", items.set_axis(labels))
-    for key in _GROUPINGS[2:]:
+    if period := spending.usual_period:
+        note = "The latest first, by the local time of each call."
+        yield table(f"By {period}", note, spending.by(period).sort_index(ascending=False))
+    for key in _GROUPINGS:
         if len(totals := spending.by(key)) > 1:
-            yield table(f"By {key}", "", totals)
+            yield table(f"By {key}", "", totals.rename(index=spending.titles if key == "session" else {}))
+    if len(spending.limits):
+        yield _limits_table(spending.limit_use)
+    if len(spending.prices):
+        yield _prices_table(spending.prices)
+
+
+def _limits_table(limits: pd.DataFrame) -> TextTable:
+    note = "The share that was used up when a session ended, and the most that it rose during one session."
+    rows = [[_duration(minutes), *map(percent, shares)] for minutes, *shares in limits.itertuples()]
+    return TextTable("Subscription's limit used", note, ["Latest", "Highest", "Top rise"], rows)
+
+
+def _duration(minutes: float) -> str:
+    hours = round(minutes / 60)
+    return f"for {count(hours // 24, 'day') if hours >= 24 else count(hours, 'hour')}"
+
+
+def _prices_table(prices: pd.DataFrame) -> TextTable:
+    rows = []
+    for model, above, *rates, source in prices.itertuples(index=False):
+        name = f"{model}, over {rounded(above)} tokens" if above else model
+        cells = ["" if math.isnan(rate) else f"${rate:g}" for rate in rates]
+        rows.append([f"{name} (as given)" if source == "given" else name, *cells])
+    return TextTable("Prices per million tokens", "", ["Input", "Read", "Write", "1h write", "Output"], rows)
+
+
+def _basis(spending: Spending) -> list[str]:
+    """Sentences on where the prices came from, and on what was estimated."""
+    editions = spending.prices["source"].str.extract(r" in (genai-prices [^,]+, \S+)")[0].dropna().unique()
+    sentences = [
+        f"List prices are from {edition}. A subscription is not billed by them." for edition in editions
+    ]
+    return [*sentences, *filter(None, [spending.estimated_output])]
 
 
 def _prefix_note(spending: Spending) -> str:
     note = "What every call sends before the conversation, with how often each tool or skill was called."
-    if spending.priced:
+    if not math.isnan(spending.prefix_price):
         return f"{note} {_prefix_price(spending)}"
     return note
 
@@ -251,11 +313,11 @@ def _label(item: Mapping[Any, Any], *, quoting: bool) -> str:
     return f"{kind if item['tool'] else item['source']}: {where}"
 
 
-def _table(title: str, note: str, frame: pd.DataFrame, *, priced: bool) -> ProfileTable:
+def _table(title: str, note: str, frame: pd.DataFrame, *, priced: bool) -> TextTable:
     counts = ("number", "size", "sends", "calls", "tokens")
     formats: dict[str, Callable[[float], str]] = dict.fromkeys(counts, rounded)
     formats |= {"cost": dollars} if priced else {}
-    formats |= {"share": percent}
+    formats |= {"share": percent} | ({UNPRICED: rounded} if priced else {})
     shown = [column for column in formats if column in frame]
 
     def cells(figures: "pd.Series[Any]") -> list[str]:
@@ -263,13 +325,5 @@ def _table(title: str, note: str, frame: pd.DataFrame, *, priced: bool) -> Profi
 
     rows = [[str(name), *cells(row)] for name, row in frame.head(_ROWS).iterrows()]
     if len(frame) > _ROWS:
-        rows.append([f"{len(frame) - _ROWS:,} more", *cells(frame[shown].iloc[_ROWS:].sum(skipna=False))])
-    return ProfileTable(title, note, [column.title() for column in shown], rows)
-
-
-def _lines(table: ProfileTable, width: int) -> list[str]:
-    rows = [table.columns, *(row[1:] for row in table.rows)]
-    figures = ["".join(f" {cell:>9}" for cell in row) for row in rows]
-    room = width - len(figures[0])
-    names = [table.title, *(f"  {one_line(row[0], room - 2)}" for row in table.rows)]
-    return [name + " " * (room - cell_len(name)) + row for name, row in zip(names, figures, strict=True)]
+        rows.append([f"{len(frame) - _ROWS:,} more", *cells(frame[shown].iloc[_ROWS:].sum(min_count=1))])
+    return TextTable(title, note, [column.partition("_")[0].title() for column in shown], rows)

@@ -10,10 +10,11 @@ from compressbench.analysis.decision import TUNE_MARGIN, Objection, Policy, kind
 from compressbench.analysis.overall import Overall, usual_measure
 from compressbench.analysis.ranking import Ranked, in_order, rank
 from compressbench.analysis.wording import By
-from compressbench.api import Logs, Scenarios, as_logs, as_scenarios, compare, listed, replay
+from compressbench.api import Logs, Scenarios, as_scenarios, compare, listed, replay, selected_logs
 from compressbench.engine.schedule import UntilSettled
 from compressbench.engine.side import BASELINE, Side, Sides, as_sides
 from compressbench.errors import ConfigError, FileError
+from compressbench.logs.selection import Projects, Selection, When
 from compressbench.pricing.prices import Catalogue
 from compressbench.report.report import Allowed, MostLoss, Report
 from compressbench.report.tuning import Choice, Setting, Tuning
@@ -38,6 +39,9 @@ def tune(
     work: Annotated[Logs | Scenarios, UNCHECKED],
     candidates: Annotated[Sides | None, UNCHECKED] = None,
     *,
+    since: When = None,
+    until: When = None,
+    project: Projects = None,
     max_loss: MostLoss = 0.05,
     by: By = "cost",
     allow: Allowed = (),
@@ -54,6 +58,7 @@ def tune(
         work: Logs, as for `replay`, or scenarios, as for `compare`.
         candidates: Reducers or sides, such as a `grid`. Left out, for logs: the settings of Claude Code or
             Codex, and reducers that are sized to the logs.
+        since: For logs, as for `profile`, and so are `until` and `project`.
         max_loss: The largest share of the facts that a setting may lose.
         by: What to rank by: `cost` or `tokens`. A setting that does not lower the bill is never advised.
         allow: Kinds of objection to overlook, as for `Report.best`.
@@ -71,8 +76,12 @@ def tune(
     given = None if candidates is None else _as_sides(candidates)
     items: list[Any] = listed(work)
     goal = _Goal(Policy(max_loss=max_loss, allow=kinds(allow)), by)
+    selection = Selection.of(since, until, project)
     if all(isinstance(item, str | os.PathLike | Session) for item in items):
-        return _tune_logs(items, given, goal, seed, options)
+        logs = selected_logs(items, selection, options.get("prices"), options.get("estimator"))
+        return _tune_logs(logs, given, goal, seed, options)
+    if not selection.takes_all:
+        raise ConfigError("since, until and project choose among logs, and scenarios have none of these")
     return _tune_scenarios(as_scenarios(items), given, goal, seed, options)
 
 
@@ -125,8 +134,8 @@ class _Question(NamedTuple):
         return [task for task in kept if task]
 
 
-def _tune_logs(work: Any, given: Sequence[Side] | None, goal: _Goal, seed: int, options: Any) -> Tuning:
-    sources, notes = as_logs(work)
+def _tune_logs(found: Any, given: Sequence[Side] | None, goal: _Goal, seed: int, options: Any) -> Tuning:
+    sources, notes = found
     if not (tasks := by_task(survey(sources, notes, options))):
         raise FileError(f"no log could be read. {' '.join(notes[:3])}")
     searched, others = sample(tasks, _MOST_SEARCHED, seed)

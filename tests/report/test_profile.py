@@ -6,16 +6,21 @@ import shutil
 import weakref
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
+from typing import get_args
 
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import compressbench as cb
+from compressbench.analysis.profile import By
 from compressbench.errors import ConfigError, FileError
 from compressbench.logs.read import LogSource
 from compressbench.message import Usage
 from compressbench.session.events import NO_USAGE, Call
+from compressbench.session.program import LimitShare
 from compressbench.session.sizes import counter_for
 from tests.support.drawn import NASTY, texts
 from tests.support.recorded import PRICES, TEXT, Log
@@ -33,7 +38,7 @@ def assert_adds_up(logs, prices=None):
     made, report = cb.profile(logs, prices=prices), cb.replay(logs, cb.Control(), prices=prices)
     steps = report.steps[report.steps["side"].eq("off")]
     assert made.calls["input_tokens"].sum() == steps["input_tokens"].sum()
-    for key in KEYS:
+    for key in (*KEYS, "project", "folder", "day", "week", "month"):
         assert made.by(key)["tokens"].sum() == made.calls[["input_tokens", "output_tokens"]].sum().sum()
         assert made.by(key)["cost"].sum() == pytest.approx(steps["cost"].sum(), rel=1e-7)
     assert made.items[["size", "sends", "tokens", "cost"]].min().min() >= 0
@@ -147,13 +152,98 @@ def test_what_was_read_twice():
     assert results["repeat"].fillna("").tolist() == ["", "same content", "same call", "", ""]
 
 
-def test_an_unknown_price_is_missing_and_tokens_lead():
-    made = cb.profile([Log().turns(2).session, Log(model="no-such-model").turns(2, pause=9).session])
-    assert math.isnan(made.cost)
-    assert made.by("source")["cost"].isna().all()
+def test_an_unknown_price_is_missing_and_takes_no_dollars_from_the_rest():
+    known = Log().turns(3).turn(pause=400).session
+    alone = cb.profile(known)
+    made = cb.profile([known, Log(model="no-such-model").turns(2, pause=400).session])
+    assert (made.cost, made.prefix_price) == pytest.approx((alone.cost, alone.prefix_price))
+    for key in (*KEYS, "day", "project", "definition"):
+        assert made.by(key)["cost"].sum() == pytest.approx(alone.by(key)["cost"].sum())
     assert made.by("session")["cost"].notna().to_dict() == {"session": True, "session #2": False}
+    assert made.by("source")["unpriced_tokens"].sum() == made.tokens - alone.tokens
+    assert repr(made).split("\n\n")[1].split(".")[0] == repr(alone).split("\n\n")[1].split(".")[0]
+    assert "No price is known for no-such-model, with 31%" in made.warnings[0]
+    assert any("no price" in text for text in texts(made.chart("model")))
+    assert "The dollars leave out no-such-model" in made._repr_html_()
+
+
+def test_an_unpriced_model_in_the_middle_of_a_session_leaves_the_prefix_its_price():
+    log = Log().turns(3)
+    priced = cb.profile(log.session)
+    log.model, log.cached = "no-such-model", 0
+    made = cb.profile(log.turn().session)
+    assert made.prefix_price == pytest.approx(priced.prefix_price)
+    assert made.by("definition")["cost"].sum() == pytest.approx(priced.by("definition")["cost"].sum())
+
+
+def test_tokens_lead_where_most_of_the_work_has_no_price():
+    unpriced = Log(model="no-such-model").turns(9).session
+    assert math.isnan(cb.profile(unpriced).cost)
+    made = cb.profile([Log().turn().session, unpriced])
     assert "of the tokens go to system and tools" in repr(made)
-    assert "No price is known for no-such-model, with 50%" in made.warnings[0]
+    assert made.by("source")["cost"].sum() == pytest.approx(15_010 * WRITE + 30 * OUTPUT)
+
+
+def test_it_says_which_prices_it_used_and_where_it_estimated_output():
+    logs = [Log().turns(2).turn(says=TEXT, output=1200, recorded_output=1), Log(model="own").turn()]
+    made = cb.profile([log.session for log in logs], prices={"own": PRICES, "misspelt": PRICES})
+    assert made.calls["output_estimated"].tolist() == [False, False, True, False]
+    assert made.prices.set_index("model").loc["own", ["input", "source"]].tolist() == [3, "given"]
+    assert made.warnings == ["Prices were given for misspelt, but no call went to a model of that name."]
+    for text in (" ".join(repr(made).split()), made._repr_html_()):
+        assert "own (as given)" in text
+        assert "List prices are from genai-prices" in text
+        assert "for 1 of 4 calls in 1 session" in text
+
+
+def assert_same_profile(first, second):
+    for name in ("sessions", "limits", "prices", "calls", "misses"):
+        pd.testing.assert_frame_equal(getattr(first, name), getattr(second, name), obj=name)
+    pd.testing.assert_frame_equal(first.items.drop(columns="about"), second.items.drop(columns="about"))
+    for key in get_args(By):
+        pd.testing.assert_frame_equal(first.by(key), second.by(key), check_dtype=False, obj=key)
+    assert (first.warnings, first.prefix_price) == (second.warnings, second.prefix_price)
+
+
+def test_a_saved_profile_opens_whole(tmp_path):
+    unpriced = Log(model="no-such-model").turns(2, pause=400).session
+    unpriced.outcome, unpriced.limits = 0.5, [LimitShare(window_minutes=300, used=0.4, added=0.1)]
+    made = cb.profile([*SHORT_LOGS[:3], LOGS / "drop-legacy-cart.jsonl.zst", unpriced])
+    opened = cb.load(file := made.save(tmp_path / "profile.json"))
+    assert_same_profile(made, opened)
+    assert_same_profile(made, cb.load(opened.save(tmp_path / "again.json")))
+    assert str(LOGS.parent) not in file.read_text("utf-8")
+    assert "for 5 hours 40% 40% 10%" in " ".join(repr(opened).split())
+    pages = [one.save(tmp_path / "page.html").read_text("utf-8") for one in (made, opened)]
+    assert pages[0] == pages[1]
+
+
+def test_a_profile_of_the_first_format_opens(tmp_path):
+    saved = json.loads((file := Path(__file__).parent / "data" / "profile@1.json").read_text("utf-8"))
+    opened = cb.load(file)
+    for key in KEYS:
+        expected = pd.DataFrame(saved[f"by_{key}"]).set_index(key)
+        pd.testing.assert_frame_equal(opened.by(key), expected)
+    assert (len(opened.calls), len(opened.items)) == (len(saved["calls"]), len(saved["items"]))
+    assert opened.by("week").index.tolist() == ["(no time)"]
+    assert "of the bill goes to" in repr(opened) + opened._repr_html_()
+    assert cb.load(opened.save(tmp_path / "new.json")).cost == pytest.approx(opened.cost)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        ({"schema": "compressbench/profile@3"}, "newer format"),
+        ({"calls": 7}, "its calls are not"),
+        ({"items": [{"session": "session", "cost": "much"}]}, "its items are not"),
+        ({"sessions": []}, "do not match its sessions"),
+    ],
+)
+def test_a_damaged_profile_is_refused(tmp_path, damage, message):
+    file = profile(Log().turn()).save(tmp_path / "profile.json")
+    file.write_text(json.dumps(json.loads(file.read_text("utf-8")) | damage), "utf-8")
+    with pytest.raises(FileError, match=message):
+        cb.load(file)
 
 
 def test_subagents_and_logs_with_no_usage_add_up():

@@ -1,15 +1,21 @@
-"""A profile's charts: who takes what share of the bill, and how the dearest contexts grew."""
+"""A profile's charts: shares of the bill, spend over time, and how the dearest contexts grew."""
+
+import math
+from typing import Any
 
 import altair as alt
+import pandas as pd
 
 from compressbench.analysis.lifetimes import COMPACTION, EDIT, MODEL, PAUSE, REBUILT, UNEXPLAINED
 from compressbench.analysis.log_profile import MAIN
-from compressbench.analysis.profile import By, Spending
+from compressbench.analysis.profile import NO_TIME, By, Period, Spending
 from compressbench.analysis.wording import dollars, percent, rounded
 from compressbench.report.charts import parts
 from compressbench.report.charts.drawing import INK, NARROW, PAPER, QUIET, WIDE, Layers
+from compressbench.text import joined
 
-_BARS, _SESSIONS = 12, 6
+_BARS, _SESSIONS, _PROJECTS = 12, 6, 5
+_STEPS = {"day": ("D", "%Y-%m-%d"), "week": ("7D", "%Y-%m-%d"), "month": ("MS", "%Y-%m")}
 _ROW = 28  # pixels
 _CAUSES = (PAUSE, COMPACTION, MODEL, EDIT, REBUILT, UNEXPLAINED)
 
@@ -18,15 +24,23 @@ def share_chart(spending: Spending, by: By = "source", width: int = WIDE) -> alt
     totals, priced = spending.by(by), spending.priced
     note = "Each message is charged for every call that sent it."
     notes = [note, f"The first {_BARS} of {len(totals):,}."] if len(totals) > _BARS else [note]
-    heading = parts.title(f"{'The bill' if priced else 'Tokens'}, by {by}", notes, [], width)
+    heading = _heading(spending, by, notes, width)
     if totals.empty:
         return parts.nothing_to_draw(heading, "These logs hold no tokens.", width)
-    totals = totals.head(_BARS)
-    names, rows = parts.short_names(totals.index, width * 0.33), []
+    totals = totals.head(_BARS).rename(index=spending.titles if by == "session" else {})
+    names, rows = parts.short_names(totals.index, width * 0.33), list[dict[str, Any]]()
     for name, row in zip(names.values(), totals.to_dict("records"), strict=True):
         figures = [percent(row["share"]), *([dollars(row["cost"])] if priced else []), rounded(row["tokens"])]
+        if priced and math.isnan(row["cost"]):
+            figures[1] = "no price"
         figures = [*figures[:-1], f"{figures[-1]} tokens"] if width > NARROW else figures[-2:]
-        rows.append({"name": name, "share": row["share"], "label": " · ".join(figures)})
+        rows.append(
+            {
+                "name": name,
+                "share": 0 if math.isnan(row["share"]) else row["share"],
+                "label": " · ".join(figures),
+            }
+        )
     # The labels stand beyond their bars, in room that is kept for them.
     taken = sum(max(parts.pixels_of(row[key]) for row in rows) for key in ("name", "label"))
     axis = alt.Axis(title=None, labelLimit=0, labelFontSize=12, labelColor=INK)
@@ -42,6 +56,51 @@ def share_chart(spending: Spending, by: By = "source", width: int = WIDE) -> alt
     return Layers(data=parts.data(rows), layer=layers, title=heading, width=plot, height=_ROW * len(rows))
 
 
+def time_chart(spending: Spending, period: Period, width: int = WIDE) -> alt.TopLevelMixin:
+    """A bar for each period from the first to the last, split by project."""
+    totals, measure = spending.over_time(period, _PROJECTS), spending.measure
+    is_timeless = totals["period"].eq(NO_TIME)
+    notes = ["By the local time of each call." + (" A week starts on Monday." if period == "week" else "")]
+    if is_timeless.any():
+        share = percent(totals.loc[is_timeless, measure].sum() / (getattr(spending, measure) or math.nan))
+        notes.append(f"{share} is in logs with no times, and is not drawn.")
+    heading = _heading(spending, period, notes, width)
+    if (totals := totals[~is_timeless]).empty:
+        return parts.nothing_to_draw(heading, "These logs give no times.", width)
+    step, form = _STEPS[period]
+    periods = list(pd.date_range(totals["period"].min(), totals["period"].max(), freq=step).strftime(form))
+    order = totals.groupby("project")[measure].sum().sort_values(ascending=False).index
+    names = parts.short_names(order, width * (0.35 if width <= NARROW else 0.25))
+    rows = pd.DataFrame({"period": totals["period"], "name": totals["project"].map(names)}).assign(
+        amount=totals[measure], place=order.get_indexer(pd.Index(totals["project"]))
+    )
+    plot = width - 90
+    labelled = periods[:: math.ceil(len(periods) / (plot // 85))]
+    x_axis = alt.Axis(title=None, values=labelled, labelAngle=0, grid=False)
+    label = "format(datum.value, '$,~f')" if measure == "cost" else "format(datum.value, '~s')"
+    scale = alt.Scale(domain=list(names.values()), range=parts.colours(len(names)))
+    legend = parts.legend(2 if width <= NARROW else 3) if len(names) > 1 else None
+    bars = alt.Chart().mark_bar()
+    bars = bars.encode(
+        x=alt.X("period:O", scale=alt.Scale(domain=periods, paddingInner=0.15), axis=x_axis),
+        y=alt.Y("amount:Q", axis=alt.Axis(title=None, labelExpr=label, tickCount=4)),
+        color=alt.Color("name:N", scale=scale, legend=legend),
+        order="place:Q",
+    )
+    return Layers(
+        data=parts.data(rows.to_dict("records")), layer=[bars], title=heading, width=plot, height=160
+    )
+
+
+def _heading(spending: Spending, by: By, notes: list[str], width: int) -> alt.TitleParams:
+    if spending.priced and len(spending.unpriced):
+        notes = [
+            *notes,
+            f"The dollars leave out {joined(list(spending.unpriced.index))}, with no known price.",
+        ]
+    return parts.title(f"{'The bill' if spending.measure == 'cost' else 'Tokens'}, by {by}", notes, [], width)
+
+
 def growth_chart(spending: Spending, width: int = WIDE) -> alt.TopLevelMixin:
     calls = spending.contexts(_SESSIONS)
     shown = calls["session"].nunique()
@@ -51,8 +110,8 @@ def growth_chart(spending: Spending, width: int = WIDE) -> alt.TopLevelMixin:
     if calls.empty:
         return parts.nothing_to_draw(heading, "Only subagents made calls.", width)
     columns, plot = parts.grid(shown, width, most=3)
-    names = parts.short_names(calls["session"], plot * 0.92)
-    calls = calls.assign(panel=calls["session"].map(names))
+    titles = calls["session"].map(spending.titles)
+    calls = calls.assign(panel=titles.map(parts.short_names(titles, plot * 0.92)))
     rows = calls[["panel", "place", "call", "input_tokens", "cause"]].to_dict("records")
     x_axis = alt.Axis(title=None, format="d", tickMinStep=1, tickCount=4, grid=False)
     y_axis = alt.Axis(title="Input tokens", labelExpr="format(datum.value, '~s')", tickCount=4)
