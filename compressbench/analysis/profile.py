@@ -97,7 +97,9 @@ class Spending:
     @cached_property
     def calls(self) -> pd.DataFrame:
         """`time` is in epoch seconds."""
-        return self._frame(CallRow._fields, lambda thread: thread.calls).astype({"time": "float64"})
+        return self._frame(CallRow._fields, lambda thread: thread.calls).astype(
+            {"time": "float64", "output_estimated": "boolean"}
+        )
 
     @cached_property
     def session_frame(self) -> pd.DataFrame:
