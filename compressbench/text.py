@@ -6,6 +6,10 @@ from collections.abc import Iterable, Sequence
 
 # What acts on a terminal, reorders the text around it, or cannot be written as XML or UTF-8.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+# A control sequence such as a colour, a command such as a link or a title, a short escape, or a shift.
+_TERMINAL_CODE = re.compile(
+    r"\x1b\[[0-?]*+[ -/]*+[@-~]|\x1b\][^\x07\x1b\n]*+(?:\x07|\x1b\\)|\x1b[ -/]*+[0-~]|[\x0e\x0f]"
+)
 
 
 def visible(text: str) -> str:
@@ -35,3 +39,8 @@ def distinct(names: Iterable[str]) -> list[str]:
 def short_label(label: str) -> str:
     """A reducer's label as a name: `LineReducer()` becomes `LineReducer`."""
     return label.replace("()", "")
+
+
+def without_terminal_codes(text: str) -> str:
+    """Without the ANSI escapes by which a program colours its output, moves the cursor or sets a title."""
+    return _TERMINAL_CODE.sub("", text)

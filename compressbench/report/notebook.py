@@ -18,6 +18,7 @@ from nbclient.exceptions import CellExecutionError, DeadKernelError
 from compressbench.errors import CompressbenchError, FileError
 from compressbench.files import StrPath, read_json, write_atomic
 from compressbench.pages import render
+from compressbench.text import without_terminal_codes
 
 TEMPLATE = Path(__file__).with_name("template.ipynb")
 _INJECTED = "injected-parameters"
@@ -93,7 +94,6 @@ class _Manager(AsyncKernelManager):
         super().__init__(kernel_spec_manager=_ThisPython(), **options)
 
 
-_COLOUR_CODES = re.compile(r"\x1b\[[\d;]*m")
 _markdown = MarkdownIt("js-default")  # raw HTML stays text
 
 
@@ -127,7 +127,7 @@ def _output(output: Any) -> dict[str, Any]:
     if "text/markdown" in data:
         return _block("prose", Markup(_markdown.render(data["text/markdown"])))
     text = output.get("text") or data.get("text/plain") or "\n".join(output.get("traceback", ()))
-    return _block("text", _COLOUR_CODES.sub("", text))
+    return _block("text", without_terminal_codes(text))
 
 
 def _block(kind: str, content: str, width: float | None = None) -> dict[str, Any]:

@@ -9,28 +9,34 @@ from html import escape
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from compressbench.analysis.context_calls import ContextCall, conclusion, context_calls
+from compressbench.analysis.wording import dollars
 from compressbench.errors import ConfigError
 from compressbench.files import StrPath, write_atomic
 from compressbench.message import Message, Tool, ToolCall
 from compressbench.pages import render
+from compressbench.pricing.prices import Catalogue, PricesArgument
 from compressbench.report.labels import one_line
 from compressbench.session.events import Call, OfferTools
 from compressbench.session.overview import kind, measure, sendable
 from compressbench.session.session import Session, check_session
-from compressbench.session.sizes import counter_for
+from compressbench.session.sizes import RecordedCounter, counter_for
 from compressbench.session.tokens import Estimator, TokenCounter
-from compressbench.text import distinct
+from compressbench.text import distinct, without_terminal_codes
 
 
 class SessionMap:
     """A session's history, checkpoints and past surfaces, with its subagents' threads. It calls no model.
 
+    It opens with how large the context grew and what filled it, and shows what the model saw at any call.
     It shows inline in a notebook. The page holds the conversation's whole text, so share it as you would
     the log.
 
     Args:
         session: The conversation, as from `read_session` or `report.transcript()`.
-        estimator: What counts the tokens. Left out, `PieceEstimator()`.
+        estimator: What counts the tokens of messages. Left out, the usage that the session recorded, or
+            else `PieceEstimator()`.
+        prices: As for `compare`. Left out, each model's list prices.
 
     Examples:
         >>> session = cb.Session.from_messages([{"role": "user", "content": "Hello"}])
@@ -38,13 +44,16 @@ class SessionMap:
         'map.html'
     """
 
-    def __init__(self, session: Session, *, estimator: Estimator | None = None) -> None:
+    def __init__(
+        self, session: Session, *, estimator: Estimator | None = None, prices: PricesArgument = None
+    ) -> None:
         self.session = check_session(session)
         self.estimator = estimator
+        self._catalogue = Catalogue(prices)
 
     def html(self) -> str:
         """The whole page, for the session as it is now. It loads nothing."""
-        threads = list(_threads(self.session, (), self.estimator))
+        threads = [self._thread(thread) | {"path": path} for path, thread in _threads(self.session, ())]
         return sendable(render("map.html", name=self.session.name, threads=threads))
 
     def save(self, path: StrPath) -> Path:
@@ -68,16 +77,30 @@ class SessionMap:
     def __repr__(self) -> str:
         return f"SessionMap({self.session!r})"
 
+    def _thread(self, session: Session) -> dict[str, Any]:
+        """All that the page's script knows of one thread."""
+        counter = TokenCounter(self.estimator) if self.estimator else counter_for(session)
+        data = measure(session, counter)
+        calls = context_calls(session, counter, self._catalogue)
+        return asdict(replace(data, nodes=[])) | {
+            "nodes": list(_nodes(data.nodes)),
+            "calls": [_call(call) for call in calls],
+            "conclusion": conclusion(session, calls)._asdict(),
+            "recorded": isinstance(counter, RecordedCounter),
+        }
 
-def _threads(
-    session: Session, path: tuple[str, ...], estimator: Estimator | None
-) -> Iterator[dict[str, Any]]:
-    data = measure(session, TokenCounter(estimator) if estimator else counter_for(session))
-    yield asdict(replace(data, nodes=[])) | {"path": path, "nodes": list(_nodes(data.nodes))}
+
+def _call(call: ContextCall) -> dict[str, Any]:
+    return call._asdict() | {"dollars": None if call.cost is None else dollars(call.cost)}
+
+
+def _threads(session: Session, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Session]]:
+    """The session and all its subagents' threads, each with the labels that lead to it."""
+    yield path, session
     descriptions = _descriptions(session) if session.threads else {}
     labels = (_thread_label(name, thread, descriptions) for name, thread in session.threads.items())
     for label, thread in zip(distinct(labels), session.threads.values(), strict=True):
-        yield from _threads(thread, (*path, label), estimator)
+        yield from _threads(thread, (*path, label))
 
 
 def _descriptions(session: Session) -> dict[str, str]:
@@ -95,7 +118,8 @@ def _descriptions(session: Session) -> dict[str, str]:
 def _thread_label(name: str, thread: Session, descriptions: dict[str, str]) -> str:
     """Logs name a thread by an id, for which its description or else its first prompt stands in."""
     prompt = next((message.text.strip() for message in thread.nodes if message.is_prompt), "")
-    return one_line(descriptions.get(prompt) or (name if " " in name else prompt or name), 70)
+    label = descriptions.get(prompt) or (name if " " in name else prompt or name)
+    return one_line(without_terminal_codes(label), 70)
 
 
 def _nodes(messages: list[Message]) -> Iterator[dict[str, Any]]:
@@ -108,12 +132,13 @@ def _nodes(messages: list[Message]) -> Iterator[dict[str, Any]]:
 def _node(message: Message, tool: str | None) -> dict[str, Any]:
     extras = {
         "tool": tool,
-        "calls": [[call.name, call.arguments] for call in message.tool_calls],
-        "reasoning": message.reasoning,
+        "calls": [[call.name, without_terminal_codes(call.arguments)] for call in message.tool_calls],
+        "reasoning": without_terminal_codes(message.reasoning),
         "error": message.is_error,
         "attachments": [str(block.get("type", "attachment")) for block in message.attachments],
     }
-    return {"kind": kind(message), "text": message.text} | {key: v for key, v in extras.items() if v}
+    shown = {"kind": kind(message), "text": without_terminal_codes(message.text)}
+    return shown | {key: value for key, value in extras.items() if value}
 
 
 _SERVICES = ("billing", "search", "checkout", "inventory", "mailer", "gateway", "reports", "accounts")

@@ -11,9 +11,10 @@ from compressbench.pages import render
 from compressbench.session.events import Append, CompactionEnd, Replace
 from compressbench.session.sizes import counter_for
 from compressbench.session.tokens import TokenCounter
+from compressbench.text import without_terminal_codes
 
 if TYPE_CHECKING:
-    from compressbench.session.session import Session
+    from compressbench.session.session import Moment, Session
 
 MOST_BARS = 120
 
@@ -32,7 +33,7 @@ class Totals:
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class MapChange:
     """One checkpoint. At `start` on the surface, the `shadowed` nodes gave way to the `replacement`.
 
     It stands for `history[first:last]`. `survival` is None when it only added something.
@@ -52,13 +53,19 @@ class Change:
 
 @dataclass(slots=True)
 class Squeezed:
-    """One round of changes, and the request just before and after it. `arrived` is the history's length."""
+    """One round of changes, and the request just before and after it.
+
+    By then `arrived` messages had come and `calls` were made. The hidden part of a request is what is in no
+    message: the tools, and whatever the log leaves out.
+    """
 
     arrived: int
+    calls: int
     before: int
     after: int
+    hidden_before: int
+    hidden_after: int
     tools: list[str]
-    tool_tokens: int
     changes: list[int] = field(default_factory=list)
 
 
@@ -82,23 +89,24 @@ class MapData:
     nodes: list[Message]
     tokens: list[int]
     history: list[int]
-    changes: list[Change]
+    changes: list[MapChange]
     squeezes: list[Squeezed]
     bars: list[Bar]
     tools: list[str]
-    tool_tokens: int
+    hidden: int
     notes: list[str]
 
 
 def measure(session: "Session", counter: TokenCounter) -> MapData:
     tokens = [counter.message(message) for message in session.nodes]
-    history, changes, squeezes = _walk(session, tokens, counter)
-    live, tool_tokens = set(session.surface), counter.preamble(session.tools, session.turns)
+    walk = _MapWalk(session, tokens, counter)
+    history, changes, squeezes = walk.history, walk.changes, walk.squeezes
+    live, hidden = set(session.surface), counter.preamble(session.tools, session.turns)
     totals = Totals(
         history_messages=len(history),
-        history_tokens=tool_tokens + sum(tokens[node] for node in history),
+        history_tokens=hidden + sum(tokens[node] for node in history),
         messages=len(live),
-        tokens=tool_tokens + sum(tokens[node] for node in live),
+        tokens=hidden + sum(tokens[node] for node in live),
         shadowed_messages=sum(node not in live for node in history),
         squeezes=len(squeezes),
         checkpoints=len(changes),
@@ -114,55 +122,89 @@ def measure(session: "Session", counter: TokenCounter) -> MapData:
         squeezes=squeezes,
         bars=list(_bars(history, tokens, live)),
         tools=[tool.name for tool in session.tools],
-        tool_tokens=tool_tokens,
+        hidden=hidden,
         notes=list(_notes(session)),
     )
 
 
-def _walk(
-    session: "Session", tokens: list[int], counter: TokenCounter
-) -> tuple[list[int], list[Change], list[Squeezed]]:
-    history: list[int] = []
-    changes: list[Change] = []
-    squeezes: list[Squeezed] = []
-    places: list[tuple[int, int]] = []  # for each node, the slice of the history that it stands for
-    size, last_round = 0, None
-    for moment in session.timeline():
-        event = moment.event
-        if isinstance(event, Append):
-            size += tokens[len(places)]
-            history.append(len(places))
-            places.append((len(history) - 1, len(history)))
-        elif isinstance(event, Replace):
-            # A new message ends a squeeze even where a log says otherwise, so that each has one surface.
-            if (this_round := (event.round, len(history))) != last_round:
-                tools = counter.preamble(moment.tools, moment.turn)
-                names = [tool.name for tool in moment.tools]
-                squeezes.append(Squeezed(len(history), size + tools, size + tools, names, tools))
-            last_round = this_round
-            end = places[moment.surface[event.start - 1]][1] if event.start else 0
-            covered = [places[node] for node in moment.removed] or [(end, end)]
-            first, last = min(start for start, _ in covered), max(stop for _, stop in covered)
-            places += [(first, last)] * len(moment.added)
-            lost, kept = (sum(tokens[node] for node in nodes) for nodes in (moment.removed, moment.added))
-            size += kept - lost
-            squeezes[-1].after += kept - lost
-            squeezes[-1].changes.append(len(changes))
-            changes.append(
-                Change(
-                    start=event.start,
-                    shadowed=tuple(moment.removed),
-                    replacement=tuple(moment.added),
-                    squeeze=len(squeezes),
-                    by=event.by,
-                    first=first,
-                    last=last,
-                    shadowed_tokens=lost,
-                    tokens=kept,
-                    survival=kept / lost if lost else None,
-                )
+class _MapWalk:
+    """Reads a session's log once, for its `history`, its `changes` and the `squeezes` that they make up."""
+
+    def __init__(self, session: "Session", tokens: list[int], counter: TokenCounter) -> None:
+        self.history: list[int] = []
+        self.changes: list[MapChange] = []
+        self.squeezes: list[Squeezed] = []
+        self._tokens, self._counter = tokens, counter
+        self._places: list[tuple[int, int]] = []  # for each node, the slice of the history that it stands for
+        self._size = 0  # of the messages on the surface
+        self._round: tuple[int, int, int] | None = None
+        for moment in session.timeline():
+            if isinstance(moment.event, Append):
+                self._append(moment.added[0])
+            elif isinstance(moment.event, Replace):
+                self._replace(moment.event, moment)
+
+    def _append(self, node: int) -> None:
+        self._size += self._tokens[node]
+        self._places.append((len(self.history), len(self.history) + 1))
+        self.history.append(node)
+
+    def _replace(self, event: Replace, moment: "Moment") -> None:
+        # A new message or call ends a squeeze even where a log says otherwise, so that each has one surface.
+        this_round = (event.round, len(self.history), moment.turn)
+        if this_round != self._round:
+            self._open_squeeze(moment)
+        self._round = this_round
+        first, last = self._covered(event, moment)
+        self._places += [(first, last)] * len(moment.added)
+        lost = sum(self._tokens[node] for node in moment.removed)
+        kept = sum(self._tokens[node] for node in moment.added)
+        self._size += kept - lost
+        self.squeezes[-1].after += kept - lost
+        self.squeezes[-1].changes.append(len(self.changes))
+        self.changes.append(
+            MapChange(
+                start=event.start,
+                shadowed=tuple(moment.removed),
+                replacement=tuple(moment.added),
+                squeeze=len(self.squeezes),
+                by=event.by,
+                first=first,
+                last=last,
+                shadowed_tokens=lost,
+                tokens=kept,
+                survival=kept / lost if lost else None,
             )
-    return history, changes, squeezes
+        )
+
+    def _open_squeeze(self, moment: "Moment") -> None:
+        """A harness adds text that it does not log when it compacts, so the hidden part differs after."""
+        hidden_before = self._counter.preamble(moment.tools, max(0, moment.turn - 1))
+        hidden_after = self._counter.preamble(moment.tools, moment.turn)
+        if self.squeezes and self.squeezes[-1].calls == moment.turn:
+            # Only the last squeeze before a call is followed by that call's hidden part.
+            earlier = self.squeezes[-1]
+            earlier.after += earlier.hidden_before - earlier.hidden_after
+            earlier.hidden_after = earlier.hidden_before
+        self.squeezes.append(
+            Squeezed(
+                arrived=len(self.history),
+                calls=moment.turn,
+                before=self._size + hidden_before,
+                after=self._size + hidden_after,
+                hidden_before=hidden_before,
+                hidden_after=hidden_after,
+                tools=[tool.name for tool in moment.tools],
+            )
+        )
+
+    def _covered(self, event: Replace, moment: "Moment") -> tuple[int, int]:
+        """The slice of the history that the replaced nodes stand for. An insertion has an empty one."""
+        if moment.removed:
+            covered = [self._places[node] for node in moment.removed]
+            return min(start for start, _ in covered), max(stop for _, stop in covered)
+        end = self._places[moment.surface[event.start - 1]][1] if event.start else 0
+        return end, end
 
 
 def _bars(history: list[int], tokens: list[int], live: set[int]) -> Iterator[Bar]:
@@ -218,5 +260,5 @@ def sendable(page: str) -> str:
 
 def _preview(message: Message) -> str:
     calls = (f"{call.name}({call.arguments})" for call in message.tool_calls)
-    text = " ".join(" ".join([message.text, *calls]).split())
+    text = " ".join(without_terminal_codes(" ".join([message.text, *calls])).split())
     return text if len(text) <= _PREVIEW_CHARACTERS else f"{text[:_PREVIEW_CHARACTERS]}…"

@@ -1,18 +1,16 @@
 // A node is a message's number among all that were ever on the surface. A change is a checkpoint.
-// A moment is 0 for the original history, N for squeeze N (just after it, or `before`), and one more for now.
 const THREADS = JSON.parse($("data").textContent);
 const PAGE = { lanes: 8, table: 8, messages: 50, moments: 3 };
-let thread, places, makers, chosen, moment, before;
+let thread, places, makers, chosen;
 
 const extent = ({ first, last }) => (last - first > 1 ? `${number(first + 1)}–${number(last)}` : number(last));
 const survival = ({ survival }) =>
   survival === null ? "–" : survival.toLocaleString("en", { style: "percent", minimumFractionDigits: 1 });
 const effect = (change) => (!change.shadowed.length ? "added" : !change.replacement.length ? "removed" : "");
 const size = (messages, tokens) => `${counted(messages, "message")}, ${counted(tokens, "token")}`;
-const now = () => thread.squeezes.length + 1;
 
 // `pruned` is the shorter message that took its place.
-function card(node, { sought, unfolded, pruned } = {}) {
+function card(node, { sought, unfolded, pruned, fresh } = {}) {
   const message = thread.nodes[node];
   const cuts = pruned ? cutsOf(message.text, pruned.text) : [];
   const cut = cuts.reduce((sum, [start, end]) => sum + end - start, 0);
@@ -26,6 +24,7 @@ function card(node, { sought, unfolded, pruned } = {}) {
     { className: "meta" },
     element("b", {}, message.tool ? `${message.tool} result` : message.kind),
     !unfolded && origin,
+    fresh && element("span", { className: "fresh" }, "new at this call"),
     message.error && element("span", { className: "error" }, "error"),
     cut && element("del", {}, `${counted(cut, "character")} cut`),
     element("span", { className: "size" }, counted(thread.tokens[node], "token")),
@@ -128,12 +127,12 @@ function drawDetail() {
   $("unfolding").hidden = !nested;
   title("originals-title", "Shadowed", opened ? counted(nodes.length, "original message") : size(nodes.length, change.shadowed_tokens));
   title("summary-title", `Checkpoint ${chosen + 1}`, size(change.replacement.length, change.tokens));
-  const original = (node) => {
+  const replaced = (node) => {
     const inPlace = !opened && change.replacement.length === nodes.length;
     const next = inPlace && thread.nodes[change.replacement[nodes.indexOf(node)]];
     return card(node, { pruned: next.kind === thread.nodes[node].kind && next.kind !== "checkpoint" && next });
   };
-  paged("originals", nodes, PAGE.messages, original, { empty: "Nothing was replaced here." });
+  paged("originals", nodes, PAGE.messages, replaced, { empty: "Nothing was replaced here." });
   paged("summary", change.replacement, PAGE.messages, (node) => card(node, { unfolded: true }), {
     empty: "Nothing took their place.",
   });
@@ -150,63 +149,11 @@ function choose(index, scroll) {
   if (scroll) $("detail").scrollIntoView({ block: "nearest" });
 }
 
-// Play the log again: messages arrive, and each squeeze swaps some of them.
-function surfaceAt(wanted) {
-  if (wanted === 0) return thread.history;
-  let [surface, arrived] = [[], 0];
-  const arrive = (count) => {
-    while (arrived < count) surface.push(thread.history[arrived++]);
-  };
-  for (const squeeze of thread.squeezes.slice(0, wanted)) {
-    arrive(squeeze.arrived);
-    if (before && squeeze === thread.squeezes[wanted - 1]) break;
-    for (const { start, shadowed, replacement } of squeeze.changes.map((index) => thread.changes[index]))
-      surface.splice(start, shadowed.length, ...replacement);
-  }
-  if (wanted === now()) arrive(thread.history.length);
-  return surface;
-}
-
-function drawMoments() {
-  const first = Math.max(1, Math.min(moment - Math.floor(PAGE.moments / 2), now() - PAGE.moments));
-  const near = Array.from({ length: Math.min(PAGE.moments, now() - 1) }, (_, step) => first + step);
-  const button = (name, at, early = false) =>
-    element("button", { ariaPressed: at === moment && early === before, onclick: () => travel(at, early) }, name);
-  const around = near.flatMap((at) => [button(`Before squeeze ${at}`, at, true), button(`After squeeze ${at}`, at)]);
-  const hadFocus = $("states").contains(document.activeElement);
-  fill($("states"), [button("Original", 0), ...around, button("Current", now())]);
-  if (hadFocus) $("states").querySelector("[aria-pressed=true]").focus();
-  Object.assign($("scrub"), { max: now(), value: moment, hidden: now() - 1 <= PAGE.moments });
-}
-
-function travel(wanted, early = false, at = 0) {
-  [moment, before] = [wanted, early && wanted > 0 && wanted < now()];
-  drawMoments();
-  const [surface, squeeze] = [surfaceAt(moment), thread.squeezes[moment - 1]];
-  const { tools, tool_tokens } = squeeze ?? thread;
-  const tokens = squeeze?.[before ? "before" : "after"] ?? (moment ? thread.totals.tokens : thread.totals.history_tokens);
-  const query = $("find").value.trim();
-  const sought = query && new RegExp(query.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "gi");
-  const matches = (node) => passages(thread.nodes[node]).some(([text]) => text.search(sought) >= 0);
-  const nodes = sought ? surface.filter(matches) : surface;
-  const when = `${before ? "stood on the surface before" : "the model saw after"} squeeze ${moment}`;
-  const view = squeeze ? `What ${when}` : moment ? "What the model sees now" : "Every message as it arrived";
-  $("state-size").textContent = [
-    `${view}: ${size(surface.length, tokens)}`,
-    tools.length ? `, of which ${number(tool_tokens)} describe its tools (${tools.join(", ")}).`
-      : tool_tokens ? `, of which ${number(tool_tokens)} are not in the log: the system prompt and tools, mostly.` : ".",
-    sought ? ` Found in ${counted(nodes.length, "message")}.` : "",
-  ].join("");
-  const empty = sought ? "No message here holds that text." : "There are no messages.";
-  paged("surface", nodes, PAGE.messages, (node) => card(node, { sought }), { at, empty });
-}
-
 function reveal(place) {
   $("find").value = "";
-  travel(0, false, place);
+  travel(original(), place);
   const article = $("surface").children[place % PAGE.messages];
   article.classList.add("sought");
-  $("surface").scrollTop = article.offsetTop;
   $("machine").scrollIntoView({ block: "nearest" });
 }
 
@@ -216,18 +163,22 @@ function openThread(index) {
   makers = new Map(thread.changes.flatMap((change, at) => change.replacement.map((node) => [node, at])));
   $("format").textContent = `Session map · ${thread.format}`;
   $("checkpoints").hidden = !thread.changes.length;
+  $("headline").textContent = thread.conclusion.headline;
+  $("reason").textContent = thread.conclusion.reason;
+  $("counting").textContent = thread.recorded
+    ? "A call's size is the provider's count. A message's is its share of the growth from one call to the next."
+    : "Token counts are local estimates; attachments are not counted.";
+  drawCalls();
   drawTotals();
   drawHistogram();
   paged("lanes", thread.squeezes, PAGE.lanes, lane, { empty: "Nothing has been squeezed: the model sees every message." });
   paged("table", [...thread.changes.keys()], PAGE.table, row);
   if (thread.changes.length) choose(0);
-  travel(now());
+  travel(current());
 }
 
 fill($("thread"), THREADS.map(({ path }) => element("option", {}, path.join(" › ") || "Main conversation")));
 $("threads").hidden = THREADS.length === 1;
 $("thread").onchange = () => openThread($("thread").selectedIndex);
-$("scrub").oninput = () => travel($("scrub").valueAsNumber, before);
-$("find").oninput = () => travel(moment, before);
 $("unfold").onchange = drawDetail;
 openThread(0);
