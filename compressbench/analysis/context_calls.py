@@ -15,7 +15,7 @@ from compressbench.session.tokens import TokenCounter
 from compressbench.text import count, joined
 
 _PART_NAMES: dict[ContextPart, str] = {
-    "system": "the system prompt, tools and unlogged text",
+    "system": "system or unlogged text",
     "prompts": "the user's prompts",
     "agent": "the agent's own words",
     "results": "tool results",
@@ -96,7 +96,7 @@ def conclusion(session: Session, calls: Sequence[ContextCall]) -> MapConclusion:
     if not calls:
         return MapConclusion(f"{count(len(session.surface), 'message')}, and no call to a model yet")
     number, peak = max(enumerate(calls, 1), key=lambda numbered: numbered[1].tokens)
-    headline = f"The context peaked at {count(peak.tokens, 'token')}, in call {number:,} of {len(calls):,}"
+    headline = f"The largest request had {count(peak.tokens, 'token')}, at call {number:,} of {len(calls):,}"
     sentences = [*_make_up(peak), *_bill(calls, has_subagents=bool(session.threads))]
     return MapConclusion(headline, " ".join(sentences))
 
@@ -106,15 +106,19 @@ def _make_up(call: ContextCall) -> Iterator[str]:
     if call.tokens <= 0:
         return
     shares = sorted(((tokens / call.tokens, part) for part, tokens in call.parts.items()), reverse=True)
-    named = [f"{_PART_NAMES[part]} ({percent(share)})" for share, part in shares if share >= _LEAST_NAMED_SHARE]
-    yield f"It was then mostly {joined(named)}."
+    named = [
+        f"{_PART_NAMES[part]} ({percent(share)})" for share, part in shares if share >= _LEAST_NAMED_SHARE
+    ]
+    yield f"It was mostly {joined(named)}."
 
 
 def _bill(calls: Sequence[ContextCall], *, has_subagents: bool) -> Iterator[str]:
     costs = {number: call.cost for number, call in enumerate(calls, 1) if call.cost is not None}
     if not costs:
         return
-    which = "These calls" if len(costs) == len(calls) else f"The {count(len(costs), 'call')} with a known price"
+    which = (
+        "These calls" if len(costs) == len(calls) else f"The {count(len(costs), 'call')} with a known price"
+    )
     apart = ", without those of subagents" if has_subagents else ""
     yield f"{which} cost {dollars(sum(costs.values()))}{apart}."
     if len(costs) > 1:

@@ -5,7 +5,6 @@ import random
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, replace
-from html import escape
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -68,11 +67,7 @@ class SessionMap:
         return write_atomic(path, self.html())
 
     def _repr_html_(self) -> str:
-        # Without allow-same-origin, the page cannot reach the notebook around it.
-        return (
-            f'<div><iframe title="Session map" sandbox="allow-scripts" srcdoc="{escape(self.html())}" '
-            'style="width:100%;height:820px;border:1px solid #8884;border-radius:8px"></iframe></div>'
-        )
+        return render("map_inline.html", page=self.html())
 
     def __repr__(self) -> str:
         return f"SessionMap({self.session!r})"

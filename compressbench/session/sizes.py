@@ -52,14 +52,23 @@ class _SentRequest(Struct):
 class _Growth(Struct):
     """From one call with usage to the next, which made `request`.
 
-    `tokens` is None where the change is not the new messages' alone: at the first call, after a replacement,
-    and when another model counts the whole history anew.
+    `tokens` is None at the first call, and when another model counts the whole history anew.
     """
 
     tokens: int | None
     request: _SentRequest
     arrived: list[Message]
     replacements: list[tuple[list[Message], Sequence[Message]]]
+
+    def sent(self) -> list[Message] | None:
+        """The new messages as they were sent, as after a prune. None if an older message was replaced."""
+        sent = self.arrived
+        for old, new in self.replacements:
+            replaced = set(map(id, old))
+            if not replaced or not replaced.issubset(map(id, sent)):
+                return None
+            sent = [*(message for message in sent if id(message) not in replaced), *new]
+        return sent
 
 
 _Plain = tuple[int, int, int]
@@ -173,7 +182,7 @@ class RecordedCounter(TokenCounter):
                 self._requests.append(request)
                 if request.tokens:
                     before = last.usage.input_tokens if last and last.model == call.model else None
-                    growth = None if replacements or not before else request.tokens - before
+                    growth = request.tokens - before if before else None
                     yield _Growth(growth, request, arrived, replacements)
                     arrived, replacements, last = [], [], call
         self._last_replacements = replacements
@@ -193,10 +202,11 @@ class RecordedCounter(TokenCounter):
         A reply whose output was recorded is taken out, since its reasoning need not be in the log.
         """
         for growth in growths:
-            if (tokens := growth.tokens or 0) <= 0:
+            tokens, sent = growth.tokens or 0, growth.sent()
+            if tokens <= 0 or sent is None:
                 continue
             size = messages = 0
-            for message in growth.arrived:
+            for message in sent:
                 if message.attachments:
                     break
                 if usage := self._usages.get(id(message)):
@@ -213,7 +223,9 @@ class RecordedCounter(TokenCounter):
         )
         opening = self._surface(first)
         if not ratios and tools and opening and opening[0].role == "system":  # the log shows all of it
-            return first.request.tokens / self._estimate.request(opening, tools)
+            ratio = first.request.tokens / self._estimate.request(opening, tools)
+            if ratio >= _LEAST_SCALE:  # less is no tokenizer's doing: the usage leaves out the tools
+                return ratio
         half = sum(size for _, size in ratios) / 2
         for ratio, size in ratios:
             if (half := half - size) <= 0:
@@ -239,7 +251,7 @@ class RecordedCounter(TokenCounter):
             expected += size.total
             if id(message) not in self._usages:
                 estimated.append(size)
-        if growth.tokens is None:
+        if growth.tokens is None or growth.replacements:
             self._size_afresh(growth)
         elif growth.tokens > expected:
             _grow(new, estimated, growth.tokens - expected)

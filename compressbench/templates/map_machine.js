@@ -1,8 +1,7 @@
 // The time machine: a chart of the calls, and the messages that the model saw at one moment.
 // At a moment, `arrived` messages had come and `changes` checkpoints were made. Of its `tokens`, the `hidden`
 // ones are in no message. `step` is its place among the squeezes: 0 before all, N at squeeze N, one more for now.
-const PARTS = { system: "System, tools and unlogged", prompts: "User's prompts", agent: "Agent's words", results: "Tool results" };
-const STEPS_OF_KEYS = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, PageDown: -10, PageUp: 10, Home: -Infinity, End: Infinity };
+const PARTS = { system: "System or unlogged", prompts: "User's prompts", agent: "Agent's words", results: "Tool results" };
 let moment;
 
 const lastStep = () => thread.squeezes.length + 1;
@@ -94,11 +93,10 @@ function drawCosts() {
 
 function drawCalls() {
   const calls = thread.calls.length;
-  $("calls").hidden = $("parts").hidden = !calls;
+  $("calls").hidden = $("hint").hidden = !calls;
   if (!calls) return;
   for (const id of ["sizes", "costs"]) $(id).setAttribute("viewBox", `0 0 ${calls} 100`);
-  $("pick").max = calls + 0.5;
-  $("call").max = calls;
+  $("pick").max = $("call").max = calls;
   $("call-count").textContent = number(calls);
   drawSizes();
   drawCosts();
@@ -118,6 +116,12 @@ function drawCursor() {
   const entry = ([part, name]) =>
     element("span", { className: `part-${part}` }, name, moment.parts && element("b", {}, ` ${number(Math.max(0, moment.parts[part]))}`));
   fill($("parts"), Object.entries(PARTS).map(entry));
+}
+
+function pickUnder({ clientX }) {
+  const { left, width } = $("chart").getBoundingClientRect();
+  const wanted = atCall(Math.ceil(((clientX - left) / width) * thread.calls.length));
+  if (wanted.call !== moment.call) travel(wanted);
 }
 
 function stepCalls(step) {
@@ -192,11 +196,12 @@ function travel(wanted, place) {
 }
 
 $("pick").oninput = () => travel(atCall($("pick").valueAsNumber));
-$("pick").onkeydown = (event) => {
-  if (!Object.hasOwn(STEPS_OF_KEYS, event.key) || event.altKey) return;
-  event.preventDefault();
-  stepCalls(STEPS_OF_KEYS[event.key]);
+$("chart").onpointerdown = (event) => {
+  $("chart").setPointerCapture(event.pointerId);
+  pickUnder(event);
 };
+$("chart").onpointermove = (event) => $("chart").hasPointerCapture(event.pointerId) && pickUnder(event);
+$("chart").onclick = () => $("pick").focus({ preventScroll: true });
 $("call").onchange = () => travel(atCall($("call").valueAsNumber));
 $("earlier").onclick = () => stepCalls(-1);
 $("later").onclick = () => stepCalls(1);

@@ -1,12 +1,16 @@
 from pathlib import Path
 
+import nbformat
 import pytest
 
 import compressbench as cb
+from compressbench.analysis.wording import dollars
 from compressbench.errors import ConfigError
-from compressbench.message import Message, ToolCall
+from compressbench.message import Message, ToolCall, Usage
 from compressbench.report.session_map import demo_session
+from compressbench.session.events import Append, Call
 from compressbench.session.tokens import TokenCounter
+from tests.panel.test_jupyterlab import expect, lab, run_cell  # noqa: F401
 from tests.support.squeezing import SUMMARY, Scripted, conversation, task, turn
 
 LOGS = Path(__file__).parents[2] / "fixtures" / "logs"
@@ -199,3 +203,92 @@ def test_10_000_messages_and_hundreds_of_squeezes_stay_a_small_page_even_on_a_ph
     assert "10,000 messages" in page.inner_text("#state-size")
     assert page.locator("*").count() < 2_000
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
+
+
+def billed_session():
+    """Thirty calls to a model with a list price, and a compaction after the twentieth."""
+    session, sent = cb.Session.from_messages([Message("user", "Go.")]), 2_000
+    for number in range(1, 31):
+        usage = Usage(input_tokens=sent, cache_read_tokens=1_000, cache_write_tokens=0, output_tokens=20)
+        session.record(Call(model="claude-sonnet-4-5", usage=usage))
+        session.append(Message("assistant", f"Step {number}.", (ToolCall(f"c{number}", "read", "{}"),)))
+        session.append(Message("tool", f"line {number} " * 200, tool_call_id=f"c{number}"))
+        sent += 600
+        if number == 20:
+            session.replace(0, 41, [Message("user", "So far.", origin="checkpoint")], by="Compact")
+            sent = 2_500
+    return session
+
+
+@pytest.mark.browser
+def test_any_call_can_be_picked_and_shows_its_request_size_and_cost(show):
+    session = billed_session()
+    page = show(session)
+    assert page.inner_text("#headline") == "The largest request had 13,400 tokens, at call 20 of 30"
+    assert "mostly tool results (82%) and system or unlogged text (15%)" in page.inner_text("#reason")
+
+    page.focus("#pick")
+    page.keyboard.press("Home")
+    for number, (call, request) in enumerate(zip(session.calls, session.requests(), strict=True), 1):
+        assert shown(page, "surface") == texts(request)
+        tokens = call.usage.input_tokens
+        cost = dollars((1_000 * 0.3 + (tokens - 1_000) * 3 + 20 * 15) / 1e6)
+        assert f"at call {number}: " in page.inner_text("#state-size")
+        assert f" {tokens:,} tokens, {cost}." in page.inner_text("#state-size")
+        page.keyboard.press("ArrowRight")
+    assert page.get_attribute("#pick", "aria-valuetext") == "Call 30, 7,900 tokens"
+    assert page.locator("#surface .fresh").count() == 2
+
+    chart = page.locator("#sizes").bounding_box()
+    for number in (1, 12, 30):
+        for share in (0.15, 0.85):
+            page.mouse.click(chart["x"] + chart["width"] * (number - share) / 30, chart["y"] + 50)
+            assert page.input_value("#call") == str(number)
+
+    for name, expected in {"Previous call": "20", "Next call": "21"}.items():
+        click(page, "After squeeze 1")
+        click(page, name)
+        assert page.input_value("#call") == expected
+    page.fill("#call", "999")
+    page.keyboard.press("Enter")
+    assert "at call 30: " in page.inner_text("#state-size")
+
+
+@pytest.mark.browser
+def test_an_unknown_price_shows_no_dollars_and_given_prices_do(page):
+    usage = Usage(input_tokens=1_000, cache_read_tokens=0, output_tokens=10)
+    session = cb.Session([Append(Message("user", "Go.")), Call(model=HOSTILE, usage=usage)])
+    page.set_content(cb.SessionMap(session).html())
+    click(page, "Previous call")
+    assert "$" not in page.inner_text("main")
+    assert HOSTILE in page.text_content("#state-size")
+    page.goto("about:blank")
+    page.set_content(cb.SessionMap(session, prices=cb.Prices(input=1_000, output=50_000)).html())
+    assert "cost $1.50" in page.inner_text("#reason")
+    assert page.problems == []
+
+
+@pytest.mark.browser
+def test_terminal_codes_are_not_shown_and_do_not_hide_a_word_from_the_search(show):
+    raw = "\x1b[?25l\x1b[1;31mFAIL\x1b[0mED\x1b(B\x1b[m\x0f \x1b]8;;file:///a\x07a.py\x1b]8;;\x07 [0m]\x1b[K"
+    session = cb.Session.from_messages([Message("user", raw)])
+    page = show(session)
+    page.fill("#find", "failed")
+    assert shown(page, "surface") == ["FAILED a.py [0m]"]
+    assert "FAILED a.py [0m]<" in session._repr_html_()
+
+
+@pytest.mark.browser
+def test_a_remainder_of_rounding_is_not_shown_as_the_size_of_the_tools(show, samples):
+    page = show(cb.read_session(next((samples / "dsh/extra-torn-then-resumed").glob("session*"))))
+    assert "-1" not in page.inner_text("#state-size")
+
+
+@pytest.mark.browser
+def test_in_jupyterlab_the_map_follows_the_notebooks_theme_and_not_the_systems(lab, page, tmp_path):  # noqa: F811
+    themes = next(tmp_path.rglob("themes.jupyterlab-settings"))
+    themes.write_text('{"theme": "JupyterLab Dark"}', "utf-8")
+    page.emulate_media(color_scheme="null")  # the browser's own, which is light
+    lab(nbformat.v4.new_code_cell("import compressbench as cb\ncb.SessionMap(cb.Session())"))
+    body = run_cell(page, 0).frame_locator("iframe").locator("body")
+    expect(body).to_have_css("background-color", "rgb(20, 22, 24)")

@@ -1,10 +1,15 @@
+import json
 from dataclasses import astuple
 
+import pytest
+import zstandard
+
 import compressbench as cb
-from compressbench.message import Message
+from compressbench.message import Message, Tool, Usage
 from compressbench.report.session_map import demo_session
-from compressbench.session.events import CompactionEnd, CompactionStart
+from compressbench.session.events import Call, CompactionEnd, CompactionStart, OfferTools
 from compressbench.session.overview import MOST_BARS, Totals, measure
+from compressbench.session.sizes import counter_for
 from compressbench.session.tokens import TokenCounter
 from tests.support.squeezing import conversation
 
@@ -54,3 +59,53 @@ def test_what_was_skipped_or_failed_is_noted():
         "Records skipped: telemetry (2)",
         "Compactions that failed and changed nothing (1): it is empty",
     ]
+
+
+def test_the_size_before_a_squeeze_has_the_hidden_part_of_the_call_before_it():
+    session = cb.Session.from_messages([sized(100), sized(50)])
+    session.record(Call(usage=Usage(input_tokens=1_150)))
+    session.replace(0, 1, [sized(10)], by="clearing")
+    session.end_round()
+    session.replace(0, 2, [sized(20)], by="compaction")
+    session.record(Call(usage=Usage(input_tokens=5_020)))  # the harness added 4,000 tokens and logged none
+    data = measure(session, counter_for(session, TokenCounter(cb.CharEstimator())))
+    assert [(one.before, one.after) for one in data.squeezes] == [(1_150, 1_060), (1_060, 5_020)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("folder", "compactions"), [("history/claude-code", 28), ("other-teams", 4)])
+def test_the_size_before_a_real_compaction_is_the_one_that_claude_code_logged(samples, folder, compactions):
+    checked, stale = 0, 0
+    for log in (samples / folder).iterdir():
+        with zstandard.open(log, "rt", encoding="utf-8") as lines:
+            records = [json.loads(line) for line in lines if '"compactMetadata"' in line]
+        logged = {record["uuid"]: record["compactMetadata"]["preTokens"] for record in records}
+        session = cb.read_session(log)
+        data = measure(session, counter_for(session))
+        squeezes = [one for one in data.squeezes if data.changes[one.changes[0]].by == "claude-code compact"]
+        for squeeze, tokens in zip(squeezes, logged.values(), strict=True):
+            checked += 1
+            if sum(other.calls == squeeze.calls for other in data.squeezes) > 1:
+                stale += 1  # results were cleared since the last call, which Claude Code's figure overlooks
+            else:
+                assert squeeze.before == pytest.approx(tokens, rel=0.05), log.name
+    assert checked == compactions
+    assert stale <= 2
+
+
+def test_a_result_that_was_pruned_before_it_was_sent_has_the_size_that_it_has_unpruned(samples):
+    pruned, whole = (
+        cb.read_session(samples / f"dsh/0.2.1rc2-{name}/session.v4.jsonl.zstd")
+        for name in ("prune", "ab-off")
+    )
+    inputs = whole.usage["input_tokens"]
+    data = measure(pruned, counter_for(pruned))
+    assert data.changes[0].shadowed_tokens == pytest.approx(inputs[2] - inputs[1], rel=0.05)
+
+
+def test_a_first_request_that_is_counted_without_its_tools_sets_no_scale():
+    session = cb.Session([OfferTools((Tool("read", "Reads a file. " * 200, {}),))])
+    session.append(Message("system", "Be exact."))
+    session.record(Call(usage=Usage(input_tokens=10)))
+    session.append(large := sized(1_000))
+    assert counter_for(session, TokenCounter(cb.CharEstimator())).message(large) == 1_000
