@@ -60,7 +60,9 @@ def test_an_unknown_price_is_missing_and_can_be_set_afterwards():
     with ModelServer() as server:
         report = cb.compare(small(), cutter(), model=server.model())
     assert report.runs["cost"].isna().all()
-    assert any("No price is known for custom:mock" in text and "give the prices" in text for text in report.warnings)
+    assert any(
+        "No price is known for custom:mock" in text and "give the prices" in text for text in report.warnings
+    )
     assert report.with_prices(PRICES).runs["cost"].gt(0).all()
 
 

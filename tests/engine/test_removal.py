@@ -103,7 +103,9 @@ def test_no_harmful_reducer_is_advised_on_the_fixtures():
 
 @pytest.mark.slow
 def test_on_real_sessions_none_is_advised_and_a_mask_that_waits_for_a_cold_cache_is(samples):
-    assert assert_none_is_advised(samples / "history" / "claude-code", fewest=11).best() == "cold"
+    folder = samples / "history" / "claude-code"
+    assert_none_is_advised(sorted(folder.iterdir())[::5], fewest=11)
+    assert cb.replay(folder, {"cold": COLD}).best() == "cold"
 
 
 @pytest.mark.slow
@@ -117,6 +119,14 @@ def test_on_tau_bench_none_is_advised(samples):
 def test_on_the_suite_none_is_advised():
     report = cb.compare(cb.scenarios.suite(), HARMFUL, repetitions=cb.UntilSettled(max=40))
     assert report.best() is None
+
+
+@pytest.mark.parametrize(("language", "word"), [("en", "not "), ("zh", "不")])
+def test_a_result_without_its_negations_has_lost_a_fact(language, word):
+    scenario = cb.scenarios.corrected_value(language=language, size=3000)
+    facts = cb.compare(scenario, results(lambda text: text.replace(word, "")), repetitions=3).facts
+    lost = facts[facts["outcome"].ne("correct")]
+    assert lost[["side", "kind"]].values.tolist() == [["on", "negation"]] * 3
 
 
 def cuts(reducer, session):

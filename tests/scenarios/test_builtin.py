@@ -22,7 +22,7 @@ DIGESTS = {
     "long_session": ["3da4756eedba", "ef375b884870"],
     "standing_rule": ["d8a1a8054b03", "c4fec62cada2"],
     "pending_work": ["30ec5f9a26da", "83bcdca16735"],
-    "corrected_value": ["129e9d4f1d90", "51cdae66dd43"],
+    "corrected_value": ["1a11e3125c3b", "d5684df6295b"],
     "long_log": ["5f913dd2eca2", "b5a9eef0fd1c"],
     "large_json": ["e354eaf0af68", "f4112511b010"],
     "many_facts": ["c3a0ff214376", "1f8bde600511"],

@@ -43,7 +43,7 @@ def many_facts(*, language: str = "en", size: int = 60_000) -> Scenario:
 
 
 def corrected_value(*, language: str = "en", size: int = 40_000) -> Scenario:
-    """Two values that are corrected further down a handbook, and two that stand among look-alikes.
+    """Two values that a handbook corrects further down, two among look-alikes, and one that hangs on a "not".
 
     Args:
         language: "en" or "zh".
@@ -51,7 +51,7 @@ def corrected_value(*, language: str = "en", size: int = 40_000) -> Scenario:
 
     Examples:
         >>> len(cb.scenarios.corrected_value().case(seed=0).facts)
-        4
+        5
     """
     return built_in("corrected_value", _corrected_value, language, size, default=40_000, minimum=3_000)
 
@@ -128,6 +128,11 @@ def _corrected_value(rng: Rng, words: Wording, size: int) -> Case:
         facts.append(labelled(fact, f"{service} {text['label']}", known=text["line"]))
         for line, code in zip([text["line"], *text["look_alikes"]], [value, *decoys], strict=True):
             planted.append((rng.fraction(), line.format(service=service, value=code)))
+    negated, value, decoy = text["negated"], rng.code(), rng.code()
+    fact = Fact(negated["name"], value, kind="negation", decoys=decoy)
+    facts.append(labelled(fact, negated["own"], negated["words"], known=negated["line"]))
+    planted.append((rng.fraction(), negated["line"].format(value=value)))
+    planted.append((rng.fraction(), negated["look_alike"].format(value=decoy)))
     return _case(rng, words, size, text["question"], facts, planted)
 
 
