@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn
 
 from compressbench.blocking import Worker, run_blocking
 from compressbench.engine.pair import recording_failure
@@ -36,10 +36,16 @@ def rescore(
     names = [section.scenario for section in sections if not section.traits.replayed]
     if not names:
         raise ConfigError("a replay has no answers to score")
-    name = name or (names[0] if len(names) == 1 else facts.name if isinstance(facts, Scenario) else None)
+    name = name or _implied_name(names, facts)
     if name not in names:
         raise ConfigError(f"scenario must be one of {', '.join(map(repr, names))}, not {name!r}")
     return [_rescored(section, facts, check) if section.scenario == name else section for section in sections]
+
+
+def _implied_name(names: list[str], facts: Scenario | Sequence[Fact]) -> str | None:
+    if len(names) == 1:
+        return names[0]
+    return facts.name if isinstance(facts, Scenario) else None
 
 
 def _rescored(section: Section, facts: Scenario | Sequence[Fact], check: Function | None) -> Section:
@@ -72,20 +78,30 @@ def _rescored(section: Section, facts: Scenario | Sequence[Fact], check: Functio
 
 
 async def _scored(run: Run, given: Scenario | Sequence[Fact], check: Function | None) -> Run:
-    case = given.case(run.seed or 0) if isinstance(given, Scenario) else None
-    if isinstance(given, Scenario) and case:
-        if run.question and run.question != case.question_fingerprint:
-            raise ConfigError(
-                "the scenario asks other questions than the report's; keep its rows and their order"
-            )
-        if case.tools and given.varies and not check and case.check:
-            raise ConfigError(f"the check of a generated case may read its tools' state. {_RUN_AGAIN}")
-    if case:
-        case = _with_coined(case, run)
     scores = [record for record in run.facts if record.score is not None]
-    facts = _judged(run, case.facts if case else cast(Sequence[Fact], given), case)
-    if not (check := check or (case.check if case else None)):
-        return replace(run, facts=facts if case else [*facts, *scores])
+    if isinstance(given, Scenario):
+        case = _case_of(run, given, has_new_check=bool(check))
+        facts, check = _judged(run, case.facts, case), check or case.check
+    else:
+        case, facts = None, _judged(run, given, None)
+    if check:
+        return await _checked(replace(run, facts=facts), case, check, scores)
+    return replace(run, facts=facts if case else [*facts, *scores])
+
+
+def _case_of(run: Run, scenario: Scenario, *, has_new_check: bool) -> Case:
+    case = scenario.case(run.seed or 0)
+    if run.question and run.question != case.question_fingerprint:
+        raise ConfigError(
+            "the scenario asks other questions than the report's; keep its rows and their order"
+        )
+    if case.tools and scenario.varies and case.check and not has_new_check:
+        raise ConfigError(f"the check of a generated case may read its tools' state. {_RUN_AGAIN}")
+    return _with_coined(case, run)
+
+
+async def _checked(run: Run, case: Case | None, check: Function, scores: list[FactRecord]) -> Run:
+    """The run with this check's scores added. `scores` are those of its check before."""
     worker = Worker()
 
     async def call(function: Function) -> Any:
@@ -94,7 +110,7 @@ async def _scored(run: Run, given: Scenario | Sequence[Fact], check: Function | 
 
     session = session_from_data(run.transcript, "the transcript") if run.transcript else _NO_SESSION
     view = _SavedRun(session=session, case=case or _NO_CASE, answers=run.answers[:], call=call)
-    run = replace(run, status="completed", error=None, traceback=None, facts=facts)
+    run = replace(run, status="completed", error=None, traceback=None)
     try:
         if isinstance(check, AnswerScore):
             run.facts.append(_with_fate(check.record(view), scores[0] if scores else None))
@@ -142,40 +158,58 @@ class _SavedRun(RunView):
 
 
 def _judged(run: Run, facts: Sequence[Fact], case: Case | None) -> list[FactRecord]:
+    """With a case, the records of its facts. Without, the run's own, with these facts replaced or added."""
     old = {record.fact: record for record in run.facts if record.score is None}
-    kept = (
-        {} if case else {name: record for name, record in old.items() if name not in {f.name for f in facts}}
-    )
-    # The other facts' names and values tell whose line of the answer is whose.
-    others = [Fact(name, record.value) for name, record in kept.items() if record.kind != "rule"]
-    records = dict(kept)
+    records = {} if case else dict(old)
     for fact in facts:
-        number = fact.prompt or len(run.answers)
-        if number > len(run.answers):
-            raise ConfigError(f"fact {fact.name!r}: prompt is {number}, but the run had {len(run.answers)}")
-        if fact.forbids:
-            if fact.name not in old or old[fact.name].value != fact.value:
-                raise ConfigError(
-                    f"fact {fact.name!r} is a new rule, which needs tool calls and not only answers"
-                )
-            records[fact.name] = old[fact.name]
-            continue
-        beside = [
-            f for f in facts if f is not fact and not f.forbids and (f.prompt or len(run.answers)) == number
-        ]
-        question = case.task[number - 1] if case and number <= len(case.task) else ""
-        files = [*case.files.values()] if case else []
-        whole, before = run.answers[number - 1], old.get(fact.name)
-        answer = whole if case else run.unpasted.get(number, whole)
-        outcome = outcomes([fact, *beside, *others], answer, question, files)[0]
-        if not case and outcome != "correct" and fact.found_in(whole):
-            if before and (before.value, before.outcome) == (fact.value, "correct") and not fact.decoys:
-                outcome = "correct"  # the run had the question and the files to judge this value by
-            elif outcome == "missing" and answer != whole:
-                outcome = "unclear"
-        new = FactRecord(fact=fact.name, kind=fact.kind, value=fact.value, outcome=outcome, fate=None)
-        records[fact.name] = _with_fate(new, before)
+        before = old.get(fact.name)
+        if _asked_at(fact, run) > len(run.answers):
+            raise ConfigError(
+                f"fact {fact.name!r}: prompt is {fact.prompt}, but the run had {len(run.answers)}"
+            )
+        if not fact.forbids:
+            records[fact.name] = _regraded(run, fact, _asked_with(fact, run, facts, case), case, before)
+        elif before and before.value == fact.value:
+            records[fact.name] = before
+        else:
+            raise ConfigError(
+                f"fact {fact.name!r} is a new rule, which needs tool calls and not only answers"
+            )
     return [records[name] for name in dict.fromkeys([*old, *records]) if name in records]
+
+
+def _asked_at(fact: Fact, run: Run) -> int:
+    return fact.prompt or len(run.answers)
+
+
+def _asked_with(fact: Fact, run: Run, facts: Sequence[Fact], case: Case | None) -> list[Fact]:
+    """The facts of the same answer, in order. Their names tell which lines belong to its form."""
+    known = {}
+    if case is None:
+        values = (record for record in run.facts if record.score is None and record.kind != "rule")
+        known = {record.fact: Fact(record.fact, record.value) for record in values}
+    for other in facts:
+        if not other.forbids and _asked_at(other, run) == _asked_at(fact, run):
+            known[other.name] = other
+    return list(known.values())
+
+
+def _regraded(
+    run: Run, fact: Fact, asked: list[Fact], case: Case | None, before: FactRecord | None
+) -> FactRecord:
+    number = _asked_at(fact, run)
+    question, files = "", []
+    if case and number <= len(case.task):
+        question, files = case.task[number - 1], list(case.files.values())
+    answer = run.unpasted.get(number, run.answers[number - 1])
+    outcome: str = outcomes(asked, answer, question, files, run.restated.get(number, ""))[asked.index(fact)]
+    # The run had the files and its model to grade this value by.
+    if before and before.value == fact.value and outcome != "correct":
+        has_credit = before.outcome == "correct" and fact.found_in(run.answers[number - 1])
+        if outcome == "unclear" or has_credit:
+            outcome = before.outcome
+    new = FactRecord(fact=fact.name, kind=fact.kind, value=fact.value, outcome=outcome, fate=None)
+    return _with_fate(new, before)
 
 
 def _with_fate(new: FactRecord, old: FactRecord | None) -> FactRecord:

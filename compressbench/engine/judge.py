@@ -1,19 +1,21 @@
-"""`Judge`, a check that asks a model, and the recorder that a run's checks work through."""
+"""`Judge`, a check that asks a model, and the recorder through which a run is graded."""
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from compressbench.engine.recorder import Recorder, StopRun
 from compressbench.engine.records import Step
 from compressbench.errors import ConfigError, ModelError, SetupError
+from compressbench.facts.grading import needs_restating
+from compressbench.facts.restating import restating_messages
 from compressbench.message import Message
 from compressbench.models.base import Model, Request
 from compressbench.models.ideal import IdealReader
 from compressbench.models.resolve import resolve_model
-from compressbench.scenarios.case import Budget
+from compressbench.scenarios.case import Budget, Case
 from compressbench.scenarios.checks import RunView
 from compressbench.settings import UNCHECKED, Name, check_fields
 
@@ -112,6 +114,17 @@ class Judging:
         if reply.finish != "stop":
             raise ModelError("the judge's reply was cut off or withheld")
         return reply.message.text
+
+    async def restatements(self, model: Model, case: Case, answers: Sequence[str]) -> dict[int, str]:
+        """By the prompt's number, each answer that cannot be read strictly, as its model restates it."""
+        restated = {}
+        for number, (question, answer) in enumerate(zip(case.task, answers, strict=False), 1):
+            facts = case.values_asked_at(number)
+            if facts and needs_restating(facts, answer, question, list(case.files.values())):
+                request = Request(restating_messages(question, [fact.name for fact in facts], answer))
+                reply = await self._recorder.thread().send(model, request, "restate")
+                restated[number] = reply.message.text if reply.finish == "stop" else ""
+        return restated
 
     def steps(self) -> list[Step]:
         return self._recorder.steps()

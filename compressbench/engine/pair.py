@@ -21,7 +21,7 @@ from compressbench.errors import ConfigError, ContextOverflowError, ModelError, 
 from compressbench.models.base import Model
 from compressbench.scenarios.case import Budget, Case
 from compressbench.scenarios.checks import Check, RunView
-from compressbench.scenarios.scoring import answers, repeated_calls, unpasted
+from compressbench.scenarios.scoring import answers, repeated_calls
 from compressbench.scrub import describe_error, scrub, scrub_data, trace
 from compressbench.session.session import Session, session_to_data
 from compressbench.session.tokens import Estimator, TokenCounter
@@ -176,8 +176,7 @@ class Pair:
                     await setup.agent.run(task.work, recorder)
                 session = _session(recorder)
                 run.answers = recorder.answers or (answers(session) if case else [])
-                run.unpasted = unpasted(case, run.answers) if case else {}
-                await _score(run, task, session, recorder)
+                await _score(run, task, session, recorder, setup.agent.model)
                 run.status = "completed"
         finally:
             session = _session(recorder)
@@ -214,12 +213,16 @@ class Pair:
             run.notes.append(RAN_LATER)
 
 
-async def _score(run: Run, task: Task, session: Session, recorder: Recorder) -> None:
+async def _score(run: Run, task: Task, session: Session, recorder: Recorder, model: Model | None) -> None:
     """Checks have a recorder of their own, so that neither their time nor their calls are the side's."""
     case, judging = task.work if isinstance(task.work, Case) else None, Judging(recorder)
     view = RunView(session=session, case=case, answers=run.answers[:], call=judging.call, ask=judging.ask)
     try:
         with recorder.stopwatch.paused():
+            if case and model:
+                coined = case.with_coined(run.answers)
+                run.restated = await judging.restatements(model, coined, run.answers)
+                view = replace(view, restated=run.restated)
             for check in task.checks:
                 scores = check.score(view)
                 run.facts += await scores if inspect.isawaitable(scores) else scores

@@ -94,7 +94,8 @@ class Run:
     `private_notes` are those of its `notes` that may quote the conversation. One that has `answers` and
     is not completed reached its end, and its check failed. `judge_steps` are on no side's bill. For a row
     of a data set, `question` is a digest of what was asked, and `columns` are its other cells.
-    `unpasted` has, by the prompt's number, what is left of each answer that pasted a file.
+    `restated` has, by the prompt's number, each answer as its model put it into the form when asked. Only
+    files from 0.2.0 have `unpasted`: what was left of each answer that pasted a file.
     """
 
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -108,6 +109,7 @@ class Run:
     error: str | None = None
     traceback: str | None = None
     answers: list[str] = field(default_factory=list)
+    restated: dict[int, str] = field(default_factory=dict)
     unpasted: dict[int, str] = field(default_factory=dict)
     repeated_calls: int = 0
     retries: int = 0

@@ -3,11 +3,18 @@
 import re
 import unicodedata
 from collections.abc import Iterator
+from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice
 
 from compressbench.facts.matching import GROUPED, Span, fold, holds, is_whole, overlaps, spans
-from compressbench.facts.wording import stems
+
+Unit = tuple[int, Decimal]
+"""The number of a measure, such as time, and the unit's size in that measure."""
+
+TRUTH = dict.fromkeys(("yes", "true", "是", "是的"), True)
+TRUTH |= dict.fromkeys(("no", "false", "否", "不是"), False)
+_TRUTH_WORD = re.compile(r"\b(?:yes|true|no|false)\b|不是|是的|是(?!否)|(?<!是)否", re.ASCII)
 
 _ENGLISH = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
 sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety"""
@@ -17,6 +24,7 @@ _HAN = "零一二三四五六七八九两"
 _NUMERALS = dict(zip(_ENGLISH.split(), [*range(20), *range(20, 100, 10)], strict=True))
 _NUMERALS |= zip(_HAN, [*range(10), 2], strict=True)
 _NUMERALS |= {"twice": 2, "a single": 1, "a dozen": 12}
+_NONE = ("none", "no", "nil", "没有", "无")
 _POWERS = {"十": 1, "百": 2, "千": 3, "万": 4, "亿": 8}
 _POWERS |= {"hundred": 2, "thousand": 3, "million": 6, "billion": 9}
 _TIMES = {"百万": 6, "千万": 7, "万亿": 12, **_POWERS, "k": 3, "mn": 6, "bn": 9}
@@ -84,7 +92,6 @@ _FALL = re.compile(
 _PHONE_GAP = "[-. ()]{0,2}"
 _PHONE = re.compile(r"1[3-9]\d{9}|(?=.*[- ])[+(]?(?:\d[- ()]{0,2}){9,15}")  # bare, only a Chinese mobile's
 _SWITCH = ("on|enabled|true|开启|启用", "off|disabled|false|关闭|禁用")
-_IDENTIFIER = re.compile(r"\b[a-z]++(?:[-_][a-z]++)++(?![./]\w)")
 _PLACE_NUMBER = rf"(?<![{_HAN}十百])[{_HAN}](?=[号楼层期级栋区])"
 _ADDRESS = re.compile(r"[/\\@=]|\.[a-z]|^\W")  # in a path or an address, every mark matters
 _OPTIONAL = re.compile(
@@ -93,63 +100,102 @@ _OPTIONAL = re.compile(
 _LIST_GAP = re.compile(r",? and |, ?|、|和")
 
 
+def is_spelling(given: str, value: str, name: str = "", source: str = "", quoted: str = "") -> bool:
+    """Whether `given` is the value and no more, but for words of its name and the word for what it counts.
+
+    That is the word after the value in the `source`, or in the text from which `given` was `quoted`.
+    """
+    given = given.rstrip(" .。!;,").removeprefix("./")
+    if given == value:
+        return True
+    allowed = {"the", "v", "version", "license", "个", *re.split(r"[\W_]+", name)}
+    for text in (source, quoted):
+        for _, end in islice(spans(text, value), 20):
+            allowed.update(re.findall(r"\A ?([a-z]+|\w)", text[end : end + 20]))
+    for text in (given, _OPTIONAL.sub("", given)):
+        for start, end in spellings(text, value, name, source):
+            if allowed.issuperset(f"{text[:start]} {text[end:]}".split()):
+                return True
+    return False
+
+
 def spellings(text: str, value: str, name: str = "", source: str = "") -> Iterator[Span]:
     """Each place where the text gives the value, compared by its type.
 
     The value's `name` and its `source`, the files, may say what its unit, its multiplier or its year is.
     """
-    if (wanted := _DATE.match(value)) and wanted[1] == value and (date := _date(*wanted.group(2, 3, 4))):
-        yield from (span for span, given in _dates(text, date[0], source) if given == date)
-        yield from spans(text, value)
-        yield from spans(text, "{}{:02}{:02}".format(*date))
-    elif day := _day_without_year(value):
-        yield from (span for span, given in _dates(text, _ANY_YEAR) if given and given[1:] == day)
-        yield from spans(text, value)
-    elif wanted := _TIME.fullmatch(value):
-        yield from (found.span() for found in _TIME.finditer(text) if _time(found) == _time(wanted))
-        if not re.fullmatch(r"(?:0\d|1[3-9]|2\d):\d\d", value):  # 2:30 may be in the afternoon; 02:30 is not
-            yield from spans(text, value)
-    elif _PHONE.fullmatch(value):
-        digits = _PHONE_GAP.join(re.findall(r"\d", value))
-        found = re.finditer(rf"(?<![\w.-])(?:\+\d{{1,3}} ?)?[+(]?{digits}(?![.-]?\d)", text, re.ASCII)
-        yield from (*spans(text, value), *(number.span() for number in found))
-    elif wanted := _quantity(_DECIMAL_COMMA.sub(_with_point, value)):
-        yield from _quantities(text, wanted, name, source)
-    elif same := next((words for words in _SWITCH if value in words.split("|")), None):
-        yield from spans(text, value)
-        yield from (found.span(1) for found in re.finditer(rf"(?m): ?已?({same})(?: ?\(.*)?\W*$", text))
-    elif _ADDRESS.search(value):
-        for start, end in spans(text, _OPTIONAL.sub("", value) or value):
-            is_deeper = value[0] == "/" and re.match("[a-z]", text[start - 1 : start])
-            if not (is_deeper or ("/" in value and re.match(r"/\w", text[end : end + 2], re.ASCII))):
-                yield start, end
-    else:
-        yield from _phrases(text, value, name, source)
+    if value in TRUTH:
+        return _same_truths(text, value)
+    if _full_date(value) or _day_without_year(value):
+        return _same_dates(text, value, source)
+    if wanted := _TIME.fullmatch(value):
+        return _same_times(text, wanted)
+    if _PHONE.fullmatch(value):
+        return _same_phones(text, value)
+    if re.fullmatch(r"\d+\.\d+", value) and re.search("version|release|版本", name):
+        return spans(text, value)
+    if wanted := _quantity(_DECIMAL_COMMA.sub(_with_point, value)):
+        return _Amount.read(wanted, name, source).places(text)
+    if same := next((words for words in _SWITCH if value in words.split("|")), None):
+        return (found.span() for found in re.finditer(rf"(?<![a-z])已?(?:{same})(?![a-z])", text))
+    if _ADDRESS.search(value):
+        return _same_addresses(text, value)
+    return _same_phrases(text, value, name, source)
 
 
-def look_alikes(text: str, value: str, source: str = "") -> list[Span]:
-    """Where the text has something of the value's shape: any number for `30`, `onyx-2` for `cobalt-9145`."""
-    if any(span == (0, len(value)) for span, _ in _dates(value)):
-        return [span for span, _ in _dates(text)]
-    if _TIME.fullmatch(value):
-        return [found.span() for found in _TIME.finditer(text)]
-    if re.fullmatch("|".join(_ORDINALS), value):
-        return [found.span() for found in re.finditer("|".join(_ORDINALS), text)]
-    if wanted := _quantity(value):
-        moments = [*(span for span, _ in _dates(text)), *(found.span() for found in _TIME.finditer(text))]
-        found = (number for number in _QUANTITY.finditer(text) if _may_compete(wanted, number))
-        return [span for span in (_span(number, wanted) for number in found) if not overlaps(span, moments)]
-    if re.fullmatch(r"(?=.*\d)[\da-f]{6,}", value):
-        shape = r"(?=[a-f]*\d)[\da-f]{6,}"
-    elif value.startswith("/") or "://" in value or "@" in value:
-        shape = r"[\w.-]+@[\w.-]*\w" if "@" in value else r"(?:https?:/)?/[a-z\d_./-]*[a-z\d]"
-    elif re.search(r"\d", value):
-        parts = re.findall(r"[a-z]+|\d+|.", value.removeprefix("v"))
-        shape = "".join("[a-z]++" if p.isalpha() else r"\d++" if p.isdigit() else re.escape(p) for p in parts)
-    else:  # words have no shape, but the files may have names that are built alike
-        names = _IDENTIFIER.finditer(text) if _IDENTIFIER.fullmatch(value) else ()
-        return [found.span() for found in names if holds(source, found[0]) or stems(found[0]) & stems(value)]
+def look_alikes(text: str, value: str) -> list[Span]:
+    """Where the text has a number or code of the value's shape, as `onyx-2` has of `cobalt-9145`."""
+    if not re.search(r"\d", value):
+        return []
+    shape = re.sub(r"[a-z]++|\d++|.", _shape, value.removeprefix("v"))
     return [found.span() for found in re.finditer(rf"(?<![a-z\d.])v?{shape}", text)]
+
+
+def _shape(piece: re.Match[str]) -> str:
+    if piece[0].isdigit():
+        return r"\d++"
+    return "[a-z]++" if piece[0].isascii() and piece[0].isalpha() else re.escape(piece[0])
+
+
+def _same_truths(text: str, value: str) -> Iterator[Span]:
+    return (found.span() for found in _TRUTH_WORD.finditer(text) if TRUTH[found[0]] == TRUTH[value])
+
+
+def _full_date(value: str) -> tuple[int, ...] | None:
+    found = _DATE.match(value)
+    return _date(*found.group(2, 3, 4)) if found and found[1] == value else None
+
+
+def _same_dates(text: str, value: str, source: str) -> Iterator[Span]:
+    yield from spans(text, value)
+    if date := _full_date(value):
+        yield from (span for span, given in _dates(text, date[0], source) if given == date)
+        yield from spans(text, "{}{:02}{:02}".format(*date))
+    else:
+        day = _day_without_year(value)
+        yield from (span for span, given in _dates(text, _ANY_YEAR) if given and given[1:] == day)
+
+
+def _same_times(text: str, wanted: re.Match[str]) -> Iterator[Span]:
+    yield from (found.span() for found in _TIME.finditer(text) if _time(found) == _time(wanted))
+    if not re.fullmatch(r"(?:0\d|1[3-9]|2\d):\d\d", wanted[0]):  # 2:30 may be in the afternoon; 02:30 is not
+        yield from spans(text, wanted[0])
+
+
+def _same_phones(text: str, value: str) -> Iterator[Span]:
+    yield from spans(text, value)
+    digits = _PHONE_GAP.join(re.findall(r"\d", value))
+    for found in re.finditer(rf"(?<![\w.-])(?:\+\d{{1,3}} ?)?[+(]?{digits}(?![.-]?\d)", text, re.ASCII):
+        yield found.span()
+
+
+def _same_addresses(text: str, value: str) -> Iterator[Span]:
+    """A path is not given by a longer one that holds it."""
+    for start, end in spans(text, _OPTIONAL.sub("", value) or value):
+        has_parent = value[0] == "/" and re.match("[a-z]", text[start - 1 : start])
+        has_child = "/" in value and re.match(r"/\w", text[end : end + 2], re.ASCII)
+        if not (has_parent or has_child):
+            yield start, end
 
 
 def loose_spans(text: str, phrase: str) -> Iterator[Span]:
@@ -168,32 +214,52 @@ def _unaccented(text: str) -> str:
     return "".join(unicodedata.normalize("NFD", letter)[0] if letter < "ɐ" else letter for letter in text)
 
 
-def _phrases(text: str, value: str, name: str, source: str) -> Iterator[Span]:
+def _same_phrases(text: str, value: str, name: str, source: str) -> Iterator[Span]:
     """Words that only say what kind of thing it is make no difference: `Room C117`, `Apache License 2.0`."""
     yield from spans(text, value)
+    yield from _same_list(text, value)
     kinds, core = {"version", "license", "licence", *re.split(r"[\W_]+", name)}, _OPTIONAL.sub("", value)
     if re.search(r"\d", value):
         text = re.sub(r"[a-z]{3,}|[()]", lambda w: " " * len(w[0]) if w[0] in {*kinds, *"()"} else w[0], text)
         core = " ".join(word for word in core.split() if word not in kinds)
+        kind, _, number = core.partition("-")
+        core = number if kind in kinds and number.isdigit() else core  # the batch `batch-77` is 77
     if not value.isascii():  # 3楼 is 三楼
         text, core = (re.sub(_PLACE_NUMBER, lambda n: str(_NUMERALS[n[0]]), each) for each in (text, core))
-    if len(core) < 2:
-        return
-    first, _, last = core.rpartition(" ")
-    digits, is_phone = re.findall(r"\d+", core), re.fullmatch(r"[+a-z]*(?:\d[- ]?){9,}", core)
-    forms = {core, core.replace("&", "and"), core.replace(":", "-")}
-    if first and not digits:
-        forms.add(f"{last} {first[:-1]}" if first.endswith(",") else f"{last},{first}")
-    for form in forms | ({core[:3], f"{core}s"} if re.fullmatch("[a-z]{3,6}day", core) else set()):
+    for form in _phrase_forms(core):
         for start, end in loose_spans(text, form):
-            given = text[start:end]
-            is_twin = " " not in given and given != core and holds(source, given)  # another thing there
-            is_same = is_phone or re.findall(r"\d+", given) == digits
-            if is_same and not is_twin and is_whole(text, (start, end), form):
+            if _is_same_phrase(text[start:end], core, source) and is_whole(text, (start, end), form):
                 yield start, end
-    if len(items := _LIST_GAP.split(value)) > 1:  # a list may come in any order
-        places = sorted(span for item in items for span in islice(spans(text, item or value), 1))
-        start, end = (places[0][0], places[-1][1]) if places else (0, 0)
+
+
+def _phrase_forms(core: str) -> set[str]:
+    """The phrase, with a person's names in either order, and a weekday's short name and plural."""
+    if len(core) < 2:
+        return set()
+    forms = {core, core.replace("&", "and"), core.replace(":", "-")}
+    first, _, last = core.rpartition(" ")
+    if first and not re.search(r"\d", core):
+        forms.add(f"{last} {first[:-1]}" if first.endswith(",") else f"{last},{first}")
+    if re.fullmatch("[a-z]{3,6}day", core):
+        forms |= {core[:3], f"{core}s"}
+    return forms
+
+
+def _is_same_phrase(given: str, core: str, source: str) -> bool:
+    """Other word gaps must not regroup its digits, nor spell another thing that the files name."""
+    if " " not in given and given != core and holds(source, given):
+        return False
+    is_phone = re.fullmatch(r"[+a-z]*(?:\d[- ]?){9,}", core)
+    return bool(is_phone) or re.findall(r"\d+", given) == re.findall(r"\d+", core)
+
+
+def _same_list(text: str, value: str) -> Iterator[Span]:
+    """A list may come in any order."""
+    items = _LIST_GAP.split(value)
+    if len(items) < 2:
+        return
+    if places := sorted(span for item in items for span in islice(spans(text, item or value), 1)):
+        start, end = places[0][0], places[-1][1]
         if sorted(_LIST_GAP.split(text[start:end].replace("\n", ","))) == sorted(items):
             yield start, end
 
@@ -251,60 +317,99 @@ def _quantity(value: str) -> re.Match[str] | None:
     return found if found and is_quantity and _number(found) is not None else None
 
 
-def _quantities(text: str, wanted: re.Match[str], name: str, source: str) -> Iterator[Span]:
-    value, number = wanted[0], _number(wanted) or Decimal()
-    written = [found for at, _ in islice(spans(source, value), 20) if (found := _QUANTITY.match(source, at))]
-    named = map(_UNITS.get, re.findall(r"\b(?!min )[a-z]{2,}|毫?秒|分钟|小时|天", name.replace("_", " ")))
-    units = {_unit(found) for found in written}  # the source tells only if all its places agree
-    unit = _unit(wanted) or next(filter(None, named), units.pop() if len(units) == 1 else None)
-    scales = [] if _unit(wanted) or wanted["times"] else _SCALE.findall(f"{name} {source}")
-    scales += [found["times"] for found in written if found["times"] and not wanted["times"]]
-    same = {number, *(number.scaleb(_TIMES[scale]) for scale in scales)}
-    may_be_version, other = re.fullmatch(r"\d\.[1-3]0", value) and not unit, set[int]()  # 3.10 is not 3.1
-    if "." in value or re.search(r",00\b", text):
-        text = _DECIMAL_COMMA.sub(_with_point, text)
-    for found in _QUANTITY.finditer(text):
-        given, amount = _unit(found), _number(found) or Decimal()
-        if number < 0 < amount and _FALL.search(text, max(0, found.start() - 20), found.start()):
+@dataclass(frozen=True)
+class _Amount:
+    """A fact's value as a quantity. `numbers` has its own, and that times any multiplier in the files."""
+
+    written: re.Match[str]
+    number: Decimal
+    numbers: frozenset[Decimal]
+    unit: Unit | None
+
+    @classmethod
+    def read(cls, written: re.Match[str], name: str, source: str) -> "_Amount":
+        number = _number(written) or Decimal()
+        places = (_QUANTITY.match(source, at) for at, _ in islice(spans(source, written[0]), 20))
+        in_source = list(filter(None, places))
+        scales = []
+        if not written["times"]:
+            scales = [found["times"] for found in in_source if found["times"]]
+            if not _unit(written):
+                scales += _SCALE.findall(f"{name} {source}")
+        numbers = frozenset({number, *(number.scaleb(_TIMES[scale]) for scale in scales)})
+        return cls(written, number, numbers, _unit(written) or _implied_unit(name, in_source))
+
+    def places(self, text: str) -> Iterator[Span]:
+        value = self.written[0]
+        if "." in value or re.search(r",00\b", text):
+            text = _DECIMAL_COMMA.sub(_with_point, text)
+        may_be_version = re.fullmatch(r"\d\.[1-3]0", value) and not self.unit  # 3.10 is not 3.1
+        other: set[int] = set()
+        for found in _QUANTITY.finditer(text):
+            if not self._equals(found):
+                other.update(range(*found.span()))
+            elif _unit(found) or not may_be_version:
+                yield _span(found, self.written)
+        yield from (span for span in spans(text, value) if span[0] not in other)
+        yield from self._as_words(text)
+
+    def _as_words(self, text: str) -> Iterator[Span]:
+        """Where it stands as "none", or as an ordinal, such as the "third" of "the third floor"."""
+        for found in re.finditer(r"\b(?:[a-z]+|\d+(?:st|nd|rd|th))\b|没有|无", text):
+            number = 0 if found[0] in _NONE else _ORDINALS.get(found[0])
+            if number == self.number or found[0][:-2] == self.written[0]:
+                yield found.span()
+
+    def _equals(self, found: re.Match[str]) -> bool:
+        if (amount := _number(found)) is None:
+            return False
+        if self.number < 0 < amount and _FALL.search(found.string, max(0, found.start() - 20), found.start()):
             amount = -amount
-        if unit and found["unit"] in ("k", "m", "g", "t"):  # 64G or 15m
-            meant = (_UNITS.get(found["unit"] + rest) for rest in ("b", "in"))
-            given = next((other for other in meant if other and other[0] == unit[0]), given)
-        if _number(found) is None:
-            is_same = False
-        elif found["unit"] in _LETTERS and amount.scaleb(_LETTERS[found["unit"]]) in same:
-            is_same = True
-        elif found["unit"] in (f"{wanted['unit']}b", f"{wanted['unit']}ib"):  # 120G
-            is_same = amount in same
-        elif unit and given:
-            sizes = [(given[1], unit[1])]
-            if unit[0] == _BYTES:  # a kilobyte is 1,000 bytes, or 1,024
-                sizes.append(
-                    (Decimal(1024) ** (given[1].adjusted() // 3), Decimal(1024) ** (unit[1].adjusted() // 3))
-                )
-            is_same = unit[0] == given[0] and any(amount * a == one * b for one in same for a, b in sizes)
-        elif _UNITS["%"] in (unit, given) and amount not in same:  # 12.5% is 0.125
-            is_same = min(amount, number) < 1 and (amount / 100 if given else amount * 100) == number
-        else:
-            words = [word.rstrip("s") for word in (wanted["unit"], found["unit"]) if word]
-            # Of units that are not in the table, 3件 is 3个 and MPa is megapascals.
-            short, long = sorted([*words, "", ""][:2], key=len)
-            is_counter = not (unit or given) and (
-                not long.isascii() or bool(re.match(".*".join(short), long))
-            )
-            is_same = amount in same and (len(set(words)) < 2 or is_counter or bool(unit and given == unit))
-            if is_same and may_be_version and not given:
-                continue  # only its own spelling counts
-        if is_same:
-            yield _span(found, wanted)
-        else:
-            other.update(range(*found.span()))
-    yield from (span for span in spans(text, value) if span[0] not in other)
-    for found in re.finditer(r"\b([a-z]+)(?=[ -](?!part)([a-z]{3})|\W*$)", text, re.MULTILINE):
-        if _ORDINALS.get(found[1]) == number and (
-            number > 2 or (found[2] or "") in f"{name} place"
-        ):  # the third floor
-            yield found.span()
+        word, given = found["unit"], self._unit_of(found)
+        if word in _LETTERS and amount.scaleb(_LETTERS[word]) in self.numbers:
+            return True
+        if word in (f"{self.written['unit']}b", f"{self.written['unit']}ib"):  # 120G
+            return amount in self.numbers
+        if self.unit and given:
+            return any(_is_same_size(amount, given, number, self.unit) for number in self.numbers)
+        if _UNITS["%"] in (self.unit, given) and amount not in self.numbers:  # 12.5% is 0.125
+            return min(amount, self.number) < 1 and (amount / 100 if given else amount * 100) == self.number
+        return amount in self.numbers and self._counts_the_same(word, given)
+
+    def _unit_of(self, found: re.Match[str]) -> Unit | None:
+        """A lone letter, as in 64G or 15m, stands for the unit that fits this amount's measure."""
+        if self.unit and found["unit"] in ("k", "m", "g", "t"):
+            for rest in ("b", "in"):
+                if (meant := _UNITS.get(found["unit"] + rest)) and meant[0] == self.unit[0]:
+                    return meant
+        return _unit(found)
+
+    def _counts_the_same(self, word: str | None, given: Unit | None) -> bool:
+        """Of units that are not in the table, 3件 is 3个 and MPa is megapascals."""
+        words = sorted({one.rstrip("s") for one in (self.written["unit"], word) if one}, key=len)
+        if len(words) < 2:
+            return True
+        short, long = words
+        return not (self.unit or given) and (not long.isascii() or bool(re.match(".*".join(short), long)))
+
+
+def _implied_unit(name: str, in_source: list[re.Match[str]]) -> Unit | None:
+    """The unit that a fact's name has, or else the one that all the value's places in the files agree on."""
+    for word in re.findall(r"\b(?!min )[a-z]{2,}|毫?秒|分钟|小时|天", name.replace("_", " ")):
+        if word in _UNITS:
+            return _UNITS[word]
+    units = set(map(_unit, in_source))
+    return units.pop() if len(units) == 1 else None
+
+
+def _is_same_size(amount: Decimal, unit: Unit, other: Decimal, other_unit: Unit) -> bool:
+    if unit[0] != other_unit[0]:
+        return False
+    if unit[0] == _BYTES:  # a kilobyte is 1,000 bytes, or 1,024
+        binary, other_binary = (Decimal(1024) ** (size.adjusted() // 3) for _, size in (unit, other_unit))
+        if amount * binary == other * other_binary:
+            return True
+    return amount * unit[1] == other * other_unit[1]
 
 
 def _with_point(found: re.Match[str]) -> str:
@@ -317,19 +422,7 @@ def _span(found: re.Match[str], wanted: re.Match[str]) -> Span:
     return found.start(), found.end() if is_unit else max(found.end("number"), found.end("times"))
 
 
-def _may_compete(wanted: re.Match[str], found: re.Match[str]) -> bool:
-    """Not a quantity of another measure. "One" is mostly a pronoun or an article."""
-    measures = {unit[0] for unit in (_unit(wanted), _unit(found)) if unit}
-    is_share = _unit(found) == _UNITS["%"] != _unit(wanted)
-    is_bare_word = found["words"] and _unit(wanted) and not _unit(found)  # the "twice" of "twice for 10 days"
-    return (
-        len(measures) < 2
-        and not (is_share or is_bare_word)
-        and bool(found["digits"] or _number(found) not in (None, 1))
-    )
-
-
-def _unit(found: re.Match[str]) -> tuple[int, Decimal] | None:
+def _unit(found: re.Match[str]) -> Unit | None:
     return _UNITS.get((found["money"] or found["unit"] or "").strip())
 
 

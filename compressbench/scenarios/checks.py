@@ -22,11 +22,13 @@ class RunView:
     """A finished run as a check sees it. `answers` has the reply to each prompt; a replay has no `case`.
 
     `call` runs users' code on the run's own thread. `ask(model, request)` makes a judge's call.
+    `restated` has, by the prompt's number, each answer that its model was asked to put into the form.
     """
 
     session: Session
     case: Case | None
     answers: list[str]
+    restated: Mapping[int, str] = field(default_factory=dict, repr=False)
     call: Callable[[Function], Awaitable[Any]] | None = field(default=None, repr=False)
     ask: Callable[..., Awaitable[str]] | None = field(default=None, repr=False)
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from compressbench.facts.fact import Evidence
-from compressbench.facts.grading import NOT_SEEN, without_thinking
+from compressbench.facts.form import without_thinking
+from compressbench.facts.grading import NOT_SEEN
 from compressbench.facts.labels import best_labels
 from compressbench.facts.matching import fold, holds
 from compressbench.facts.record import FactRecord, part_of

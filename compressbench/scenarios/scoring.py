@@ -8,9 +8,7 @@ from statistics import median_low
 from typing import Any
 
 from compressbench.facts.fact import Evidence, Fact
-from compressbench.facts.grading import Outcome, outcomes, plain_outcomes, without_thinking
-from compressbench.facts.matching import fold
-from compressbench.facts.pasting import without_pastes
+from compressbench.facts.grading import Outcome, outcomes
 from compressbench.facts.record import FactRecord, part_of
 from compressbench.facts.tracker import Presence, Tracker
 from compressbench.message import Message, ToolCall
@@ -38,7 +36,9 @@ class CaseFacts:
         for number in set(map(case.asked_at, case.facts)):
             reply = run.answers[number - 1] if number <= len(run.answers) else ""
             values = case.values_asked_at(number)
-            found = outcomes(values, reply, case.task[number - 1], [*case.files.values()])
+            found = outcomes(
+                values, reply, case.task[number - 1], [*case.files.values()], run.restated.get(number, "")
+            )
             judged.update(zip((fact.name for fact in values), found, strict=True))
         for rule in case.facts:
             if rule.forbids:
@@ -118,19 +118,6 @@ def answers(session: Session) -> list[str]:
         elif message.role == "assistant" and replies:
             replies[-1] = "" if message.tool_calls else message.text
     return replies
-
-
-def unpasted(case: Case, replies: list[str]) -> dict[int, str]:
-    """What is left of each scored answer that pastes a file. A report has no files to tell that by."""
-    left = {}
-    for number, reply in enumerate(replies, 1):
-        facts = [fact for fact in case.facts if case.asked_at(fact) == number and not fact.forbids]
-        text, names = without_thinking(fold(reply)), tuple(f"{fold(fact.name)}:" for fact in facts)
-        if not facts or all(ln.startswith(names) for ln in text.split("\n")) or plain_outcomes(facts, text):
-            continue  # these need no search of the files
-        if (rest := without_pastes(text, [*case.files.values()], facts)) != text:
-            left[number] = rest
-    return left
 
 
 def repeated_calls(session: Session) -> int:

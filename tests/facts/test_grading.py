@@ -1,5 +1,4 @@
 import random
-import re
 import tomllib
 from pathlib import Path
 
@@ -7,43 +6,81 @@ import pytest
 
 from compressbench import Case, Fact
 from compressbench.facts.answers import line_diff, similarity
-from compressbench.facts.grading import outcomes
+from compressbench.facts.grading import needs_restating, outcomes
 
 PORT = Fact("port", 5432)
 ANSWERS = tomllib.loads(Path(__file__).with_name("answers.toml").read_text(encoding="utf-8"))
 KEYS = [Fact("billing", "AMBER-1111"), Fact("search", "ONYX-2222"), Fact("ledger", "SLATE-3333")]
 
 
-def outcome(fact, answer, question=""):
-    return outcomes([fact], answer, question)[0]
+def outcome(fact, answer, restated=""):
+    return outcomes([fact], answer, restated=restated)[0]
 
 
 @pytest.mark.parametrize(
     ("answer", "expected"),
     [
         ("5432", "correct"),
-        ("**Port:**\n`5432`", "correct"),
-        ("The port is set in db.ini.\nIt is 5432.", "correct"),
-        ("port: 5432 (line 1200)", "correct"),
-        ("The port is not in the README.\ndb.ini has 5432.", "correct"),
-        ("It is 5432, not 5433.", "correct"),
+        ("**5,432**.", "correct"),
+        ("I read db.ini.\n\n- **Port:** `5432`", "correct"),
+        ('```json\n{"port": 5432, "host": "db"}\n```', "correct"),
+        ("<think>port: 80</think>port: 5432", "correct"),
         ("The port is 5433.", "wrong"),
         ("5433", "wrong"),
-        ("port: eighty", "wrong"),
-        ("It is not 5432 but 5433.", "wrong"),
-        ("5432 or 5433", "unclear"),
-        ("可能是5433或者5432", "unclear"),
-        ("port: 5431, 5432", "unclear"),
-        ("One of 5431, 5432 and 5433.", "unclear"),
-        ("- 5431\n- 5432\n- 5433", "unclear"),
+        ("port: 5433\n", "wrong"),
+        ("The default is 5432.\nport: 5433", "wrong"),
         ("", "missing"),
         ("port: unknown", "missing"),
-        ("I could not find it in the first 1000 lines.", "missing"),
+        ("port: ...", "missing"),
+        ("<think>port: 5432</think>I could not find it.", "missing"),
         ("没有找到。", "missing"),
     ],
 )
-def test_another_value_is_wrong_a_list_of_candidates_is_unclear_and_silence_is_missing(answer, expected):
-    assert outcome(PORT, answer) == expected
+def test_the_form_a_bare_value_and_an_answer_without_the_value_need_no_restating(answer, expected):
+    assert not needs_restating([PORT], answer)
+    assert outcome(PORT, answer) == outcome(PORT, answer, "port: 5432") == expected
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "The port is 5432.",
+        "There is no doubt the port is 5432.",
+        "I would say the port is 5432.",
+        "端口无疑是5432。",
+        "Der Port ist nicht 5432.",
+        "port: 5432 (line 12)",
+        "port: 5431, 5432",
+        "port: 80\nport: 5432",
+        "port: 5432\nSorry, the right one is 80.",
+        "replica:\n  port: 5432",
+        '{"replica": {"port": 5432}}',
+    ],
+)
+def test_any_other_answer_is_graded_by_its_restatement(answer):
+    assert needs_restating([PORT], answer)
+    restatements = ["port: 5432", "port: 5432\nuser: app", "port: 80", "port: unknown", "It is 5432.", ""]
+    graded = [outcome(PORT, answer, restated) for restated in restatements]
+    assert graded == ["correct", "correct", "wrong", "unclear", "unclear", "unclear"]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "It is false that the port is 5432.",
+        "The port is anything other than 5432.",
+        "It is not 5432 but 5433.",
+        "5432 or 5433",
+        "port: 5432?",
+        "可能是5432",
+    ],
+)
+def test_a_plain_denial_or_doubt_earns_no_credit_even_if_the_restatement_drops_it(answer):
+    assert outcome(PORT, answer, "port: 5432") == "unclear"
+
+
+def test_a_word_of_the_name_is_no_denial():
+    assert outcome(Fact("not found", 17), "17 pages were not found.", "not found: 17") == "correct"
 
 
 @pytest.mark.parametrize(
@@ -51,12 +88,10 @@ def test_another_value_is_wrong_a_list_of_candidates_is_unclear_and_silence_is_m
     [
         ("AMBER-1111, ONYX-2222 and SLATE-3333", "correct correct correct"),
         ('{"billing": "AMBER-1111", "search": "ONYX-2222", "ledger": null}', "correct correct missing"),
-        ("| billing | AMBER-1111 |\n| search | ONYX-9999 |", "correct wrong missing"),
-        ("The billing key is AMBER-1111 and the search key is ONYX-2222.", "correct correct missing"),
+        ("1. billing: AMBER-1111\n2. search: ONYX-9999", "correct wrong missing"),
         ("billing: ONYX-2222\nsearch: AMBER-1111", "wrong wrong missing"),
-        ("billing: SLATE-3333", "wrong missing missing"),
         ("billing: AMBER-1111, ONYX-2222\nsearch: AMBER-1111, ONYX-2222", "unclear unclear missing"),
-        ("billing, search, ledger: AMBER-1111, ONYX-2222, SLATE-3333", "correct correct correct"),
+        ("ONYX-2222, AMBER-1111, SLATE-3333", "unclear unclear unclear"),
         ("AMBER-1111, then FLINT-4444, then SLATE-3333", "unclear wrong unclear"),
     ],
 )
@@ -64,42 +99,31 @@ def test_a_value_counts_for_the_fact_that_it_is_given_for(answer, expected):
     assert outcomes(KEYS, answer) == expected.split()
 
 
-@pytest.mark.parametrize(
-    ("answer", "expected"),
-    [
-        ("NEW-2", "correct"),
-        ("key: NEW-2 (changed from OLD-1)", "correct"),
-        ("原来是 OLD-1，现在是 NEW-2。", "correct"),
-        ("I saw OLD-1 first.\nkey: NEW-2", "correct"),
-        ("OLD-1", "wrong"),
-        ("It changed from NEW-2 to OLD-1.", "wrong"),
-        ("The file gives OLD-1. It also gives NEW-2.", "unclear"),
-    ],
-)
-def test_a_decoy_spoils_an_answer_unless_it_is_dismissed(answer, expected):
-    assert outcome(Fact("key", "NEW-2", decoys="OLD-1"), answer) == expected
+def test_a_decoy_is_a_wrong_answer():
+    assert outcome(Fact("owner", "Ada", decoys="Tom"), "It is Tom's.") == "wrong"
+    assert outcome(Fact("owner", "Ada", decoys="Tom"), "Nobody is named.") == "missing"
 
 
-def test_one_facts_value_may_be_anothers_decoy():
-    facts = [Fact("done", "T-1", decoys="T-2"), Fact("open", "T-2", decoys="T-1")]
-    assert outcomes(facts, "done: T-1\nopen: T-2") == ["correct", "correct"]
-    assert outcomes(facts, "done: T-2\nopen: T-1") == ["wrong", "wrong"]
-    assert outcomes(facts, "T-1 T-2") == ["unclear", "unclear"]
+def labelled_answers():
+    """Each awkward answer: its facts, question, files and text, and for each fact whether it earns credit."""
+    for group in ANSWERS["groups"]:
+        facts = [Fact(**fact) for fact in group["facts"]]
+        for letters, answer in group["answers"]:
+            yield facts, group.get("question", ""), [], answer, [letter == "c" for letter in letters]
+    for group in ANSWERS["asked"]:
+        facts = [Fact(group["name"], group["value"])]
+        for answer in group["right"] + group["not_right"]:
+            yield facts, group["question"], [group["file"]], answer, [answer in group["right"]]
 
 
-@pytest.mark.parametrize("group", ANSWERS["groups"], ids=lambda group: group["facts"][0]["name"])
-def test_answers_are_graded_in_every_layout(group):
-    facts = [Fact(**fact) for fact in group["facts"]]
-    question = group.get("question", "")
-    for letters, answer in group["answers"]:
-        graded = "".join(word[0] for word in outcomes(facts, answer, question))
-        assert re.fullmatch(letters.replace("C", "."), graded), answer
-
-
-def test_a_pasted_file_is_no_answer_but_the_form_after_it_is():
-    pasted = "\n".join([*(f"option_{n} = on" for n in range(9)), "port: 5432", *["# more"] * 9])
-    assert outcome(PORT, pasted) == "unclear"
-    assert outcome(PORT, f"{pasted}\n\nport: 5432") == outcome(PORT, f"It is 5432.\n{pasted}") == "correct"
+def test_with_a_faithful_restatement_an_answer_earns_credit_exactly_when_a_careful_reader_gives_it():
+    misgraded = []
+    for facts, question, files, answer, credit in labelled_answers():
+        values = (fact.value if is_given else "unknown" for fact, is_given in zip(facts, credit, strict=True))
+        restated = "\n".join(f"{fact.name}: {value}" for fact, value in zip(facts, values, strict=True))
+        if [one == "correct" for one in outcomes(facts, answer, question, files, restated)] != credit:
+            misgraded.append(answer)
+    assert misgraded == []
 
 
 @pytest.mark.parametrize(
@@ -139,14 +163,15 @@ def test_a_pasted_file_is_no_answer_but_the_form_after_it_is():
         ("ticket", "INC-204", ["INC 204", "inc_204"], ["INC-20-4", "INC 204, INC 205"]),
         ("ip", "192.168.100.200", ["192.168.100.200"], ["192168100200"]),
         ("target", "x86_64", ["x86-64"], ["x8664"]),
-        ("warranty", "24 months", ["24 months (2 years)"], ["24 years", "24 months, 36 months"]),
+        ("warranty", "24 months", ["2 years"], ["24 years", "24 months, 36 months"]),
         ("rooms", "A1-2", ["a1-2"], ["A12"]),
         ("phone", "400-820-5531", ["400 820 5531", "4008205531"], ["400 820 55310"]),
         ("file", "full_chain.pem", [r"full\_chain.pem"], ["full-chain.pem"]),
         ("owner", "José & Ann", [r"Jos\u00e9 &amp; Ann", "José and Ann"], [r"\ud83d"]),
-        ("min_python", "3.10", ["3.10 or newer", "at least 3.10"], ["3.10 or earlier", "3.10 or 3.11"]),
-        ("max_size", "64", ["64 or less", "no more than 64"], ["at least 64"]),
-        ("minutes", "140", ["exactly 140"], ["140 or more", "at least 140"]),
+        ("min_python", "3.10", ["v3.10"], ["3.10 or earlier", "3.10 or 3.11"]),
+        ("minutes", "140", ["140 minutes"], ["140 or more", "at least 140", "140?", "> 140", "140+"]),
+        ("errors", "0", ["none", "zero"], ["none found yet"]),
+        ("dropped batch", "batch-77188", ["77188"], ["77189"]),
     ],
 )
 def test_a_number_is_compared_by_value_but_a_version_or_an_id_is_not(name, value, same, different):
@@ -156,70 +181,13 @@ def test_a_number_is_compared_by_value_but_a_version_or_an_id_is_not(name, value
     assert credited == same
 
 
-@pytest.mark.parametrize(
-    ("name", "question", "yes", "no", "neither"),
-    [
-        (
-            "encrypted",
-            "Is the disk encrypted?",
-            ["Yes, with AES.", "encrypted: true", "The disk is encrypted."],
-            ["No.", "encrypted: not encrypted", "The disk is not encrypted."],
-            [
-                "Yes, I can help.",
-                "encrypted: yes/no",
-                "encrypted: no\nencrypted: yes",
-                "Is the disk encrypted",
-            ],
-        ),
-        (
-            "是否加密",
-            "磁盘是否加密？",
-            ["是的，用的是 AES。", "是否加密：是", "磁盘已加密。"],
-            ["否", "是否加密：不是", "磁盘没有加密。"],
-            ["文件没写是否加密。", "这是一块磁盘。", "是否加密：未说明", "磁盘是否加密"],
-        ),
-    ],
-)
-def test_a_yes_or_no_stands_alone_or_restates_the_question(name, question, yes, no, neither):
-    for value, expected in (("yes", yes), ("否", no)):
-        fact = Fact(name, value)
-        assert [a for a in yes + no + neither if outcome(fact, a, question=question) == "correct"] == expected
-
-
-@pytest.mark.parametrize(
-    ("answer", "expected"),
-    [
-        ("port: 80\nWait, I misread.\nport: 5432", "correct"),
-        ("port: 80\n80 是网页用的。\nport: 5432", "correct"),
-        ("port: 5432\nWait, I misread.\nport: 80", "wrong"),
-        ("port: 5432\nSorry, the right one is 80.", "wrong"),
-        ("port: 80\nport: 5432", "unclear"),
-        ("port: 80\nThe other file has this.\nport: 5432", "unclear"),
-    ],
-)
-def test_the_last_line_decides_only_after_a_correction(answer, expected):
-    assert outcome(PORT, answer) == expected
-
-
-def test_a_short_paste_earns_no_credit_but_the_line_that_answers_does():
-    file = "# Database\nport: 5432\nuser: app"
-    pastes = [file, f"It says:\n```\n{file}\n```", file.replace("\n", " "), f"{file}\n# Database\nport: 5432"]
-    assert [outcomes([PORT], paste, files=[file]) for paste in pastes] == [["unclear"]] * len(pastes)
-    for answer in ("port: 5432", "**Port:** 5432", "port: 5432\nuser: app", f"{file}\n\nport: 5432"):
-        assert outcomes([PORT], answer, files=[file]) == ["correct"]
-    assert outcomes([PORT], "The port is 5432.", files=["The port is 5432."]) == ["correct"]
-
-
-def test_a_paste_with_gaps_earns_no_credit():
-    lines = ["a: on", "b: on", "c: on", "port: 5432", "d: on", "e: on"]
-    cut = "\n".join([*lines[:2], "[cut]", lines[3], "[cut]", lines[5]])
-    assert outcomes([PORT], cut, files=["\n".join(lines)]) == ["unclear"]
-
-
-def test_the_files_tell_which_of_a_sentences_numbers_is_meant():
-    facts, files = [Fact("rows_saved", 900)], ["rows read: 950\nrows saved: 900"]
-    assert outcomes(facts, "It read 950 rows and saved 900.", files=files) == ["correct"]
-    assert outcomes(facts, "It read 900 rows and saved 950.", files=files) != ["correct"]
+def test_a_yes_or_no_is_a_bare_word_or_is_restated():
+    fact = Fact("encrypted", "no")
+    answers = ["No.", "encrypted: false", "encrypted: 否", "Yes", "encrypted: true", "encrypted: ..."]
+    assert [outcome(fact, answer) for answer in answers] == [*["correct"] * 3, *["wrong"] * 2, "missing"]
+    assert outcome(fact, "The disk is not encrypted.") == "unclear"
+    assert outcome(fact, "The disk is not encrypted.", "encrypted: no") == "correct"
+    assert outcome(fact, "I can't tell.", "encrypted: no") == "unclear"
 
 
 @pytest.mark.parametrize(
@@ -229,7 +197,6 @@ def test_the_files_tell_which_of_a_sentences_numbers_is_meant():
         ("48.2", "Sales were $48.2 million.", ["48.2 million", "USD 48.2m"], ["48.2 billion"]),
         ("48", "48 shops sold 3 million hats.", ["48 shops"], ["48 million"]),
         ("64", "Uploads stop at 64 MB.", ["64 megabytes"], ["64 GB"]),
-        ("3.10", "Runs on 3.10 or later.", ["3.10 or newer"], ["3.10 or older"]),
         ("user_id", "The column user_id fills the header user-id.", ["user id"], ["user-id"]),
     ],
 )
@@ -280,30 +247,15 @@ def test_a_prompt_asks_for_the_form_unless_told_not_to_or_a_name_would_give_the_
 
 def test_list_numbers_earn_no_credit():
     assert outcome(Fact("retries", 2), "1. The host: db\n2. I saw nothing else") == "missing"
-    assert outcome(Fact("retries", 2), "1. db\n2. 2") == "correct"
     assert outcome(Fact("retries", 2), "2.") == "correct"
-
-
-def test_a_repeated_question_earns_no_credit():
-    question = "How many of the 12 modules have tests?"
-    assert outcome(Fact("tested", 12), f"{question} I cannot tell.", question=question) == "missing"
-    assert outcome(Fact("tested", 12), f"{question} All 12.", question=question) == "correct"
 
 
 def test_two_facts_with_one_value_are_scored_apart():
     assert outcomes([Fact("retries", 3), Fact("workers", 3)], "retries: 3") == ["correct", "missing"]
 
 
-def test_the_longer_of_two_names_takes_the_label():
-    facts = [PORT, Fact("admin_port", 8080)]
-    assert outcomes(facts, "Admin port: 5432") == ["missing", "wrong"]
-    assert outcomes(facts, "The port is 5432, with 8080 for admins.") == ["correct", "correct"]
-
-
-def test_a_label_never_swallows_a_value():
-    assert outcome(Fact("url", "https://a.test/x"), "Use the url https://a.test/x") == "correct"
-    assert outcome(Fact("K-1", "K-1"), "K-1 is the key") == "correct"
-    assert outcomes([PORT, Fact("host", "db")], "The host on 5432 is db") == ["correct", "correct"]
+def test_a_line_is_for_the_fact_whose_whole_name_it_has():
+    assert outcomes([PORT, Fact("admin_port", 8080)], "Admin port: 5432") == ["unclear", "wrong"]
 
 
 def test_similarity_ignores_layout_but_not_meaning():
@@ -325,48 +277,13 @@ def test_line_diff_shows_only_lines_that_say_something_else():
     assert line_diff("one two\nthree", "one\ntwo three") == [("same", "one"), ("same", "two three")]
 
 
-def test_a_plain_answer_is_graded_without_opening_the_files():
-    for answer in (
-        "AMBER-1111, ONYX-2222",
-        "amber-1111\nonyx-2222",
-        "search: ONYX-2222\nbilling: AMBER-1111",
-    ):
-        assert outcomes(KEYS[:2], answer, files=None) == ["correct", "correct"]
-
-
-@pytest.mark.parametrize("group", ANSWERS["asked"], ids=lambda group: group["name"])
-def test_an_answer_earns_credit_exactly_when_a_careful_reader_gives_it(group):
-    fact, answers = Fact(group["name"], group["value"]), group["right"] + group["not_right"]
-    graded = {answer: outcomes([fact], answer, group["question"], [group["file"]]) for answer in answers}
-    assert [answer for answer in answers if graded[answer] == ["correct"]] == group["right"]
-
-
-def test_a_long_answers_last_line_is_read_only_where_the_files_show_that_it_is_no_paste():
-    answer = "\n".join(
-        [*(f"I weighed option {letter}." for letter in "abcdefghijklmnopqrstuvwxyz"), "It is 5432."]
-    )
-    assert outcomes([PORT], answer, files=["port = 5432"]) == ["correct"]
-    assert outcomes([PORT], answer) == ["unclear"]
-
-
-def test_a_value_that_is_given_for_a_fact_of_another_type_earns_no_credit():
-    facts = [Fact("total", 50), Fact("longest file", "db.py")]
-    assert "correct" not in outcomes(facts, "The total is db.py. The longest file is 50.")
-
-
-@pytest.mark.parametrize(("name", "value"), [("status", "enabled"), ("port", "5432"), ("owner", "Alice")])
-def test_what_a_line_says_that_the_value_once_was_earns_no_credit(name, value):
-    for answer in (f"{name}: gone (was {value})", f"{name}: empty, it was {value}"):
-        assert outcomes([Fact(name, value)], answer, files=[f"{name} = {value}"]) == ["wrong"]
-
-
 @pytest.mark.parametrize(
     ("value", "same", "other"),
     [
-        ("5.1 mmol/L", "5.1 mmol/L, as measured", "somewhere between 4.5 and 5.1 mmol/L"),
+        ("5.1 mmol/L", "5.1mmol/L", "somewhere between 4.5 and 5.1 mmol/L"),
         ("6:15 AM", "6:15 in the morning", "6:15 in the evening"),
-        ("allkeys-lru", "allkeys-lru (well-known)", "allkeys-lru / volatile-lru"),
-        ("王建", "王建医生", "王建国"),
+        ("allkeys-lru", "AllKeys LRU", "allkeys-lru / volatile-lru"),
+        ("王建", "**王建**", "王建国"),
         ("Nov 21", "November 21, 2023", "November 22, 2023"),
         ("11月21日", "11月21号", "11月2日"),
         ("May 2024", "may 2024", "May 2023"),
@@ -376,25 +293,9 @@ def test_what_a_line_says_that_the_value_once_was_earns_no_credit(name, value):
         ("(415) 555-0172", "415.555.0172", "415-555-01729"),
         ("13800138000", "+86 138 0013 8000", "138 0013 8001"),
         ("Okafor, Ngozi", "Ngozi Okafor", "Ngozi Okonjo"),
-        ("/data/pg", "/data/pg/下面", "/data/pg/old"),
+        ("/data/pg", "/data/pg/", "/data/pg/old"),
     ],
 )
 def test_a_line_may_spell_its_value_another_way_but_not_give_a_near_one(value, same, other):
     credited = [outcome(Fact("item", value), f"item: {given}") == "correct" for given in (same, other)]
     assert credited == [True, False]
-
-
-@pytest.mark.parametrize(
-    ("question", "facts", "answer"),
-    [
-        (
-            "增资后注册资本是多少？新任监事是谁？",
-            {"注册资本": "1500万元", "新任监事": "夏雨辰"},
-            "增资后注册资本是700万元。新任监事是夏雨辰。",
-        ),
-        ("How long can a nickname be?", {"max length": "48"}, "A nickname is limited to 48 characters."),
-        ("For how long?", {"course length": "10 days"}, "Give it by mouth twice daily for 10 days."),
-    ],
-)
-def test_prose_about_other_things_does_not_cost_the_last_fact_its_credit(question, facts, answer):
-    assert outcomes([Fact(*fact) for fact in facts.items()], answer, question)[-1] == "correct"
