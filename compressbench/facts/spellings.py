@@ -108,7 +108,7 @@ def is_spelling(given: str, value: str, name: str = "", source: str = "", quoted
     given = given.rstrip(" .。!;,").removeprefix("./")
     if given == value:
         return True
-    allowed = {"the", "v", "version", "license", "个", *re.split(r"[\W_]+", name)}
+    allowed = {"the", "v", "version", "license", *"个日号", *re.split(r"[\W_]+", name)}
     for text in (source, quoted):
         for _, end in islice(spans(text, value), 20):
             allowed.update(re.findall(r"\A ?([a-z]+|\w)", text[end : end + 20]))

@@ -280,7 +280,7 @@ def test_line_diff_shows_only_lines_that_say_something_else():
 @pytest.mark.parametrize(
     ("value", "same", "other"),
     [
-        ("5.1 mmol/L", "5.1mmol/L", "somewhere between 4.5 and 5.1 mmol/L"),
+        ("5.1 mmol/L", "5.1 mmol / L", "somewhere between 4.5 and 5.1 mmol/L"),
         ("6:15 AM", "6:15 in the morning", "6:15 in the evening"),
         ("allkeys-lru", "AllKeys LRU", "allkeys-lru / volatile-lru"),
         ("王建", "**王建**", "王建国"),

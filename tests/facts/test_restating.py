@@ -77,12 +77,13 @@ def test_a_run_from_before_restating_keeps_its_grades_when_scored_again():
 
 
 def test_a_restatement_counts_toward_max_cost():
-    with ModelServer(answering("It listens on 5432.")) as server:
-        run = compare(server, prices=PRICES).runs.iloc[0]
-    with ModelServer(answering("It listens on 5432.")) as server:
-        capped = compare(server, prices=PRICES, max_cost=run.cost + run.judge_cost / 2)
-        assert [is_restating(request) for request in server.requests] == [False, False]
-    assert "completed" not in set(capped.runs.status)
+    with ModelServer(answering("port: 5432")) as server:
+        cap = 2 * compare(server, prices=PRICES).runs.cost.sum()
+        assert set(compare(server, prices=PRICES, max_cost=cap).runs.status) == {"completed"}
+    with ModelServer(answering("It listens on 5432. " + "So it goes. " * 3000)) as server:
+        capped = compare(server, prices=PRICES, max_cost=cap)
+        assert not any(map(is_restating, server.requests))
+    assert capped.runs.error[0] == "max_cost was reached"
 
 
 def test_the_answer_of_a_users_own_agent_is_restated():
