@@ -1,6 +1,7 @@
 """`plan`: the calls, tokens and dollars that a comparison is likely to take. It calls no model."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,7 +17,9 @@ from compressbench.engine.judge import Judge
 from compressbench.engine.records import Step
 from compressbench.engine.side import Side
 from compressbench.errors import ConfigError
+from compressbench.facts.restating import restating_messages
 from compressbench.pricing.prices import tokenizer_scale
+from compressbench.scenarios.case import Case
 from compressbench.scenarios.scenario import Scenario
 from compressbench.session.events import AGENT
 from compressbench.session.tokens import TokenCounter
@@ -24,6 +27,7 @@ from compressbench.text import count
 
 _SUMMARY_SHARE = 0.1
 _JUDGE_TOKENS = 200  # its instructions and a short answer
+_SHORT_REPLY = 50
 
 
 @dataclass(frozen=True, repr=False)
@@ -84,6 +88,14 @@ def plan(*args: Any, **kwargs: Any) -> Plan:
     return Plan(pd.DataFrame(run_blocking(rows())))
 
 
+def _restating_sizes(case: Case, counter: TokenCounter) -> Iterator[int]:
+    """The size of a restating call for each scored prompt that does not ask for the form."""
+    for number, (question, prompt) in enumerate(zip(case.task, case.prompts, strict=True), 1):
+        names = [fact.name for fact in case.values_asked_at(number)]
+        if names and prompt == question:
+            yield counter.messages(restating_messages(question, names, "")) + _SHORT_REPLY
+
+
 async def _row(study: Comparison, scenario: Scenario, side: Side) -> dict[str, Any]:
     seeds, counter = study.seeds(scenario), TokenCounter(study.estimator)
     case, runs = scenario.case(seeds[0]), len(seeds)
@@ -99,9 +111,10 @@ async def _row(study: Comparison, scenario: Scenario, side: Side) -> dict[str, A
     steps += [summary(model=m.label, output_tokens=round(history * _SUMMARY_SHARE)) for m in side.models()]
     if isinstance(case.check, Judge):
         asked = counter.text(" ".join([case.check.rubric, *case.task])) + _JUDGE_TOKENS
-        steps.append(
-            summary(model=case.check.model.label, input_tokens=asked, output_tokens=_JUDGE_TOKENS // 4)
-        )
+        steps.append(summary(model=case.check.model.label, input_tokens=asked, output_tokens=_SHORT_REPLY))
+    if study.loop.player != "ideal reader":
+        restate = partial(summary, model=study.loop.model.label, output_tokens=_SHORT_REPLY)
+        steps += [restate(input_tokens=tokens) for tokens in _restating_sizes(case, counter)]
     for step in steps:
         step.scale = tokenizer_scale(step.model or "")
     costs = [math.nan if charge.cost is None else charge.cost for charge in charges(steps, study.tariffs)]

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from functools import partial
 from types import SimpleNamespace
 
@@ -69,7 +70,7 @@ def agent(body):
         return call("glob", pattern="*")
     if len(results) == 1 and not results[0].startswith("<path>") and not is_summary(body):
         return calls(*(("read", {"file_path": path}) for path in results[0].splitlines()))
-    return say(values_in(messages))
+    return say(re.sub(r"(?m)^(first|middle|last) ", r"\1: ", values_in(messages)))
 
 
 def plugin(folder, source, **manifest):

@@ -99,6 +99,22 @@ def test_the_answer_of_a_users_own_agent_is_restated():
     assert list(report.runs.turns) == [1, 1]
 
 
+@pytest.mark.extras
+def test_an_answer_in_deepseek_harness_is_restated():
+    with ModelServer(lambda body: "port: 5432" if is_restating(body) else "It listens on 5432.") as server:
+        report = cb.compare(SCENARIO, cb.dsh.Compaction(), model=cb.dsh.Harness(server.model()))
+    assert list(report.facts.outcome) == ["correct"] * 2
+    assert list(report.runs.turns) == [1, 1]
+
+
+def test_a_plan_counts_a_restating_call_where_the_form_is_not_asked_for():
+    free = cb.Scenario(
+        name="db", task="Which port?", files={"db.ini": FILE}, facts=SCENARIO.case().facts, answer_form=False
+    )
+    plans = [cb.plan(one, cb.LineReducer(), model="deepseek:deepseek-flash") for one in (SCENARIO, free)]
+    assert plans[1].calls == plans[0].calls + 2
+
+
 def credit(model, facts, answer, question, files):
     restated = ""
     if needs_restating(facts, answer, question, files):

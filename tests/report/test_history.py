@@ -87,8 +87,8 @@ def test_saved_answers_are_scored_again_with_no_model(tmp_path):
 @pytest.mark.parametrize(
     ("answer", "expected"),
     [
-        ("In millions\nsales: 48\nshops: 7", ["unclear", "unclear"]),
-        ("In millions\nsales: 48\nshops: 7\n\nsales: 48", ["correct", "unclear"]),
+        ("sales: 48\nshops: 7", ["correct", "correct"]),
+        ("There are 7 shops.\n\nsales: 48", ["correct", "unclear"]),
         ("sales: 48 million", ["correct", "missing"]),
     ],
 )

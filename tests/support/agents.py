@@ -32,14 +32,15 @@ def pages(**changes):
 
 
 def pager(body, **options):
-    """A model that fetches each page in turn, then quotes the codes that it can still see."""
+    """A model that fetches each page in turn, then gives the codes that it can still see."""
     messages = chat_messages(body)
     made = [json.loads(c["function"]["arguments"]) for m in messages for c in m.get("tool_calls", ())]
     page = made[-1]["page"] + 1 if made else 0
     if body.get("tools") and page < len(PAGES):
         return calls(("fetch", {"page": page}), turn=page + 1, **options)
     lines = (line for m in messages if m["role"] == "tool" for line in m["content"].splitlines())
-    return say("\n".join(filter(VALUE.search, lines)) or "No codes.", **options)
+    codes = [line.replace(" is ", ": ") for line in filter(VALUE.search, lines)]
+    return say("\n".join(codes) or "No codes.", **options)
 
 
 def post(endpoint, form, body, headers=None, **options):

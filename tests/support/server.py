@@ -117,7 +117,7 @@ VALUE = re.compile(r"[A-Z]{2,}-[A-Z0-9]*\d")
 
 
 def reading_agent(body, values=VALUE):
-    """List the folders, read the files, then quote the lines that match `values`.
+    """List the folders, read the files, then quote the lines that match `values`, and fill in any form.
 
     It knows only what this request holds. For other values: `lambda body: reading_agent(body, pattern)`.
     """
@@ -126,7 +126,15 @@ def reading_agent(body, values=VALUE):
         return calls(*todo)
     seen = (line for m in messages if m["role"] in ("user", "tool") for line in m["content"].splitlines())
     quoted = dict.fromkeys(line for line in seen if re.search(values, line))
-    return say("\n".join(quoted) or "I found no values.")
+    return say("\n".join([*quoted, *_form_lines(messages, quoted, values)]) or "I found no values.")
+
+
+def _form_lines(messages, quoted, values):
+    """For each `name: ...` line of the last prompt, the value in a quoted line that has the name."""
+    prompt = next((m["content"] for m in reversed(messages) if m["role"] == "user"), "")
+    for name in re.findall(r"(?m)^(.+): \.\.\.$", prompt) if quoted else ():
+        lines = [line for line in quoted if name.lower() in line.lower()]
+        yield f"{name}: {re.search(values, lines[-1])[0] if lines else 'unknown'}"
 
 
 def _calls_to_make(messages):
