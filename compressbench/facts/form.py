@@ -13,7 +13,7 @@ from compressbench.wire.content import json_object
 _THINKING = re.compile(r"\A.*</(?:think|thinking|reasoning)>|<(?:think|thinking|reasoning)>.*", re.DOTALL)
 _TOOL_CALL = re.compile(r'<tool_call>.*|\{\s*"name": ?"\w+",\s*"(?:arguments|parameters)".*', re.DOTALL)
 _FENCE = re.compile(r"^```\w*$", re.MULTILINE)
-_NUMBERING = re.compile(r"^(?:\(?\d{1,2}(?:[.)] |、)|[一二三四五六七八九十]、)(?=.*\w)", re.MULTILINE)
+NUMBERING = re.compile(r"^(?:\(?\d{1,2}(?:[.)] |、)|[一二三四五六七八九十]、)(?=.*\w)", re.MULTILINE)
 _NESTED = re.compile(r"[ \t]+[^\s*•+\d-]")  # as a key of YAML is, under some other key
 _FORMAL_NUMERALS = str.maketrans("壹贰叁肆伍陆柒捌玖拾佰仟", "一二三四五六七八九十百千")
 _MINUTES = "(?:m|mins?|minutes?|分钟?)"
@@ -66,12 +66,16 @@ def spoken(answer: str) -> str:
 
 
 def plain(text: str) -> str:
-    """The text folded, without markup or list numbers, and with numbers in their usual spelling."""
-    text = fold(text)
+    """The text folded, without markup or list numbers."""
+    return NUMBERING.sub("", without_markup(fold(text))).strip()
+
+
+def without_markup(text: str) -> str:
+    """Folded text without Markdown, HTML or LaTeX, and with numbers in their usual spelling."""
     for pattern, replacement in _MARKUP:
         text = re.sub(pattern, replacement, text)
     text = re.sub(r"&#?\w+;", lambda entity: html.unescape(entity[0]), text)
-    return _NUMBERING.sub("", fold(text)).strip()
+    return fold(text)
 
 
 def named_values(names: Sequence[str], text: str) -> dict[str, list[str]]:

@@ -2,7 +2,7 @@
 
 A `name: value` line, a flat JSON object, or an answer that is nothing but values, is read strictly. An answer
 that holds the value nowhere earns no credit. Any other is read by the restatement that its model gave,
-unless it plainly denies or doubts the value.
+and the prose reader may veto the credit.
 """
 
 import re
@@ -13,8 +13,8 @@ from typing import Literal
 from compressbench.facts.fact import Fact
 from compressbench.facts.form import form_values, named_values, plain, spoken
 from compressbench.facts.matching import Span, fold, holds, overlaps, spans
+from compressbench.facts.prose.reading import stated_facts
 from compressbench.facts.spellings import TRUTH, is_spelling, look_alikes, spellings
-from compressbench.facts.veto import is_doubted, is_unsure
 
 Outcome = Literal["correct", "wrong", "missing", "unclear"]
 
@@ -56,7 +56,7 @@ def _verbatim(facts: Sequence[Fact], answer: str) -> list[Outcome] | None:
 class _AnswerReading:
     def __init__(self, facts: Sequence[Fact], answer: str, question: str, files: Sequence[str]) -> None:
         self._facts, self._question, self._files = facts, fold(question), files
-        self._text = plain(answer)
+        self._answer, self._text = answer, plain(answer)
         self._lines = form_values([fact.name for fact in facts], answer) or self._bare_values()
 
     @cached_property
@@ -79,15 +79,13 @@ class _AnswerReading:
         elif not self._may_give(fact, self._text):
             return "wrong" if not self._lines and self._has_rival(fact, self._text) else "missing"
         outcome = self._by_lines(fact, restated, quoted=self._text) if restated else None
-        if outcome == "correct" and not self._is_doubted(fact):
+        if outcome == "correct" and fact.name in self._stated:
             return "correct"
         return "wrong" if outcome == "wrong" else "unclear"
 
-    def _is_doubted(self, fact: Fact) -> bool:
-        if fold(fact.value) in TRUTH:
-            return is_unsure(self._text)
-        asked = f"{fold(fact.name)} {self._question}"
-        return is_doubted(self._text, self._places(fact, self._text), asked)
+    @cached_property
+    def _stated(self) -> set[str]:
+        return stated_facts(self._facts, self._answer, self._question, self._files)
 
     def _by_lines(self, fact: Fact, lines: list[str], quoted: str = "") -> Outcome | None:
         """The outcome of a fact's own lines, or None if they hold its value among other things."""

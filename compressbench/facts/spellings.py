@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice
 
+from compressbench.facts.labels import words_in
 from compressbench.facts.matching import GROUPED, Span, fold, holds, is_whole, overlaps, spans
 
 Unit = tuple[int, Decimal]
@@ -92,6 +93,7 @@ _FALL = re.compile(
 _PHONE_GAP = "[-. ()]{0,2}"
 _PHONE = re.compile(r"1[3-9]\d{9}|(?=.*[- ])[+(]?(?:\d[- ()]{0,2}){9,15}")  # bare, only a Chinese mobile's
 _SWITCH = ("on|enabled|true|开启|启用", "off|disabled|false|关闭|禁用")
+_IDENTIFIER = re.compile(r"\b[a-z]++(?:[-_][a-z]++)++(?![./]\w)")
 _PLACE_NUMBER = rf"(?<![{_HAN}十百])[{_HAN}](?=[号楼层期级栋区])"
 _ADDRESS = re.compile(r"[/\\@=]|\.[a-z]|^\W")  # in a path or an address, every mark matters
 _OPTIONAL = re.compile(
@@ -143,18 +145,60 @@ def spellings(text: str, value: str, name: str = "", source: str = "") -> Iterat
     return _same_phrases(text, value, name, source)
 
 
-def look_alikes(text: str, value: str) -> list[Span]:
-    """Where the text has a number or code of the value's shape, as `onyx-2` has of `cobalt-9145`."""
-    if not re.search(r"\d", value):
+def look_alikes(text: str, value: str, source: str = "") -> list[Span]:
+    """Where the text has something of the value's shape: any number for `30`, `onyx-2` for `cobalt-9145`."""
+    if any(span == (0, len(value)) for span, _ in _dates(value)):
+        return [span for span, _ in _dates(text)]
+    if wanted := _quantity(value):
+        return _like_quantities(text, wanted)
+    if shape := _shape(value):
+        return [found.span() for found in re.finditer(shape, text)]
+    if not _IDENTIFIER.fullmatch(value):
         return []
-    shape = re.sub(r"[a-z]++|\d++|.", _shape, value.removeprefix("v"))
-    return [found.span() for found in re.finditer(rf"(?<![a-z\d.])v?{shape}", text)]
+    # Words have no shape, but the files may have names that are built alike.
+    names = _IDENTIFIER.finditer(text)
+    return [
+        found.span() for found in names if holds(source, found[0]) or words_in(found[0]) & words_in(value)
+    ]
 
 
-def _shape(piece: re.Match[str]) -> str:
+def _like_quantities(text: str, wanted: re.Match[str]) -> list[Span]:
+    moments = [*(span for span, _ in _dates(text)), *(found.span() for found in _TIME.finditer(text))]
+    found = (_span(number, wanted) for number in _QUANTITY.finditer(text) if _may_compete(wanted, number))
+    return [span for span in found if not overlaps(span, moments)]
+
+
+def _may_compete(wanted: re.Match[str], found: re.Match[str]) -> bool:
+    """Not a quantity of another measure. "One" is mostly a pronoun or an article."""
+    measures = {unit[0] for unit in (_unit(wanted), _unit(found)) if unit}
+    is_share = _unit(found) == _UNITS["%"] != _unit(wanted)
+    is_bare_word = found["words"] and _unit(wanted) and not _unit(found)  # the "twice" of "twice for 10 days"
+    is_number = bool(found["digits"] or _number(found) not in (None, 1))
+    return len(measures) < 2 and is_number and not (is_share or is_bare_word)
+
+
+def _shape(value: str) -> str | None:
+    """A pattern for values that are built like this one, unless it is made of words."""
+    for pattern in (_TIME.pattern, "|".join(_ORDINALS)):
+        if re.fullmatch(pattern, value):
+            return pattern
+    if re.fullmatch(r"(?=.*\d)[\da-f]{6,}", value):
+        shape = r"(?=[a-f]*\d)[\da-f]{6,}"
+    elif "@" in value:
+        shape = r"[\w.-]+@[\w.-]*\w"
+    elif value.startswith("/") or "://" in value:
+        shape = r"(?:https?:/)?/[a-z\d_./-]*[a-z\d]"
+    elif re.search(r"\d", value):
+        shape = re.sub(r"[a-z]+|\d+|.", _piece_shape, value.removeprefix("v"))
+    else:
+        return None
+    return rf"(?<![a-z\d.])v?{shape}"
+
+
+def _piece_shape(piece: re.Match[str]) -> str:
     if piece[0].isdigit():
         return r"\d++"
-    return "[a-z]++" if piece[0].isascii() and piece[0].isalpha() else re.escape(piece[0])
+    return "[a-z]++" if piece[0].isalpha() else re.escape(piece[0])
 
 
 def _same_truths(text: str, value: str) -> Iterator[Span]:

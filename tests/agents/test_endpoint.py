@@ -108,7 +108,7 @@ def test_a_model_that_is_not_served_plays_too():
         label = "scripted"
 
         async def complete(self, request):
-            results = [message.text.splitlines()[0] for message in request.messages if message.is_result]
+            results = [m.text.splitlines()[0].replace(" is ", ": ") for m in request.messages if m.is_result]
             calls = (ToolCall(f"c{len(results)}", "fetch", json.dumps({"page": len(results)})),)
             done = len(results) == len(PAGES)
             return cb.Reply(message=cb.Message("assistant", "\n".join(results) * done, () if done else calls))
@@ -435,7 +435,7 @@ def test_the_answers_are_what_the_agent_returns(server):
 
     def swapped(case, endpoint):
         loop()(case, endpoint)
-        return ["Code a is KEY-101.", "I forget."]
+        return ["code a: KEY-101", "I forget."]
 
     facts = compare(server, swapped, scenario=scenario).facts
     assert facts["outcome"].tolist() == ["correct", "missing"] * 2

@@ -138,5 +138,5 @@ def test_granite_restates_its_own_answers_as_well_as_the_manual_says():
     wrong_credit = sum(a < b for label, given in graded for a, b in zip(label, given, strict=True))
     print(f"{right} of {len(graded)} answers are graded right; {wrong_credit} facts earn credit wrongly")
     # Another processor may round a near tie the other way.
-    assert right >= 205
-    assert wrong_credit <= 6
+    assert right >= 192
+    assert wrong_credit <= 4

@@ -1,0 +1,254 @@
+"""Whether prose states a fact's value in earnest.
+
+The answer is cut into clauses. A fact's own `name: value` line decides; without one, the prose does. The
+value must be stated with no doubt, and must beat each rival, such as another number: the words beside the
+value must fit the fact better than those beside the rival do. After a self-correction, only what follows
+it counts.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from compressbench.facts.fact import Fact
+from compressbench.facts.matching import Span, fold
+from compressbench.facts.prose.clauses import Clause, Mention, ProseAnswer
+from compressbench.facts.prose.wording import (
+    CORRECTION,
+    DENIAL,
+    GENERAL,
+    GIVES_UP,
+    GUESS,
+    HEDGE,
+    SPEAKER,
+    Words,
+    denies,
+    is_unsure,
+    size,
+    stems,
+    stress,
+)
+from compressbench.facts.spellings import TRUTH
+
+_Verdict = Literal["correct", "wrong", "missing", "unclear"]
+
+_EMPHASIS = re.compile(r"(?:there is )?no doubt|i would say|毫?无疑问?")  # these only look like doubts
+_LONGER_NAME = re.compile(r": ?\0{2,3}(?![市区县省了的])[\u4e00-\u9fff]\W*\Z")  # 王建国 is not 王建
+_COMMON_WORDS = ("none", "on", "off", "无", "有")
+
+
+def stated_facts(facts: Sequence[Fact], answer: str, question: str, files: Sequence[str]) -> set[str]:
+    """The names of the facts whose values the answer states."""
+    read = ProseAnswer(facts, _EMPHASIS.sub("", fold(answer)), fold(question), files)
+    return {fact.name for fact in facts if _FactInProse(read, fact).outcome() == "correct"}
+
+
+class _FactInProse:
+    """What an answer says about one fact."""
+
+    def __init__(self, answer: ProseAnswer, fact: Fact) -> None:
+        self.answer, self.text, self.fact, self.value = answer, answer.text, fact, fold(fact.value)
+        self.named, self.asked = answer.name_words[fact.name], stems(answer.question)
+        self.is_name = not (re.search(r"\d", self.value) or self.value in TRUTH)
+        self.fields = {c.field for c in answer.clauses if c.field and answer.names[c.field] == fact.name}
+        self.clauses, self.mentions = answer.clauses, list(answer.mentions(fact))
+        if start := self._last_correction():
+            self.fields = {field for field in self.fields if field[0] >= start}
+            self.clauses = [clause for clause in self.clauses if clause.start >= start]
+            self.mentions = [mention for mention in self.mentions if mention.span[0] >= start]
+        self.rivals = [m for m in self.mentions if not (m.is_value or self._denies(m.text))]
+
+    def outcome(self) -> _Verdict:
+        found = set(map(self._read_field, self.fields)) if self.fields else {self._read_prose()}
+        if found := found - {"missing"}:  # each of its lines is read apart, and they must agree
+            return "unclear" if len(found) > 1 else found.pop()
+        is_unread = not (self.fields or self.answer.values[self.fact.name]) and len(self.value) > 1
+        return "unclear" if is_unread and self.answer.find(self.fact, self.answer.whole) else "missing"
+
+    def _read_field(self, field: Span) -> _Verdict:
+        """The line must start with the value. What follows is comment, unless it offers another."""
+        line = [c for c in self.clauses if c.field == field and stems(self.text[field[1] : c.end])]
+        held = [mention for mention in self.mentions if mention.is_value and mention.clause.field == field]
+        best = next(filter(self._states, held), None)
+        first = next((clause for clause in line if not self._doubts(clause.text)), None)
+        if not best:
+            is_other = first and first is line[0] and all(mention.clause is not first for mention in held)
+            return "wrong" if is_other else "unclear" if held else "missing"
+        if any(HEDGE.search(clause.text) for clause in line if clause.start < best.clause.start):
+            return "unclear"  # as the end of a range is
+        if first and first.start < best.clause.start:  # only another word for it may come first
+            if re.search(r"\w", best.text):
+                return "wrong"
+            lead, source = self.text[field[1] : first.end].strip(":= ("), self.answer.source
+            if self.is_name and not (best.clause.is_bracketed and source and lead not in source):
+                return "unclear"
+        for rival in self.rivals:
+            if rival.clause.field != field:  # the line may go on as a list, or be overruled
+                is_overruling = self._stress(rival) > 1 or not size(rival.label - self.named)
+                is_overruling &= self.named <= rival.label
+                is_offered = (rival.is_alone and not rival.clause.is_bracketed) or is_overruling
+                is_offered &= rival.span > best.span and not rival.clause.field
+            elif rival.span < best.span:
+                is_offered = self._beats(rival, best)
+            else:
+                is_labelled = size(rival.words - best.words - self.named - {"到", "至"})
+                is_comment = is_labelled or self.text[best.span[0] : rival.span[1]] in self.answer.source
+                is_offered = not is_comment or bool(HEDGE.search(rival.text)) or self._stress(rival) > 1
+            if is_offered:
+                return "unclear"
+        return "unclear" if self._is_taken_back(best) else "correct"
+
+    def _read_prose(self) -> _Verdict:
+        """The value must be stated, and must beat every rival."""
+        stating = [mention for mention in self.mentions if mention.is_value and self._states(mention)]
+        if not stating:
+            if any(not is_unsure(rival.clause.text) for rival in self.rivals):
+                return "wrong"
+            return "unclear" if any(mention.is_value for mention in self.mentions) else "missing"
+        best = max(stating, key=lambda mention: self._fit(mention.label) + self._stress(mention))
+        is_beaten = any(self._beats(rival, best) for rival in self.rivals) or self._is_misplaced(best)
+        return "unclear" if is_beaten or self._is_taken_back(best) else "correct"
+
+    def _last_correction(self) -> int:
+        """Where the answer starts anew: between two answers, it admits a mistake or explains the first."""
+        start = 0
+        for clause in self.clauses:
+            earlier = [m for m in self.mentions if start <= m.span[0] < clause.start]
+            later = [m for m in self.mentions if m.span[0] >= clause.start and not self._doubts(m.text)]
+            has_answered = earlier or any(start <= at < clause.start for at, _ in self.fields)
+            if has_answered and later and not clause.is_bracketed:
+                given = {m.quote for m in earlier if m.clause.field}
+                is_explained = any(m.clause is clause and m.quote in given for m in self.mentions)
+                is_explained |= bool(re.search(r"\bthat(?:'s| is| was)\b|那是", clause.text))
+                is_restated = not clause.field and any(m.clause.field for m in later)
+                if CORRECTION.search(clause.text) or (is_explained and is_restated):
+                    start = clause.start
+        return start
+
+    def _denies(self, text: str) -> bool:
+        return denies(text, asked=f"{self.answer.question} {fold(self.fact.name)}")
+
+    def _stress(self, mention: Mention) -> int:
+        return stress(mention.text, self.answer.question)
+
+    def _doubts(self, text: str) -> bool:
+        return self._denies(text) or is_unsure(text)
+
+    def _fit(self, words: Words) -> int:
+        """How well the words say that this fact is meant. Those of its name count twice."""
+        return len(words & self.named) + len(words & (self.asked | self.named))
+
+    def _states(self, mention: Mention) -> bool:
+        """Whether it gives the value in earnest. A short number or a common word may be there by chance."""
+        clause = mention.clause
+        if is_unsure(clause.text) or self._denies(mention.text):
+            return False
+        if self.value in TRUTH:  # "Yes, I can help" is about the speaker
+            return bool(clause.field) or not re.match(r" ?(?:i\b|我)", self.text[clause.end :])
+        if self.value in _COMMON_WORDS:
+            return not re.search(r"\0.*[^\W_]", mention.text)
+        if self.is_name:
+            is_longer = clause.field and _LONGER_NAME.search(mention.text)
+            return not (self.value.isalpha() and (is_longer or re.search(r"\0/\w|\w/\0", mention.text)))
+        if clause.field or len(self.value) > 3 or not size(mention.words):
+            return True
+        fit = (
+            self._fit(mention.label)
+            + len(mention.label & self.answer.beside(self.value))
+            + self._stress(mention)
+        )
+        is_aside = clause is not self.clauses[0] and len(mention.quote) < 3 and size(mention.words) > 1
+        is_aside |= mention.quote == "one" or self.text.startswith(("but", "但"), clause.end)
+        return fit > 1 or not (SPEAKER.search(mention.text) or (is_aside and not fit))
+
+    def _beats(self, rival: Mention, best: Mention) -> bool:
+        """Whether the rival's words make it the answer as much as the value's do, by question and files."""
+        if HEDGE.search(self.text, max(rival.clause.start, rival.span[0] - 16), rival.span[1] + 2):
+            return True
+        if not size(rival.label):
+            is_concluded = self._stress(best) > 0 and rival.span < best.span
+            return rival.clause is best.clause or (rival.is_alone and not is_concluded)
+        if not size(rival.label - best.label):
+            return self._fit(rival.label) >= self._fit(best.label)
+        ours, theirs = self.answer.beside(self.value), self.answer.beside(rival.quote)
+        ours, theirs = ours - theirs, theirs - ours - self.asked - self.named
+
+        def claim(mention: Mention) -> int:
+            in_files = len(mention.label & ours) - 2 * len(mention.label & theirs)
+            return self._fit(mention.label | stems(mention.quote)) + in_files + self._stress(mention)
+
+        # With nothing to choose between them, the first is the answer, unless the other is a known trap.
+        is_trap = rival.span in self.answer.decoys[self.fact.name] or (rival.label - best.label) & self.named
+        return claim(rival) + bool(is_trap or rival.span < best.span) > claim(best)
+
+    def _is_misplaced(self, best: Mention) -> bool:
+        """Whether the value has another line's label from the files, or another clause answers better."""
+        is_own = self._fit(best.label) or self._stress(best) or best.label & self.answer.beside(self.value)
+        if not is_own and any(label <= best.words for label in self.answer.labels_near(self.value)):
+            return True
+        # A name has no look-alikes, so any clause that says something new may give another.
+        news = (c for c in self.clauses if "\0" not in c.text and size(c.words - self.asked - self.named))
+        claims = [c for c in news if not (SPEAKER.search(c.text) or self._doubts(c.text))]
+        if len(self.answer.facts) > 1 and self.named <= best.label:  # the others answer the other facts
+            claims = [clause for clause in claims if clause.words & self.named]
+        own, is_vague = self._fit(best.label | stems(self.value)), not best.label & (self.asked - self.named)
+        fits = (self._fit(c.words) * (3 if is_vague and c.text.startswith("but") else 1) for c in claims)
+        return self.is_name and size(best.label) > 0 and max(fits, default=0) > own
+
+    def _is_taken_back(self, best: Mention) -> bool:
+        """Whether another clause denies the value, gives up, or lists another with it."""
+        again = (
+            m for m in self.mentions if m.is_value and m.span > best.span and self.value not in _COMMON_WORDS
+        )
+        denials = (m for m in again if m.clause.field == best.clause.field and self._denies(m.text))
+        if any(size(m.words - self.named) < 3 and not HEDGE.search(m.text) for m in denials):
+            return True
+        tests = (self._gives_up, self._objects, self._lists_another)
+        return any(
+            test(clause, best) for clause in self.clauses if clause is not best.clause for test in tests
+        )
+
+    def _gives_up(self, clause: Clause, best: Mention) -> bool:
+        """Whether it says that this fact is not known, and not that some other thing is not."""
+        answer, is_guess = self.answer, bool(GUESS.search(clause.text))
+        if not (is_guess or GIVES_UP.search(clause.text)):
+            return False
+        about = {answer.names[clause.field]} if clause.field else answer.about(clause.span, answer.facts)
+        is_named = bool(best.clause.field or best.label & self.named)
+        points_back = re.search(r"\bth(?:at|is)\b|这", clause.text)
+        is_for_unanswered = is_named and len(about) > 1 and not (all(answer.values.values()) or points_back)
+        if self.fact.name not in about or is_for_unanswered:
+            return False
+        if is_guess or clause.sentence == best.clause.sentence:
+            return True
+        # Where the fact was named, a caveat with a subject of its own is about that subject.
+        start = (
+            next(c.start for c in self.clauses if c.sentence == clause.sentence) if is_named else clause.start
+        )
+        words = stems(GIVES_UP.sub(" ", self.text[start : clause.end]))
+        is_general = self._fit(words) > is_named or not size(words - self.asked - GENERAL)
+        return is_general and not (best.clause.field and clause.start < best.clause.start)
+
+    def _objects(self, clause: Clause, best: Mention) -> bool:
+        """Whether the value's sentence goes on with "but that is wrong", "(maybe)" or "or Bob"."""
+        if clause.sentence != best.clause.sentence or clause.start < best.span[0] or "\0" in clause.text:
+            return False
+        words = stems(DENIAL.sub(" ", HEDGE.sub(" ", self.text[slice(*clause.span)])))
+        is_pointed = not size(words - self.named - GENERAL) or re.match(r" *(?:or\b|或)", clause.text)
+        return bool(is_pointed) and self._doubts(clause.text)
+
+    def _lists_another(self, clause: Clause, best: Mention) -> bool:
+        """Whether the clause is only another name, as in "Alice, Bob" but not in "Lyon, France"."""
+        gap = self.text[best.span[1] : clause.start] if clause.start >= best.span[1] else None
+        item = re.sub(r"^ *(?:and|和)", "", clause.text).strip(" ,;/、.。\n")
+        is_item = 0 < size(stems(item)) == len(item.split()) <= 2 or re.fullmatch(
+            r"[\u4e00-\u9fff]{2,3}", item
+        )
+        is_note = clause.is_bracketed or re.search(r"\bv?\d|[:!\0]", item) or self._doubts(item)
+        if is_note or not (
+            self.is_name and is_item and (gap in (" ", "", ",", "、", ";", " / ") or not size(best.words))
+        ):
+            return False
+        is_only_one = gap == "," and not re.match(r",|and|、", self.text[clause.end - 1 :].lstrip())
+        source = self.answer.source  # a rival would be in the files, and apart from the value
+        return not (is_only_one and source and (item not in source or f"{best.quote}, {item}" in source))
