@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypeVar
 
 from compressbench.agents.loop import Cases, Loop, check_budget, dry_run, load_case, sized_budget
 from compressbench.agents.own import AgentFunction, OwnAgent
-from compressbench.agents.replay import Replay, load_log
+from compressbench.agents.replay import Replay, load_log_with_text
 from compressbench.blocking import run_blocking
 from compressbench.engine.bill import priced
 from compressbench.engine.cached_runs import CachedRuns, entry_names, is_self_contained
@@ -350,7 +350,7 @@ def replay(
     experiment = Experiment(
         section=section,
         schedule=Fixed(total=len(sources), sides=len(arms)),
-        loader=lambda repetition: partial(load_log, sources[repetition]),
+        loader=lambda repetition: partial(load_log_with_text, sources[repetition]),
         cached=_cached_runs(sources, section, arms, setup),
     )
 

@@ -52,6 +52,10 @@ _TOO_LATE = (
 _SAME_TTL = (
     "cache_ttl is not applied to a log that lacks its calls' times, or whose usage shows no cache at work."
 )
+ONLY_USAGE = (
+    "its calls have usage but no text, so it can be profiled but not replayed. Have the tracer record the "
+    "messages."
+)
 UNSIZED = (
     "The log omits its system prompt or tool schemas and has no usage to size them by, so its savings are "
     "overstated."
@@ -202,6 +206,14 @@ async def load_log(source: LogSource | Session, counter: TokenCounter) -> Task |
     )
 
 
+async def load_log_with_text(source: LogSource | Session, counter: TokenCounter) -> Task | LogNote:
+    """As `load_log`, but a session with only usage is skipped, since a reducer has nothing to work on."""
+    task = await load_log(source, counter)
+    if isinstance(task, Task) and not any(thread.session.nodes for thread in task.work):
+        return LogNote(task.name, ONLY_USAGE, skipped=True)
+    return task
+
+
 def _fingerprint(thread: Session) -> str:
     """With times, the opening is enough, and a log is then still the same session after it has grown."""
     began = thread.calls[0].time
@@ -256,7 +268,7 @@ class _ThreadReplay:
         self._ttl = recorder.cache_ttl if thread is recorder.threads[0] else None
         if self._ttl and not recorded.shows_cache_life:
             self._ttl, thread.notes[_SAME_TTL] = None, False
-        self._reducer = None if recorded.was_compressed else recorder.reducer
+        self._reducer = None if recorded.was_compressed or not recorded.session.nodes else recorder.reducer
         if recorded.was_compressed and recorder.reducer:
             thread.notes[_NOT_AGAIN] = False
         self._compact_at = min((r.at for r in chained(self._reducer) if isinstance(r, Compact)), default=None)

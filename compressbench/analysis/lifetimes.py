@@ -26,6 +26,7 @@ from compressbench.session.events import AGENT, Append, Call, OfferTools, Replac
 from compressbench.session.sizes import RecordedCounter
 
 SYSTEM, USER, REPLIES, REASONING = "system and tools", "user", "replies", "reasoning"
+UNRECORDED = "input that was not recorded"
 ARGUMENTS, RESULTS, OUTPUT = "tool arguments", "tool results", "output"
 PAUSE, COMPACTION, MODEL, EDIT, UNEXPLAINED = "pause", "compaction", "change of model", "edit", "unexplained"
 REBUILT = "rebuilt prefix"
@@ -35,7 +36,8 @@ _LARGEST_STEP = 2048
 _MOST_MARKUP = 100  # tokens around a message; more is text that the harness added and did not log
 _SHORTEST_REPEAT = 200  # characters; shorter results, such as "ok", are alike by nature
 _OPENING = 300  # characters kept of an item, to name it by
-_EDITS = ("rewind", "rollback", "branch", "system-prompt")  # how the readers name what is no compaction
+# How the readers name what is no compaction.
+_EDITS = ("rewind", "rollback", "branch", "system-prompt", "edit")
 
 Numbers = NDArray[np.float64]
 
@@ -143,6 +145,8 @@ class ThreadBill:
             *self._definitions(layout, ~self._is_priced),
         ]
         self.prefix_price = self._prefix_price()
+        if not thread.session.nodes:  # without text, nothing tells what its calls have in common
+            self.misses, self.definitions, self.prefix_price = [], [], 0.0
 
     def _walk(self, thread: RecordedThread) -> None:
         parts = self._parts
@@ -264,7 +268,8 @@ class ThreadBill:
                         sizes[places], sent, ends[steps], rates[steps]
                     )
             numbers = np.flatnonzero(models == model)
-            hidden = Part(SYSTEM, None, round(figures[0, 1] / len(numbers)), calls[numbers[0]].call)
+            source = SYSTEM if parts else UNRECORDED
+            hidden = Part(source, None, round(figures[0, 1] / len(numbers)), calls[numbers[0]].call)
             yield Charged(model, _columns([hidden, *parts]), figures)
             inputs = (np.diff(ends[numbers], prepend=0) * rates[numbers]).sum(axis=1)
             yield self._outputs(model, zip(numbers.tolist(), inputs.tolist(), strict=True))

@@ -10,12 +10,15 @@ from compressbench.logs.base import (
     Head,
     add_thread,
     checked,
+    folder_name,
     model_call,
     note,
     offer_tools,
+    outcome_of,
     paired,
     start_from_summary,
     text,
+    text_or_none,
 )
 from compressbench.logs.records import Cursor, Damage, Records
 from compressbench.message import Message, Role, ToolCall, Usage
@@ -41,6 +44,11 @@ def read(records: Records) -> Iterator[Session]:
 
 def _trajectory(data: Data, cursor: Cursor) -> Session:
     session, agent = Session(format="atif"), data.get("agent") or {}
+    session.id = text_or_none(data.get("session_id"))
+    folders = part(agent, "extra", "cwds") or [part(agent, "extra", "cwd")]
+    session.project = folder_name(folders[0])
+    extras = data.get("extra"), part(data, "final_metrics", "extra")
+    session.outcome = outcome_of(*(part(extra, "reward") for extra in extras))
     offer_tools(session, agent.get("tool_definitions") or ())
     _add_steps(session, data["steps"], agent.get("model_name"), cursor)
     for number, child in enumerate(data.get("subagent_trajectories") or (), 1):

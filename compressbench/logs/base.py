@@ -8,9 +8,10 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from pathlib import PureWindowsPath
 from typing import Any, Protocol
 
-from compressbench.logs.records import MAX_DEPTH, Damage, Records
+from compressbench.logs.records import Damage, Records, check_depth
 from compressbench.message import Message, Usage
 from compressbench.session.edits import system_length
 from compressbench.session.events import (
@@ -29,6 +30,7 @@ from compressbench.wire.openai import tool_from_openai
 COPIED = "Replies that are copies of earlier ones, as in a fork, are in the history but are not calls."
 NO_SUMMARY = "A compaction's summary cannot be read from this log, so its checkpoint is empty."
 _LIST_ITEM = re.compile(r"^- (\w[\w:.@/-]*?)(?:: |$)", re.MULTILINE)
+_is_status = re.compile(r"[\w ()-]{1,40}").fullmatch
 _MAX_TOKENS = 10**12
 _MAX_SECONDS = 10**11
 _MAX_WAIT_SECONDS = 600
@@ -72,6 +74,21 @@ def text_or_none(value: Any) -> str | None:
     return value if isinstance(value, str) else None
 
 
+def folder_name(path: Any) -> str | None:
+    """The last name of a folder, whichever system wrote its path. The rest of a path can be private."""
+    return (PureWindowsPath(path).name or None) if isinstance(path, str) else None
+
+
+def outcome_of(*candidates: Any) -> float | str | None:
+    """The first that is a reward, a pass or failure, or a short word for how a run ended."""
+    for value in candidates:
+        if isinstance(value, int | float) and math.isfinite(value):
+            return float(value)
+        if isinstance(value, str) and _is_status(value):
+            return value
+    return None
+
+
 def text(value: Any) -> str:
     if not isinstance(value, str):
         raise Damage(f"a field must be text, not {type(value).__name__}")
@@ -86,7 +103,7 @@ def checked(message: Message) -> Message:
         if not (type(call.id) is type(call.name) is type(call.arguments) is str):
             raise Damage("a tool call's id, name and arguments must be text")
     if message.attachments or message.native:
-        _check_depth([*message.attachments, message.native])
+        check_depth([*message.attachments, message.native])
     return with_blocks_as_text(message) if message.attachments else message
 
 
@@ -152,7 +169,7 @@ def offer_tools(session: Session, schemas: Iterable[Any]) -> None:
     if tools != session.tools:
         for tool in tools:
             text(tool.name), text(tool.description)
-            _check_depth(tool.parameters.values())
+            check_depth(tool.parameters.values())
         session.record(OfferTools(tools))
 
 
@@ -164,20 +181,6 @@ def list_items(listing: str, names: Any = None) -> dict[str, str]:
     starts = [item for item in _LIST_ITEM.finditer(listing) if not names or item[1] in names]
     ends = [*(start.start() for start in starts[1:]), len(listing)]
     return {item[1]: listing[item.start() : end] for item, end in zip(starts, ends, strict=False)}
-
-
-def _check_depth(values: Iterable[Any]) -> None:
-    """What a session keeps as it came must be shallow enough to save and to pickle."""
-    for _ in range(MAX_DEPTH):
-        inner: list[Any] = []
-        for value in values:
-            if type(value) is dict:
-                inner += value.values()
-            elif type(value) is list:
-                inner += value
-        if not (values := inner):
-            return
-    raise RecursionError
 
 
 def note(session: Session, remark: str) -> None:

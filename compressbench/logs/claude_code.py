@@ -26,6 +26,7 @@ from compressbench.logs.base import (
     anthropic_calls,
     checked,
     compact,
+    folder_name,
     list_items,
     note,
     offer_tools,
@@ -72,6 +73,7 @@ _ATTACHED_TEXT = {
     "skill_listing": "content",
 }
 _CACHE_BOUNDARY = "__SYSTEM_PROMPT_DYNAMIC_BOUNDARY__"
+_INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _MAX_LINES_EARLY = 100
 _CACHE_LIVES = {"5m": 300.0, "1h": 3600.0}
 _SIDE_CALLS = "model-calls"  # a folder among the subagents' logs, and the agent's id in its lines
@@ -107,6 +109,8 @@ class _LogLine(Struct, rename="camel", gc=False):
     is_meta: Any = False
     is_sidechain: Any = False
     session_id: Any = None
+    request_id: Any = None
+    cwd: Any = None
     version: Any = None
     prompt_cache_requested: Any = None
     data: _ProgressData | list[Any] | str | float | bool | None = None
@@ -260,6 +264,7 @@ class _ReplyNode(_Node):
     model: Any = None
     usage: Any = None
     time: Any = None
+    request_id: Any = None
     unanswered: int = 0
     is_local: bool = False
     is_copy: bool = False
@@ -371,12 +376,12 @@ class _Tree:
     def _reply(self, line: _LogLine, parent: _Node | None, place: Place) -> _ReplyNode:
         message = line.message
         key = self.key_prefix + text(message.get("id") or line.uuid)
-        if (reply := self.replies.get(key)) is None:
-            reply = self.replies[key] = _ReplyNode(*place, parent)
+        reply = self.replies.get(key)
+        if reply is None or _is_another_reply(line, reply, parent):
+            reply = self.replies[key] = _ReplyNode(*place, parent, request_id=line.request_id)
             reply.time = request_time(self.latest, line.timestamp)
             reply.is_local = message.get("model") == _LOCAL_MODEL
-            reply.is_copy = key in self.counted or line.forked_from is not UNSET
-            self.counted.add(key)
+            reply.is_copy = self._was_counted(key, line) or line.forked_from is not UNSET
             self._note_program(line)
             self.unsummarized = None
         reply.model = message.get("model") or reply.model
@@ -390,11 +395,23 @@ class _Tree:
                     reply.unanswered += 1
         return reply
 
+    def _was_counted(self, key: str, line: _LogLine) -> bool:
+        """A gateway can give many replies one id, so a copy must also have the same input or beginning."""
+        content = line.message["content"]
+        began = f"{key} {hash(str(content[:1] if isinstance(content, list) else content))}"
+        sent = _input_tokens(line.message.get("usage"))
+        sized = f"{key} of {sent}"
+        was_counted = (sized if sent else began) in self.counted
+        self.counted.update((sized, began))
+        return was_counted
+
     def _note_program(self, reply: _LogLine) -> None:
         program = self.session.program
         program.version = text_or_none(reply.version) or program.version
         program.cache_ttl = _CACHE_LIVES.get(str(reply.prompt_cache_requested), program.cache_ttl)
         self.session_id = reply.session_id
+        if not self.session.project:  # later lines follow the shell into subfolders
+            self.session.project = folder_name(reply.cwd)
 
     def _user(
         self, content: Any, line: _LogLine, parent: _Node | None, place: Place, *, injected: bool | None
@@ -441,6 +458,22 @@ class _Tree:
         self.tips.update(dict.fromkeys(uuids[-1:], boundary))  # the next line may name the last kept one
         self.replies.clear()  # a reply that is written again after this is a copy
         return boundary
+
+
+def _is_another_reply(line: _LogLine, reply: _ReplyNode, parent: _Node | None) -> bool:
+    """Whether a line with this reply's id came after the conversation went on, and from another request."""
+    if parent is reply and (reply.unanswered or not reply.messages):
+        return False
+    if line.request_id and reply.request_id and line.request_id != reply.request_id:
+        return True
+    known, sent = _input_tokens(reply.usage), _input_tokens(line.message.get("usage"))
+    if not known or not sent:  # some gateways give the usage only with a reply's last line
+        return bool(known) and any(block not in reply.blocks for block in line.message["content"])
+    return sent != known
+
+
+def _input_tokens(usage: Any) -> int:
+    return sum(whole(part(usage, name)) or 0 for name in _INPUT_COUNTS)
 
 
 def _skills(attachment: dict[str, Any]) -> dict[str, str]:

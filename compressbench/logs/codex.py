@@ -19,6 +19,7 @@ from compressbench.logs.base import (
     Head,
     checked,
     compact,
+    folder_name,
     list_items,
     mended,
     model_call,
@@ -33,7 +34,7 @@ from compressbench.logs.base import (
 from compressbench.logs.records import Records
 from compressbench.message import Message, Usage
 from compressbench.session.events import NO_USAGE, Call
-from compressbench.session.program import SKILL
+from compressbench.session.program import SKILL, LimitShare
 from compressbench.session.session import Session
 from compressbench.wire.content import merged, part, split_blocks, whole
 from compressbench.wire.responses import message_from_item
@@ -100,6 +101,7 @@ def read(records: Records) -> Iterator[Session]:
         reader.take(line)
     reader.flush(followed=False)
     reader.spend_spare()
+    reader.session.limits = list(reader.limits.values())
     yield reader.session
 
 
@@ -146,6 +148,8 @@ class _RolloutReader:
         self.spare: Call | None = None  # usage that came before its reply, or that belongs to a compaction
         self.unbilled_compaction: str | None = None
         self.session.program.version = text_or_none(header["payload"].get("cli_version"))
+        self.session.project = folder_name(header["payload"].get("cwd"))
+        self.limits: dict[int, LimitShare] = {}  # by their windows
         instructions = header["payload"].get("base_instructions") or {}
         system = instructions if isinstance(instructions, str) else instructions.get("text")
         self.system = [Message("system", text(system))] if system else []
@@ -206,6 +210,7 @@ class _RolloutReader:
         match event["type"]:
             case "token_count":
                 self._charge(self.counts.from_count(event), time)
+                self._note_limits(event.get("rate_limits"))
             case "task_started":
                 self.sent = time
                 self.session.program.context_window = whole(event.get("model_context_window"))
@@ -213,6 +218,15 @@ class _RolloutReader:
                 self.is_fast = part(event, "thread_settings", "service_tier") in ("priority", "fast")
             case "thread_rolled_back":
                 self._roll_back(event["num_turns"])
+
+    def _note_limits(self, limits: Any) -> None:
+        """Some models have limits of their own, under another id."""
+        if self.is_copy or part(limits, "limit_id") not in (None, "codex"):
+            return
+        for name in ("primary", "secondary"):
+            minutes, percent = whole(part(limits, name, "window_minutes")), part(limits, name, "used_percent")
+            if minutes and whole(percent) is not None:
+                self.limits[minutes] = _limit_after(self.limits.get(minutes), minutes, float(percent) / 100)
 
     def _message(self, item: Data, token_limit: Any = None) -> Message | None:
         if (kind := text(item["type"])) == "agent_message":
@@ -396,7 +410,7 @@ class _UsageCounts:
     def __init__(self) -> None:
         self._total: Any = None
         self._last: Usage | None = None
-        self._responses: set[str | None] = set()
+        self._responses: set[tuple[str | None, Usage]] = set()  # a gateway may repeat an id
         self.response: str | None = None  # the last that was named
 
     def from_count(self, payload: Data) -> Usage | None:
@@ -412,11 +426,14 @@ class _UsageCounts:
 
     def from_record(self, payload: Data) -> Usage | None:
         response = payload.get("response_id")
-        if not payload.get("usage") or (response and response in self._responses):
+        if not payload.get("usage"):
             return None
-        self._responses.add(response)
+        usage = _usage(payload["usage"])
+        if response and (response, usage) in self._responses:
+            return None
+        self._responses.add((response, usage))
         self.response = response
-        usage, counted, self._last = _usage(payload["usage"]), self._last, None
+        counted, self._last = self._last, None
         if counted and (counted.input_tokens, counted.output_tokens) == (
             usage.input_tokens,
             usage.output_tokens,
@@ -450,6 +467,16 @@ class _Fork:
             time = seconds(line.get("timestamp"))
             self.copying = time is not None and time < self._time + _COPYING_PAUSE
             self._time = max(self._time, time or 0.0)
+
+
+def _limit_after(before: LimitShare | None, minutes: int, used: float) -> LimitShare:
+    """A share falls when its window starts again, and by a little when a reading comes late."""
+    if before is None:
+        return LimitShare(window_minutes=minutes, used=used, added=0.0)
+    if used < before.used / 2:
+        return replace(before, used=used, added=before.added + used)
+    used = max(used, before.used)
+    return replace(before, used=used, added=before.added + used - before.used)
 
 
 def _output_bytes(policy: Data) -> int:

@@ -10,7 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from compressbench.errors import FileError
-from compressbench.logs.base import COPIED, Head, checked, model_call, note, offer_tools, text, text_or_none
+from compressbench.logs.base import (
+    COPIED,
+    Head,
+    checked,
+    folder_name,
+    model_call,
+    note,
+    offer_tools,
+    text,
+    text_or_none,
+)
 from compressbench.logs.records import Cursor, Damage, Records
 from compressbench.message import Message, Usage
 from compressbench.session.events import Append, Call, CompactionEnd, CompactionStart, CompactionSummary
@@ -106,6 +116,7 @@ class _DshReader:
             raise FileError(
                 f"{cursor.source} is in a newer DSH format; this version reads up to v{NEWEST_FORMAT}"
             )
+        self.session.project = folder_name(header.get("cwd"))
         self.seed_length = header.get("seedLength") or 0
 
     def _take(self, event: Mapping[str, Any]) -> None:
@@ -203,4 +214,5 @@ class _DshReader:
             session.record(CompactionEnd(bracket, "the log ends before this compaction does"))
             note(session, "A compaction was still open when the log ended.")
         session.format, session.skipped = "dsh", self.skipped
+        session.project = self.session.project
         return session

@@ -9,21 +9,26 @@ from dataclasses import dataclass, field
 from itertools import accumulate, islice
 from pathlib import Path
 
+from compressbench.blocking import collecting_rarely
 from compressbench.errors import FileError
 from compressbench.files import StrPath, is_result_file
-from compressbench.logs import claude_code
-from compressbench.logs.base import Head, LogFormat
+from compressbench.logs import claude_code, unsupported
+from compressbench.logs.base import Head
 from compressbench.logs.claude_code import SubagentFiles, file_stem, is_session_id
 from compressbench.logs.dsh import file_version
-from compressbench.logs.read import LogSource, detect, pack, sessions_in, short_name
+from compressbench.logs.read import Format, LogSource, detect, pack, sessions_in, short_name
 from compressbench.logs.records import Records
+from compressbench.logs.traces.bodies import BodyReader
+from compressbench.logs.traces.join import sessions_of
+from compressbench.logs.traces.spans import Span, TraceFormat
 from compressbench.session.session import Session
 from compressbench.text import count
 
 _is_log_name = re.compile(r".*\.(jsonl|ndjson|json|traj)(\.zstd?)?", re.IGNORECASE | re.DOTALL).fullmatch
-# What Claude Code keeps beside its logs.
+# What Claude Code and Cline keep beside their logs.
 _is_side_file = re.compile(
-    r"/(tool-results/[^/]*|memory/.*\.md|sessions-index\.json|agent-[^/]*\.meta\.json|calls\.jsonl\.record)$"
+    r"/(tool-results/[^/]*|memory/.*\.md|sessions-index\.json|agent-[^/]*\.meta\.json|calls\.jsonl\.record"
+    r"|(ui_messages|task_metadata|context_history)\.json(\.zst)?|focus_chain_taskid_\d+\.md)$"
 ).search
 _KINDS_SHOWN = 6
 _NOT_WALKED = (".git", ".ipynb_checkpoints", ".venv", "__MACOSX", "node_modules")
@@ -32,12 +37,14 @@ _NOT_WALKED = (".git", ".ipynb_checkpoints", ".venv", "__MACOSX", "node_modules"
 @dataclass(eq=False, slots=True)
 class _Found:
     path: Path
-    format: LogFormat | None = None
+    format: Format | None = None
     head: Head = field(default_factory=Head)
     first_record: int | None = None  # its hash
     packed: list[bytes] = field(default_factory=list)
     threads: list[tuple[str, Path]] = field(default_factory=list)
     earlier: list[Path] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 class FoundLogs(list[LogSource]):
@@ -85,7 +92,8 @@ def read_sessions(path: StrPath | Iterable[StrPath]) -> Iterator[Session]:
 def find_logs(paths: StrPath | Iterable[StrPath]) -> FoundLogs:
     """The files as given, and the logs under the folders, in a stable order.
 
-    A subagent's log becomes a thread of its parent if that is found too. A file that cannot be read is
+    A subagent's log becomes a thread of its parent if that is found too, and the calls of one
+    conversation are joined across the files of a trace. A file that cannot be read is
     listed, and raises when it is read.
 
     Args:
@@ -98,22 +106,23 @@ def find_logs(paths: StrPath | Iterable[StrPath]) -> FoundLogs:
     """
     sources = FoundLogs()
     found: dict[str, _Found | str] = {}
+    bodies = BodyReader()
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
         root = Path(given).expanduser().absolute()
         is_folder = os.path.isdir(root)  # noqa: PTH112 (the method raises where access is denied)
         for path in _walk(root) if is_folder else [root]:
             if not isinstance(found.get(real := os.path.realpath(path)), _Found):
-                found[real] = _look(path, wanted=not is_folder)
+                found[real] = _look(path, bodies, wanted=not is_folder)
     sources.unread.update(kind for kind in found.values() if isinstance(kind, str) and kind)
     logs = _link_claude_files(_newest_versions([log for log in found.values() if isinstance(log, _Found)]))
     originals = _without_copies(logs)
     sources.copies = len(logs) - len(originals)
     logs = _link_by_parent(originals)
     _link_resumed(logs)
+    logs = _join_traces(logs)
     for name, log in zip(_names(logs), logs, strict=True):
-        sources += (
-            LogSource(f"{name} #{at}", log.path, packed=packed) for at, packed in enumerate(log.packed, 1)
-        )
+        for at, packed in enumerate(log.packed, 1):
+            sources.append(LogSource(f"{name} #{at}" if log.packed[1:] else name, log.path, packed=packed))
         if not log.packed:
             sources.append(LogSource(name, log.path, tuple(log.threads), tuple(log.earlier)))
     return sources
@@ -134,28 +143,55 @@ def _walk(root: Path) -> Iterator[Path]:
     yield from (Path(error.filename) for error in refused)
 
 
-def _look(path: Path, *, wanted: bool) -> _Found | str:
+def _look(path: Path, bodies: BodyReader, *, wanted: bool) -> _Found | str:
     """The log at this path, or else the file's kind for a warning. "" needs no warning."""
     if not wanted and not os.path.isdir(path):  # noqa: PTH112 (a folder here is one that refused the walk)
         with suppress(OSError):
             if _is_side_file(path.as_posix()) or is_result_file(path):
                 return ""
         if not _is_log_name(path.name):
-            return (
-                path.suffix.lower()
-                if re.fullmatch(r"\.[A-Za-z0-9]{1,8}", path.suffix)
-                else "of no known type"
-            )
-    records = Records(path)
+            return _kind(path)
     try:
-        if (found := detect(records)) is None:
-            is_empty = not list(islice(records, 1))
-            return _Found(path) if wanted else "empty" if is_empty else "of JSON in no known log format"
-        opening = list(islice(records, 2 if found[1].is_document else 1))
-        packed = list(map(pack, sessions_in(records, found[0]))) if opening[1:] else []
-        return _Found(path, *found, hash(repr(opening[0])), packed if packed[1:] else [])
+        return _opened(path, bodies, wanted=wanted)
+    except unsupported.UnsupportedLog as error:
+        return _Found(path) if wanted else f"of JSON ({error.kind})"
     except (FileError, RecursionError):
         return _Found(path)
+
+
+def _opened(path: Path, bodies: BodyReader, *, wanted: bool) -> _Found | str:
+    records = Records(path)
+    if (found := detect(records)) is None:
+        if wanted:
+            return _Found(path)
+        return "of JSON in no known log format" if list(islice(records, 1)) else "empty"
+    format, head = found
+    if isinstance(format, TraceFormat):
+        with collecting_rarely():
+            return _Found(path, format, head, spans=format.read(records, bodies), notes=records.notes)
+    opening = list(islice(records, 2 if head.is_document else 1))
+    packed = list(map(pack, sessions_in(records, format))) if opening[1:] else []
+    return _Found(path, format, head, hash(repr(opening[0])), packed if packed[1:] else [])
+
+
+def _kind(path: Path) -> str:
+    if not re.fullmatch(r"\.[A-Za-z0-9]{1,8}", path.suffix):
+        return "of no known type"
+    known = unsupported.name_of(path)
+    return f"{path.suffix.lower()} ({known[0]})" if known else path.suffix.lower()
+
+
+def _join_traces(logs: list[_Found]) -> list[_Found]:
+    """Each traced session goes to the file of its first call. A span that two files hold counts once."""
+    traces = {log.path.resolve(): log for log in logs if log.spans}
+    with collecting_rarely():
+        for session in sessions_of(span for log in traces.values() for span in log.spans):
+            files = [traces[path] for path in session.sources]
+            session.notes += dict.fromkeys(remark for log in files for remark in log.notes)
+            files[0].packed.append(pack(session))
+    if not any(log.packed for log in traces.values()):
+        return logs  # reading each says that it holds no call
+    return [log for log in logs if log.packed or not log.spans]
 
 
 def _without_copies(logs: list[_Found]) -> list[_Found]:

@@ -7,12 +7,9 @@ from compressbench.logs.base import Head, checked, model_call, start_from_summar
 from compressbench.logs.message_list import lists, sniff_list
 from compressbench.logs.records import Damage, Records
 from compressbench.session.session import Session
-from compressbench.wire.content import part
-from compressbench.wire.langchain import from_langchain, langchain_type, usage_from_langchain
+from compressbench.wire.langchain import from_langchain, langchain_fields, usage_from_langchain
 
 Data = Mapping[str, Any]
-
-_TYPES = ("system", "human", "ai", "tool", "function", "chat", "remove")
 
 
 def sniff(record: Any) -> Head | None:
@@ -23,24 +20,15 @@ def read(records: Records) -> Iterator[Session]:
     for entries in lists(records, _is_message):
         session = Session(format="langchain")
         for entry in entries:
-            if not _is_message(entry):
+            if (data := langchain_fields(entry)) is None:
                 raise Damage("it is not a LangChain message")
-            if (data := _fields(entry))["type"] != "remove":
+            if data["type"] != "remove":
                 _add(session, data)
         yield session
 
 
-def _fields(entry: Any) -> Any:
-    return part(entry, "kwargs") or part(entry, "data") or entry
-
-
 def _is_message(entry: Any) -> bool:
-    data = _fields(entry)
-    return (
-        langchain_type(data) in _TYPES
-        and "content" in data
-        and ("role" not in data or langchain_type(data) == "chat")
-    )
+    return langchain_fields(entry) is not None
 
 
 def _add(session: Session, data: Data) -> None:

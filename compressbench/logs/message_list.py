@@ -16,8 +16,10 @@ from compressbench.logs.base import (
     Head,
     anthropic_calls,
     checked,
+    folder_name,
     model_call,
     offer_tools,
+    outcome_of,
     start_from_summary,
 )
 from compressbench.logs.records import Cursor, Records
@@ -113,6 +115,10 @@ class _RequestLog:
         )
         self.session.task = next(
             (str(body[name]) for name in _TASK_FIELDS if body.get(name) is not None), None
+        )
+        self.session.project = folder_name(part(body, "info", "config", "environment", "cwd"))
+        self.session.outcome = outcome_of(
+            body.get("reward"), body.get("resolved"), body.get("outcome"), part(body, "info", "exit_status")
         )
         self.entries: Sequence[Data] = ()
         self.has_reply = False

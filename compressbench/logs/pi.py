@@ -14,6 +14,7 @@ from compressbench.logs.base import (
     Turns,
     checked,
     compact,
+    folder_name,
     mended,
     model_call,
     note,
@@ -34,7 +35,6 @@ _NOT_MESSAGES = (
     "label",
     "leaf",
     "model_change",
-    "session",
     "session_info",
     "thinking_level_change",
 )
@@ -94,6 +94,8 @@ class _PiReader:
         match kind:
             case "message":
                 entry.messages = self._messages(data["message"])
+            case "session":
+                self.session.project = folder_name(data.get("cwd"))
             case "custom_message":
                 entry.messages = _injected(data["content"])
             case "branch_summary":

@@ -15,22 +15,34 @@ from compressbench.files import StrPath
 from compressbench.logs import (
     atif,
     claude_code,
+    cline,
     codex,
     dsh,
     gemini_cli,
     langchain,
     message_list,
+    opencode,
     pi,
     pydantic_ai,
     saved,
     swe_agent,
+    unsupported,
 )
-from compressbench.logs.base import Head, LogFormat, add_thread
+from compressbench.logs.base import Head, LogFormat, add_thread, note
 from compressbench.logs.records import Records
+from compressbench.logs.traces import langfuse, langsmith, litellm, opentelemetry
+from compressbench.logs.traces.bodies import BodyReader
+from compressbench.logs.traces.join import sessions_of
+from compressbench.logs.traces.spans import TraceFormat
 from compressbench.session.session import Session
 
+Format = LogFormat | TraceFormat
+
+DAMAGED_THREAD = "A subagent's log is damaged or half written, so its calls are not on the bill."
+NO_CALLS = "is a trace with no model call that has usage or a reply"
+
 # The first that knows a record takes the file.
-FORMATS: dict[str, LogFormat] = {
+FORMATS: dict[str, Format] = {
     "saved session": saved,
     "DSH": dsh,
     "Codex": codex,
@@ -39,6 +51,12 @@ FORMATS: dict[str, LogFormat] = {
     "Gemini CLI": gemini_cli,
     "ATIF": atif,
     "SWE-agent": swe_agent,
+    "OpenCode": opencode,
+    "Cline": cline,
+    "LiteLLM": litellm.FORMAT,
+    "Langfuse": langfuse.FORMAT,
+    "LangSmith": langsmith.FORMAT,
+    "OpenTelemetry": opentelemetry.FORMAT,
     "LangChain": langchain,
     "pydantic-ai": pydantic_ai,
     "message list": message_list,
@@ -59,7 +77,7 @@ def read_session(path: StrPath) -> Session:
     kept as attachments.
 
     Args:
-        path: The file, plain or compressed with zstd, or a DSH session's folder.
+        path: The file, plain or compressed with zstd, or the folder of a DSH session or a Cline task.
 
     Raises:
         FileError: If it is no log, is damaged, or holds many sessions, which `read_sessions` reads.
@@ -72,14 +90,20 @@ def read_session(path: StrPath) -> Session:
     file = Path(path).expanduser()
     with suppress(OSError):  # opening it says what is wrong
         if file.is_dir():
-            if (newest := dsh.newest_log(file)) is None:
-                raise FileError(f"{file} is a folder with no DSH session in it; name one log file")
-            file = newest
+            file = _log_in(file)
     counted: set[str] = set()
     session, format, head = _read(file, counted)
     if format is claude_code and not head.parent:
         _add_threads(session, claude_code.SubagentFiles().of(file, head.id), counted)
     return session
+
+
+def _log_in(folder: Path) -> Path:
+    if (task := cline.task_file(folder, cline.HISTORY)).exists():
+        return task
+    if newest := dsh.newest_log(folder):
+        return newest
+    raise FileError(f"{folder} is a folder with no DSH session or Cline task in it; name one log file")
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,10 +140,20 @@ def pack(session: Session) -> bytes:
     return zlib.compress(pickle.dumps(session), 1)
 
 
-def detect(records: Records) -> tuple[LogFormat, Head] | None:
-    """The file's format and head, or None if it is empty or holds other JSON."""
+def detect(records: Records) -> tuple[Format, Head] | None:
+    """The file's format and head, or None if it is empty or holds other JSON.
+
+    Raises:
+        FileError: If it is damaged, or is in a format that is known and not read.
+    """
+    if known := unsupported.name_of(records.path):
+        raise unsupported.refusal(records.path, *known)
+    if cline.is_history(records.path):
+        return cline, Head()
     with records.cursor.locating_errors():
         for record in records:
+            if other := unsupported.kind_of(record):
+                raise unsupported.refusal(records.path, *other)
             for format in FORMATS.values():
                 if head := format.sniff(record):
                     return format, head
@@ -128,7 +162,10 @@ def detect(records: Records) -> tuple[LogFormat, Head] | None:
     return None
 
 
-def sessions_in(records: Records, format: LogFormat) -> Iterator[Session]:
+def sessions_in(records: Records, format: Format) -> Iterator[Session]:
+    if isinstance(format, TraceFormat):
+        yield from _traced_sessions(records, format)
+        return
     with records.cursor.locating_errors():
         for session in format.read(records):
             session.notes += records.notes
@@ -136,15 +173,32 @@ def sessions_in(records: Records, format: LogFormat) -> Iterator[Session]:
             yield session
 
 
-def short_name(path: Path, format: LogFormat | None, head: Head) -> str:
-    """DSH gives every log the same file name, so there the session's id stands in, if it is a plain id."""
+def _traced_sessions(records: Records, format: TraceFormat) -> list[Session]:
+    sessions = list(sessions_of(format.read(records, BodyReader())))
+    if not sessions:
+        raise FileError(f"{records.path} {NO_CALLS}")
+    for session in sessions:
+        session.notes += records.notes
+    return sessions
+
+
+def short_name(path: Path, format: Format | None, head: Head) -> str:
+    """DSH and Cline give every log the same file name, so there the session's id stands in, if plain."""
+    if cline.is_history(path) and (task := path.absolute().parent.name).isdecimal():
+        return task
     is_dsh = format is dsh and dsh.file_version(path) is not None
     return head.id if is_dsh and head.id and re.fullmatch(r"[\w-]{1,64}", head.id) else path.name
 
 
 def _add_threads(session: Session, threads: tuple[tuple[str, Path], ...], counted: set[str]) -> None:
-    read = [(name, _read(path, counted)[0]) for name, path in threads]
-    logged = {name.removeprefix("agent-") for name, _ in threads}
+    read = []
+    for name, path in threads:
+        try:
+            read.append((name, _read(path, counted)[0]))
+        except FileError:
+            note(session, DAMAGED_THREAD)
+            session.sources.append(path.resolve())
+    logged = {name.removeprefix("agent-") for name, _ in read}
     for holder in (session, *(thread for _, thread in read)):
         claude_code.drop_progress_threads(holder, logged)
     for name, thread in read:
@@ -160,7 +214,7 @@ def _add_source(session: Session, path: Path) -> None:
         _add_source(thread, path)
 
 
-def _read(path: Path, counted: set[str]) -> tuple[Session, LogFormat, Head]:
+def _read(path: Path, counted: set[str]) -> tuple[Session, Format, Head]:
     records = Records(path, counted)
     if (found := detect(records)) is None:
         if not list(islice(records, 1)):
@@ -176,4 +230,5 @@ def _read(path: Path, counted: set[str]) -> tuple[Session, LogFormat, Head]:
         session.sources.clear()  # saving it again in place loses nothing
     else:
         session.name = short_name(path, format, head)
+        session.id = session.id or head.id
     return session, format, head

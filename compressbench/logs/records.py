@@ -140,8 +140,11 @@ class Records:
         if not (opening := list(islice(lines, 1))):
             return
         cursor.unit, (cursor.number, line) = "line", opening[0]
-        if not _is_object(line):
+        if len(line) > _CHUNK:
             opening += islice(lines, 1)
+        is_document = len(line) > _CHUNK and not opening[1:]  # parsed once, however often it is iterated
+        if is_document or not _is_object(line):
+            opening += islice(lines, 2 - len(opening))
             if (values := self._parse_whole([line for _, line in opening])) is not None:
                 self._keep_whole(values)
                 return
@@ -154,8 +157,8 @@ class Records:
                 if 2 * len(self.broken) - read > _MAX_BROKEN_LINES:
                     raise cursor.damaged("most of the lines up to here are not JSON") from None
             else:
-                if _may_be_too_deep(line):  # `kind` may have left fields out, so parse it in full
-                    _check_record_depth(json.loads(line.decode(errors="replace"), parse_int=str))
+                if _may_be_too_deep(line):
+                    _check_record_depth(record if kind is Any else _with_every_field(line))
                 yield record
 
     def _keep_whole(self, values: list[Any]) -> None:
@@ -183,7 +186,7 @@ class Records:
                 data += chunk
                 self._check_size(len(data))
         try:
-            return list(map(_check_record_depth, _values(data.decode())))
+            return list(map(_check_record_depth, _document(data)))
         except UnicodeDecodeError as error:
             self.cursor.number += data.count(b"\n", 0, error.start)
             raise self._not_text() from None
@@ -299,6 +302,18 @@ class Records:
 
     def __repr__(self) -> str:
         return f"Records({self.path.name!r})"
+
+
+def _with_every_field(line: bytes) -> Any:
+    return json.loads(line.decode(errors="replace"), parse_int=str)
+
+
+def _document(data: bytearray) -> Iterable[Any]:
+    """The fast parser takes one plain value. Python's takes the rest, and says where the damage is."""
+    try:
+        return [msgspec.json.decode(data)]
+    except ValueError:
+        return _values(data.decode())
 
 
 def _values(text: str) -> Iterator[Any]:

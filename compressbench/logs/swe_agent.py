@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from compressbench.logs.base import DOCUMENT, Head, add_thread, checked, text
+from compressbench.logs.base import DOCUMENT, Head, add_thread, checked, folder_name, outcome_of, text
 from compressbench.logs.records import Cursor, Records
 from compressbench.session.events import Call
 from compressbench.session.session import Session
-from compressbench.wire.content import whole
+from compressbench.wire.content import json_value, part, whole
 from compressbench.wire.openai import from_openai
 
 
@@ -32,6 +32,9 @@ def _trajectory(data: Mapping[str, Any], cursor: Cursor) -> Session:
     main = agents.pop(next(iter(agents))) if agents else Session(format="swe-agent")
     for name, thread in agents.items():
         add_thread(main, name, thread)
+    main.outcome = outcome_of(part(data, "info", "exit_status"))
+    folders = (part(json_value(part(step, "state")), "working_dir") for step in data["trajectory"])
+    main.project = folder_name(next(filter(None, folders), None))
     totals = (data.get("info") or {}).get("model_stats") or {}
     if whole(totals.get("tokens_sent")):
         main.notes.append("The log has no usage for each call, only a total.")

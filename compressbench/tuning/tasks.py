@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
+from compressbench.agents.replay import ONLY_USAGE
 from compressbench.analysis.log_profile import LogProfile
 from compressbench.engine.pair import LogNote
 from compressbench.engine.study import log_warnings
@@ -41,10 +42,17 @@ Group = list[SurveyedLog]
 def survey(sources: Sequence[LogSource | Session], notes: list[str], options: Mapping[str, Any]) -> Group:
     """The logs that can be read and hold a call, each once. `notes` is told of the others."""
     results = profile_each(sources, Catalogue(options.get("prices")), options.get("estimator"))
+    results = list(map(_replayable, results))
     notes += log_warnings([result for result in results if isinstance(result, LogNote)])
     pairs = zip(sources, results, strict=True)
     logs = [SurveyedLog(source, result) for source, result in pairs if isinstance(result, LogProfile)]
     return _without_copies(logs, notes)
+
+
+def _replayable(result: LogProfile | LogNote) -> LogProfile | LogNote:
+    if isinstance(result, LogProfile) and not result.starts[1:]:  # it has no message
+        return LogNote(result.threads[0].session, ONLY_USAGE, skipped=True)
+    return result
 
 
 def _without_copies(logs: Sequence[SurveyedLog], notes: list[str]) -> list[SurveyedLog]:

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any
 
@@ -56,6 +57,17 @@ def json_object(text: str | bytes) -> dict[str, Any] | None:
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
+
+
+def json_value(value: Any) -> Any:
+    """What a text holds if it is JSON, and anything else as it is."""
+    if not isinstance(value, str):
+        return value
+    with suppress(ValueError):
+        return msgspec.json.decode(value)
+    with suppress(ValueError):
+        return json.loads(value)  # only the slower one takes NaN and half a surrogate pair
+    return value
 
 
 def fields_of(value: Any) -> Any:
@@ -152,6 +164,11 @@ def part(data: Any, *keys: str) -> Any:
     for key in keys:
         data = data.get(key) if isinstance(data, dict) else None
     return data
+
+
+def first_of(data: Mapping[str, Any], *keys: str) -> Any:
+    """The first value under these keys that is not empty, or None."""
+    return next(filter(None, map(data.get, keys)), None)
 
 
 def whole(*candidates: Any) -> int | None:

@@ -14,10 +14,24 @@ from compressbench.wire.reasoning import THOUGHTS, keeps_reasoning
 
 Fields = Mapping[str, Any]
 
+_TYPES = ("system", "human", "ai", "tool", "function", "chat", "remove")
+
 
 def langchain_type(data: Any) -> str:
     """`human`, `ai` and so on. A streamed message counts as a whole one."""
     return str(part(data, "type")).removesuffix("MessageChunk").lower()
+
+
+def langchain_fields(entry: Any) -> Fields | None:
+    """A message's fields, as `messages_to_dict`, `dumpd` or `model_dump` writes it, or else None."""
+    data = part(entry, "kwargs") or part(entry, "data") or entry
+    if part(entry, "lc") and isinstance(data, dict) and "type" not in data:
+        # LangChain.js names only the class.
+        name = str(entry["id"][-1]).removesuffix("Chunk").removesuffix("Message")
+        data = {**data, "type": name.lower()}
+    kind = langchain_type(data)
+    is_message = kind in _TYPES and "content" in data and ("role" not in data or kind == "chat")
+    return data if is_message else None
 
 
 def from_langchain(data: Fields) -> list[Message]:

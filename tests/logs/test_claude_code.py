@@ -1,6 +1,6 @@
 import pytest
 
-from compressbench import read_session
+from compressbench import read_session, read_sessions
 from compressbench.errors import FileError
 from compressbench.logs.claude_code import CLEARED
 from compressbench.session.edits import unpaired
@@ -268,3 +268,31 @@ def test_a_damaged_line_is_named_with_its_field_and_never_quoted(tmp_path, field
     with pytest.raises(FileError, match=f"damaged at line 3: .*{field}") as raised:
         read(tmp_path, [*OPENING[:2], {**OPENING[2], field: value}, *OPENING[3:]])
     assert "PRIVATE" not in str(raised.value)
+
+
+def test_replies_that_a_gateway_gave_one_id_are_calls_of_their_own(tmp_path):
+    lines = [
+        user("u", None),
+        reply("a1", "u", id="same", calls="x", tokens=10),
+        result("rx", "a1", "x"),
+        reply("a2", "rx", id="same", tokens=20),
+        user("v", "a2"),
+        reply("a3", "v", id="same", tokens=0),
+        reply("a4", "a3", id="same", tokens=30),
+    ]
+    session = read(tmp_path, lines)
+    assert inputs(session) == [10, 20, 30]
+    assert seen(session)[-1] == ["u", "", "rx", "a2", "v"]
+    subagent = [user("s", None, isSidechain=True), reply("b", "s", id="same", tokens=7, isSidechain=True)]
+    write(tmp_path / "log" / "subagents" / "agent-a.jsonl", subagent)
+    assert inputs(read(tmp_path, lines).threads["a"]) == [7]
+
+
+@pytest.mark.parametrize("content", [b'{"type": "user", "uuid": "s", "par', b"\0" * 50])
+def test_a_half_written_subagent_log_leaves_its_parent(tmp_path, content):
+    file = write(tmp_path / "log" / "subagents" / "agent-a.jsonl", content)
+    session = read(tmp_path, [user("u", None), reply("a", "u")])
+    assert inputs(session) == [10]
+    assert "half written" in session.notes[0]
+    assert file.resolve() in session.sources
+    assert len(list(read_sessions(tmp_path))) == 1

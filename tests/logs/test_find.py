@@ -156,12 +156,14 @@ def test_a_walk_says_what_it_could_not_read(tmp_path):
     write(tmp_path / "events.jsonl", [{"type": "session.start"}])
     found = find_logs([tmp_path, tmp_path])
     assert found.unread == {
-        ".eval": 2,
+        ".eval (an Inspect evaluation log)": 2,
         "of no known type": 1,
         "empty": 1,
         "of JSON in no known log format": 1,
     }
-    assert found.warnings[0].startswith("5 files could not be read as a log: 2 .eval, 1 ")
+    assert found.warnings[0].startswith(
+        "5 files could not be read as a log: 2 .eval (an Inspect evaluation log), 1 "
+    )
     with pytest.raises(FileError, match=r"no agent log.*1 \.txt"):
         read_sessions(write(tmp_path / "notes" / "a.txt", b"a").parent)
 
