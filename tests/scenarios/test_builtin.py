@@ -28,7 +28,7 @@ DIGESTS = {
     "many_facts": ["c3a0ff214376", "1f8bde600511"],
     "drift": ["373637a43138", "3aebae1e6e61"],
     "many_reads": ["f5655b49a2f0", "f417bf30099b"],
-    "own_words": ["5822a67c77f9", "f19d91274335"],
+    "own_words": ["db271e63353c", "7898daccb410"],
     "system_prompt": ["f53d1f2e8925", "562bb7b2403b"],
 }
 

@@ -106,13 +106,19 @@ class ProseAnswer:
 
     def mentions(self, fact: Fact) -> Iterator[Mention]:
         """The value, its decoys, like facts' values and look-alikes, where they are given for this fact."""
-        text, values = self.text, self.values[fact.name]
+        values = self.values[fact.name]
         kin = [f for f in self.facts if f is fact or _is_alike(self._given(fact), self._given(f))]
-        rivals = [span for span in self._rivals(fact) if self._counts(fact, text, span)]
+        rivals = [span for span in self._rivals(fact) if self._counts(fact, self.text, span)]
         owners = {span: other.name for other in kin for span in self.values[other.name]}
         found = _apart([*values, *(span for span in (*rivals, *owners) if not overlaps(span, values))])
-        listed = [at for at, name in self.names.items() if any(name == other.name for other in kin)]
-        is_in_order = len(listed) == len(found) > 1 and listed[-1] < found[0]  # "a and b are 2 and 1"
+        for mention, about in self._placed(fact, kin, found):
+            span = mention.span
+            if fact.name in about and (span in (*values, *rivals) or owners[span] not in about):
+                yield mention
+
+    def _placed(self, fact: Fact, kin: list[Fact], found: list[Span]) -> Iterator[tuple[Mention, set[str]]]:
+        """Each of the places `found` as a mention, with the names of the like facts that it is given for."""
+        text, values, in_order = self.text, self.values[fact.name], self._names_in_order(kin, found)
         for clause in self.clauses:
             is_label = clause.field and clause.start <= clause.field[0]
             if clause.field and is_label and self.names[clause.field] != fact.name:
@@ -121,14 +127,20 @@ class ProseAnswer:
                 words = stems(f"{text[part[0] : span[0]]} {text[span[1] : part[1]]}")
                 start, end = self._with_neighbour(clause, part, found, is_bare=not size(words))
                 about = self._only_named(part, words) or self.about((start, end), kin)
-                if is_in_order:
-                    about = {self.names[listed[found.index(span)]]}
+                if in_order:
+                    about = {in_order[span]}
                 if clause.field and (is_label or len(about) == len(kin)):
                     about = {self.names[clause.field]}
-                if fact.name in about and (span in (*values, *rivals) or owners[span] not in about):
-                    own = clause.text[part[0] - clause.start : part[1] - clause.start]
-                    label = stems(f"{text[start : span[0]]} {text[span[1] : end]}")
-                    yield Mention(span, text[slice(*span)], span in values, clause, own, words, label)
+                own = clause.text[part[0] - clause.start : part[1] - clause.start]
+                label = stems(f"{text[start : span[0]]} {text[span[1] : end]}")
+                yield Mention(span, text[slice(*span)], span in values, clause, own, words, label), about
+
+    def _names_in_order(self, kin: list[Fact], found: list[Span]) -> dict[Span, str]:
+        """Each place's fact, if all the names come first and then as many values: "a and b are 2 and 1"."""
+        listed = [at for at, name in self.names.items() if any(name == other.name for other in kin)]
+        if len(listed) == len(found) > 1 and listed[-1] < found[0]:
+            return {span: self.names[at] for span, at in zip(found, listed, strict=True)}
+        return {}
 
     def _only_named(self, part: Span, words: Words) -> set[str]:
         """The fact, of any type, whose name is all that this part says beside a value."""
@@ -162,20 +174,10 @@ class ProseAnswer:
         before, after = text[max(0, span[0] - 40) : span[0]], text[span[1] : span[1] + 24]
         asked = f"{self._asked_of(fact)} {fold(fact.name)}"
         if re.search(r"\d", text[slice(*span)] + fact.value):
-            place, count = _PLACE.search(before), _COUNT.match(after)
-            is_place = place and place[0].strip() not in re.split(r"[\W_]", fold(fact.name))
-            is_term = re.search(rf"\d{_OPERATOR}\Z|{_WHOLE}", before) or re.match(rf"{_OPERATOR}\d", after)
+            if _is_term(before, after) or _is_place_or_count(fact, asked, before, after):
+                return False
             is_no_count = before.endswith("/") or text[span[1] - 1] == "%" or re.match(r" ?[ap]m\b", after)
-
-            is_term = is_term or re.match(r" (?:more|less|[a-z]+er) than", after)
-            is_other_count = count and count[1].rstrip("s") not in asked
-            if (
-                count
-                and count[1] == "characters"
-                and re.search(r"\b(?:long|length)\b", asked.replace("_", " "))
-            ):
-                is_other_count = False
-            if is_place or is_term or is_other_count or (is_no_count and "how many" in asked):
+            if is_no_count and "how many" in asked:
                 return False
         if _IS_START.search(asked):
             return not re.search(r"(?:(?:\bfrom|从|由)[^,.\n]+|\d ?)(?:\bto|[到至往]) ?\Z", before)
@@ -259,18 +261,11 @@ class ProseAnswer:
 
     def _clauses(self) -> list[Clause]:
         text, decoys = self.text, [span for found in self.decoys.values() for span in found]
-        joined = [(a[1], b[0]) for a, b in pairwise(self.names) if _LIST_GAP.fullmatch(text, a[1], b[0])]
-        whole = [*self.taken, *((a, b + text.startswith(":", b)) for a, b in self.names), *joined, *decoys]
-        ends = [end for end in _CLAUSE_END.finditer(text) if not overlaps(end.span(), whole)]
         labels = [name for name in self.names if re.match(r"(?:, in \S+)? ?[:=]", text[name[1] :])]
-        stops = {end.end() for end in ends if end["sentence"]}
-        stops |= {start for start, _ in labels if overlaps((start - 2, start - 1), self.taken)}
-        blanked, bounds = list(text), [span for fact in self.facts for span in self._bounds(fact)]
-        for mark, found in ((" ", [*self.names, *decoys, *bounds]), ("\0", self.taken)):
-            for start, end in found:
-                blanked[start:end] = mark * (end - start)
+        ends, stops = self._ends(labels, decoys)
+        blanked = self._blanked(decoys)
         clauses, sentence, field = list[Clause](), 0, None
-        for start, end in pairwise([0, *sorted({*stops, *(end.end() for end in ends)}), len(text)]):
+        for start, end in pairwise([0, *sorted(stops | ends), len(text)]):
             if start in stops:
                 sentence, field = sentence + 1, None
             for name in labels:
@@ -282,6 +277,40 @@ class ProseAnswer:
                 shown, is_bracketed = "".join(blanked[start:end]), text[start - 1 : start] == "("
                 clauses.append(Clause(start, end, sentence, shown, stems(words), field, is_bracketed))
         return clauses
+
+    def _ends(self, labels: list[Span], decoys: list[Span]) -> tuple[set[int], set[int]]:
+        """Where clauses end, and where sentences do. No name or value is cut."""
+        text = self.text
+        joined = [(a[1], b[0]) for a, b in pairwise(self.names) if _LIST_GAP.fullmatch(text, a[1], b[0])]
+        whole = [*self.taken, *((a, b + text.startswith(":", b)) for a, b in self.names), *joined, *decoys]
+        ends = [end for end in _CLAUSE_END.finditer(text) if not overlaps(end.span(), whole)]
+        stops = {end.end() for end in ends if end["sentence"]}
+        stops |= {start for start, _ in labels if overlaps((start - 2, start - 1), self.taken)}
+        return {end.end() for end in ends}, stops
+
+    def _blanked(self, decoys: list[Span]) -> list[str]:
+        """The text's characters, with spaces for names, decoys and bounds, and NULs for values."""
+        blanked, bounds = list(self.text), [span for fact in self.facts for span in self._bounds(fact)]
+        for mark, found in ((" ", [*self.names, *decoys, *bounds]), ("\0", self.taken)):
+            for start, end in found:
+                blanked[start:end] = mark * (end - start)
+        return blanked
+
+
+def _is_term(before: str, after: str) -> bool:
+    """Whether the number between these texts is part of a sum or a comparison."""
+    is_operand = re.search(rf"\d{_OPERATOR}\Z|{_WHOLE}", before) or re.match(rf"{_OPERATOR}\d", after)
+    return bool(is_operand or re.match(r" (?:more|less|[a-z]+er) than", after))
+
+
+def _is_place_or_count(fact: Fact, asked: str, before: str, after: str) -> bool:
+    """Whether the number between these texts is a line's, or counts what was read, and that was not asked."""
+    place, count = _PLACE.search(before), _COUNT.match(after)
+    if place and place[0].strip() not in re.split(r"[\W_]", fold(fact.name)):
+        return True
+    if not count or count[1].rstrip("s") in asked:
+        return False
+    return not (count[1] == "characters" and re.search(r"\b(?:long|length)\b", asked.replace("_", " ")))
 
 
 def _is_alike(value: str, other: str) -> bool:

@@ -31,6 +31,10 @@ def readable(text: str, facts: Sequence[Fact]) -> str:
         if lines and _spelling(lines[-1].rstrip(":")) in names and _spelling(line.split(":")[0]) not in names:
             line = f"{lines.pop().rstrip(':')}: {line}"  # the line under a heading
         lines.append(line)
+    return _shortened(lines, facts, names)
+
+
+def _shortened(lines: list[str], facts: Sequence[Fact], names: Collection[str]) -> str:
     room = _SPARE_BYTES + sum(len(f"{fact.name}{fact.value}".encode()) + 80 for fact in facts)
     most = _SPARE_LINES + 3 * len(facts)
     if len("".join(lines).encode()) > room or len(lines) > most:
@@ -51,9 +55,7 @@ def _fields(lines: list[str], names: Collection[str]) -> list[str]:
 
 
 def _rows(header: str, body: str, names: Collection[str]) -> str:
-    heads, *rows = (
-        [cell.strip() for cell in row.strip().strip("|").split("|")] for row in (header, *body.splitlines())
-    )
+    heads, *rows = map(_cells, (header, *body.splitlines()))
     if not header and sum(_spelling(cell) in names for cell in rows[0]) > 1:
         heads, *rows = rows
     column = next(
@@ -70,3 +72,7 @@ def _rows(header: str, body: str, names: Collection[str]) -> str:
         else:
             lines += (f"{row[0]} {head}: {cell}" for head, cell in zip(heads[1:], row[1:], strict=True))
     return "\n".join([*lines, ""])
+
+
+def _cells(row: str) -> list[str]:
+    return [cell.strip() for cell in row.strip().strip("|").split("|")]

@@ -43,6 +43,13 @@ def stated_facts(facts: Sequence[Fact], answer: str, question: str, files: Seque
     return {fact.name for fact in facts if _FactInProse(read, fact).outcome() == "correct"}
 
 
+def _without_statement(line: list[Clause], first: Clause | None, held: list[Mention]) -> _Verdict:
+    """The verdict on a fact's own line that does not state its value. `first` is its first sure clause."""
+    if first and first is line[0] and all(mention.clause is not first for mention in held):
+        return "wrong"
+    return "unclear" if held else "missing"
+
+
 class _FactInProse:
     """What an answer says about one fact."""
 
@@ -72,31 +79,39 @@ class _FactInProse:
         best = next(filter(self._states, held), None)
         first = next((clause for clause in line if not self._doubts(clause.text)), None)
         if not best:
-            is_other = first and first is line[0] and all(mention.clause is not first for mention in held)
-            return "wrong" if is_other else "unclear" if held else "missing"
+            return _without_statement(line, first, held)
+        if verdict := self._read_lead(field, line, first, best):
+            return verdict
+        if any(self._is_offered(rival, best, field) for rival in self.rivals) or self._is_taken_back(best):
+            return "unclear"
+        return "correct"
+
+    def _read_lead(
+        self, field: Span, line: list[Clause], first: Clause | None, best: Mention
+    ) -> _Verdict | None:
+        """The verdict, if what stands before the value on its line decides it."""
         if any(HEDGE.search(clause.text) for clause in line if clause.start < best.clause.start):
             return "unclear"  # as the end of a range is
-        if first and first.start < best.clause.start:  # only another word for it may come first
-            if re.search(r"\w", best.text):
-                return "wrong"
-            lead, source = self.text[field[1] : first.end].strip(":= ("), self.answer.source
-            if self.is_name and not (best.clause.is_bracketed and source and lead not in source):
-                return "unclear"
-        for rival in self.rivals:
-            if rival.clause.field != field:  # the line may go on as a list, or be overruled
-                is_overruling = self._stress(rival) > 1 or not size(rival.label - self.named)
-                is_overruling &= self.named <= rival.label
-                is_offered = (rival.is_alone and not rival.clause.is_bracketed) or is_overruling
-                is_offered &= rival.span > best.span and not rival.clause.field
-            elif rival.span < best.span:
-                is_offered = self._beats(rival, best)
-            else:
-                is_labelled = size(rival.words - best.words - self.named - {"到", "至"})
-                is_comment = is_labelled or self.text[best.span[0] : rival.span[1]] in self.answer.source
-                is_offered = not is_comment or bool(HEDGE.search(rival.text)) or self._stress(rival) > 1
-            if is_offered:
-                return "unclear"
-        return "unclear" if self._is_taken_back(best) else "correct"
+        if not first or first.start >= best.clause.start:
+            return None
+        if re.search(r"\w", best.text):  # only another word for it may come first
+            return "wrong"
+        lead, source = self.text[field[1] : first.end].strip(":= ("), self.answer.source
+        is_gloss = best.clause.is_bracketed and source and lead not in source
+        return "unclear" if self.is_name and not is_gloss else None
+
+    def _is_offered(self, rival: Mention, best: Mention, field: Span) -> bool:
+        """Whether a rival is given as an answer beside the value of a fact's own line."""
+        if rival.clause.field != field:  # the line may go on as a list, or be overruled
+            is_overruling = self._stress(rival) > 1 or not size(rival.label - self.named)
+            is_overruling &= self.named <= rival.label
+            is_offered = (rival.is_alone and not rival.clause.is_bracketed) or is_overruling
+            return is_offered and rival.span > best.span and not rival.clause.field
+        if rival.span < best.span:
+            return self._beats(rival, best)
+        is_labelled = size(rival.words - best.words - self.named - {"到", "至"})
+        is_comment = is_labelled or self.text[best.span[0] : rival.span[1]] in self.answer.source
+        return not is_comment or bool(HEDGE.search(rival.text)) or self._stress(rival) > 1
 
     def _read_prose(self) -> _Verdict:
         """The value must be stated, and must beat every rival."""
@@ -113,17 +128,25 @@ class _FactInProse:
         """Where the answer starts anew: between two answers, it admits a mistake or explains the first."""
         start = 0
         for clause in self.clauses:
-            earlier = [m for m in self.mentions if start <= m.span[0] < clause.start]
-            later = [m for m in self.mentions if m.span[0] >= clause.start and not self._doubts(m.text)]
-            has_answered = earlier or any(start <= at < clause.start for at, _ in self.fields)
-            if has_answered and later and not clause.is_bracketed:
-                given = {m.quote for m in earlier if m.clause.field}
-                is_explained = any(m.clause is clause and m.quote in given for m in self.mentions)
-                is_explained |= bool(re.search(r"\bthat(?:'s| is| was)\b|那是", clause.text))
-                is_restated = not clause.field and any(m.clause.field for m in later)
-                if CORRECTION.search(clause.text) or (is_explained and is_restated):
-                    start = clause.start
+            if not clause.is_bracketed and self._corrects(clause, start):
+                start = clause.start
         return start
+
+    def _corrects(self, clause: Clause, start: int) -> bool:
+        """Whether the clause sets aside what was answered since `start`."""
+        earlier = [m for m in self.mentions if start <= m.span[0] < clause.start]
+        later = [m for m in self.mentions if m.span[0] >= clause.start and not self._doubts(m.text)]
+        has_answered = earlier or any(start <= at < clause.start for at, _ in self.fields)
+        if not (has_answered and later):
+            return False
+        return bool(CORRECTION.search(clause.text)) or self._explains(clause, earlier, later)
+
+    def _explains(self, clause: Clause, earlier: list[Mention], later: list[Mention]) -> bool:
+        """Whether the clause says what an earlier line's value really was, and a new line follows."""
+        given = {m.quote for m in earlier if m.clause.field}
+        is_explained = any(m.clause is clause and m.quote in given for m in self.mentions)
+        is_explained |= bool(re.search(r"\bthat(?:'s| is| was)\b|那是", clause.text))
+        return is_explained and not clause.field and any(m.clause.field for m in later)
 
     def _denies(self, text: str) -> bool:
         return denies(text, asked=f"{self.answer.question} {fold(self.fact.name)}")
@@ -150,7 +173,12 @@ class _FactInProse:
         if self.is_name:
             is_longer = clause.field and _LONGER_NAME.search(mention.text)
             return not (self.value.isalpha() and (is_longer or re.search(r"\0/\w|\w/\0", mention.text)))
-        if clause.field or len(self.value) > 3 or not size(mention.words):
+        return bool(clause.field) or len(self.value) > 3 or self._means_short_number(mention)
+
+    def _means_short_number(self, mention: Mention) -> bool:
+        """Whether a number of up to three digits in prose is the answer, and no aside."""
+        clause = mention.clause
+        if not size(mention.words):
             return True
         fit = (
             self._fit(mention.label)
@@ -186,14 +214,17 @@ class _FactInProse:
         is_own = self._fit(best.label) or self._stress(best) or best.label & self.answer.beside(self.value)
         if not is_own and any(label <= best.words for label in self.answer.labels_near(self.value)):
             return True
-        # A name has no look-alikes, so any clause that says something new may give another.
+        return self.is_name and size(best.label) > 0 and self._has_better_clause(best)
+
+    def _has_better_clause(self, best: Mention) -> bool:
+        """A name has no look-alikes, so any clause that says something new may give another."""
         news = (c for c in self.clauses if "\0" not in c.text and size(c.words - self.asked - self.named))
         claims = [c for c in news if not (SPEAKER.search(c.text) or self._doubts(c.text))]
         if len(self.answer.facts) > 1 and self.named <= best.label:  # the others answer the other facts
             claims = [clause for clause in claims if clause.words & self.named]
         own, is_vague = self._fit(best.label | stems(self.value)), not best.label & (self.asked - self.named)
         fits = (self._fit(c.words) * (3 if is_vague and c.text.startswith("but") else 1) for c in claims)
-        return self.is_name and size(best.label) > 0 and max(fits, default=0) > own
+        return max(fits, default=0) > own
 
     def _is_taken_back(self, best: Mention) -> bool:
         """Whether another clause denies the value, gives up, or lists another with it."""
@@ -221,7 +252,10 @@ class _FactInProse:
             return False
         if is_guess or clause.sentence == best.clause.sentence:
             return True
-        # Where the fact was named, a caveat with a subject of its own is about that subject.
+        return self._is_general_caveat(clause, best, is_named)
+
+    def _is_general_caveat(self, clause: Clause, best: Mention, is_named: bool) -> bool:
+        """Where the fact was named, a caveat with a subject of its own is only about that subject."""
         start = (
             next(c.start for c in self.clauses if c.sentence == clause.sentence) if is_named else clause.start
         )

@@ -42,35 +42,52 @@ def yes_or_no(text: str, name: str, question: str, source: str) -> Iterator[tupl
     yield from ((word.span(), bool(word[1])) for word in _ALONE.finditer(text))
     if re.search(r"\bor\b(?! not)|还是", question):
         return
-    question, name = (re.sub(r"(.)[不没]\1|是否| or not", r"\1", each) for each in (question, name))
-    asked, is_asked_plainly = _meaning(question)
-    named, is_named_plainly = _meaning(name.replace("_", " "))
-    states = asked & _STATE_WORDS or named & _STATE_WORDS
-    core = (named & asked or asked or named) | states
-    # A clause that says more must name all that the question shares with the files' line about it.
-    lines = (_meaning(line)[0] & asked for line in source.split("\n") if any(word in line for word in core))
-    needed = core | max(lines, key=len, default=core)
-    needed |= asked if 2 * len(needed) <= len(asked) else core
+    asked = _YesNoQuestion(name, question, source)
+    if not asked.core:
+        return
     for clause in _CLAUSE.finditer(text):
+        if (is_yes := asked.answer_in(clause)) is not None:
+            yield (clause.end() - len(clause[0].lstrip()), clause.end()), is_yes
+
+
+class _YesNoQuestion:
+    """The words by which a clause restates a question."""
+
+    def __init__(self, name: str, question: str, source: str) -> None:
+        self.question, name = (re.sub(r"(.)[不没]\1|是否| or not", r"\1", each) for each in (question, name))
+        self.asked, self.is_asked_plainly = _meaning(self.question)
+        self.named, self.is_named_plainly = _meaning(name.replace("_", " "))
+        self.states = self.asked & _STATE_WORDS or self.named & _STATE_WORDS
+        self.core = core = (self.named & self.asked or self.asked or self.named) | self.states
+        # A clause that says more must name all that the question shares with the files' line about it.
+        lines = (line for line in source.split("\n") if any(word in line for word in core))
+        needed = core | max((_meaning(line)[0] & self.asked for line in lines), key=len, default=core)
+        self.needed = needed | self.asked if 2 * len(needed) <= len(self.asked) else needed
+
+    def answer_in(self, clause: re.Match[str]) -> bool | None:
+        """Whether the clause says yes, or None if it does not answer."""
+        text = clause.string
+        if _NO_STATEMENT.search(clause[0]) or text.startswith((":", "?"), clause.end()):
+            return None
         said, is_yes = _meaning(clause[0])
         before = text[text.rfind("\n", 0, clause.start()) + 1 : clause.start()]
-        if not core or _NO_STATEMENT.search(clause[0]) or text.startswith((":", "?"), clause.end()):
-            continue
-        is_field = before.endswith(":") and _meaning(before.replace("_", " "))[0] == named
+        is_field = before.endswith(":") and _meaning(before.replace("_", " "))[0] == self.named
         if not said:
             is_answer = bool(_SHORT.fullmatch(clause[0]))
         elif is_field:
-            is_answer = said <= asked | named | _STATE_WORDS
+            is_answer = said <= self.asked | self.named | _STATE_WORDS
         else:
-            is_short = said <= asked | named and (
-                (states or core) <= said or (core - states <= said and not is_yes)
-            )
-            is_exception = said <= needed and bool(re.match(" *(?:but )?not ", clause[0]))  # "not admins"
-            is_answer = is_short or is_exception or (core if re.match(" *it ", clause[0]) else needed) <= said
-        is_doubted = is_unsure(clause[0]) or denies(_NOT.sub(" ", clause[0]), question)
-        if is_answer and not is_doubted:
-            start = clause.end() - len(clause[0].lstrip())
-            yield (start, clause.end()), is_yes == (is_named_plainly if is_field else is_asked_plainly)
+            is_answer = self._is_restated(clause[0], said, is_yes)
+        if not is_answer or is_unsure(clause[0]) or denies(_NOT.sub(" ", clause[0]), self.question):
+            return None
+        return is_yes == (self.is_named_plainly if is_field else self.is_asked_plainly)
+
+    def _is_restated(self, clause: str, said: frozenset[str], is_yes: bool) -> bool:
+        states, core = self.states, self.core
+        has_core = (states or core) <= said or (core - states <= said and not is_yes)
+        is_short = said <= self.asked | self.named and has_core
+        is_exception = said <= self.needed and bool(re.match(" *(?:but )?not ", clause))  # "not admins"
+        return is_short or is_exception or (core if re.match(" *it ", clause) else self.needed) <= said
 
 
 def _meaning(text: str) -> tuple[frozenset[str], bool]:

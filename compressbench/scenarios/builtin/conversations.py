@@ -204,6 +204,7 @@ def _system_prompt(rng: Rng, words: Wording, size: int) -> Case:
 
 def _own_words(rng: Rng, words: Wording, size: int) -> Case:
     day = _WorkDay(rng, words, size, readings=5)
+    day.system = day.text["code_name_system"]  # the usual one forbids making anything up
     for at in range(0, 10, 2):
         day.add_code_name(at)
     return day.case("code_name_question")
