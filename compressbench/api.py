@@ -24,7 +24,7 @@ from compressbench.engine.records import Section
 from compressbench.engine.schedule import Fixed, Order, Settling, UntilSettled, case_seeds
 from compressbench.engine.side import Side, Sides, as_sides, refuse_settings, side_records
 from compressbench.engine.store import Store
-from compressbench.engine.study import Experiment, Study, Transcripts, Watcher, log_warnings, shows_bar
+from compressbench.engine.study import Experiment, Study, Transcripts, Watcher, log_warnings
 from compressbench.errors import ConfigError, FileError
 from compressbench.files import StrPath, check_writable
 from compressbench.fingerprint import declared, fingerprint
@@ -324,7 +324,9 @@ def replay(
     """
     arms, agent, catalogue = as_sides(sides), Replay(), Catalogue(prices)
     refuse_settings(arms)
-    sources, unread = selected_logs(sessions, Selection.of(since, until, project), prices, estimator)
+    sources, unread = selected_logs(
+        sessions, Selection.of(since, until, project), prices, estimator, progress
+    )
     for side in arms:
         agent.check(side)
     setup = Setup(
@@ -403,7 +405,7 @@ def profile(
     project: Projects = None,
     prices: _Prices = None,
     estimator: _Estimator | None = None,
-    progress: bool | None = None,
+    progress: _Progress = None,
 ) -> "Profile":
     """Show where the tokens and dollars of real agent logs went. It needs no reducer and no key.
 
@@ -418,7 +420,8 @@ def profile(
         project: Take only sessions of this project, or of these. A project is a folder's last name.
         prices: Left out, the list prices of the logs' models.
         estimator: Sizes what the logs' usage does not.
-        progress: Whether to show a bar. Left out, it shows in a notebook and in a terminal.
+        progress: Whether to show a bar, or a function that is given a `Progress` after each log. Its `stop()`
+            ends the work with an error.
 
     Examples:
         >>> profile = cb.profile("fixtures/logs/slow-stock-query.jsonl")
@@ -493,12 +496,16 @@ def as_logs(given: Logs) -> tuple[list[LogSource | Session], list[str]]:
 
 
 def selected_logs(
-    given: Logs, selection: Selection, prices: PricesArgument, estimator: Estimator | None
+    given: Logs,
+    selection: Selection,
+    prices: PricesArgument,
+    estimator: Estimator | None,
+    progress: _Progress = False,
 ) -> tuple[list[LogSource | Session], list[str]]:
     """As `as_logs`, of the sessions that the selection takes."""
     if selection.takes_all:
         return as_logs(given)
-    selected = profiled_logs(given, selection, Catalogue(prices), estimator, progress=False)
+    selected = profiled_logs(given, selection, Catalogue(prices), estimator, progress)
     return list(selected.profiles), [*log_warnings(selected.skipped), *selected.notes]
 
 
@@ -507,15 +514,13 @@ def profiled_logs(
     selection: Selection,
     catalogue: Catalogue,
     estimator: Estimator | None,
-    progress: bool | None,
+    progress: _Progress,
 ) -> "SelectedLogs":
-    from tqdm.auto import tqdm
-
-    from compressbench.profiling import select
+    from compressbench.profiling import counting, select
 
     sources, unread = as_logs(given)
-    with tqdm(total=len(sources), unit="session", leave=False, disable=not shows_bar(progress)) as bar:
-        selected = select(sources, selection, catalogue, estimator, bar.update)
+    with counting(progress, len(sources), "Reading the logs") as on_done:
+        selected = select(sources, selection, catalogue, estimator, on_done)
     selected.notes.extend(unread)
     return selected
 

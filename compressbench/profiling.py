@@ -1,28 +1,33 @@
-"""Profiles each of some logs: from the cache where it can, and else on all cores where that pays."""
+"""Works through logs one by one: from the cache where it can, and else on all cores where that pays."""
 
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import as_completed
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
-from itertools import islice
-from typing import Any, NamedTuple
+from itertools import count, islice
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from compressbench.agents.replay import load_log
 from compressbench.analysis.log_profile import LogProfile, profile_log
 from compressbench.blocking import collecting_rarely, run_blocking
-from compressbench.engine.pair import LogNote
-from compressbench.engine.study import log_warnings
-from compressbench.errors import FileError
+from compressbench.engine.pair import LogNote, Task
+from compressbench.engine.study import Progress, Watcher, log_warnings, watching
+from compressbench.errors import CompressbenchError, FileError
 from compressbench.fingerprint import fingerprint
 from compressbench.logs.cache import LogCache, trim
 from compressbench.logs.read import LogSource
 from compressbench.logs.selection import Selection
 from compressbench.logs.workers import workers
 from compressbench.pricing.prices import Catalogue
+from compressbench.report.report import Report
 from compressbench.session.session import Session
 from compressbench.session.tokens import Estimator, PieceEstimator, TokenCounter, is_own_estimator
 
+T = TypeVar("T")
 Source = LogSource | Session
 
 
@@ -58,6 +63,21 @@ def select(
     return SelectedLogs(taken, skipped, notes)
 
 
+@contextmanager
+def counting(progress: bool | Watcher | None, total: int, stage: str) -> Iterator[Callable[[], None]]:
+    """Gives a function to call after each of `total` logs. It raises once a watcher has called `stop`."""
+    stopped, done = threading.Event(), count()
+    with watching(progress, "session") as watch:
+
+        def on_done() -> None:
+            watch(Progress(next(done), total, 0, lambda: Report([]), stopped.set, stage))
+            if stopped.is_set():
+                raise CompressbenchError("stopped before every log was read")
+
+        on_done()
+        yield on_done
+
+
 def profile_each(
     sources: Sequence[Source],
     catalogue: Catalogue,
@@ -65,47 +85,71 @@ def profile_each(
     on_done: Callable[[], object] = lambda: None,
 ) -> list[LogProfile | LogNote]:
     """For each source, its profile or why it is skipped. `on_done` is called after each, and may raise."""
+
+    def has_same_prices(kept: LogProfile) -> bool:
+        return kept.prices == catalogue.digest(kept.models, kept.main_models)
+
+    work = partial(profile_log, catalogue=catalogue)
+    jobs = [LogJob(source, "profile", work) for source in sources]
+    return run_jobs(jobs, LogProfile, estimator, on_done, has_same_prices)
+
+
+@dataclass(frozen=True)
+class LogJob(Generic[T]):
+    """Some `work` on one log, which can be sent to another process. Its result is cached under `name`."""
+
+    source: Source
+    name: str
+    work: Callable[[Task], Awaitable[T]]
+
+
+def run_jobs(
+    jobs: Sequence[LogJob[T]],
+    kind: type[T],
+    estimator: Estimator | None,
+    on_done: Callable[[], object],
+    is_current: Callable[[T], bool] = lambda _: True,
+) -> list[T | LogNote]:
+    """Each job's result, or why its log is skipped. A cached result is used if it `is_current`."""
     estimator = estimator or PieceEstimator()
-    results: dict[int, LogProfile | LogNote] = {}
+    is_own = is_own_estimator(estimator)
+    ruler = fingerprint(estimator) if is_own else ""
+    results: dict[int, T | LogNote] = {}
+    due: dict[int, Callable[[], T | LogNote]] = {}
     with collecting_rarely():
-        for number, result in _profiles(sources, catalogue, estimator):
+        for number, job in enumerate(jobs):
+            cache, name = LogCache.of(job.source) if is_own else None, f"{job.name} {ruler}"
+            kept = cache.get(name, kind, _from_plain) if cache else None
+            if kept is not None and is_current(kept):
+                results[number] = kept
+                on_done()
+            else:
+                due[number] = partial(_run, job, estimator, cache, name)
+        files = {at: source for at in due if is_own and isinstance(source := jobs[at].source, LogSource)}
+        for number, result in _finished(due, files):
             results[number] = result
             on_done()
-    return [results[number] for number in range(len(sources))]
+    return [results[number] for number in range(len(jobs))]
 
 
-def _profiles(
-    sources: Sequence[Source], catalogue: Catalogue, estimator: Estimator
-) -> Iterator[tuple[int, LogProfile | LogNote]]:
-    is_own = is_own_estimator(estimator)
-    name = fingerprint("profile", estimator) if is_own else ""
-    jobs: dict[int, Callable[[], LogProfile | LogNote]] = {}
-    for number, source in enumerate(sources):
-        cache = LogCache.of(source) if is_own else None
-        kept = cache.get(name, LogProfile, _from_plain) if cache else None
-        if kept and kept.prices == catalogue.digest(kept.models, kept.main_models):
-            yield number, kept
-        else:
-            jobs[number] = partial(_profile, source, catalogue, estimator, cache, name)
-    files = {number: source for number in jobs if isinstance(source := sources[number], LogSource) and is_own}
+def _finished(due: Mapping[int, Callable[[], T]], files: Mapping[int, LogSource]) -> Iterator[tuple[int, T]]:
+    """Those that have one of the `files` may run in other processes."""
     with workers(list(files.values()), passes=1) as pool:
-        futures = {pool.submit(jobs[number]): number for number in files} if pool else {}
-        for number in sorted(jobs.keys() - futures.values()):
-            yield number, jobs[number]()
+        futures = {pool.submit(due[number]): number for number in files} if pool else {}
+        for number in sorted(due.keys() - futures.values()):
+            yield number, due[number]()
         for future in as_completed(futures):
             yield futures[future], future.result()
-    if jobs:
+    if due:
         trim()
 
 
-def _profile(
-    source: Source, catalogue: Catalogue, estimator: Estimator, cache: LogCache | None, name: str
-) -> LogProfile | LogNote:
-    async def work() -> LogProfile | LogNote:
-        task = await load_log(source, TokenCounter(estimator))
+def _run(job: LogJob[T], estimator: Estimator, cache: LogCache | None, name: str) -> T | LogNote:
+    async def work() -> T | LogNote:
+        task = await load_log(job.source, TokenCounter(estimator))
         if isinstance(task, LogNote):
             return task
-        result = await profile_log(task, catalogue)
+        result = await job.work(task)
         if cache:
             cache.put(name, result, task.sources, _to_plain)
         return result

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -13,6 +13,7 @@ from compressbench.analysis.lifetimes import RESULTS
 from compressbench.analysis.profile import NO_TOOL, PERIODS, UNPRICED, By, Spending
 from compressbench.analysis.wording import dollars, percent, rounded
 from compressbench.files import StrPath, write_atomic
+from compressbench.harnesses.next_steps import next_steps
 from compressbench.pages import render
 from compressbench.report.labels import one_line, terminal_width, wrap
 from compressbench.report.profile_file import profile_json
@@ -40,8 +41,24 @@ class Profile:
         ['pause', 'pause', 'compaction']
     """
 
-    def __init__(self, spending: Spending, notes: Sequence[str] = ()) -> None:
-        self._spending, self._notes = spending, notes
+    def __init__(
+        self, spending: Spending, notes: Sequence[str] = (), steps: Sequence[str] | None = None
+    ) -> None:
+        self._spending, self._notes, self._steps = spending, notes, steps
+
+    @property
+    def headline(self) -> str:
+        """The dates, the size of the work and its bill, in a line."""
+        spending = self._spending
+        dates = [" to ".join(dict.fromkeys(map(str, spending.dates)))] if spending.dates else []
+        bill = [dollars(self.cost)] if spending.priced else []
+        sizes = [count(spending.sessions, "session"), count(len(spending.calls), "call")]
+        return " · ".join([*dates, *bill, *sizes, f"{rounded(self.tokens)} tokens"])
+
+    @cached_property
+    def next_steps(self) -> list[str]:
+        """What to do about the largest costs. Each gives the dollars that were paid, not a saving."""
+        return next_steps(self._spending) if self._steps is None else list(self._steps)
 
     @property
     def tokens(self) -> int:
@@ -186,7 +203,7 @@ class Profile:
         suffixes = Literal[".json", ".html", ".svg", ".png"]
         suffix = check("the file's suffix", suffixes, Path(path).suffix.lower())
         if suffix == ".json":
-            return write_atomic(path, profile_json(self._spending, self._notes))
+            return write_atomic(path, profile_json(self._spending, self._notes, self.next_steps))
         if suffix == ".html":
             return write_atomic(path, self._html("profile.html", quoting=False))
         from compressbench.report.charts.drawing import picture_file
@@ -195,25 +212,18 @@ class Profile:
 
     def __repr__(self) -> str:
         width = terminal_width()
-        blocks = [wrap(self._subject, width), wrap(" ".join(self._spending.headline), width)]
+        blocks = [wrap(self.headline, width), wrap(" ".join(self._spending.headline), width)]
         blocks += (table_lines(table, width) for table in _tables(self._spending, quoting=True))
         if not math.isnan(self.prefix_price):
             blocks.append(wrap(_prefix_price(self._spending), width))
         blocks += (wrap(note, width) for note in _basis(self._spending))
         if warnings := self.warnings:
             blocks.append(["Warnings", *(line for text in warnings for line in wrap(text, width, "- "))])
+        blocks.append(["What to do", *(line for text in self.next_steps for line in wrap(text, width, "- "))])
         return "\n\n".join("\n".join(block) for block in blocks)
 
     def _repr_html_(self) -> str:
         return self._html("profile_inline.html", quoting=True)
-
-    @property
-    def _subject(self) -> str:
-        spending = self._spending
-        sizes = [count(spending.sessions, "session"), count(len(spending.calls), "call")]
-        bill = [dollars(self.cost)] if spending.priced else []
-        dates = [" to ".join(dict.fromkeys(map(str, spending.dates)))] if spending.dates else []
-        return " · ".join([*dates, *sizes, f"{rounded(self.tokens)} tokens", *bill])
 
     def _html(self, template: str, *, quoting: bool) -> str:
         from compressbench.report.charts.drawing import Figure
@@ -222,7 +232,8 @@ class Profile:
         spending, period = self._spending, self._spending.usual_period
         page = render(
             template,
-            subject=self._subject,
+            subject=self.headline,
+            steps=self.next_steps,
             headline=spending.headline,
             shares=Figure("Shares by source", partial(share_chart, spending, "source")),
             over_time=period and Figure("Spend over time", partial(time_chart, spending, period)),

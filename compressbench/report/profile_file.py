@@ -77,9 +77,10 @@ _FRAMES = {
 class _ProfileHead:
     warnings: list[str] = field(default_factory=list)
     prefix_price: float | None = None
+    next_steps: list[str] | None = None
 
 
-def profile_json(spending: Spending, notes: Sequence[str]) -> str:
+def profile_json(spending: Spending, notes: Sequence[str], next_steps: Sequence[str]) -> str:
     """The groupings are for other programs. All but `by_definition` are worked out again on opening."""
     frames = {f"by_{key}": spending.by(key).reset_index() for key in get_args(By)}
     frames |= {"sessions": spending.about, "limits": spending.limits, "prices": spending.prices}
@@ -89,14 +90,15 @@ def profile_json(spending: Spending, notes: Sequence[str]) -> str:
         "schema": SCHEMA,
         "written_by": f"compressbench {__version__}",
         "warnings": [*spending.warnings, *notes],
+        "next_steps": next_steps,
         "prefix_price": None if math.isnan(spending.prefix_price) else spending.prefix_price,
     }
     rows = {name: as_records(frame) for name, frame in frames.items()}
     return json.dumps(head | rows, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 
 
-def read_profile(data: Any, source: StrPath) -> tuple[Spending, list[str]]:
-    """The frames and notes of a saved profile. What `profile@1` did not hold, such as times, is missing."""
+def read_profile(data: Any, source: StrPath) -> tuple[Spending, list[str], list[str] | None]:
+    """The frames, notes and steps of a saved profile. What `profile@1` lacked, such as times, is missing."""
     check_schema(data, SCHEMA, source)
     head = validate(_ProfileHead, data, source)
     if data["schema"] != SCHEMA:
@@ -104,7 +106,8 @@ def read_profile(data: Any, source: StrPath) -> tuple[Spending, list[str]]:
     frames = {name: from_records(data, name, columns, source) for name, columns in _FRAMES.items()}
     _check_sessions(frames, source)
     spending = SavedSpending(frames, math.nan if head.prefix_price is None else head.prefix_price)
-    return spending, [warning for warning in head.warnings if not warning.startswith(NO_PRICE)]
+    notes = [warning for warning in head.warnings if not warning.startswith(NO_PRICE)]
+    return spending, notes, head.next_steps
 
 
 def _check_sessions(frames: Mapping[str, pd.DataFrame], source: StrPath) -> None:

@@ -197,6 +197,31 @@ def test_it_says_which_prices_it_used_and_where_it_estimated_output():
         assert "for 1 of 4 calls in 1 session" in text
 
 
+def test_it_ends_in_steps_for_its_largest_costs():
+    log = Log(190_000).turns(12, tokens=2000).turn(pause=400)
+    log.session.format = "claude-code"
+    made = profile(log)
+    long = made.calls.query("input_tokens > 200_000")["cost"].sum()
+    steps = " ".join(made.next_steps)
+    assert f"${long:.2f} ({long / made.cost:.0%}) went to 8 calls of Claude Code with over 200,000" in steps
+    assert "after short pauses. CLAUDE_CODE_PROMPT_CACHE_TTL=1h" in steps
+    assert " ".join(repr(made).split()).endswith(made.next_steps[-1])
+    assert "tool results. In an agent of your own" in profile(Log().turns(9)).next_steps[0]
+
+
+def test_a_watcher_can_stop_it():
+    seen = []
+
+    def watch(progress):
+        seen.append((progress.done, progress.total))
+        if progress.done:
+            progress.stop()
+
+    with pytest.raises(cb.CompressbenchError, match="stopped"):
+        cb.profile(SHORT_LOGS[:3], progress=watch)
+    assert seen == [(0, 3), (1, 3)]
+
+
 def assert_same_profile(first, second):
     for name in ("sessions", "limits", "prices", "calls", "misses"):
         pd.testing.assert_frame_equal(getattr(first, name), getattr(second, name), obj=name)
