@@ -2,29 +2,32 @@
 
 import asyncio
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 from statistics import median
 from typing import NamedTuple
 
 from compressbench.engine.meter import RECORDED, fresh_tokens
 from compressbench.engine.pair import Agent, LogNote, Task
 from compressbench.engine.recorder import Recorder, Thread
-from compressbench.engine.records import Recorded, Step
+from compressbench.engine.records import BY_LOG, BY_WHAT_IF, Recorded, Step
 from compressbench.engine.side import Side
 from compressbench.errors import ConfigError, FileError
+from compressbench.facts.record import part_of
 from compressbench.facts.used_values import UsedValues
 from compressbench.facts.values import written
 from compressbench.fingerprint import fingerprint
 from compressbench.logs.read import LogSource
 from compressbench.logs.selection import SessionInfo
-from compressbench.message import Usage
+from compressbench.message import Message, Usage
 from compressbench.pricing.cache import cache_rules
 from compressbench.pricing.prices import billed_as
-from compressbench.reducers.base import chained
+from compressbench.reducers.base import chained, nested
 from compressbench.reducers.compact import Compact
 from compressbench.reducers.context import NextCall, long_life
+from compressbench.reducers.what_if import Rereading, SummarySize, WhatIf, opening_of
 from compressbench.scrub import scrub
 from compressbench.session.edits import Edit, is_rewording, system_length
 from compressbench.session.events import Append, Call, CompactionEnd, CompactionStart, OfferTools, Replace
@@ -33,7 +36,7 @@ from compressbench.session.sizes import RecordedCounter, counter_for
 from compressbench.session.tokens import TokenCounter
 
 _CALLS_BETWEEN_PAUSES = 256
-_WINDOWS = (200_000, 272_000, 1_000_000)
+_UNCACHED_TAIL = 128  # the most tokens at a request's end that a cache leaves out
 # No tokenizer counts under half of the estimate, once there is enough text to tell.
 _COMPRESSED_SHARE, _TELLING_TOKENS = 0.5, 2000
 _COMPRESSED = (
@@ -62,17 +65,21 @@ UNSIZED = (
 )
 
 
-class _LoggedCompaction(NamedTuple):
-    """The request's size `at` which a harness compacted, and what that `left` beside the system part."""
+class LoggedCompaction(NamedTuple):
+    """One that a log's harness made, with a `model`, `at` a size of request. Its call may not be `billed`."""
 
+    model: str | None
     at: int
-    left: int
+    removed: int
+    size: SummarySize
+    kept_last_round: bool
     manual: bool
+    billed: bool
 
-    @property
-    def latest(self) -> float:
-        """The largest request size to which this compaction can be put off: 90% of the implied window."""
-        return max([self.at, *(0.9 * window for window in _WINDOWS if 0.7 * window <= self.at <= window)])
+
+def median_size(sizes: Iterable[SummarySize]) -> SummarySize | None:
+    medians = [round(median(column)) for column in zip(*sizes, strict=True)]
+    return SummarySize(*medians) if medians else None
 
 
 @dataclass(frozen=True)
@@ -138,29 +145,50 @@ class RecordedThread:
         return max((read for read in reads if 0 < read <= limit), default=limit)
 
     @cached_property
-    def compactions(self) -> dict[int, "_LoggedCompaction"]:
+    def compactions(self) -> dict[int, LoggedCompaction]:
         """Those that its harness made, by the `id` of their `Replace`."""
-        found, nodes, size = dict[int, _LoggedCompaction](), self.session.nodes, self.counter.messages
-        start = None
+        found: dict[int, LoggedCompaction] = {}
+        start = summarizer = None
         for moment in self.session.timeline():
             if isinstance(event := moment.event, CompactionStart | CompactionEnd):
                 start = event if isinstance(event, CompactionStart) else None
-            elif (
-                start and isinstance(event, Replace) and any(m.origin == "checkpoint" for m in event.messages)
-            ):
-                turn, surface = moment.turn, [nodes[node] for node in moment.surface]
-                before, after, first = (self.counter.preamble(moment.tools, n) for n in (turn - 1, turn, 0))
-                found[id(event)] = _LoggedCompaction(
-                    at=before + size(surface) - size(event.messages) + size(nodes[n] for n in moment.removed),
-                    left=max(0, after - first) + size(m for m in surface if m.role != "system"),
-                    manual=start.manual,
-                )
+            elif isinstance(event, Call):
+                summarizer = event if event.purpose == "summary" else None
+            elif start and isinstance(event, Replace) and any(map(_is_summary, event.messages)):
+                found[id(event)] = self._compaction(event, moment, summarizer, manual=start.manual)
         return found
 
-    @cached_property
-    def summary_tokens(self) -> int | None:
-        sizes = [compaction.left for compaction in self.compactions.values()]
-        return round(median(sizes)) if sizes else None
+    def _compaction(
+        self, event: Replace, moment: Moment, summarizer: Call | None, *, manual: bool
+    ) -> LoggedCompaction:
+        nodes, size, turn = self.session.nodes, self.counter.messages, moment.turn
+        before, after, first = (self.counter.preamble(moment.tools, n) for n in (max(0, turn - 1), turn, 0))
+        surface, removed = [nodes[node] for node in moment.surface], size(nodes[n] for n in moment.removed)
+        summary = size(filter(_is_summary, event.messages))
+        # The harness sends its opening text again, which a what-if keeps. Anything more was put back.
+        added = [*surface, *takewhile(lambda one: one.role != "assistant", nodes[moment.added[-1] + 1 :])]
+        injected = size(filter(_is_injected, added)) - size(filter(_is_injected, opening_of(nodes)))
+        left = summary + max(0, after - first + injected)
+        wrote = min(left, (summarizer and summarizer.usage.output_tokens) or summary)
+        return LoggedCompaction(
+            model=self.calls[max(0, turn - 1)].model,
+            at=before + size(surface) - size(event.messages) + removed,
+            removed=removed,
+            size=SummarySize(wrote, left - wrote),
+            kept_last_round=any(message.role == "assistant" for message in surface),
+            manual=manual,
+            billed=summarizer is not None,
+        )
+
+    def what_if(self) -> WhatIf:
+        """What a `Compact` with no summarizer is told of this log."""
+        compactions = self.compactions.values()
+        return WhatIf(
+            logged_size=median_size(one.size for one in compactions if sum(one.size)),
+            logged_at=[one.at for one in compactions if not one.manual],
+            dropped_last_round=bool(compactions) and not any(one.kept_last_round for one in compactions),
+            largest=max(call.usage.input_tokens or 0 for call in self.calls),
+        )
 
     @cached_property
     def writes(self) -> bool:
@@ -175,6 +203,14 @@ class RecordedThread:
         reads = not bills_writes and any(call.usage.cache_read_tokens for call in calls)
         unrecorded = not isinstance(self.counter, RecordedCounter)
         return all(call.time is not None for call in calls) and (self.writes or reads or unrecorded)
+
+
+def _is_summary(message: Message) -> bool:
+    return message.origin == "checkpoint"
+
+
+def _is_injected(message: Message) -> bool:
+    return message.origin == "injected" and message.role != "system"
 
 
 async def load_log(source: LogSource | Session, counter: TokenCounter) -> Task | LogNote:
@@ -271,11 +307,15 @@ class _ThreadReplay:
         self._reducer = None if recorded.was_compressed or not recorded.session.nodes else recorder.reducer
         if recorded.was_compressed and recorder.reducer:
             thread.notes[_NOT_AGAIN] = False
-        self._compact_at = min((r.at for r in chained(self._reducer) if isinstance(r, Compact)), default=None)
+        compacts = [part for part in chained(self._reducer) if isinstance(part, Compact)]
+        self._compact = min(compacts, key=lambda part: part.at, default=None)
+        self._what_if = _WhatIfReplay(recorded, thread, self._compact)
+        if self._reducer and any(isinstance(part, Compact) for part in nested(self._reducer)):
+            self._what_if.start(is_main=thread is recorder.threads[0])
         self._last_input = 0
         self._summaries: list[Call] = []
         # The log's compaction since its last call, if this side left it out.
-        self._skipped: _LoggedCompaction | None = None
+        self._skipped: LoggedCompaction | None = None
 
     async def run(self) -> None:
         for moment in self._recorded.session.timeline():
@@ -283,16 +323,23 @@ class _ThreadReplay:
                 self._pay_for_summaries()
                 await self._call(moment.call, moment)
             elif isinstance(event := moment.event, Append):
-                self._covers[len(self._session.nodes)] = frozenset(moment.added)
-                self._session.record(event)
+                self._append(event, moment)
             elif isinstance(event, Replace):
                 follow = self._skip if self._is_replaced(event) else self._replace
                 follow(event, moment)
-            elif isinstance(event, Call) and event.purpose == "summary" and self._compact_at:
+            elif isinstance(event, Call) and event.purpose == "summary" and self._compact:
                 self._summaries.append(event)
             elif isinstance(event, Call | OfferTools):
                 self._session.record(event)
         self._pay_for_summaries()
+
+    def _append(self, event: Append, moment: Moment) -> None:
+        message = event.message
+        # After a compaction a harness sends its opening text again, which a side that left it out still has.
+        if self._skipped and part_of(message) == "system" and message in self._session.messages:
+            return
+        self._covers[len(self._session.nodes)] = frozenset(moment.added)
+        self._session.record(event)
 
     def _pay_for_summaries(self) -> None:
         """The log's own since its last call, unless this side left their compaction out."""
@@ -304,7 +351,9 @@ class _ThreadReplay:
     async def _call(self, call: Call, moment: Moment) -> None:
         thread, usage, paid = self._thread, call.usage, len(self._recorder.paid)
         if self._reducer:
+            self._what_if.follow_hidden_part(moment, skipped=self._skipped is not None)
             await self._reduce(call)
+            self._what_if.after_reducing(moment)
             call = self._recorded.uncounted[moment.turn - 1]
         self._session.record(call)
         thread.meter.read()
@@ -312,6 +361,7 @@ class _ThreadReplay:
         if self._reducer:
             # The reducer learns what the provider would have reported for this side's request.
             thread.learn(_as_reported(usage, step.input_tokens))
+        self._what_if.note(step)
         self._bill(step, usage, moment)
         for summary in self._recorder.paid[paid:]:
             if summary.seconds is None:
@@ -324,7 +374,7 @@ class _ThreadReplay:
         """The reducer is told only what a request and the clock would tell a compressor."""
         self._time = call.time or self._time
         model = billed_as(call.model, call.usage) if call.model else self._thread.meter.model
-        self._thread.next_call = NextCall(model, self._time, self._ttl, self._recorded.summary_tokens)
+        self._thread.next_call = NextCall(model, self._time, self._ttl)
         await self._recorder.reduce(self._thread)
         self._follow_edits()
 
@@ -332,18 +382,20 @@ class _ThreadReplay:
         """Give this side's step what the log's call shows of the cache."""
         if (share := usage.long_write_share) is not None:
             self._long_share = share
-        step.scale, step.system_tokens = 1.0, int(min(step.system_tokens, self._recorded.system_limit))
+        system_limit = self._recorded.system_limit - self._what_if.prefix_cut
+        step.scale, step.system_tokens = 1.0, int(min(step.system_tokens, system_limit))
         step.long_write_share = self._long_share
         step.cache_ttl = long_life(step.model) if self._long_share > 0.5 else None
         step.recorded = recorded = Recorded(output=self._recorded.outputs.get(moment.turn))
         if usage.input_tokens and usage.cache_read_tokens is not None:
             recorded.read = self._readable(step, usage.input_tokens, usage.cache_read_tokens, moment.surface)
-            recorded.intact = recorded.read <= self._thread.meter.untouched_tokens
+            untouched = 0 if step.compacted == BY_WHAT_IF else self._thread.meter.untouched_tokens
+            recorded.intact = recorded.read <= untouched
             recorded.fresh = fresh_tokens(usage) if self._recorded.writes else None
-        if skipped := self._skipped:
+        if self._skipped:
             # A compaction explains a miss of the history, but not one of the system prompt too.
             recorded.read = 0 if usage.cache_read_tokens == 0 else None
-            step.reduced |= skipped.at < (self._compact_at or 0)  # putting it off is this side's doing
+            step.reduced |= self._is_put_off(self._skipped)  # that is this side's doing
             self._skipped = None
         if self._ttl:
             self._change_ttl(step, recorded, self._ttl)
@@ -382,11 +434,12 @@ class _ThreadReplay:
     ) -> int:
         """How much of this side's request lies before the place where the log's cache stopped serving."""
         if self._is_copy:
-            return min(recorded_read, recorded_input)
+            return max(0, min(recorded_read, recorded_input) - self._what_if.prefix_cut)
         nodes, counter = self._recorded.session.nodes, self._recorded.counter
         unread, missed = recorded_input - recorded_read, set()
         for node in reversed(recorded_surface):
-            if unread <= 0:
+            # A summary can stand for all of a side's history, and its uncached tail is no miss of that.
+            if unread <= 0 or (unread <= _UNCACHED_TAIL and _is_summary(nodes[node])):
                 break
             missed.add(node)
             unread -= counter.message(nodes[node])
@@ -400,12 +453,17 @@ class _ThreadReplay:
 
     def _is_replaced(self, event: Replace) -> bool:
         """Whether this is an automatic compaction, whose place the side's `Compact` takes."""
-        compaction = self._recorded.compactions.get(id(event)) if self._compact_at else None
-        if not compaction or not self._compact_at or compaction.manual:
+        compaction = self._recorded.compactions.get(id(event)) if self._compact else None
+        if not compaction or compaction.manual:
             return False
-        if self._compact_at > compaction.at:
-            self._thread.notes[_LATER if self._compact_at <= compaction.latest else _TOO_LATE] = False
-        return self._compact_at <= compaction.latest
+        is_replaced = self._what_if.replaces(compaction)
+        if self._is_put_off(compaction):
+            self._thread.notes[_LATER if is_replaced else _TOO_LATE] = False
+        return is_replaced
+
+    def _is_put_off(self, compaction: LoggedCompaction) -> bool:
+        trigger = self._compact.trigger(compaction.model, self._thread.what_if) if self._compact else 0
+        return compaction.at < trigger < math.inf
 
     def _skip(self, event: Replace, moment: Moment) -> None:
         """Keep the history. The log's summary joins it, since the agent went on to use what it said."""
@@ -422,6 +480,7 @@ class _ThreadReplay:
         session.replace(len(session.surface), len(session.surface), [nodes[n] for n in new], by=RECORDED)
         self._checkpoints_read += 1
         self._skipped, self._is_copy = self._recorded.compactions[id(event)], False
+        self._what_if.skip(self._skipped, self._recorded.counter.messages(nodes[n] for n in new))
 
     def _replace(self, event: Replace, moment: Moment) -> None:
         """Make the log's own compaction here too, on whatever the reducer has left of its span."""
@@ -441,3 +500,83 @@ class _ThreadReplay:
             self._covers[node] = frozenset([original])
         session.replace(start, stop, event.messages, by=RECORDED)
         self._checkpoints_read += 1
+        if any(map(_is_summary, event.messages)) and id(event) in self._recorded.compactions:
+            self._what_if.follow_log()
+
+
+class _WhatIfReplay:
+    """Keeps a thread's `WhatIf` in step with its log: the hidden part that the side sends, and its rereads.
+
+    A log's hidden part grows with what the harness adds unlogged. A what-if compaction drops that
+    growth, and adds what it puts back.
+    """
+
+    def __init__(self, recorded: RecordedThread, thread: Thread, compact: Compact | None) -> None:
+        self._recorded, self._thread, self._compact = recorded, thread, compact
+        self.prefix_cut = 0
+        self._is_active = False
+        self._growth_dropped = self._compactions = self._smallest = 0
+        self._compacted: str | None = None
+
+    def start(self, *, is_main: bool) -> None:
+        self._is_active = True
+        self._thread.what_if = what_if = self._recorded.what_if()
+        what_if.unbilled = sum(
+            not one.billed for one in self._recorded.compactions.values() if self.replaces(one)
+        )
+        if self._compact and is_main and math.isfinite(limit := self._recorded.system_limit):
+            self.prefix_cut = int(max(0, min(self._compact.prefix_cut, limit)))
+
+    def replaces(self, compaction: LoggedCompaction) -> bool:
+        if not self._compact or compaction.manual:
+            return False
+        return self._compact.replaces(compaction.at, compaction.model, self._thread.what_if)
+
+    def skip(self, compaction: LoggedCompaction, summary_tokens: int) -> None:
+        if self._compact and not self._compact.summarizer:
+            reading = self._compact.reading(compaction.model, compaction.removed)
+            self._thread.what_if.rereading.skipped(reading, summary_tokens)
+
+    def follow_log(self) -> None:
+        """The side has made one of the log's own compactions, so from here the log's rereads are its own."""
+        self._thread.what_if.rereading = Rereading()
+        self._compacted, self._growth_dropped = BY_LOG, 0
+
+    def follow_hidden_part(self, moment: Moment, *, skipped: bool) -> None:
+        if not self._is_active:
+            return
+        dropped = self._growth_dropped
+        if skipped:  # what the log's compaction did to the hidden part is no part of this side
+            dropped += self._hidden(moment, moment.turn - 1) - self._hidden(moment, max(0, moment.turn - 2))
+        self._drop(min(dropped, self._growth(moment)))
+
+    def after_reducing(self, moment: Moment) -> None:
+        if self._thread.what_if.compactions > self._compactions:
+            self._compactions, self._compacted = self._thread.what_if.compactions, BY_WHAT_IF
+            self._drop(self._growth(moment) - self._thread.what_if.put_back)
+
+    def note(self, step: Step) -> None:
+        """Give an agent's call its compaction and its rereads."""
+        step.compacted, self._compacted = self._compacted, None
+        if not self._is_active:
+            return
+        step.reduced |= bool(self.prefix_cut) and step.turn == 1
+        if step.compacted == BY_WHAT_IF:  # the meter takes all of the hidden part for an old prefix
+            step.prefix_tokens = max(0, step.prefix_tokens - self._thread.what_if.put_back)
+            step.system_tokens -= self._thread.what_if.put_back
+        if step.compacted or step.turn == 1:
+            self._smallest = step.input_tokens
+        rereading = self._thread.what_if.rereading
+        # A side cannot be spared more than the log has added to its context.
+        step.reread_calls = rereading.advance(least=min(0, self._smallest - step.input_tokens))
+        step.reread_tokens = round(rereading.tokens)
+
+    def _drop(self, growth: int) -> None:
+        self._growth_dropped = growth
+        self._thread.what_if.dropped = self._thread.meter.dropped_tokens = growth + self.prefix_cut
+
+    def _hidden(self, moment: Moment, call: int) -> int:
+        return self._recorded.counter.preamble(moment.tools, call)
+
+    def _growth(self, moment: Moment) -> int:
+        return max(0, self._hidden(moment, moment.turn - 1) - self._hidden(moment, 0))

@@ -23,7 +23,7 @@ class Meter:
     """Follows one session as it grows, reading each event once. `model` is the conversation's.
 
     `sizes` is by node. `untouched_tokens` is how much of the latest call came before the reducer's first
-    change to it.
+    change to it. `dropped_tokens` is how much of the counter's preamble this session does not send.
     """
 
     def __init__(
@@ -32,7 +32,7 @@ class Meter:
         self.steps: list[Step] = []
         self.sizes: list[int] = []
         self.removal = Removal(session.nodes, self.sizes)
-        self.turns = self.tool_calls = self.input_tokens = self.untouched_tokens = 0
+        self.turns = self.tool_calls = self.input_tokens = self.untouched_tokens = self.dropped_tokens = 0
         self._counter, self.model, self._thread = counter, model, thread
         self._timeline, self._nodes = session.timeline(), session.nodes
         self._tokens = self._blocks = 0  # of the messages on the surface
@@ -119,7 +119,7 @@ class Meter:
 
     def _turn(self, step: Step, call: Call, moment: Moment) -> None:
         changes, self._changes, last, surface = self._changes, _Changes(), self._last, moment.surface
-        preamble = self._counter.preamble(moment.tools, self.turns)
+        preamble = self._counter.preamble(moment.tools, self.turns) - self.dropped_tokens
         self.removal.call(preamble)
         first_change = min(changes.first_by_log, changes.first_by_reducer)
         step.input_tokens, step.messages, step.blocks = preamble + self._tokens, len(surface), self._blocks

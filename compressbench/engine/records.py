@@ -12,6 +12,8 @@ from compressbench.pricing.prices import Tariff
 from compressbench.text import short_label
 
 Status = Literal["completed", "budget-stopped", "overflow", "truncated", "error", "cancelled"]
+BY_LOG, BY_WHAT_IF = "log", "what-if"
+"""The values of `Step.compacted`."""
 RAN_LATER = "it ran later than the rest of its pair, which came from the store, so its order is not balanced"
 
 
@@ -38,6 +40,10 @@ class Step:
     start of the request before, which is all that a cache can serve. Where a reducer acted just before the
     call, `removed_tokens` is its net cut and `broken_tokens` the repeat that it spoiled. `cache_ttl` is the
     cache's life in seconds, where that is not the maker's usual one.
+
+    In a replay, `compacted` says who replaced the history just before the call: the `log` or a `what-if`.
+    After a what-if, the call also holds `reread_tokens`, and `reread_calls` come before it. Neither is in
+    its sizes, and both are below zero where the side is spared rereads that the log made.
     """
 
     thread: int = 0
@@ -72,6 +78,9 @@ class Step:
     provider_cache_write_tokens: int | None = None
     provider_output_tokens: int | None = None
     billed: float | None = None
+    compacted: str | None = None
+    reread_tokens: int = 0
+    reread_calls: float = 0.0
 
 
 @dataclass(kw_only=True, slots=True)

@@ -49,10 +49,6 @@ class HarnessFacts(Protocol):
     """The values of the compaction setting that are worth trying."""
     SMALL_MODEL_WINDOW: int
     """The value that equals the maker's own default for its smaller models."""
-    KEEPS_LAST_ROUND: bool
-    """Whether the latest call and its results follow a summary word for word."""
-    KEEPS_PROMPTS: bool
-    """Whether the user's prompts outlive a compaction."""
 
     def trigger(self, model: str, window: int | None = None, *, largest: int = 0) -> int:
         """The size of context at which it compacts, with this value set or with none.

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from itertools import takewhile
 from typing import Annotated, ClassVar
 
 from compressbench.errors import ConfigError
@@ -13,13 +12,21 @@ from compressbench.reducers.base import Reducer
 from compressbench.reducers.cache_aware import CacheState
 from compressbench.reducers.context import Context, conversation_of, explain_if_idle
 from compressbench.reducers.squeeze.prompts import checkpoint, without_thinking
-from compressbench.session.edits import system_length
+from compressbench.reducers.what_if import (
+    KEPT,
+    USUAL_READING,
+    USUAL_SIZE,
+    Keeps,
+    Reading,
+    SummarySize,
+    WhatIf,
+    token_scale,
+)
 from compressbench.session.events import Call
-from compressbench.settings import UNCHECKED, Count, settings
+from compressbench.settings import UNCHECKED, Count, CountOrZero, PositiveOrZero, settings
 
-USUAL_SUMMARY_TOKENS = 9000
-"""The summary and the files put back with it. In 28 real Claude Code compactions the median is 9,158."""
-
+_WINDOWS = (200_000, 272_000, 1_000_000)
+_LONGEST_SUMMARY = 9000
 _FILLER = " and" * 100
 _TASK = (
     "The conversation above is about to be removed. Write the summary from which the work will go on, in at "
@@ -37,66 +44,136 @@ class Compact(Reducer):
     """Replaces the history with one summary once the request passes a size, as Claude Code and Codex do.
 
     The system prompt stays, and a prompt that has no answer yet. The summarizer's call and the rewritten
-    cache are on the bill. In a replay it takes the place of the log's own automatic compactions.
+    cache are on the bill. In a replay it takes the place of the log's own automatic compactions, which can
+    be put off up to 90% of the window that they imply.
 
-    The log's summary still joins the context, since the agent went on to use it. A compaction can be put off
-    up to 90% of the window that the log's own one implies; past that, the log's stays. Claude Code does not
-    log what its own summaries cost, so there only this side pays for any.
+    With no summarizer it is a what-if, calibrated on real compactions. In a log of Claude Code the latest
+    call and its results stay too, and in one of Codex the prompts. The agent then reads again at the measured
+    rate, in place of fetching each lost fact, and those tokens bring the next compaction nearer. A side is
+    spared the rereads after each of the log's compactions that it leaves out. Where the log does not bill
+    its own summaries, as many of the side's are free.
 
     Args:
         at: The size in tokens of the whole request.
-        summary_tokens: The summary's size. Left out, a fifth of `at`, up to 9,000; a what-if takes that
-            of the log's own compactions.
+        summary_tokens: The summary's size. Left out, that of the log's own compactions, or else 3,340. A
+            summarizer is asked for a fifth of `at`, up to 9,000.
         summarizer: A model, or its name. Left out, this is a what-if: the conversation's model is billed
             for a summary that holds nothing, so the loss is an upper bound.
+        put_back_tokens: In a what-if, the files and notes that the harness adds to the summary. Left out,
+            none with `summary_tokens`, and otherwise those of the log's own compactions, or else 8,750.
+        reread_tokens: In a what-if, what the agent reads again over the next 80 calls. Left out, 19,400, or
+            as much as was removed if that is less. The usual sizes are 28% larger from Opus 4.7 on.
+        reread_calls: In a what-if, the calls that those reads add. Left out, 4.4.
 
     Examples:
         >>> cb.Compact(at=130_000)
         Compact(at=130000)
     """
 
-    version = 2
+    version = 3
     summarizes: ClassVar[bool] = True
     at: Count
     summary_tokens: Count | None = None
     summarizer: Annotated[Model | str | None, UNCHECKED] = None
+    put_back_tokens: CountOrZero | None = None
+    reread_tokens: CountOrZero | None = None
+    reread_calls: PositiveOrZero | None = None
 
     def __post_init__(self) -> None:
-        if self.summary_tokens and self.summary_tokens >= self.at:
-            raise ConfigError(f"summary_tokens={self.summary_tokens} must be below at={self.at}")
-        if self.summarizer is not None:
-            vars(self)["summarizer"] = resolve_model(self.summarizer)
+        for name in ("summary_tokens", "put_back_tokens"):
+            if (tokens := getattr(self, name)) and tokens >= self.at:
+                raise ConfigError(f"{name}={tokens} must be below at={self.at}")
+        if self.summarizer is None:
+            return
+        if {self.put_back_tokens, self.reread_tokens, self.reread_calls} != {None}:
+            raise ConfigError(
+                "put_back_tokens, reread_tokens and reread_calls size a what-if; leave out them or summarizer"
+            )
+        vars(self)["summarizer"] = resolve_model(self.summarizer)
 
     def models(self) -> Sequence[Model]:
         return [self.summarizer] if isinstance(self.summarizer, Model) else []
 
+    @property
+    def prefix_cut(self) -> int:
+        """The tokens that a replay takes off the main conversation's fixed prefix for it."""
+        return 0
+
+    def trigger(self, model: str | None, log: WhatIf) -> float:
+        """The size at which it compacts a conversation with this model."""
+        return self.at
+
+    def replaces(self, logged_at: int, model: str | None, log: WhatIf) -> bool:
+        """Whether it takes the place of an automatic compaction that a log made at this size."""
+        implied = [0.9 * window for window in _WINDOWS if 0.7 * window <= logged_at <= window]
+        return self.at <= max([logged_at, *implied])
+
+    def reading(self, model: str | None, removed: int) -> Reading:
+        """What the agent reads again after a compaction that removed so many tokens."""
+        tokens = USUAL_READING.tokens * token_scale(model)
+        usual = Reading(tokens, USUAL_READING.calls).scaled(min(1, removed / tokens))
+        return Reading(
+            usual.tokens if self.reread_tokens is None else self.reread_tokens,
+            usual.calls if self.reread_calls is None else self.reread_calls,
+        )
+
     async def reduce(self, context: Context) -> Sequence[Message]:
-        messages, tokens = context.messages, self._summary_size(context)
-        start = stop = 0
-        if context.tokens() > max(self.at, context.state.get("retry above", 0)):
-            start = system_length(messages)
-            stop = len(messages) - len(list(takewhile(_is_unanswered, reversed(messages))))
-        # Where the system prompt alone is near the limit, it would otherwise compact at every call.
-        history = [message for message in messages[start:stop] if not message.is_pinned]
-        acts = context.counter.messages(history) >= 2 * max(1, tokens)
+        conversation, messages = conversation_of(context), context.messages
+        at = self.trigger(conversation.next_call.model, conversation.what_if)
+        reread = max(0, round(conversation.what_if.rereading.tokens))
         reason = f"No request passed at={self.at} tokens with enough history to summarize"
+        if context.tokens() + reread <= max(at, context.state.get("retry above", 0)):
+            explain_if_idle(self, context, acted=False, reason=reason)
+            return messages
+        before, replaced, after = self._keeps(context).split(messages)
+        size = self._size(context, at)
+        # Where the system prompt alone is near the limit, it would otherwise compact at every call.
+        removed = context.counter.messages(message for message in replaced if not message.is_pinned)
+        removed += reread
+        acts = removed >= 2 * max(1, sum(size))
         explain_if_idle(self, context, acted=acts, reason=reason)
         if not acts:
             return messages
-        task = Message("user", _TASK.format(words=tokens // 2))
+        asked = [
+            *messages[: len(messages) - len(after)],
+            Message("user", _TASK.format(words=size.wrote // 2)),
+        ]
         if isinstance(self.summarizer, Model):
-            summary = await self._summarize(context, self.summarizer, [*messages[:stop], task])
+            summary = await self._summarize(context, self.summarizer, asked)
         else:
-            summary = self._what_if(context, task, tokens)
+            summary = self._what_if(context, asked, size, removed)
         if not summary:
-            context.state["retry above"] = context.tokens() + 2 * tokens
+            context.state["retry above"] = context.tokens() + 2 * sum(size)
             return messages
         context.state.pop("retry above", None)
-        return [*messages[:start], checkpoint(summary), *messages[stop:]]
+        return [*before, checkpoint(summary), *after]
 
-    def _summary_size(self, context: Context) -> int:
-        logged = None if self.summarizer else conversation_of(context).next_call.summary_tokens
-        return self.summary_tokens or logged or min(USUAL_SUMMARY_TOKENS, self.at // 5)
+    def _keeps(self, context: Context) -> Keeps:
+        """With a summarizer it must do what it does when shipped, where there is no log."""
+        keeps = Keeps() if self.summarizer else KEPT.get(context.session.format, Keeps())
+        if conversation_of(context).what_if.dropped_last_round:
+            return keeps._replace(last_round=False)
+        return keeps
+
+    def _size(self, context: Context, at: float) -> SummarySize:
+        conversation = conversation_of(context)
+        if self.summary_tokens:
+            size = SummarySize(self.summary_tokens, 0)
+        elif self.summarizer:
+            size = SummarySize(min(_LONGEST_SUMMARY, self.at // 5), 0)
+        elif logged := conversation.what_if.logged_size:
+            size = logged
+        else:
+            usual = self._usual_size().scaled(token_scale(conversation.next_call.model))
+            size = usual.scaled(min(1, at / 5 / max(1, sum(usual))))
+        return size if self.put_back_tokens is None else size._replace(put_back=self.put_back_tokens)
+
+    def _usual_size(self) -> SummarySize:
+        return USUAL_SIZE
+
+    def _own_reading(self, model: str | None, removed: int) -> Reading:
+        """The same as `reading`, for a compaction that this made."""
+        return self.reading(model, removed)
 
     async def _summarize(self, context: Context, model: Model, messages: list[Message]) -> str:
         """The summary, or nothing if it cannot be used."""
@@ -110,24 +187,31 @@ class Compact(Reducer):
             context.warn("The summarizer wrote no summary, so the history was not compacted then.")
         return summary
 
-    def _what_if(self, context: Context, task: Message, tokens: int) -> str:
+    def _what_if(self, context: Context, asked: list[Message], size: SummarySize, removed: int) -> str:
         """Bill the call that a harness would make, and give a text of its size that says nothing."""
         context.warn(_UPPER_BOUND)
-        conversation, session = conversation_of(context), context.session
-        counter = conversation.counter  # this is on the bill, so the study's counter sizes it
-        preamble = counter.preamble(session.tools, session.turns)
-        cached = context.messages[: CacheState.before_call(context).sent]
-        conversation.record(
-            Call(
-                purpose="summary",
-                model=conversation.next_call.model,
-                input_estimate=preamble + counter.messages([*context.messages, task]),
-                cached_estimate=preamble + counter.messages(cached) if cached else 0,
-                output_estimate=tokens,
-            )
-        )
-        return " and" * math.ceil(100 * tokens / max(1, counter.text(_FILLER)))
+        conversation = conversation_of(context)
+        what_if = conversation.what_if
+        what_if.compactions += 1
+        what_if.put_back = size.put_back
+        if what_if.compactions > what_if.unbilled:
+            conversation.record(_summary_call(context, asked, size.wrote))
+        what_if.rereading.compacted(self._own_reading(conversation.next_call.model, removed))
+        return " and" * max(1, math.ceil(100 * size.wrote / max(1, conversation.counter.text(_FILLER))))
 
 
-def _is_unanswered(message: Message) -> bool:
-    return message.role != "assistant" and not message.is_result
+def _summary_call(context: Context, asked: list[Message], output: int) -> Call:
+    conversation, session = conversation_of(context), context.session
+    counter = conversation.counter  # this is on the bill, so the study's counter sizes it
+    what_if = conversation.what_if
+    unlisted = (
+        counter.preamble(session.tools, session.turns) - what_if.dropped + round(what_if.rereading.tokens)
+    )
+    cached = asked[:-1][: CacheState.before_call(context).sent]
+    return Call(
+        purpose="summary",
+        model=conversation.next_call.model,
+        input_estimate=unlisted + counter.messages(asked),
+        cached_estimate=unlisted + counter.messages(cached) if cached else 0,
+        output_estimate=output,
+    )

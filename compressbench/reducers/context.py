@@ -15,6 +15,7 @@ from compressbench.blocking import in_thread
 from compressbench.message import Message, Usage
 from compressbench.models.base import Model, Reply, Request
 from compressbench.pricing.cache import HOUR
+from compressbench.reducers.what_if import WhatIf
 from compressbench.session.events import AGENT, NO_USAGE, RETRY, Call
 from compressbench.session.learning import LearningCounter
 from compressbench.session.session import Session
@@ -52,14 +53,12 @@ class NextCall(NamedTuple):
     """What is known of an agent's call before it is made. None is unknown, or the usual.
 
     `time` is in seconds since the epoch, and left out it is now. `cache_ttl` is the cache's life in seconds,
-    where the request states one. `summary_tokens` is what a compaction by a log's harness leaves; only the
-    what-if of `Compact`, which cannot be shipped, reads it.
+    where the request states one.
     """
 
     model: str | None = None
     time: float | None = None
     cache_ttl: float | None = None
-    summary_tokens: int | None = None
 
     def made(self) -> "NextCall":
         return self._replace(time=time.time()) if self.time is None else self
@@ -97,6 +96,7 @@ class Conversation:
         caches: For each built-in reducer, work that it could do again from the session alone.
         learned_ttl: The cache's life in seconds, where usage shows that it is not the usual one.
         is_unrepeatable: Set when a decision rested on the clock or on a model's answer.
+        what_if: For a `Compact` with no summarizer, which cannot be shipped.
     """
 
     session: Session = field(default_factory=Session)
@@ -118,6 +118,7 @@ class Conversation:
     last_usage: Usage = NO_USAGE
     learned_ttl: float | None = None
     is_unrepeatable: bool = False
+    what_if: WhatIf = field(default_factory=WhatIf)
 
     def learn(self, usage: Usage) -> None:
         """Take in what the provider reported for the agent's call, before its reply joins the session."""

@@ -10,6 +10,7 @@ import compressbench as cb
 from compressbench.harnesses import claude_code, codex
 from compressbench.harnesses.base import merged_settings
 from compressbench.harnesses.known import HARNESSES, LEAST_SESSIONS, trigger_today, unused
+from compressbench.reducers.what_if import KEPT
 from tests.support.scripted import Claiming, ScriptedModel, Shell, Use, in_turn, results_of, tools_of
 from tests.support.server import ModelServer, error
 from tests.support.studies import spending_of
@@ -101,8 +102,8 @@ def test_what_a_compaction_keeps_and_that_its_log_shows_the_setting(format, fres
     requests, _ = program.play(*replies, settings=harness.window(150_000).settings)
     after = json.dumps(requests[-1])
     assert "old-2" not in after
-    assert ("new-2" in after) == harness.KEEPS_LAST_ROUND
-    assert ('"Go."' in after) == harness.KEEPS_PROMPTS
+    assert ("new-2" in after) == KEPT[format].last_round
+    assert ('"Go."' in after) == KEPT[format].prompts
     assert trigger_today(harness, spending_of(program.logs), model) == pytest.approx(at, abs=500)
 
 
