@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import xxhash
 
-from compressbench.agents.replay import Replay
+from compressbench.agents.replay import RecordedThread, Replay
 from compressbench.analysis.definitions import DefinitionBill, uses
 from compressbench.analysis.lifetimes import CallRow, Charged, Miss, ThreadBill
 from compressbench.engine.bill import UNNAMED, tariffs_for
@@ -15,6 +15,7 @@ from compressbench.engine.pair import LogNote, Task
 from compressbench.engine.recorder import Recorder
 from compressbench.logs.selection import SessionInfo
 from compressbench.pricing.prices import Catalogue
+from compressbench.reducers.what_if import SummarySize, token_scale
 from compressbench.scrub import scrub
 from compressbench.session.edits import tool_of
 from compressbench.session.events import OfferTools
@@ -30,7 +31,9 @@ class ThreadProfile(NamedTuple):
     """All that is kept of a thread once its log is closed.
 
     `offered` has the definitions that are tools or skills, and `uses` counts their calls. `ended` is the
-    time of the last call, or 0 if the log has no times. `program` is kept without its texts.
+    time of the last call, or 0 if the log has no times. `program` is kept without its texts. `compactions`
+    has what each of the thread's own left, in the tokens of earlier models. `long_cache` is whether its
+    latest write to the cache had the long life, where the usage tells.
     """
 
     session: str
@@ -45,6 +48,8 @@ class ThreadProfile(NamedTuple):
     format: str
     program: ProgramInfo
     ended: float
+    compactions: Sequence[SummarySize] = ()
+    long_cache: bool | None = None
 
 
 class ResultSizes(NamedTuple):
@@ -83,7 +88,7 @@ async def profile_log(task: Task, catalogue: Catalogue) -> LogProfile:
     for recorded, thread in zip(task.work, recorder.threads, strict=True):
         bill = ThreadBill(recorded, thread.meter.steps, tariffs)
         name = scrub(recorded.name) if profiles else MAIN
-        profiles.append(_thread_profile(task.name, name, recorded.session, bill))
+        profiles.append(_thread_profile(task.name, name, recorded, bill))
     recorder.close()
     models = {step.model or UNNAMED for step in steps}
     main_models = {step.model or UNNAMED for step in steps if step.main}
@@ -103,7 +108,9 @@ async def profile_log(task: Task, catalogue: Catalogue) -> LogProfile:
     )
 
 
-def _thread_profile(log: str, name: str, session: Session, bill: ThreadBill) -> ThreadProfile:
+def _thread_profile(log: str, name: str, recorded: RecordedThread, bill: ThreadBill) -> ThreadProfile:
+    session = recorded.session
+    shares = [share for call in recorded.calls if (share := call.usage.long_write_share) is not None]
     offers = (event for event in session.log if isinstance(event, OfferTools))
     tools = {tool.name for offer in offers for tool in offer.tools}
     skills = {name for name in session.program.definitions.values() if name.startswith(SKILL)}
@@ -120,6 +127,8 @@ def _thread_profile(log: str, name: str, session: Session, bill: ThreadBill) -> 
         format=session.format,
         program=replace(session.program, definitions={}),
         ended=max(call.time or 0 for call in session.calls),
+        compactions=[one.size.scaled(1 / token_scale(one.model)) for one in recorded.compactions.values()],
+        long_cache=shares[-1] > 0.5 if shares else None,
     )
 
 
