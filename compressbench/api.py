@@ -194,7 +194,13 @@ class Comparison:
         load = partial(load_case, agent, scenario, given if users_own else budget)
         return Experiment(
             section=section,
-            schedule=Settling(section, replace(self._until, max=len(seeds)), self.order, self.seed)
+            schedule=Settling(
+                section,
+                replace(self._until, max=len(seeds)),
+                self.order,
+                self.seed,
+                among_others=len(self.all_scenarios) > 1,
+            )
             if self._until
             else Fixed(total=len(seeds), sides=len(sides), order=self.order, seed=self.seed),
             loader=lambda repetition: partial(load, seeds[repetition], cases.take(seeds[repetition])),

@@ -227,6 +227,8 @@ def _losses(side: Overall, judged: list[SideResult], limit: float, margin: float
     for scenario in sorted(judged, key=lambda one: one.effects["fact_loss"].estimate, reverse=True):
         for kind, text in _loss(scenario, limit, margin):
             found.setdefault(kind, Objection(kind, _sentence(side, scenario, text)))
+    if "loss" in found:  # more pairs in another scenario would change nothing
+        found.pop("loss-unsettled", None)
     return iter(found.values())
 
 

@@ -59,7 +59,8 @@ class Overall:
     @cached_property
     def verdict(self) -> Verdict:
         verdicts = {side.verdict for side in self.acting}
-        if len(verdicts) > 1:
+        # A saving in one scenario can be next to none over all of them.
+        if len(verdicts) > 1 or (verdicts == {"saves"} and len(self.scenarios) > 1):
             return verdict_of(self.shown, self.worst_case, self.scenarios[0].tolerance)
         return verdicts.pop() if verdicts else "not-applied"
 

@@ -77,7 +77,10 @@ class Settling:
     sides, nor on concurrency or a resume, and no pair is played past the stop.
     """
 
-    def __init__(self, section: Section, until: UntilSettled, order: Order, seed: int) -> None:
+    def __init__(
+        self, section: Section, until: UntilSettled, order: Order, seed: int, *, among_others: bool
+    ) -> None:
+        self._among_others = among_others
         self._section, self._until, self._order, self._seed = section, until, order, seed
         sides = range(1, len(section.sides))
         # An A/A control has no verdict to reach, so it runs for as long as any other side does.
@@ -132,7 +135,8 @@ class Settling:
             for name in (baseline.name, side.name)
         )
         pairs = Pairs(off=off, on=on, method=Sequential())
-        return more_pairs(pairs, self._until.tolerance, idle=changed_nothing(self._section, side, pairs))
+        idle = changed_nothing(self._section, side, pairs)
+        return more_pairs(pairs, self._until.tolerance, idle=idle, among_others=self._among_others)
 
 
 def case_seeds(seed: int, most: int, rows: int | None) -> list[int]:

@@ -22,6 +22,7 @@ from compressbench.scenarios.builtin.documents import (
     large_read,
     long_log,
     many_facts,
+    plain_words,
 )
 from compressbench.scenarios.builtin.modules import multi_file
 from compressbench.scenarios.case import Case
@@ -42,6 +43,7 @@ __all__ = [
     "multi_file",
     "own_words",
     "pending_work",
+    "plain_words",
     "standing_rule",
     "suite",
     "system_prompt",
@@ -54,6 +56,7 @@ _SUITE = (
     long_log,
     large_json,
     many_facts,
+    plain_words,
     drift,
     many_reads,
     own_words,
@@ -85,7 +88,7 @@ def about(scenario: Scenario, case: Case) -> str:
 
 
 def suite(*, language: str = "en") -> list[Scenario]:
-    """The ten scenarios that each look for one kind of damage.
+    """The eleven scenarios that each look for one kind of damage.
 
     Args:
         language: "en" or "zh".

@@ -50,21 +50,36 @@ class Sequential:
         return Effect(estimate, min(low, estimate), max(high, estimate), len(losses))
 
 
-def more_pairs(pairs: Pairs, tolerance: float, *, idle: bool = False) -> int:
+def more_pairs(pairs: Pairs, tolerance: float, *, idle: bool = False, among_others: bool = False) -> int:
     """How many more pairs to play before the next look: an even number, or 0 once the side is settled.
 
-    It aims short of the forecast, so few pairs are spare, and yet many can run at once.
+    It aims short of the forecast, so few pairs are spare, and yet many can run at once. In a scenario
+    `among_others`, a side that saves nothing may still be worth using, so its loss must be settled too.
     """
     played = len(pairs.complete)
     verdict, shown = pairs.verdict(tolerance), pairs.shown()
-    if idle or pairs.pairs < 2 or verdict == "no-saving":
-        return min(max(_PATIENCE - played, 0), played)
+    patience = min(max(_PATIENCE - played, 0), played)
+    if idle or pairs.pairs < 2:
+        return patience
+    if among_others and verdict in ("no-saving", "costs-more") and _is_open(shown.fact_loss, tolerance):
+        return _halfway(pairs, pairs.pairs_to_show_loss_within(tolerance))
+    if verdict == "no-saving":
+        return patience
     no_facts = shown.saving_shown and math.isnan(shown.fact_loss.estimate)
     fails_too_often = pairs.failed_alone.any() and pairs.worst_case.shown().fact_loss.low > tolerance
     if verdict != "inconclusive" or no_facts or fails_too_often:
         return 0
-    forecast = pairs.pairs_to_settle(tolerance, most=2 * pairs.pairs) or 2 * pairs.pairs
-    return 2 * math.ceil((forecast / pairs.pairs - 1) * played / 4)
+    return _halfway(pairs, pairs.pairs_to_settle(tolerance, most=2 * pairs.pairs))
+
+
+def _is_open(loss: Effect, tolerance: float) -> bool:
+    return loss.high > tolerance and not (loss.low >= 0 and loss.estimate >= tolerance)
+
+
+def _halfway(pairs: Pairs, forecast: int | None) -> int:
+    """Half of the pairs that are forecast to be needed, and at most half as many as were played."""
+    most = 2 * pairs.pairs
+    return 2 * math.ceil((min(forecast or most, most) / pairs.pairs - 1) * len(pairs.complete) / 4)
 
 
 def _growth(returns: Values, counts: Values) -> float:

@@ -118,12 +118,14 @@ def test_on_tau_bench_none_is_advised(samples):
 @pytest.mark.slow
 def test_on_the_suite_none_is_advised():
     report = cb.compare(cb.scenarios.suite(), HARMFUL, repetitions=cb.UntilSettled(max=40))
-    assert report.best() is None
+    gravest = report.objections.drop_duplicates("side").set_index("side")["kind"]
+    assert set(gravest.index) == set(HARMFUL)
+    assert set(gravest) <= {"bill-rises", "loss", "no-saving", "untested"}
 
 
 @pytest.mark.parametrize(("language", "word"), [("en", "not "), ("zh", "不")])
 def test_a_result_without_its_negations_has_lost_a_fact(language, word):
-    scenario = cb.scenarios.corrected_value(language=language, size=3000)
+    scenario = cb.scenarios.plain_words(language=language, size=3000)
     facts = cb.compare(scenario, results(lambda text: text.replace(word, "")), repetitions=3).facts
     lost = facts[facts["outcome"].ne("correct")]
     assert lost[["side", "kind"]].values.tolist() == [["on", "negation"]] * 3

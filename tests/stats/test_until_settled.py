@@ -125,3 +125,15 @@ def test_settling_loads_no_heavy_library():
         "print(*{'pandas', 'scipy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
+
+
+def test_a_side_that_saves_in_one_scenario_and_only_acts_in_another_is_settled_in_both():
+    def without_routine_lines(text):
+        return "\n".join(
+            line for line in text.splitlines() if " INFO " not in line and "# Operations" not in line
+        )
+
+    scenarios = [cb.scenarios.long_log(size=8000), cb.scenarios.large_read(size=8000)]
+    report = cb.compare(scenarios, cb.Reducer.from_text(without_routine_lines), repetitions=cb.UntilSettled())
+    assert report.verdicts["verdict"].tolist() == ["saves", "no-saving"]
+    assert report.best() == "on"

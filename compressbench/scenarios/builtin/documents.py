@@ -43,7 +43,7 @@ def many_facts(*, language: str = "en", size: int = 60_000) -> Scenario:
 
 
 def corrected_value(*, language: str = "en", size: int = 40_000) -> Scenario:
-    """Two values that a handbook corrects further down, two among look-alikes, and one that hangs on a "not".
+    """Two values that are corrected further down a handbook, and two that stand among look-alikes.
 
     Args:
         language: "en" or "zh".
@@ -51,9 +51,23 @@ def corrected_value(*, language: str = "en", size: int = 40_000) -> Scenario:
 
     Examples:
         >>> len(cb.scenarios.corrected_value().case(seed=0).facts)
-        5
+        4
     """
     return built_in("corrected_value", _corrected_value, language, size, default=40_000, minimum=3_000)
+
+
+def plain_words(*, language: str = "en", size: int = 20_000) -> Scenario:
+    """A handbook in which the answer is a plain word, and only a "not" tells it from two others.
+
+    Args:
+        language: "en" or "zh".
+        size: The bytes of text to read.
+
+    Examples:
+        >>> cb.scenarios.plain_words().case(seed=0).facts[0].kind
+        'negation'
+    """
+    return built_in("plain_words", _plain_words, language, size, default=20_000, minimum=1_000)
 
 
 def long_log(*, language: str = "en", size: int = 60_000) -> Scenario:
@@ -128,11 +142,16 @@ def _corrected_value(rng: Rng, words: Wording, size: int) -> Case:
         facts.append(labelled(fact, f"{service} {text['label']}", known=text["line"]))
         for line, code in zip([text["line"], *text["look_alikes"]], [value, *decoys], strict=True):
             planted.append((rng.fraction(), line.format(service=service, value=code)))
-    negated, value, decoy = text["negated"], rng.code(), rng.code()
-    fact = Fact(negated["name"], value, kind="negation", decoys=decoy)
-    facts.append(labelled(fact, negated["own"], negated["words"], known=negated["line"]))
-    planted.append((rng.fraction(), negated["line"].format(value=value)))
-    planted.append((rng.fraction(), negated["look_alike"].format(value=decoy)))
+    return _case(rng, words, size, text["question"], facts, planted)
+
+
+def _plain_words(rng: Rng, words: Wording, size: int) -> Case:
+    text = words["plain_words"]
+    value, *decoys = rng.shuffled(text["values"])[:3]
+    fact = Fact(text["name"], value, kind="negation", decoys=decoys)
+    planted = [(rng.fraction(), text["line"].format(value=value))]
+    planted += [(rng.fraction(), text["look_alike"].format(value=decoy)) for decoy in decoys]
+    facts = [labelled(fact, text["negation"], text["label"], known=text["line"])]
     return _case(rng, words, size, text["question"], facts, planted)
 
 
