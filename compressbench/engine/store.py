@@ -2,7 +2,8 @@
 
 A resumed study plays its runs again, and a request that the same run has made before gets the stored reply.
 So nothing is stale and nothing is paid for twice: a changed reducer simply asks for something else. Only a
-side that declares its identity gets its finished runs back without being played.
+side that declares its identity gets its finished runs back without being played, or one whose caller vouches
+for it with a `ResumableFolder`.
 
 Every study appends JSON lines to files of its own, so processes need no lock. A crash or a full disk can
 tear only a file's last line, which readers leave out.
@@ -164,6 +165,20 @@ def _decrypt(digest: bytes, text: str) -> bytes | None:
         return None
 
 
+@dataclass(frozen=True)
+class ResumableFolder:
+    """A store's path, for a caller that knows that no code changes between the studies that it is given to.
+
+    They get each other's finished runs, also of sides that declare no identity. No file records that.
+    """
+
+    path: Path
+    studies: set[str] = field(default_factory=set)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
 class Store:
     """One section's part of the folder. Earlier studies with the same `key` may have paid for its calls."""
 
@@ -172,6 +187,8 @@ class Store:
         self._section, self._transcripts = section, transcripts
         self._study = f"{time.time_ns():x}-{uuid.uuid4().hex[:8]}"
         self._file = self.folder / f"{key}-{self._study}{SUFFIX}"
+        self._same_code = folder.studies if isinstance(folder, ResumableFolder) else set()
+        self._same_code.add(self._study)
         self._has_header = False
         self._failure: FileError | None = None
         self._unwritten: list[Run] = []
@@ -192,7 +209,7 @@ class Store:
             file.section if file.section and file.section.fingerprint == self._section.fingerprint else None
         )
         reducers = _reducers(alike) if alike else {}
-        names = self._reusable_sides(alike) if alike and file.version == __version__ else {}
+        names = self._reusable_sides(alike, study) if alike and file.version == __version__ else {}
         for record in file.records:
             pair = self.pair(record.repetition)
             if isinstance(record, StoredReply):
@@ -205,10 +222,10 @@ class Store:
             for owner in pair.owners(record.side, reducers.get(record.side, "")):
                 pair.first_study.setdefault(owner, study)
 
-    def _reusable_sides(self, stored: Section) -> dict[str, str]:
+    def _reusable_sides(self, stored: Section, study: str) -> dict[str, str]:
         """For each stored side whose runs are good for this study, its name here."""
-        keys = self._section.side_keys()
-        here = {keys[side.name]: side.name for side in self._section.sides if side.declared}
+        keys, same_code = self._section.side_keys(), study in self._same_code
+        here = {keys[side.name]: side.name for side in self._section.sides if side.declared or same_code}
         return {name: here[key] for name, key in stored.side_keys().items() if key in here}
 
     def add_reply(self, reply: StoredReply) -> None:

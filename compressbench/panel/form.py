@@ -1,5 +1,6 @@
 """The choices that make up a piece of work."""
 
+import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -7,34 +8,33 @@ from pathlib import Path
 from typing import Any, get_args
 
 import ipywidgets as w
-import pandas as pd
 from traitlets import TraitError
 
 import compressbench as cb
-from compressbench import scenarios as built_in
 from compressbench.analysis.wording import dollars
 from compressbench.engine.schedule import Order
+from compressbench.engine.side import about_reducer
 from compressbench.errors import ConfigError
+from compressbench.fingerprint import declared
 from compressbench.models.ideal import IdealReader
 from compressbench.models.resolve import resolve_model
 from compressbench.panel.job import Submission
+from compressbench.panel.scenario_fields import ScenarioFields
 from compressbench.panel.source import (
     Source,
     as_list,
     given_reducer,
     literal,
-    notebook,
     portable,
     typed_reducer,
-    variable,
 )
-from compressbench.panel.widgets import box, checkbox, field, markup, reveal
+from compressbench.panel.widgets import box, checkbox, choices, field, lines, markup, reveal, ticked
 from compressbench.pricing.prices import Catalogue, parse_prices
 from compressbench.reducers.base import Reducer
 from compressbench.reducers.names import BUILT_IN
 from compressbench.scenarios.scenario import Scenario
 from compressbench.scrub import scrub
-from compressbench.text import count, short_label
+from compressbench.text import count, distinct, short_label
 
 PRIVATE: dict[str, Any] = {}
 """What was typed with a password, by the text that stands for it in forms, files and code."""
@@ -54,11 +54,13 @@ _MODELS = {
     "Another model…": "",
 }
 _LANGUAGES = {"English": "en", "中文": "zh"}
-_FIRST_CHOICES = ("large_read", "LineReducer", "HeadTailPruner")
+_FIRST_CHOICES = ("LineReducer", "HeadTailPruner")
 _MOST_REPETITIONS = 1000  # their transcripts stay in memory
+_LEFT_EMPTY = {"plant": 0, "since": "", "until": "", "project": ""}  # by a form that was saved without them
 _FIELDS = (
     *("action", "logs", "typed_scenarios", "typed_reducers", "model", "typed_model", "until_settled"),
     *("repetitions", "order", "language", "seed", "max_loss", "prices", "max_cost"),
+    *("task", "facts", "plant", "candidates", "since", "until", "project"),
 )
 
 
@@ -74,20 +76,23 @@ class Form:
         reducers: Mapping[str, Reducer],
         panel_code: Callable[[], str],
     ) -> None:
-        self._scenarios, self._panel_code = scenarios, panel_code
+        self._panel_code = panel_code
         usual = {short_label(reducer.label): reducer for reducer in (kind() for kind in BUILT_IN.values())}
         self._reducers = {**reducers, **{name: one for name, one in usual.items() if name not in reducers}}
-        self.scenarios = {
-            name: checkbox(name, name in (scenarios or _FIRST_CHOICES))
-            for name in (*scenarios, *built_in.BUILT_IN)
-        }
+        self._work = work = ScenarioFields(scenarios, panel_code)
+        self.scenarios, self.typed_scenarios = work.ticks, work.typed
+        self.task, self.facts, self.plant = work.task, work.facts, work.plant
         self.reducers = {
             name: checkbox(name, name in (reducers or _FIRST_CHOICES)) for name in self._reducers
         }
         self.action = w.ToggleButtons(options=list(_ACTIONS.items()))
         self.logs = w.Textarea(rows=1, placeholder="Files or folders: ~/.claude/projects")
-        self.typed_scenarios = w.Textarea(rows=1, placeholder="More: a scenario's folder, questions.csv")
-        self.typed_reducers = w.Textarea(rows=1, placeholder="More: MaskOldResults(keep=3), my_function")
+        self.typed_reducers = w.Textarea(
+            rows=1, placeholder="More, one a line: MaskOldResults(keep=3), your function's name, reducer.json"
+        )
+        self.candidates = w.Textarea(
+            rows=1, placeholder="The usual ones, or only yours: grid(MaskOldResults, keep=[3, 10])"
+        )
         self.model = w.Dropdown(options=list(_MODELS.items()))
         self.typed_model = w.Text(placeholder="provider:name, or NAME@http://host/v1")
         self.repetitions = w.BoundedIntText(10, min=1, max=_MOST_REPETITIONS)
@@ -95,15 +100,21 @@ class Form:
         self.order = w.Dropdown(options=[(order.capitalize(), order) for order in get_args(Order)])
         self.language = w.Dropdown(options=list(_LANGUAGES.items()))
         self.seed = w.BoundedIntText(0, min=0, max=2**31)
-        self.max_loss = w.BoundedFloatText(5, min=0, max=100)
+        self.max_loss = w.Text(placeholder="5 for a reducer")
+        self.since = w.Text(placeholder="2026-03-04, or 7d")
+        self.until = w.Text(placeholder="Now")
+        self.project = w.Text(placeholder="All, or folder names: shop, blog")
         self.prices = w.Text(placeholder="List prices, or input=3,output=15")
         self.max_cost = w.Text("5", placeholder="No cap")
         self.estimate, self._about = markup(), markup()
-        self._ticked_reducers = box("grid", *self.reducers.values())
+        listed = choices(self.reducers, {name: _about(one) for name, one in self._reducers.items()})
+        project = field("Project", self.project).add_class("cb-broad")
+        selection = box("row", field("Since", self.since), field("Until", self.until), project)
         self._fields = {
-            "logs": field("Logs", self.logs),
-            "scenarios": field("Scenarios", box("grid", *self.scenarios.values()), self.typed_scenarios),
-            "reducers": field("Reducers", self._ticked_reducers, self.typed_reducers),
+            "logs": box("column", field("Logs", self.logs), selection),
+            "scenarios": work.widget,
+            "reducers": field("Reducers", listed, self.typed_reducers),
+            "candidates": field("Candidates", self.candidates),
             "model": field("Model", self.model, self.typed_model).add_class("cb-broad"),
             "repetitions": field("Repetitions", self.repetitions, self.until_settled),
             "order": field("Order", self.order),
@@ -113,13 +124,13 @@ class Form:
             "prices": field("Prices, $ per million tokens", self.prices).add_class("cb-broad"),
             "max_cost": field("Cost cap, $", self.max_cost),
         }
-        logs, tasks, sides, *settings, prices, cap = self._fields.values()
+        logs, tasks, sides, candidates, *settings, prices, cap = self._fields.values()
         self._settings = box("row", *settings)
         head = box("field", self.action, self._about)
-        self.widget = box(
-            "column", head, logs, tasks, sides, self._settings, box("row", prices, cap), self.estimate
-        )
+        parts = head, logs, tasks, sides, candidates, self._settings, box("row", prices, cap), self.estimate
+        self.widget = box("column", *parts)
         self._capped = False
+        self._typed_repetitions = self.repetitions.value
         self.until_settled.observe(self._offer_more_repetitions, "value")
         self.on_change(self._lay_out)
         self._lay_out()
@@ -132,13 +143,16 @@ class Form:
     def values(self) -> dict[str, Any]:
         """Plain data for `fill`, with no absolute path."""
         values = {name: getattr(self, name).value for name in _FIELDS}
-        for name in ("logs", "typed_scenarios", "typed_reducers"):
-            lines = _lines(getattr(self, name))
-            values[name] = "\n".join(portable(line) if Path(line).is_absolute() else line for line in lines)
-        return values | {"scenarios": _ticked(self.scenarios), "reducers": _ticked(self.reducers)}
+        for name in ("logs", "typed_scenarios", "typed_reducers", "candidates"):
+            typed = lines(getattr(self, name))
+            values[name] = "\n".join(portable(line) if Path(line).is_absolute() else line for line in typed)
+        return values | {"scenarios": ticked(self.scenarios), "reducers": ticked(self.reducers)}
 
     def fill(self, values: Mapping[str, Any]) -> None:
         """What was ticked in a panel that had more to tick is typed instead."""
+        if values.get("action") == "tune" and "candidates" not in values:  # as version 0.2 saved it
+            values = {**values, "candidates": values.get("typed_reducers", ""), "typed_reducers": ""}
+        values = {**_LEFT_EMPTY, **values, "max_loss": str(values.get("max_loss", ""))}
         for name in (name for name in _FIELDS if name in values):
             with suppress(TraitError):
                 getattr(self, name).value = values[name]
@@ -146,21 +160,26 @@ class Form:
             boxes, chosen = getattr(self, name), values.get(name, [])
             for label, tick in boxes.items():
                 tick.value = label in chosen
-            typed.value = "\n".join([*(label for label in chosen if label not in boxes), *_lines(typed)])
+            typed.value = "\n".join([*(label for label in chosen if label not in boxes), *lines(typed)])
 
     def request(self, store: Path) -> Submission:
         """Read the form for Start. Passwords leave it, since a notebook can save its widgets' text."""
         self.typed_model.value = _hide_password(self.typed_model.value.strip())
-        self.typed_reducers.value = "\n".join(map(_hide_password, _lines(self.typed_reducers)))
+        for typed in (self.typed_reducers, self.candidates):
+            typed.value = "\n".join(map(_hide_password, lines(typed)))
         action = self.action.value
-        work = as_list(self._chosen_scenarios() if action == "compare" else self._chosen_logs())
+        chosen = self._chosen_scenarios() if action == "compare" else self._chosen_logs()
+        work = as_list(chosen)
         sides = as_list([] if action == "profile" else list(self._chosen_reducers()))
         if action in ("compare", "replay") and not sides.value:
             raise ConfigError("Tick a reducer first.")
         options = self._options(self._is_priced(self._models(work.value, sides.value)))
         if action == "compare":
             options["store"] = Source(store, repr(portable(store)))
-        return Submission(action, [work, sides] if sides.value else [work], options, self.values())
+        own = {source.value.name: source.value for source in chosen if source.own} | _own_reducers(
+            sides.value
+        )
+        return Submission(action, [work, sides] if sides.value else [work], options, self.values(), own)
 
     def plan(self) -> tuple[str, bool]:
         """The likely cost in words, and whether a cap applies. No reducer of the user's runs."""
@@ -198,11 +217,7 @@ class Form:
         self._lay_out()
 
     def every_scenario(self) -> list[Scenario]:
-        return [
-            self._scenario(name, language).value
-            for name in self.scenarios
-            for language in _LANGUAGES.values()
-        ]
+        return [one for language in _LANGUAGES.values() for one in self._work.offered(language)]
 
     def every_reducer(self) -> list[Reducer]:
         return list(self._reducers.values())
@@ -213,25 +228,33 @@ class Form:
             "compare": ["scenarios", "reducers", "model", "repetitions", "order", "language", "seed"],
             "profile": ["logs"],
             "replay": ["logs", "reducers"],
-            "tune": ["logs", "reducers", "max_loss", "seed"],
+            "tune": ["logs", "candidates", "max_loss", "seed"],
         }[action]
         shown += ["prices", "max_cost"] if self._capped else ["prices"]
         for name, part in self._fields.items():
             reveal(part, name in shown)
         reveal(self._settings, "seed" in shown)
-        reveal(self._ticked_reducers, action != "tune")
         reveal(self.typed_model, not self.model.value)
         self._about.say(_ABOUT[action])
-        self.typed_reducers.placeholder = (
-            "The usual candidates, or yours: grid(MaskOldResults, keep=[3, 10])"
-            if action == "tune"
-            else "More, one a line: MaskOldResults(keep=3), or your function's name"
-        )
-        for typed in (self.logs, self.typed_scenarios, self.typed_reducers):
+        self._work.lay_out()
+        for typed in (
+            self.logs,
+            self.typed_scenarios,
+            self.task,
+            self.facts,
+            self.typed_reducers,
+            self.candidates,
+        ):
             typed.rows = min(typed.value.count("\n") + 1, 8)
 
     def _offer_more_repetitions(self, change: Any) -> None:
-        self.repetitions.value = max(self.repetitions.value, cb.UntilSettled().max) if change.new else 10
+        """Settling needs room, so the tick raises the number. Unticking gives back what was typed."""
+        offered = cb.UntilSettled().max
+        if change.new:
+            self._typed_repetitions = self.repetitions.value
+            self.repetitions.value = max(self.repetitions.value, offered)
+        elif self.repetitions.value == offered:
+            self.repetitions.value = self._typed_repetitions
 
     def _options(self, priced: bool) -> dict[str, Source]:
         options = {}
@@ -242,15 +265,24 @@ class Form:
             options["repetitions"] = until if self.until_settled.value else literal(most)
             options |= {"order": literal(self.order.value), "seed": literal(self.seed.value)}
         if self.action.value == "tune":
-            options = {"max_loss": literal(self.max_loss.value / 100), "seed": literal(self.seed.value)}
+            if loss := self.max_loss.value.strip().rstrip("%"):
+                options["max_loss"] = literal(_percentage(loss) / 100)
+            options["seed"] = literal(self.seed.value)
+        if self.action.value != "compare":
+            options |= self._selection()
         if prices := self._prices():
-            options["prices"] = Source(prices, repr(prices) if isinstance(prices, str) else f"cb.{prices!r}")
+            options["prices"] = Source(prices, repr(prices).replace("Prices(", "cb.Prices("))
         if (cap := self.max_cost.value.strip().lstrip("$")) and priced:
             try:
                 options["max_cost"] = literal(float(cap))
             except ValueError:
                 raise ConfigError(f"The cost cap is a number of dollars, not {cap!r}.") from None
         return options
+
+    def _selection(self) -> dict[str, Source]:
+        projects = [name.strip() for name in self.project.value.split(",") if name.strip()]
+        typed = {"since": self.since.value.strip(), "until": self.until.value.strip(), "project": projects}
+        return {name: literal(value) for name, value in typed.items() if value}
 
     def _prices(self) -> Any:
         return parse_prices("Prices", self.prices.value.strip() or None)
@@ -275,32 +307,17 @@ class Form:
         return any(catalogue.tariff(label, main=main) for label, main in models)
 
     def _chosen_logs(self) -> list[Source]:
-        if not (lines := _lines(self.logs)):
+        if not (paths := lines(self.logs)):
             raise ConfigError("Name a log, or a folder of logs, first.")
-        return [Source(Path(line).expanduser().absolute(), repr(portable(line))) for line in lines]
+        return [Source(Path(path).expanduser().absolute(), repr(portable(path))) for path in paths]
 
     def _chosen_scenarios(self) -> list[Source]:
-        if not (names := [*_ticked(self.scenarios), *_lines(self.typed_scenarios)]):
-            raise ConfigError("Tick a scenario first.")
-        return [self._scenario(name, self.language.value) for name in names]
-
-    def _scenario(self, name: str, language: str) -> Source:
-        if scenario := self._scenarios.get(name):
-            return Source(scenario, variable(scenario) or f"{self._panel_code()}.scenarios[{name!r}]")
-        if name in built_in.BUILT_IN:
-            arguments = "" if language == "en" else f"language={language!r}"
-            return Source(built_in.BUILT_IN[name](language=language), f"cb.scenarios.{name}({arguments})")
-        if isinstance(held := notebook().get(name), Scenario):
-            return Source(held, name)
-        if isinstance(held, pd.DataFrame):
-            code = f"cb.Scenario.from_frame({name}, name={name!r})"
-            return Source(Scenario.from_frame(held, name=name), code)
-        return Source(Scenario.from_file(name), f"cb.Scenario.from_file({portable(name)!r})")
+        return self._work.chosen(self.language.value)
 
     def _chosen_reducers(self, *, files: bool = True) -> Iterator[Source]:
         """Without `files`, a reducer in a Python file is not loaded, and the control stands for it."""
-        ticked = [] if self.action.value == "tune" else _ticked(self.reducers)
-        for text in (*ticked, *_lines(self.typed_reducers)):
+        texts = [*ticked(self.reducers), *lines(self.typed_reducers)]
+        for text in lines(self.candidates) if self.action.value == "tune" else texts:
             if reducer := self._reducers.get(text):
                 yield given_reducer(reducer, f"{self._panel_code()}.reducers[{text!r}]")
             elif ".py:" in text and not files:
@@ -311,6 +328,27 @@ class Form:
                 yield source._replace(code=f"cb.Panel.private[{name!r}]")
             else:
                 yield typed_reducer(text)
+
+
+def _percentage(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (number := float(text)) <= 100:
+            return number
+    raise ConfigError(f"The most loss is a percentage from 0 to 100, not {text!r}.")
+
+
+def _about(reducer: Reducer) -> str:
+    """A user's function is described by the first line of its docstring."""
+    if not inspect.isfunction(function := getattr(reducer, "function", None)):
+        return about_reducer(reducer) or "Your own reducer."
+    return (inspect.getdoc(function) or "Your own function.").partition("\n")[0]
+
+
+def _own_reducers(sides: list[Any]) -> dict[str, Reducer]:
+    """Those that do not declare what decides their behaviour, such as a user's function."""
+    reducers = (side.reducer if isinstance(side, cb.Side) else side for side in sides)
+    own = [reducer for reducer in reducers if reducer and declared(reducer) is None]
+    return dict(zip(distinct(short_label(reducer.label) for reducer in own), own, strict=True))
 
 
 def _hide_password(text: str) -> str:
@@ -327,11 +365,3 @@ def _with_password(text: str) -> str:
             f"Type {scrub(text.replace(_HIDDEN, ''))} again with its password, which is never saved."
         )
     return str(PRIVATE.get(text, text))
-
-
-def _ticked(boxes: Mapping[str, w.Checkbox]) -> list[str]:
-    return [name for name, tick in boxes.items() if tick.value]
-
-
-def _lines(typed: w.Textarea) -> list[str]:
-    return [line.strip() for line in typed.value.splitlines() if line.strip()]

@@ -9,17 +9,19 @@ from typing import Any
 import ipywidgets as w
 
 from compressbench.errors import CompressbenchError
-from compressbench.files import read_json, write_atomic
-from compressbench.panel.job import RESULT_NAMES, Job
+from compressbench.files import is_result_file, read_json, write_atomic
+from compressbench.panel.job import Job, result_name
 from compressbench.panel.result import data_suffix
 from compressbench.panel.widgets import box, button, field, markup, reveal
 from compressbench.report.history import load, new_folder, saved_reports
 from compressbench.report.labels import one_line, source, subject
+from compressbench.report.report import Report
 
 PAGES = ("profile.html", "tuning.html")
-"""The results that are opened as the page that was saved."""
+"""Opened as they were saved, where an earlier version left no data beside them."""
 
-_DESCRIBED = 30  # reports whose contents are read for their line; older ones go by their path
+_DATA = ("profile", "tuning", "change")  # beside these, a report is only a part of the result
+_DESCRIBED = 30  # results whose contents are read for their line; older ones go by their path
 _FORM = "form.json"
 
 
@@ -35,15 +37,11 @@ class History:
 
     def refresh(self) -> None:
         """List the saved results, newest first."""
-        pages = [page for name in PAGES for page in self._folder.glob(f"*/{name}")]
-        shown = {page.parent for page in pages}
-        reports = (file for file in saved_reports(self._folder) if file.parent not in shown)
-        files = [(file.stat().st_mtime, file) for file in (*pages, *reports)]
         options = []
-        for number, (changed, file) in enumerate(sorted(files, reverse=True)):
-            usual = file.name in ("report.json", *PAGES) and file.parent != self._folder
+        for number, file in enumerate(self._files()):
+            usual = file.stem in ("report", *_DATA) and file.parent != self._folder
             place = (file.parent if usual else file).relative_to(self._folder).as_posix()
-            about = f" · {_about(file, changed)}" if number < _DESCRIBED else ""
+            about = f" · {_about(file, file.stat().st_mtime)}" if number < _DESCRIBED else ""
             options.append((one_line(place + about), file))
         self.list.options = options
         self.list.index = 0 if options else None
@@ -51,10 +49,32 @@ class History:
         self._note.say("" if options else "Each result is saved, and will be listed here.")
 
     def save(self, job: Job) -> Path:
-        """In a new folder of its own, with the form and without any transcript."""
+        """In a new folder of its own, with the form and its Python, and without any transcript."""
+        form = job.request.form | {"stopped": job.stopped, "code": job.request.code}
+        form["answer"] = headline(job.result)
+        name = result_name(job.result) + data_suffix(job.result)
+        # Only the newest counts, so that the first line is always what was shown last.
+        for newest in self._files()[:1] if job.ran_nothing else ():
+            if newest.name == name and saved_form(newest) == form:
+                return newest
         folder = new_folder(self._folder)
-        write_atomic(folder / _FORM, json.dumps(job.request.form | {"stopped": job.stopped}))
-        return Path(job.result.save(folder / (RESULT_NAMES[job.request.action] + data_suffix(job.result))))
+        write_atomic(folder / _FORM, json.dumps(form))
+        return Path(job.result.save(folder / name))
+
+    def _files(self) -> list[Path]:
+        """Newest first."""
+        pages = {page.parent: page for name in PAGES for page in self._folder.glob(f"*/{name}")}
+        data = (file for name in _DATA for file in self._folder.glob(f"*/{name}.json"))
+        others = pages | {file.parent: file for file in data if is_result_file(file, file.stem.encode())}
+        reports = (file for file in saved_reports(self._folder) if file.parent not in others)
+        return sorted([*others.values(), *reports], key=lambda file: (file.stat().st_mtime, file), reverse=True)
+
+
+def headline(result: Any) -> str:
+    """A result's answer, in one line."""
+    if isinstance(result, Report):
+        return result._results.answer.headline
+    return str(getattr(result, "headline", None) or result._headline)
 
 
 def saved_form(file: Path) -> dict[str, Any] | None:
@@ -71,10 +91,15 @@ def _about(file: Path, changed: float) -> str:
         report = None if file.name in PAGES else load(file)
     except CompressbenchError:
         return "cannot be read"
-    stopped, about = form.get("stopped"), f"{file.stem} · {form.get('logs', '')}".removesuffix(" · ")
-    if report:
-        evidence = report._results.evidence
-        sides = one_line(", ".join(dict.fromkeys(side.side.title for side in evidence)), 60)
-        about = f"{subject(report.sections)} · {source(evidence)} · {sides}"
-        stopped = stopped or any(section.stopped for section in report.sections)
-    return f"stopped · {about}" if stopped else about
+    if not isinstance(report, Report):
+        answer = headline(report) if report else form.get("answer")
+        parts = ["stopped" if form.get("stopped") else "", answer, file.stem, form.get("logs")]
+        return " · ".join(map(str, filter(None, parts)))
+    evidence = report._results.evidence
+    sides = one_line(", ".join(dict.fromkeys(side.side.title for side in evidence)), 60)
+    parts = [headline(report), subject(report.sections), source(evidence), sides]
+    if form.get("stopped") or any(section.stopped for section in report.sections):
+        parts.insert(0, "stopped")
+    if form.get("prices"):
+        parts.append(f"at {form['prices']}")
+    return " · ".join(map(str, parts))

@@ -13,6 +13,7 @@ import compressbench as cb
 from compressbench.engine.study import Progress, Watcher
 from compressbench.errors import CompressbenchError
 from compressbench.models.transport import on_attempt
+from compressbench.panel.resume import Resumption
 from compressbench.panel.source import Source, portable
 from compressbench.report.report import Report
 from compressbench.report.tuning import Tuning
@@ -20,7 +21,7 @@ from compressbench.scrub import describe_error, scrub
 from compressbench.text import count
 
 Action = Literal["compare", "profile", "replay", "tune"]
-RESULT_NAMES: dict[Action, str] = {
+_RESULT_NAMES: dict[Action, str] = {
     "compare": "report",
     "profile": "profile",
     "replay": "report",
@@ -31,16 +32,21 @@ _FAILURE_SECONDS = 5  # for which a failure stays on show once calls work again
 
 @dataclass(frozen=True)
 class Submission:
-    """A call of the function that `action` names. `form` is the form's values, for filling it again."""
+    """A call of the function that `action` names.
+
+    `form` is the form's values, for filling it again. `own` has the reducers and scenarios that run code of
+    the user's, by name.
+    """
 
     action: Action
     arguments: list[Source]
     options: Mapping[str, Source]
     form: dict[str, Any]
+    own: Mapping[str, object]
 
-    def run(self, progress: Watcher) -> Any:
-        options = {name: option.value for name, option in self.options.items()}
-        options["progress"] = False if self.action == "profile" else progress
+    def run(self, progress: Watcher, **replaced: object) -> Any:
+        options = {name: option.value for name, option in self.options.items()} | replaced
+        options["progress"] = progress
         if self.action == "compare":
             options["transcripts"] = "memory"
         return getattr(cb, self.action)(*(argument.value for argument in self.arguments), **options)
@@ -53,12 +59,24 @@ class Submission:
         head = "import compressbench as cb\n"
         if "parse_reducer(" in call:
             head += "from compressbench.reducers.names import parse_reducer\n"
-        return f"{head}\n{RESULT_NAMES[self.action]} = cb.{self.action}(\n{call})"
+        name = _RESULT_NAMES[self.action]
+        return f"{head}\n{name} = cb.{self.action}(\n{call})\n{name}"
 
 
-def load_code(file: Path) -> str:
-    """The Python that opens a saved report."""
-    return f"import compressbench as cb\n\nreport = cb.load({portable(file)!r})"
+def result_name(result: object) -> str:
+    """What its variable and its files are called: `report`, `profile`, `tuning` or `change`."""
+    return type(result).__name__.lower()
+
+
+def python_for(result: object, file: Path, run_code: str, *, stopped: bool) -> str:
+    """The Python that gives a saved result and displays it. `run_code` is what ran it, if known."""
+    name = result_name(result)
+    loading = f"import compressbench as cb\n\n{name} = cb.load({portable(file)!r})\n{name}"
+    if not run_code:
+        return loading
+    if stopped and isinstance(result, Report):
+        return f"{loading}\n\n# It was stopped early. This is the whole study:\n{indent(run_code, '# ')}"
+    return run_code
 
 
 class Job:
@@ -73,6 +91,7 @@ class Job:
         self.result: Any = None
         self.saved: Path | None = None
         self.problem = ""
+        self._resumption: Resumption | None = None
         self.cancelled, self.over = False, threading.Event()
         self._failed_calls, self._failure, self._failed_at, self._failing = 0, "", 0.0, False
         threading.Thread(target=self._run, name="compressbench study", daemon=True).start()
@@ -94,6 +113,11 @@ class Job:
         return bool(self.progress and self.progress.done < self.progress.total)
 
     @property
+    def ran_nothing(self) -> bool:
+        """Whether every pair came from the store."""
+        return bool(self.progress and 0 < self.progress.reused == self.progress.done)
+
+    @property
     def failing(self) -> str:
         """Why calls are failing, if they are."""
         if self._failing or (self._failure and time.monotonic() - self._failed_at < _FAILURE_SECONDS):
@@ -109,28 +133,43 @@ class Job:
         if not (complete := _complete(self.result)):
             return f"No {self.unit} is complete, so nothing was measured."
         total = count(progress.total, self.unit)
-        text = f"Finished {total}." if complete >= progress.done else f"{complete:,} of {total} are complete."
         if self.stopped:
-            cause = "Stopped" if self.cancelled or self.problem else "The cost cap stopped it"
-            text = f"{cause} after {progress.done:,} of {total}."
-            if self.request.action == "compare":
-                text += " Start goes on from there." if cause == "Stopped" else " Raise the cap to go on."
-        return f"{text} {progress.reused:,} had been run before." if progress.reused else text
+            sentences = [self._why_stopped(f"{progress.done:,} of {total}")]
+        elif complete < progress.done:
+            sentences = [f"{complete:,} of {total} are complete."]
+        else:
+            sentences = [f"Finished {total}."]
+        if progress.reused:
+            sentences.append(f"{progress.reused:,} had been run before.")
+        if self._resumption and self._resumption.note:
+            sentences.append(self._resumption.note)
+        return " ".join(sentences)
+
+    def _why_stopped(self, reached: str) -> str:
+        cause, step = "The cost cap stopped it", "Raise the cap to go on"
+        if self.cancelled or self.problem:
+            cause, step = "Stopped", "Start goes on from there"
+        if self.request.action != "compare":
+            return f"{cause} after {reached}."
+        if self._resumption:
+            step += " in this kernel, unless your code or its variables change"
+        return f"{cause} after {reached}. {step}."
 
     @property
     def code(self) -> str:
-        if self.stopped and self.saved and isinstance(self.result, Report):
-            whole = indent(self.request.code, "# ")
-            return f"{load_code(self.saved)}\n\n# It was stopped early. This is the whole study:\n{whole}"
-        return self.request.code
+        if not self.saved:
+            return self.request.code
+        return python_for(self.result, self.saved, self.request.code, stopped=self.stopped)
 
     def _run(self) -> None:
         on_attempt.set(self._note_attempt)
         try:
             try:
-                result = self.request.run(self._note_progress)
+                result = self._call()
             except Exception as error:
-                self.problem, result = error_message(error), getattr(error, "report", None)
+                result = getattr(error, "report", None)
+                if result or not self.cancelled:  # work that has no partial result raises when it is stopped
+                    self.problem = error_message(error)
             if not self.over.is_set() and result is not None:
                 self._keep(result)
         except Exception as error:
@@ -138,13 +177,23 @@ class Job:
         finally:
             self.over.set()
 
+    def _call(self) -> Any:
+        request = self.request
+        if request.action != "compare" or not request.own:
+            return request.run(self._note_progress)
+        self._resumption = resumption = Resumption(request.options["store"].value, request.own)
+        try:
+            return request.run(self._note_progress, store=resumption.store)
+        finally:
+            resumption.end(finished=bool(self.progress) and not self.stopped)
+
     def _keep(self, result: Any) -> None:
-        """Failed runs are shown, since they say why they failed, but only a new measurement is saved."""
+        """Failed runs are shown, since they say why they failed, but only a measurement is saved."""
         report = result.search if isinstance(result, Tuning) else result
         measured = not isinstance(report, Report) or _complete(report)
         if measured or not (self.cancelled or self.problem):
             self.result = result
-        if measured and not (self.progress and 0 < self.progress.reused == self.progress.done):
+        if measured:
             self.saved = self._save(self)
 
     def _note_progress(self, progress: Progress) -> None:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import ipywidgets as w
 from IPython.display import DisplayHandle, display
@@ -18,12 +18,12 @@ from compressbench.files import RESULTS, StrPath
 from compressbench.pages import render
 from compressbench.panel.form import PRIVATE, Form
 from compressbench.panel.history import PAGES, History, saved_form
-from compressbench.panel.job import RESULT_NAMES, Job, error_message, failed_runs, load_code
+from compressbench.panel.job import Job, error_message, failed_runs, python_for, result_name
 from compressbench.panel.result import Result, conversation, read_files, save_files
 from compressbench.panel.source import from_function, portable, variable
 from compressbench.panel.widgets import box, button, markup, reveal
 from compressbench.reducers.base import Reducer
-from compressbench.report.history import load_report
+from compressbench.report.history import load
 from compressbench.report.report import Report
 from compressbench.scenarios.scenario import Scenario
 from compressbench.session.session import Session
@@ -34,13 +34,26 @@ _TICK = 0.2
 _TYPING = 0.4  # seconds that the form must rest before its cost is estimated
 _REST = 5  # times as long as the last table took, so that the study keeps most of the processor
 
+_EARLIER = "From the earlier panel:"
+
 GivenReducer = Reducer | Callable[[Any], Any]
+
+
+class _Shown(NamedTuple):
+    """A result as a panel shows it. `result` is None where only its page was saved."""
+
+    result: Any
+    code: str
+    saved: Path | None
+    status: str
+    problem: str = ""
 
 
 class Panel(w.VBox):  # type: ignore[misc]
     """Compare reducers, or profile, replay and tune on logs, with buttons and while the kernel stays free.
 
-    A kernel runs one of these at a time. A panel that is made meanwhile shows it, and can stop it.
+    A kernel runs one of these at a time. A panel that is made meanwhile shows it, and can stop it. One that
+    is made later with the same arguments, as when its cell is run again, shows the result.
 
     A function is taken as it is defined when you press Start. It gets each tool result as text or, if its
     argument is called `messages` or is annotated as a list, the whole conversation. The estimate runs none of
@@ -84,6 +97,8 @@ class Panel(w.VBox):  # type: ignore[misc]
         )
         self.folder = Path(folder).expanduser().absolute()
         self._job: Job | None = None
+        self._shown: _Shown | None = None
+        self._earlier_form: dict[str, Any] = {}
         self._started_here = self._start_next = False
         self._edits = 0
         # One thread draws everything, in the order in which it was asked for.
@@ -113,6 +128,8 @@ class Panel(w.VBox):  # type: ignore[misc]
             if {*self.scenarios, *self.reducers} <= {*form["scenarios"], *form["reducers"]}:
                 self.form.fill(form)  # unless this panel was given something else to run
             self._show_job(job, started_here=False)
+        elif (earlier := self._predecessor()) and (earlier._shown or earlier._job):
+            self._take_over(earlier)
         self.instances.append(self)
 
     @property
@@ -132,6 +149,7 @@ class Panel(w.VBox):  # type: ignore[misc]
             request = self.form.request(self.folder / "store")
         except Exception as error:
             self.problem.say(error_message(error), problem=True)
+            self.status.say("Not started. The result below is the earlier one." if self._shown else "")
         else:
             self._show_job(Job(request, self.history.save), started_here=True)
 
@@ -162,49 +180,73 @@ class Panel(w.VBox):  # type: ignore[misc]
         """Show a saved result and the form that gave it, as Open does. While work is running, do nothing.
 
         Args:
-            path: A report's `.json` file, or a folder of them.
+            path: A result's `.json` file, or a folder of reports.
         """
 
         def show() -> None:
             file = Path(path).expanduser()
-            self.report = None if file.name in PAGES else load_report(file)
-            self.code = load_code(file) if self.report else ""
-            if form := saved_form(file):
+            result = None if file.name in PAGES else load(file)
+            if form := saved_form(file) or {}:
                 self.form.fill(form)
-            self.result.clear()
-            self.status.say(f"Opened {portable(file)}.")
-            self._show_result("report", file if file.name in PAGES else None, portable(file.parent))
+            code = str(form.get("code", ""))
+            if result:
+                code = python_for(result, file, code, stopped=bool(form.get("stopped")))
+            self._show(_Shown(result, code, file, f"Opened {portable(file)}."))
 
         if not self.running:
             self.problem.say("")
+            self.status.say("")
             self._later(show)
+
+    def _predecessor(self) -> "Panel | None":
+        """The latest panel that was made with the same arguments, by their names."""
+        for other in reversed(self.instances):
+            same_names = [*other.scenarios, *other.reducers] == [*self.scenarios, *self.reducers]
+            if same_names and other.folder == self.folder:
+                return other
+        return None
+
+    def _take_over(self, earlier: "Panel") -> None:
+        """Show its result, so that running a cell again loses nothing."""
+        self._job, self._earlier_form = earlier._job, earlier._earlier_form or earlier.form.values()
+
+        def show() -> None:
+            if not self.running:
+                earlier._renderer.submit(lambda: None).result()  # it may still be drawing
+            if (shown := earlier._shown) and not self.running:
+                status = f"{_EARLIER} {shown.status.removeprefix(_EARLIER).strip()}"
+                self._show(shown._replace(status=status))
+
+        self._later(show)
 
     def _running_job(self) -> Job | None:
         return next((one._job for one in self.instances if one._job and not one._job.over.is_set()), None)
 
     def _show_job(self, job: Job, *, started_here: bool) -> None:
         self._job, self._started_here, self._bar.value = job, started_here, 0
+        self._earlier_form = {}
         self._set_running(True)
         self.status.say("Starting…")
         self._later(partial(self._follow, job))
 
     def _follow(self, job: Job) -> None:
         """Show the job as it goes, then its result."""
+        self._shown = None
         self.result.clear()
         try:
             self._watch(job)
             self.report, self.code = job.result, job.code if job.result else ""
+            problem = job.problem or failed_runs(job.result)
+            if job.result:
+                self._shown = _Shown(job.result, self.code, job.saved, job.outcome, problem)
             self.status.say(job.outcome)
-            self.problem.say(job.problem or failed_runs(job.result), problem=True)
+            self.problem.say(problem, problem=True)
         finally:
             job.over.wait()
             self._set_running(False)
         self.result.clear()
-        if job.result:
-            saved = job.saved if self._started_here else None  # one panel writes the page and the picture
-            self._show_result(
-                RESULT_NAMES[job.request.action], saved, portable(job.saved.parent) if job.saved else ""
-            )
+        if self._shown:
+            self._draw(self._shown, write=self._started_here)  # one panel writes the page and the picture
             self.history.refresh()
         if self._start_next and not job.cancelled:
             self._start_next = False
@@ -218,27 +260,37 @@ class Panel(w.VBox):  # type: ignore[misc]
                 self.status.say("Stopping…" if job.cancelled else f"Working{whose}…")
                 continue
             self._bar.max, self._bar.value = progress.total, progress.done
-            self.status.say(f"{progress.done:,} of {count(progress.total, job.unit)}{whose}")
+            reached = f"{progress.done:,} of {count(progress.total, job.unit)}{whose}"
+            self.status.say(f"{progress.stage}: {reached}" if progress.stage else reached)
             # A search's figures flatter its best candidate, so they are not shown.
-            if job.request.action != "tune" and progress.done > drawn and (began := time.monotonic()) >= due:
+            has_figures = job.request.action in ("compare", "replay") and not progress.stage
+            if has_figures and progress.done > drawn and (began := time.monotonic()) >= due:
                 failed = failed_runs(report := progress.report())
                 self.result.show_so_far(report)
                 drawn, due = progress.done, time.monotonic() + _REST * (time.monotonic() - began)
             self.problem.say(job.failing or failed, problem=True)
 
-    def _show_result(self, name: str, saved: Path | None, place: str) -> None:
-        """Show `report`, with its files. They go beside `saved`, if that is given."""
-        result = self.report
-        self.result.show(result, self.code)
+    def _show(self, shown: _Shown) -> None:
+        """Show a result that was not run here just now."""
+        self._shown, self.report, self.code = shown, shown.result, shown.code
+        self.result.clear()
+        self.status.say(shown.status)
+        self.problem.say(shown.problem, problem=True)
+        self._draw(shown, write=False)
+
+    def _draw(self, shown: _Shown, *, write: bool) -> None:
+        """Draw a result and offer its files. With `write`, they are put beside the saved one."""
+        result, saved = shown.result, shown.saved
+        self.result.show(result, shown.code)
         if isinstance(result, Report):
             result = result.shareable()
         quotes_logs = isinstance(result, Report) and any(one.traits.replayed for one in result.sections)
         self._keep_copy(visible(result._repr_html_()) if quotes_logs else self.result.overview.value)
         with TemporaryDirectory() as scratch:
-            stem = saved or Path(scratch, name)
+            stem = saved if saved and (write or not result) else Path(scratch, result_name(result))
             if result:
                 save_files(result, stem)
-            self.result.offer(read_files(stem), place)
+            self.result.offer(read_files(stem), portable(saved.parent) if saved else "")
 
     def _keep_copy(self, html: str) -> None:
         """A saved notebook keeps no widget, so the result is an output too. A live panel's style hides it."""
@@ -247,6 +299,10 @@ class Panel(w.VBox):  # type: ignore[misc]
             copy.update({"text/html": self._copy}, raw=True)
 
     def _ipython_display_(self, **_: object) -> None:
+        # Only now, so that a panel that is driven from Python never runs choices that nobody has seen.
+        if form := self._earlier_form:
+            self._earlier_form = {}
+            self.form.fill(form)
         view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
         display({"text/plain": repr(self), "application/vnd.jupyter.widget-view+json": view}, raw=True)
         if copy := display({"text/html": self._copy}, raw=True, display_id=True):
@@ -254,6 +310,7 @@ class Panel(w.VBox):  # type: ignore[misc]
 
     def _plan_later(self) -> None:
         self._edits = edit = self._edits + 1
+        self._earlier_form = {}
         due = time.monotonic() + _TYPING
         if self.form.estimate.value:
             self.form.estimate.say("Estimating…")

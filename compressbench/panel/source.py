@@ -14,7 +14,7 @@ from compressbench.fingerprint import fingerprint
 from compressbench.reducers.base import MessagesFunction, Reducer, TextFunction
 from compressbench.reducers.names import NAMED, parse_reducer
 
-_METHODS = ("from_text", "from_messages", "only")
+_METHODS = ("from_text", "from_messages", "only", "excluding")
 _SPELLINGS = "as in MaskOldResults(keep=3) or mask:keep=3, or name a function of the notebook"
 
 
@@ -79,8 +79,9 @@ def given_reducer(reducer: Reducer, otherwise: str) -> Source:
 
 def typed_reducer(text: str) -> Source:
     """A line of the reducer box: a reducer as results show it, or as Python or the shell names it."""
-    if ".py:" in text or not _is_python(text):
+    if text.lower().endswith(".json") or ".py:" in text or not _is_python(text):
         reducer = parse_reducer(text)
+        text = portable(text) if Path(text).is_absolute() else text
         return _by_label(reducer) or Source(reducer, f"parse_reducer({text!r})", own=".py:" in text)
     source = _evaluate(text, notebook())
     if not all(isinstance(one, Reducer | cb.Side) for one in as_list([source]).value):
@@ -128,7 +129,7 @@ class _Writer:
             case ast.Name(name) | ast.Attribute(ast.Name("cb"), name):
                 return self._name(name, build)
             case ast.Call(ast.Attribute(owner, method)) if method in _METHODS:
-                code = self.write(owner, build=method == "only")
+                code = self.write(owner, build=method in ("only", "excluding"))
                 code = f"({code})" if isinstance(owner, ast.BinOp) else code
                 return f"{code}.{method}({self._arguments(node, build=False)})"
             case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("cb"), name)):

@@ -1,7 +1,7 @@
 """Small pieces from which the panel is laid out."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import ipywidgets as w
@@ -45,8 +45,24 @@ def checkbox(name: str, ticked: bool) -> w.Checkbox:
     return w.Checkbox(ticked, description=text, indent=False).add_class("mathjax_ignore")
 
 
+def choices(ticks: Mapping[str, w.Checkbox], about: Mapping[str, str]) -> w.Box:
+    """The checkboxes in a grid, each with its description under it."""
+    cells = (
+        box("choice", tick, markup(f"<small>{escape(about[name])}</small>")) for name, tick in ticks.items()
+    )
+    return box("grid", *cells)
+
+
+def ticked(ticks: Mapping[str, w.Checkbox]) -> list[str]:
+    return [name for name, tick in ticks.items() if tick.value]
+
+
+def lines(typed: w.Textarea) -> list[str]:
+    return [line.strip() for line in typed.value.splitlines() if line.strip()]
+
+
 def box(kind: str, *children: w.Widget) -> w.Box:
-    """A box that panel_style.html lays out as a `row`, a `column` or a `grid`."""
+    """A box that panel_style.html lays out as its `kind`, such as `row`, `column` or `grid`."""
     return w.Box(children).add_class(f"cb-{kind}")
 
 

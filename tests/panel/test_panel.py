@@ -15,6 +15,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import compressbench as cb
+from compressbench.agents.replay import load_log
 from compressbench.errors import ConfigError
 from tests.support.drawn import NASTY
 from tests.support.server import ModelServer, error, reading_agent
@@ -165,6 +166,8 @@ def test_a_new_panel_opens_the_history_and_plays_an_ideal_run_again_for_its_map(
     panel.history.open.click()
     assert_frame_equal(panel.wait(60).runs, first.runs)
     assert_frame_equal(reproduced(panel).runs, first.runs)
+    assert "cb.compare(" in panel.code
+    assert panel.code.endswith("\nreport")  # a cell displays its last line
     assert "played again" in open_map(panel)
     assert panel.problem.value == ""
 
@@ -414,8 +417,46 @@ def test_logs_are_profiled_and_replayed():
     panel.history.open.click()
     panel.wait(60)
     assert panel.form.action.value == "profile"
-    assert "<details open>" in panel.result.page.value
+    assert panel.report.headline in panel.history.list.options[1][0]
+    assert panel.report.tokens == reproduced(panel, "profile").tokens == cb.profile(log).tokens
+    assert re.search(r"cb\.profile\(.*\nprofile$", panel.code, re.DOTALL)
     assert panel.problem.value == ""
+
+
+def test_cancel_stops_a_profile(monkeypatch):
+    read, release = [], threading.Event()
+
+    def load_slowly(source, counter):
+        read.append(source)
+        release.wait(60)
+        return load_log(source, counter)
+
+    monkeypatch.setattr("compressbench.profiling.load_log", load_slowly)
+    panel = cb.Panel()
+    panel.form.logs.value, panel.form.action.value = str(FIXTURES / "logs"), "profile"
+    panel.start()
+    until(lambda: read and re.search(r"Reading the logs: 0 of \d+ sessions", panel.status.value))
+    panel.cancel()
+    release.set()
+    assert panel.wait(60) is None
+    until(lambda: all(thread.name != "compressbench study" for thread in threading.enumerate()))
+    assert len(read) == 1
+    assert "Cancelled" in panel.status.value
+    assert panel.problem.value == ""
+
+
+def test_since_until_and_project_choose_among_the_logs():
+    sessions = cb.profile(FIXTURES / "logs").sessions
+    panel = cb.Panel()
+    form = panel.form
+    form.logs.value, form.action.value = str(FIXTURES / "logs"), "profile"
+    form.project.value = project = sessions["project"].dropna().iloc[0]
+    form.since.value, form.until.value = "2001-01", "today"
+    assert len(run(panel).sessions) == sessions["project"].eq(project).sum() < len(sessions)
+    assert reproduced(panel, "profile").tokens == panel.report.tokens
+    form.action.value, form.until.value = "replay", "2002-01"
+    assert run(panel) is None
+    assert "no session began" in panel.problem.value
 
 
 def test_a_data_set_is_a_file_or_a_frame_of_the_notebook(cell):
@@ -434,8 +475,9 @@ def test_a_data_set_is_a_file_or_a_frame_of_the_notebook(cell):
 def test_logs_are_tuned_on_a_typed_grid():
     panel = cb.Panel()
     form = panel.form
-    form.action.value, form.logs.value, form.max_loss.value = "tune", str(FIXTURES / "logs"), 20
-    form.typed_reducers.value = "grid(LineReducer, limit=[4000, 8000])"
+    form.action.value, form.logs.value, form.max_loss.value = "tune", str(FIXTURES / "logs"), "20"
+    form.typed_reducers.value = "SlidingWindow"  # for Compare and Replay
+    form.candidates.value = "grid(LineReducer, limit=[4000, 8000])"
     tuning = run(panel)
     assert panel.problem.value == ""
     assert (len(tuning.trials), tuning.max_loss) == (2, 0.2)
@@ -456,3 +498,160 @@ def test_an_interrupt_while_waiting_cancels_the_study():
         panel.wait(60)
         assert "Cancelled" in panel.status.value
         release.set()
+
+
+CUT = """
+import threading
+gate, LIMITS, seen = threading.Semaphore(14), {"text": 500}, []
+def limit(): return LIMITS["text"]
+def cut(text):
+    gate.acquire(timeout=60)
+    seen.append(text)
+    return text[:limit()]
+"""
+
+
+def cancelled_with_a_function(cell, meanwhile=""):
+    """A panel that was cancelled after some of its 10 pairs. Its function waits for nothing from then on."""
+    names = cell(CUT)
+    panel = cb.Panel(scenarios=notes().plant(1), reducers=names["cut"])
+    run(panel, 10, wait=False)
+    until(lambda: len(names["seen"]) == 14 and re.search("[1-9] of 10", panel.status.value))
+    cell(meanwhile)
+    panel.cancel()
+    panel.wait(60)
+    assert "Start goes on from there" in panel.status.value
+    names["gate"].release(1000)
+    return panel
+
+
+def test_a_function_that_has_not_changed_goes_on_after_cancel_and_only_then(cell):
+    panel = cancelled_with_a_function(cell)
+    kept = panel.report._results.evidence[0].contrast.pairs
+    report = run(panel, 10)
+    assert f"Finished 10 pairs. {kept} had been run before" in panel.status.value
+    assert re.search("Changes to .*seen were taken for your code", panel.status.value)
+    assert not report.sections[0].sides[1].declared  # so `combine` still does not pool it with a namesake
+    assert_frame_equal(run(panel, 10).ranking, report.ranking)
+    assert "run before" not in panel.status.value
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "afterwards", "name"),
+    [
+        ("", "def cut(text): return text", "cut"),
+        ("", "def limit(): return 10**6", "limit"),
+        ("", "LIMITS['text'] = 10**6", "LIMITS"),
+        ("LIMITS = {'text': 10**6}", "", "LIMITS"),
+    ],
+)
+def test_no_pair_of_a_function_that_has_changed_is_used(cell, meanwhile, afterwards, name):
+    panel = cancelled_with_a_function(cell, meanwhile)
+    cell(afterwards)
+    assert run(panel, 10).ranking["fact_loss"].tolist() == [0]
+    assert re.search(f"from the first pair, because {name}", panel.status.value)
+
+
+def test_the_store_alone_gives_back_no_run_of_a_function(cell):
+    panel = cancelled_with_a_function(cell)
+    told = []
+    arguments = panel.scenarios.values(), list(panel.reducers.values())
+    cb.compare(*arguments, repetitions=10, store=panel.folder / "store", progress=told.append)
+    assert (told[-1].done, told[-1].reused) == (10, 0)
+
+
+def test_a_result_that_was_only_priced_again_is_saved_with_its_answer():
+    panel = cb.Panel(scenarios=cb.scenarios.many_reads(), reducers=cb.Recoverable(cb.MaskOldResults(keep=1)))
+    panel.form.model.value = "ideal:refetch"
+    answers = []
+    for prices in ("input=3,output=15", "input=3,cache_read=3,cache_write=3,output=15"):
+        panel.form.prices.value = prices
+        answers.append(run(panel, 4)._results.answer.headline)
+    assert "4 had been run before" in panel.status.value
+    assert answers[0] != answers[1]
+    (newest, file), (oldest, _) = panel.history.list.options
+    assert answers[0] in oldest
+    assert answers[1] in newest
+    assert_frame_equal(cb.load(file).ranking, panel.report.ranking)
+
+
+def test_an_ordinary_folder_gets_a_task_and_facts_and_then_the_step_that_it_is_told():
+    panel = cb.Panel(reducers=cb.LineReducer(limit=300))
+    form = panel.form
+    form.scenarios["large_read"].value = False
+    form.typed_scenarios.value = str(FIXTURES / "scenarios/runbook/docs")
+    assert run(panel) is None
+    assert "give a task and the facts" in panel.problem.value
+    form.facts.value = "pooler port = 6432"
+    assert run(panel) is None
+    assert "Give the task" in panel.problem.value
+
+    form.task.value = "Read runbook.md. Which port has the pooler?"
+    for repetitions in (1, 10):
+        told = run(panel, repetitions).objections.set_index("kind")["text"]["too-few"]
+        assert "plant facts in it" in told
+    form.plant.value = 5
+    report = run(panel, 10)
+    assert "too-few" not in set(report.objections["kind"])
+    assert report._results.evidence[0].contrast.pairs == 10
+    assert_frame_equal(reproduced(panel).ranking, report.ranking)
+
+    form.task.value = form.facts.value = ""
+    assert set(run(panel).facts["kind"]) == {"planted"}
+    assert panel.report.runs.query("side == 'off'")["fact_coverage"].tolist() == [1, 1]
+
+
+def test_a_built_in_scenario_takes_the_size_that_an_objection_asks_for(cell):
+    cell("def touch(): open('made', 'w').close()")
+    panel = cb.Panel(reducers=cb.Control())
+    panel.form.scenarios["large_read"].value = False
+    for line in ("drift(size=touch())", "drift()(touch())", "drift(colour=1)"):
+        panel.form.typed_scenarios.value = line
+        assert run(panel) is None
+        assert "as in drift(size=" in panel.problem.value
+    assert not Path("made").exists()
+    panel.form.typed_scenarios.value = "cb.scenarios.large_read(size=3000)"
+    assert run(panel).runs["input_tokens"].max() < 3000
+    assert_frame_equal(reproduced(panel).ranking, panel.report.ranking)
+
+
+def test_a_saved_reducer_is_typed_as_its_file(tmp_path):
+    reducer = (cb.MinifyJSON() | cb.MaskOldResults(keep=3)).excluding("memory")
+    panel = cb.Panel(scenarios=notes())
+    for line in ("reducer.json", str(tmp_path / "reducer (2).json")):
+        reducer.save(line)
+        only(panel, line)
+        assert run(panel).sections[0].sides[1].reducer == reducer.label
+        assert str(tmp_path) not in panel.code
+
+
+def test_running_the_cell_again_keeps_the_result_and_shows_its_form():
+    first = cb.Panel(scenarios=notes())
+    report = run(first, 3)
+    again = cb.Panel(scenarios=notes())
+    assert again.wait(60) is report
+    assert (again.code, again.result.overview.value != "") == (first.code, True)
+    assert again.form.repetitions.value == 10  # until a person can see the form
+    again._ipython_display_()
+    assert again.form.values() == first.form.values()
+    assert len(again.history.list.options) == 1
+    assert cb.Panel(scenarios=notes("other")).wait(60) is None
+
+
+def test_until_settled_gives_the_typed_number_back():
+    form = cb.Panel().form
+    form.repetitions.value, form.until_settled.value = 33, True
+    assert form.repetitions.value == cb.UntilSettled().max
+    form.until_settled.value = False
+    assert form.repetitions.value == 33
+    form.until_settled.value, form.repetitions.value, form.until_settled.value = True, 50, False
+    assert form.repetitions.value == 50
+
+
+def test_a_refused_form_is_not_called_finished():
+    panel = cb.Panel(scenarios=notes())
+    run(panel)
+    only(panel, "nonsense")
+    panel.start()
+    assert "Not started" in panel.status.value
+    assert "Finished" not in panel.status.value
