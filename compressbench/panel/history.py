@@ -67,7 +67,9 @@ class History:
         data = (file for name in _DATA for file in self._folder.glob(f"*/{name}.json"))
         others = pages | {file.parent: file for file in data if is_result_file(file, file.stem.encode())}
         reports = (file for file in saved_reports(self._folder) if file.parent not in others)
-        return sorted([*others.values(), *reports], key=lambda file: (file.stat().st_mtime, file), reverse=True)
+        return sorted(
+            [*others.values(), *reports], key=lambda file: (file.stat().st_mtime, file), reverse=True
+        )
 
 
 def headline(result: Any) -> str:
