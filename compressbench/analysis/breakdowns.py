@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Literal, NamedTuple
 
@@ -23,6 +23,7 @@ Grouping = Literal["depth", "kind", "compactions"]
 
 _DEPTH_BINS = 5
 _MOST_BINS = 8
+_NO_TOOL = "(all other text)"
 
 
 class Loss(NamedTuple):
@@ -199,7 +200,7 @@ def by_call(section: Section, runs: Mapping[str, Sequence[Run]]) -> pd.DataFrame
 
 
 class Share(NamedTuple):
-    """One session's or tool's part in a replay. `saved` is in dollars or tokens, and unknown for a tool."""
+    """One session's or tool's part in a replay. `baseline` and `saved` are in dollars or tokens."""
 
     name: str
     facts: int
@@ -216,8 +217,7 @@ def by_session(evidence: SideResult, column: str) -> list[Share]:
         Share(_session_title(run), len(run.facts), lost[run.repetition], before, saved)
         for (_, run), before, saved in zip(counted_runs(evidence), off, off - on, strict=True)
     ]
-    moved = np.nansum(np.abs(off - on)) or 1
-    return sorted(shares, key=lambda s: -abs(np.nan_to_num(s.saved)) / moved - s.lost / (lost.total() or 1))
+    return _deciding_first(shares)
 
 
 def _session_title(run: Run) -> str:
@@ -230,15 +230,44 @@ def _session_title(run: Run) -> str:
 
 
 def by_tool(evidence: SideResult) -> list[Share]:
-    """The tools that supplied the lost facts, the most first."""
-    facts = Counter(fact.tool for _, run in counted_runs(evidence) for fact in run.facts)
-    lost = Counter(loss.fact.tool for loss in losses(evidence))
-    return [Share(tool or "(no tool named)", facts[tool], number) for tool, number in lost.most_common()]
+    """The tokens of each tool's results, before rereads, and the facts that it supplied.
+
+    First come those that move the totals most. Runs from 0.2.0 tell only of the facts.
+    """
+    pairs = counted_runs(evidence)
+    facts = Counter(fact.tool or _NO_TOOL for _, run in pairs for fact in run.facts)
+    lost = Counter(loss.fact.tool or _NO_TOOL for loss in losses(evidence))
+    if any(run.tool_tokens is None for pair in pairs for run in pair):
+        return [Share(tool, facts[tool], number) for tool, number in lost.most_common()]
+    before, after = _tool_tokens(off for off, _ in pairs), _tool_tokens(on for _, on in pairs)
+    shares = [
+        Share(tool, facts[tool], lost[tool], before[tool], before[tool] - after[tool])
+        for tool in dict.fromkeys([*before, *after, *facts])
+    ]
+    return _deciding_first(shares)
+
+
+def _tool_tokens(runs: Iterable[Run]) -> Counter[str]:
+    """The agent's input in these runs, by the tool whose results it was."""
+    tokens: Counter[str] = Counter()
+    for run in runs:
+        of_tools = run.tool_tokens or {}
+        tokens.update(of_tools)
+        tokens[_NO_TOOL] += sum(part.sent for part in run.parts.values()) - sum(of_tools.values())
+    return tokens
+
+
+def _deciding_first(shares: Sequence[Share]) -> list[Share]:
+    """By their part of all that was saved or added, and of all that was lost."""
+    moved = np.nansum([abs(share.saved) for share in shares]) or 1
+    lost = sum(share.lost for share in shares) or 1
+    return sorted(shares, key=lambda share: -abs(np.nan_to_num(share.saved)) / moved - share.lost / lost)
 
 
 def leading(shares: Sequence[Share], most: int, noun: str) -> list[Share]:
     """The first few, and then the sum of the rest."""
     if len(rest := shares[most:]) < 2:
         return list(shares)
-    facts, lost, baseline, saved = np.nansum([share[1:] for share in rest], axis=0).tolist()
+    columns = pd.DataFrame([share[1:] for share in rest]).sum(min_count=1)
+    facts, lost, baseline, saved = columns.tolist()
     return [*shares[:most], Share(count(len(rest), noun), int(facts), int(lost), baseline, saved)]

@@ -195,6 +195,8 @@ class Pair:
         run.seconds = recorder.stopwatch.seconds if recorder.model else None
         run.reducer_seconds = recorder.reducer_seconds
         run.parts = removal.total(thread.meter.removal for thread in recorder.threads)
+        by_tool = removal.tool_total(thread.meter.removal for thread in recorder.threads)
+        run.tool_tokens = {scrub(tool, keys): tokens for tool, tokens in by_tool.items()}
         notes = {
             scrub(n, keys): private for thread in recorder.threads for n, private in thread.notes.items()
         }

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from compressbench.engine.records import PartRecord
@@ -15,28 +16,47 @@ _LONGEST_POINTER = 200  # characters
 
 
 class Removal:
-    """Follows one session for its `Meter`, which sizes the nodes. `parts` is the result so far."""
+    """Follows one session for its `Meter`, which sizes the nodes.
+
+    `parts` is the result so far, and `tool_tokens` is how much of each tool's results was sent.
+    """
 
     def __init__(self, nodes: Sequence[Message], sizes: Sequence[int]) -> None:
         self.parts = {part: PartRecord() for part in PARTS}
+        self.tool_tokens: Counter[str] = Counter()
         self._nodes, self._sizes = nodes, sizes
         self._held = dict.fromkeys(PARTS, 0)  # tokens on the surface
+        self._held_of_tools: Counter[str] = Counter()
         self._part: list[ContextPart] = []
+        self._tool: list[str | None] = []  # for each node, the tool whose result it is
+        self._tools_by_call: dict[str | None, str] = {}
         self._arrived: list[float] = []  # for each node, the calls that had been made when it came
 
     def append(self, message: Message, size: int, turn: float) -> None:
+        self._add(message, size, turn, self._tools_by_call.get(message.tool_call_id))
+
+    def _add(self, message: Message, size: int, turn: float, tool: str | None) -> None:
         part = part_of(message)
         self._held[part] += size
         self._part.append(part)
         self._arrived.append(turn)
+        for call in message.tool_calls:
+            self._tools_by_call[call.id] = call.name
+        self._tool.append(tool)
+        if tool:
+            self._held_of_tools[tool] += size
 
     def call(self, preamble: int) -> None:
         self.parts["system"].sent += preamble
         for part, tokens in self._held.items():
             self.parts[part].sent += tokens
+        for tool, tokens in self._held_of_tools.items():
+            self.tool_tokens[tool] += tokens
 
     def replace(self, moment: Moment, *, by_reducer: bool) -> None:
         arrived = {self._nodes[node].place: self._arrived[node] for node in moment.removed}
+        # Some models use one id for many calls, so a result that is replaced keeps the tool that it had.
+        tools = {self._nodes[node].tool_call_id: self._tool[node] for node in moment.removed}
         for node in moment.added:
             message = self._nodes[node]
             if message.origin == "checkpoint":
@@ -44,9 +64,12 @@ class Removal:
                 turn = -math.inf if by_reducer else math.inf
             else:
                 turn = arrived.get(message.place, moment.turn)
-            self.append(message, self._sizes[node], turn)
+            tool = tools.get(message.tool_call_id) or self._tools_by_call.get(message.tool_call_id)
+            self._add(message, self._sizes[node], turn, tool if message.is_result else None)
         for node in moment.removed:
             self._held[self._part[node]] -= self._sizes[node]
+            if tool := self._tool[node]:
+                self._held_of_tools[tool] -= self._sizes[node]
             if by_reducer:
                 self._note(node, moment)
 
@@ -88,6 +111,10 @@ def total(threads: Iterable[Removal]) -> dict[ContextPart, PartRecord]:
             parts[part].cut |= record.cut
             parts[part].cut_in_use |= record.cut_in_use
     return parts
+
+
+def tool_total(threads: Iterable[Removal]) -> dict[str, int]:
+    return dict(sum((thread.tool_tokens for thread in threads), Counter[str]()))
 
 
 def _says_all(new: Message, old: Message) -> bool:

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from compressbench.analysis.breakdowns import (
     AnswerSimilarity,
     Grouping,
     Loss,
+    Share,
     answer_similarity,
     by_session,
     by_tool,
@@ -26,7 +27,7 @@ from compressbench.analysis.overall import Overall
 from compressbench.analysis.results import Results
 from compressbench.analysis.usage import Line, usage
 from compressbench.analysis.verdicts import SideResult, verdict_text
-from compressbench.analysis.wording import dollars, percent
+from compressbench.analysis.wording import UNKNOWN, dollars, percent, rounded
 from compressbench.engine.records import Section
 from compressbench.facts.answers import Change, line_diff
 from compressbench.pages import render
@@ -104,27 +105,23 @@ class SideView:
     def fates(self) -> list[tuple[str, str, int, int]]:
         return fates(self.evidence)
 
-    @property
+    @cached_property
     def sessions(self) -> list[tuple[str, ...]]:
         """The replayed sessions that decide most, and the rest as one: size, saving and facts lost."""
         shares = by_session(
             self.evidence, "cost_with_rereads" if self.priced else "input_tokens_with_rereads"
         )
-        amount = dollars if self.priced else "{:,.0f}".format
-        return [
-            (
-                _UUID_TAIL.sub("…", name),
-                amount(size),
-                f"-{amount(-saved)}" if saved < 0 else amount(saved),
-                _lost(lost, facts),
-            )
-            for name, facts, lost, size, saved in leading(shares, _MOST_SHARES, "other session")
-        ]
+        amount = dollars if self.priced else rounded
+        rows = (_share_row(share, amount) for share in leading(shares, _MOST_SHARES, "other session"))
+        return [(_UUID_TAIL.sub("…", name), *figures) for name, *figures in rows]
 
-    @property
+    @cached_property
     def tools(self) -> list[tuple[str, ...]]:
-        shares = leading(by_tool(self.evidence), _MOST_SHARES, "other tool")
-        return [(name, _lost(lost, facts)) for name, facts, lost, *_ in shares]
+        """The same for tools, in tokens. It is empty if the side saved and lost nothing."""
+        shares = by_tool(self.evidence)
+        if not any(share.lost or share.saved for share in shares):
+            return []
+        return [_share_row(share, rounded) for share in leading(shares, _MOST_SHARES, "other tool")]
 
     @cached_property
     def losses(self) -> list[Loss]:
@@ -135,8 +132,12 @@ class SideView:
         return answer_similarity(self.evidence)
 
 
-def _lost(lost: int, facts: int) -> str:
-    return f"{lost:,} of {facts:,}"
+def _share_row(share: Share, amount: Callable[[float], str]) -> tuple[str, ...]:
+    lost = f"{share.lost:,} of {share.facts:,}"
+    if math.isnan(share.saved):
+        return share.name, UNKNOWN, UNKNOWN, lost
+    sign = "-" if share.saved < 0 else ""
+    return share.name, amount(share.baseline), sign + amount(abs(share.saved)), lost
 
 
 def _settings_rows(sections: Sequence[Section]) -> list[tuple[str, str]]:
