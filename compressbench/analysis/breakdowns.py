@@ -23,7 +23,7 @@ Grouping = Literal["depth", "kind", "compactions"]
 
 _DEPTH_BINS = 5
 _MOST_BINS = 8
-_NO_TOOL = "(all other text)"
+NO_TOOL = "All other text"
 
 
 class Loss(NamedTuple):
@@ -235,8 +235,8 @@ def by_tool(evidence: SideResult) -> list[Share]:
     First come those that move the totals most. Runs from 0.2.0 tell only of the facts.
     """
     pairs = counted_runs(evidence)
-    facts = Counter(fact.tool or _NO_TOOL for _, run in pairs for fact in run.facts)
-    lost = Counter(loss.fact.tool or _NO_TOOL for loss in losses(evidence))
+    facts = Counter(fact.tool or NO_TOOL for _, run in pairs for fact in run.facts)
+    lost = Counter(loss.fact.tool or NO_TOOL for loss in losses(evidence))
     if any(run.tool_tokens is None for pair in pairs for run in pair):
         return [Share(tool, facts[tool], number) for tool, number in lost.most_common()]
     before, after = _tool_tokens(off for off, _ in pairs), _tool_tokens(on for _, on in pairs)
@@ -253,7 +253,7 @@ def _tool_tokens(runs: Iterable[Run]) -> Counter[str]:
     for run in runs:
         of_tools = run.tool_tokens or {}
         tokens.update(of_tools)
-        tokens[_NO_TOOL] += sum(part.sent for part in run.parts.values()) - sum(of_tools.values())
+        tokens[NO_TOOL] += sum(part.sent for part in run.parts.values()) - sum(of_tools.values())
     return tokens
 
 

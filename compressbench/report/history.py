@@ -28,7 +28,7 @@ def load(path: StrPath) -> Any:
     path = Path(path).expanduser()
     if path.is_dir():
         return _load_folder(path)
-    if path.suffix.lower() in (".html", ".svg", ".png"):
+    if path.suffix.lower() in (".html", ".svg", ".png", ".pdf"):
         raise FileError(f"{path} is a picture of a report; load the .json that was saved beside it")
     data = read_json(path)
     schema = str(data.get("schema")) if isinstance(data, dict) else ""

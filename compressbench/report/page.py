@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from compressbench.analysis.breakdowns import (
+    NO_TOOL,
     AnswerSimilarity,
     Grouping,
     Loss,
@@ -45,6 +46,7 @@ from compressbench.text import short_label, visible
 
 _MOST_SHARES = 5
 _UUID_TAIL = re.compile(r"(?<=[0-9a-f]{8}-[0-9a-f]{4})(-[0-9a-f]{4}){2}-[0-9a-f]{12}[.a-z]*")
+_PART_NAMES = PART_NAMES | {"system": "the system prompt, tools and reminders"}
 _FEW_CALLS = 3  # a listing, a read and an answer show nothing call by call
 
 
@@ -94,12 +96,10 @@ class SideView:
 
     @property
     def removed(self) -> list[tuple[str, str]]:
-        """The share of each part of the context that it removed, where that is known."""
+        """The parts of the context whose size it changed, each with the share that it removed."""
         side = Overall(self.name, [self.evidence])
-        shares = {name: side.removed(part) for part, name in PART_NAMES.items()}
-        return [
-            (name.capitalize(), percent(share)) for name, share in shares.items() if not math.isnan(share)
-        ]
+        shares = {name: side.removed(part) for part, name in _PART_NAMES.items()}
+        return [(name.capitalize(), percent(share)) for name, share in shares.items() if abs(share) > 1e-9]
 
     @property
     def fates(self) -> list[tuple[str, str, int, int]]:
@@ -121,7 +121,9 @@ class SideView:
         shares = by_tool(self.evidence)
         if not any(share.lost or share.saved for share in shares):
             return []
-        return [_share_row(share, rounded) for share in leading(shares, _MOST_SHARES, "other tool")]
+        tools = leading([share for share in shares if share.name != NO_TOOL], _MOST_SHARES, "other tool")
+        rest = [share for share in shares if share.name == NO_TOOL]
+        return [_share_row(share, rounded) for share in (*tools, *rest)]
 
     @cached_property
     def losses(self) -> list[Loss]:
@@ -214,7 +216,7 @@ def _more_figures(results: Results) -> Iterator[Figure]:
     for by in _GROUPINGS:
         frame = survival(results.evidence, by)
         if frame["share"].lt(1).any() and frame.duplicated(["scenario", "side"]).any():
-            yield Figure(f"Fact survival by {by}", partial(survival_chart, results, by, alone=False))
+            yield Figure(f"Fact survival by {by}", partial(survival_chart, results.evidence, by, alone=False))
     # One run shows each rewrite and the misses that follow it, which a mean would blur.
     baselines = results.runs[results.runs["status"].eq("completed")].drop_duplicates(
         ["scenario", "repetition"]
@@ -223,6 +225,7 @@ def _more_figures(results: Results) -> Iterator[Figure]:
     if stepped and baselines["turns"].gt(_FEW_CALLS).any():
         longest = baselines.sort_values("turns", ascending=False, kind="stable").iloc[0]
         sides = results.sides_of(longest["scenario"])
+        sides = [side for side in sides if side.verdict != "not-applied"] or sides[:1]
         yield Figure(
             "The longest run, call by call",
             partial(context_chart, sides, int(longest["repetition"]), alone=False),
@@ -262,7 +265,7 @@ def _html(template: str, results: Results, **more: Any) -> str:
 
 
 def export(results: Results, suffix: str, chart: str | None = None) -> bytes:
-    """The `.html`, `.svg` or `.png` file. Left out, `chart` is the one that suits the report."""
+    """The page or a picture. Left out, `chart` is the one that suits the report."""
     if suffix == ".html":
         more, settings = list(_more_figures(results)), _settings_rows(results.sections)
         return _html("report.html", results, more=more, settings=settings).encode()

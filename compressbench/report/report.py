@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from compressbench.analysis.verdicts import SideResult
 
 Picture = Literal["tradeoff", "comparison"]
+Suffix = Literal[".json", ".html", ".svg", ".png", ".pdf", ".csv", ".md", ".tex"]
 Pixels = Annotated[int, Ge(300), "a whole number from 300"]
 MostLoss = Annotated[float, Ge(0), Le(1), "a fraction from 0 to 1, such as 0.05"]
 LeastSavings = Annotated[float, Le(1), "a fraction of at most 1, such as 0.2"]
@@ -318,32 +319,47 @@ class Report:
 
     @checked
     def survival_chart(
-        self, by: Literal["depth", "kind", "compactions"] = "depth", *, width: Pixels = 760
+        self,
+        by: Literal["depth", "kind", "compactions"] = "depth",
+        *,
+        scenario: str | None = None,
+        width: Pixels = 760,
     ) -> "alt.TopLevelMixin":
         """The share of facts that each side got right.
 
         Args:
             by: How facts are grouped: by depth in the text, by kind, or by the compactions that they passed.
+            scenario: Its name. Left out, each in which a fact was lost.
             width: About how many pixels. At 340 or less, panels stand one under another.
         """
         from compressbench.report.charts.survival import survival_chart
 
-        return survival_chart(self._results, by, width)
+        evidence = self._results.evidence if scenario is None else self._sides_of(scenario)
+        return survival_chart(evidence, by, width)
 
     @checked
     def context_chart(
-        self, scenario: str | None = None, repetition: int | None = None, *, width: Pixels = 760
+        self,
+        scenario: str | None = None,
+        repetition: int | None = None,
+        *,
+        sides: Sequence[str] = (),
+        width: Pixels = 760,
     ) -> "alt.TopLevelMixin":
         """Context size and cache hits, call by call.
 
         Args:
             scenario: Its name. Left out, the first.
             repetition: Which one to draw. Left out, the mean of all.
+            sides: The names of those to draw beside the baseline. Left out, all.
             width: As for `survival_chart`.
         """
         from compressbench.report.charts.context import context_chart
 
-        return context_chart(self._sides_of(scenario), repetition, width)
+        found = {one.side.name: one for one in self._sides_of(scenario)}
+        if unknown := [name for name in sides if name not in found]:
+            raise ConfigError(f"sides must be among {', '.join(map(repr, found))}, not {unknown[0]!r}")
+        return context_chart([found[name] for name in sides or found], repetition, width)
 
     @checked
     def transcript(
@@ -437,13 +453,17 @@ class Report:
         """The bytes that `save` would write.
 
         Args:
-            suffix: `.json`, `.html`, `.svg` or `.png`.
+            suffix: One of those that `save` takes, such as `.html`.
             chart: As for `save`.
         """
-        suffix = check("the file's suffix", Literal[".json", ".html", ".svg", ".png"], suffix.lower())
+        suffix = check("the file's suffix", Suffix, suffix.lower())
         if chart is not None:
-            check("a chart's suffix", Literal[".svg", ".png"], suffix)
+            check("a chart's suffix", Literal[".svg", ".png", ".pdf"], suffix)
         report = self if self.transcripts else self.shareable()
+        if suffix in (".csv", ".md", ".tex"):
+            from compressbench.report.ranking_files import ranking_file
+
+            return ranking_file(report._results, suffix)
         if suffix != ".json":
             from compressbench.report.page import export
 
@@ -455,8 +475,9 @@ class Report:
         """Write the report to a file, and give its path.
 
         Args:
-            path: Its suffix decides: `.json` (which `load` reopens), `.html` (one offline page), `.svg` or
-                `.png`.
+            path: Its suffix decides. `.json` is what `load` reopens, and `.html` is one offline page.
+                `.svg`, `.png` and `.pdf` hold a chart. `.csv`, `.md` and `.tex` hold the ranking, with each
+                side's objections.
             chart: Which picture. Left out, `comparison` for a single off/on pair, and else `tradeoff`.
 
         Examples:

@@ -4,8 +4,13 @@ import pandas as pd
 import pytest
 
 import compressbench as cb
+from compressbench.analysis.breakdowns import NO_TOOL, by_tool
+from compressbench.analysis.wording import percent
 from compressbench.errors import ModelAccessError
+from compressbench.message import ToolCall
 from compressbench.report.page import SideView
+from compressbench.session.events import Call
+from compressbench.session.tokens import TokenCounter
 from tests.conftest import ROOT
 from tests.support.drawn import report, section
 from tests.support.server import ModelServer, error
@@ -146,3 +151,53 @@ def test_the_sessions_and_tools_that_decide_a_replay_add_up_to_its_totals():
         assert sum(int(row[-1].split()[0]) for row in rows) == len(lost) > 0
     assert side.tools[0][0] == lost["tool"].value_counts().index[0]
     assert side.sessions[0][0] in made._repr_html_()
+
+
+def test_savings_by_tool_agree_with_the_profile_and_add_up_to_the_tokens_removed(tmp_path):
+    log = ROOT / "fixtures/logs/audit-with-subagent.jsonl"
+    made = cb.load(cb.replay(log, cb.MaskOldResults(keep=1).excluding("Read")).save(tmp_path / "r.json"))
+    shares = {share.name: share for share in by_tool(made._results.evidence[0])}
+    off, on = made.runs["input_tokens"]
+    assert sum(share.baseline for share in shares.values()) == off
+    assert sum(share.saved for share in shares.values()) == off - on > 0
+    assert (shares["Read"].saved, shares[NO_TOOL].saved) == (0, 0)
+    results = cb.profile(log).items.query("source == 'tool results'").groupby("tool")["tokens"].sum()
+    assert {tool: shares[tool].baseline for tool in results.index} == pytest.approx(dict(results), rel=0.01)
+
+
+def test_a_result_keeps_its_tool_when_a_model_uses_one_id_for_every_call():
+    session = cb.Session.from_messages([cb.Message("user", "Go.")])
+    for tool in ("first", "second", "second", "second"):
+        session.record(Call())
+        session.append(cb.Message("assistant", "", (ToolCall("same", tool, "{}"),)))
+        session.append(cb.Message("tool", f"{tool} result " * 300, tool_call_id="same"))
+    _, masked = cb.replay(session, cb.MaskOldResults(keep=1)).sections[0].runs
+    whole = TokenCounter().message(session.nodes[2])
+    assert whole < masked.tool_tokens["first"] < 1.5 * whole  # sent once in full, and then as a placeholder
+
+
+def test_runs_that_were_saved_without_tokens_by_tool_show_their_savings_as_unknown():
+    made = cb.replay(ROOT / "fixtures/logs/audit-with-subagent.jsonl", cb.MaskOldResults(keep=1))
+    for run in made.sections[0].runs:
+        run.tool_tokens = None
+    assert {row[1:3] for row in SideView(made._results.evidence[0]).tools} == {("–", "–")}
+
+
+@pytest.mark.slow
+def test_over_the_suite_the_reason_is_the_loss_and_the_scenario_that_decided():
+    made = cb.compare(cb.scenarios.suite(), [cb.LineReducer(), cb.HeadTailPruner()], repetitions=6)
+    first, answer = made.ranking.iloc[0], made._results.answer
+    assert first["token_savings"] > 0.05
+    assert first["worst_fact_loss"] > 0.5
+    assert f"In {first['worst_scenario']}, it loses {percent(first['worst_fact_loss'])}" in answer.reason
+    assert not made.objections["kind"].isin(["no-saving", "saving-unsettled"]).any()
+
+
+def test_a_replay_with_a_live_study_gives_the_loss_that_decided_and_no_doubt_of_the_saving():
+    reducer = cb.LineReducer(limit=1_000)
+    live = cb.compare(cb.scenarios.large_read(), reducer, repetitions=10, prices="claude-sonnet-4-6")
+    made = cb.combine(cb.replay(ROOT / "fixtures/logs", reducer), live)
+    (side,) = made.ranking.to_dict("records")
+    reason = made._results.answer.reason
+    assert reason.startswith(f"In {side['worst_scenario']}, it loses {percent(side['worst_fact_loss'])}")
+    assert "saving" not in reason

@@ -1,4 +1,5 @@
 import base64
+import random
 import struct
 from xml.etree import ElementTree
 
@@ -8,6 +9,7 @@ import pytest
 import compressbench as cb
 from compressbench.errors import ChartError, ConfigError
 from compressbench.report.charts import drawing
+from compressbench.report.charts.tradeoff import tradeoff_chart
 from tests.conftest import ROOT
 from tests.support.drawn import NASTY, report, section, texts
 from tests.support.server import ModelServer
@@ -178,3 +180,60 @@ def test_one_pair_saves_as_the_comparison_and_a_study_as_the_trade_off(tmp_path)
 def test_bad_arguments_are_named(ask, message):
     with pytest.raises(ConfigError, match=message):
         ask(report({"on": {}}))
+
+
+def test_a_side_far_off_the_scale_does_not_crowd_the_others_together():
+    chart = report({"dear": {"tokens": 5000}, "a": {"tokens": 900}, "b": {"tokens": 950}}).chart()
+    assert min(point["savings"] for point in chart.data.values) > -0.05
+
+
+@pytest.mark.parametrize("chart", ["tradeoff", "comparison"])
+def test_a_chart_saves_as_a_pdf_with_its_fonts(chart):
+    saved = report({"on": {"tokens": 500}}).render(".pdf", chart=chart)
+    assert saved.startswith(b"%PDF-")
+    assert b"/FontFile" in saved
+
+
+def test_survival_leaves_out_scenarios_that_lost_nothing_and_context_draws_the_sides_asked_for():
+    sections = [section({"a": {"correct": n}, "b": {}}, scenario=f"s{n}") for n in (2, 3, 4)]
+    made = cb.Report(sections)
+    assert {row["scenario"].strip() for row in made.survival_chart().data.values} == {"s2", "s3"}
+    assert "Every fact came out right in s4." in texts(made.survival_chart())
+    assert {row["scenario"].strip() for row in made.survival_chart(scenario="s4").data.values} == {"s4"}
+    for repetition in (None, 0):
+        chart = made.context_chart(repetition=repetition, sides=["b"])
+        assert {row["panel"].strip() for row in chart.data.values} == {"off", "b"}
+    with pytest.raises(ConfigError, match="sides must be among 'a', 'b', not 'c'"):
+        made.context_chart(sides=["c"])
+
+
+def crowded(seed):
+    """Up to 14 sides with long names of narrow and wide letters, many of them at nearly one place."""
+    draw = random.Random(seed)
+    names = ["CacheAware(MaskOldResults(keep={}), payback=0)", "WINDOW_MM {}", "on {}", "很长的名字 {}"]
+    sides = {
+        draw.choice(names).format(number): {
+            "tokens": draw.choice([900, 890, 880, draw.randrange(100, 1500), 4000]),
+            "correct": draw.choice([4, 4, 4, 3, 1]),
+        }
+        for number in range(3 + seed)
+    }
+    return report(sides, pairs=40)
+
+
+@pytest.mark.browser
+@pytest.mark.parametrize("width", [drawing.WIDE, drawing.NARROW])
+def test_labels_cover_neither_points_nor_each_other(page, width):
+    replayed = cb.replay(ROOT / "fixtures/logs", [cb.MaskOldResults(keep=keep) for keep in (1, 2, 3, 5, 10)])
+    measure = "marks => marks.map(mark => mark.getBoundingClientRect().toJSON())"
+    for made in (replayed, *map(crowded, range(12))):
+        page.set_content(drawing.svg(tradeoff_chart(made._results, width=width)))
+        named = page.locator(".mark-text.role-mark text").evaluate_all(measure)
+        points = page.locator(".mark-symbol.role-mark path").evaluate_all(measure)
+        assert len(points) >= len(made.ranking)
+        assert len(named) >= min(len(made.ranking), 10)
+        for number, label in enumerate(named):
+            for other in (*points, *named[:number]):
+                across = min(label["right"], other["right"]) - max(label["left"], other["left"])
+                down = min(label["bottom"], other["bottom"]) - max(label["top"], other["top"])
+                assert min(across, down) <= 0, (label, other)

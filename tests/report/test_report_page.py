@@ -1,10 +1,13 @@
+import base64
+import re
 from html import escape
 
 import pytest
 
 import compressbench as cb
+from compressbench.report.notebook import read_template, write_notebook
 from tests.conftest import ROOT
-from tests.support.drawn import NASTY, report, section
+from tests.support.drawn import NASTY, report, section, texts
 
 
 def test_the_inline_report_is_small_and_needs_no_trust():
@@ -71,3 +74,38 @@ def test_the_page_works_offline_and_text_stays_text(page, tmp_path, width, schem
     assert all(200 < size < width + 40 for size in sizes)
     assert page.evaluate("document.documentElement.scrollWidth") == width
     assert page.problems == []
+
+
+@pytest.mark.browser
+def test_on_a_phone_a_replay_shows_its_savings_by_tool_and_each_sides_gravest_objection(page, tmp_path):
+    made = cb.replay(ROOT / "fixtures/logs", [cb.MaskOldResults(keep=1), cb.LineReducer(limit=1_000)])
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(made.save(tmp_path / "report.html").as_uri())
+    table = page.locator("table", has_text="Tools that decide most").first
+    _, sent, saved, _ = table.locator("tr", has_text="Read").locator("td").all_inner_texts()
+    assert sent.endswith("k")
+    assert 0 < float(saved.removesuffix("k")) < float(sent.removesuffix("k"))
+
+    gravest, *others = made.objections.query("side == @made.ranking.side[1]")["text"]
+    assert gravest in page.inner_text(".ranking")
+    assert others[0] not in page.inner_text(".ranking")
+    page.get_by_text("more objection").click()
+    assert others[0] in page.inner_text(".ranking")
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+@pytest.mark.slow
+def test_the_notebook_of_a_large_study_shows_a_few_panels(tmp_path):
+    sides = {f"side {n}": {"tokens": 100 * n} for n in range(1, 7)}
+    sections = [section(sides, scenario=f"s{n}", calls=4) for n in range(5)]
+    sections.append(section(sides | {"side 1": {"correct": 1}}, scenario="lossy", calls=4))
+    sections.append(section(sides, scenario="busy", calls=9))
+    cb.Report(sections).save(tmp_path / "report.json")
+    write_notebook(read_template(None), {}, tmp_path)
+    pictures = re.findall(
+        r'<img[^>]* src="data:[^,]*,([^"]*)"', (tmp_path / "notebook.html").read_text("utf-8")
+    )
+    _, survival, calls = (texts(base64.b64decode(picture)) for picture in pictures)
+    assert "lossy" in survival
+    assert "busy" in calls
+    assert [text for text in calls if text.startswith("side")] == ["side 2", "side 3", "side 4"]

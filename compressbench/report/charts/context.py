@@ -105,4 +105,5 @@ def _runs(sides: Sequence[SideResult], repetition: int | None) -> tuple[dict[str
         raise ConfigError(f"{section.scenario!r} has no repetition {repetition!r}")
     unfinished = [f"{run.side}: {run.status}" for run in chosen if run.status != "completed"]
     about = " · ".join([chosen[0].log or f"{section.scenario}, repetition {repetition}", *unfinished])
-    return {side.name: [run for run in chosen if run.side == side.name] for side in section.sides}, about
+    names = [section.sides[0].name, *(side.side.name for side in sides)]
+    return {name: [run for run in chosen if run.side == name] for name in names}, about

@@ -88,7 +88,9 @@ def png(chart: alt.TopLevelMixin, scale: float = 2) -> bytes:
 
 
 def picture_file(chart: alt.TopLevelMixin, suffix: str, kind: str) -> bytes:
-    """A `.png` or an `.svg`. The latter says what `kind` of result it shows, as every saved file does."""
+    """A `.png`, a `.pdf` or an `.svg`. The last says what `kind` of result it shows."""
+    if suffix == ".pdf":
+        return _render("vegalite_to_pdf", chart)
     if suffix == ".png":
         return png(chart)
     return svg(chart).replace("<svg ", f'<svg data-generator="compressbench/{kind}" ', 1).encode()

@@ -1,12 +1,15 @@
 """The share of facts that each side got right, as a grid in which no side can hide another."""
 
+from collections.abc import Sequence
+
 import altair as alt
 
 from compressbench.analysis.breakdowns import Grouping, survival
-from compressbench.analysis.results import Results
+from compressbench.analysis.verdicts import SideResult
 from compressbench.analysis.wording import percent
 from compressbench.report.charts import parts
 from compressbench.report.charts.drawing import PAPER, WIDE
+from compressbench.text import joined
 
 _AXES = {
     "depth": "Depth in the file or conversation",
@@ -18,16 +21,22 @@ _CELLS, _ON_CELLS = ["#e8825f", "#f6dfa9", "#c5e3d6"], "#20252a"
 
 
 def survival_chart(
-    results: Results, by: Grouping = "depth", width: int = WIDE, *, alone: bool = True
+    evidence: Sequence[SideResult], by: Grouping = "depth", width: int = WIDE, *, alone: bool = True
 ) -> alt.TopLevelMixin:
-    frame = survival(results.evidence, by)
+    frame = survival(evidence, by)
     notes = ["The share of facts that came out right. It has no interval: a run's facts are not independent."]
-    heading = parts.heading(f"Fact survival by {by}", notes, results.evidence, width, alone=alone)
+    lossy = frame.groupby("scenario")["share"].transform("min").lt(1)
+    if lossy.any() and not lossy.all():
+        notes.append(f"Every fact came out right in {joined(list(frame['scenario'][~lossy].unique()))}.")
+        frame = frame[lossy].copy()
+    if frame["scenario"].nunique() == 1 < len({side.section.scenario for side in evidence}):
+        notes.append(f"This is {frame['scenario'].iloc[0]}.")  # a lone panel has no heading
+    heading = parts.heading(f"Fact survival by {by}", notes, evidence, width, alone=alone)
     if frame.empty:
-        reason = f"No fact of a complete pair has its {by} recorded." if results.sections else "No runs."
+        reason = f"No fact of a complete pair has its {by} recorded." if evidence else "No runs."
         return parts.nothing_to_draw(heading, reason, width)
 
-    frame["side"] = frame["side"].replace({side.name: side.title for side in results.overall})
+    frame["side"] = frame["side"].replace({one.side.name: one.side.title for one in evidence})
     sides = parts.short_names(frame["side"], width * 0.33)
     room = width - max(map(parts.pixels_of, sides.values()))
     most = frame["group"].nunique() if by == "depth" else frame.groupby("scenario")["group"].nunique().max()

@@ -11,16 +11,18 @@ from compressbench.analysis.results import Results
 from compressbench.analysis.wording import HEADING, By, percent, with_interval
 from compressbench.report.charts import parts
 from compressbench.report.charts.drawing import BASELINE, PAPER, QUIET, SAFE, WIDE
+from compressbench.report.charts.label_layout import LabelBox, LabelLayout, Spot, text_width
 from compressbench.report.labels import TONES, VERDICTS, status
 from compressbench.stats import CONFIDENCE
 from compressbench.stats.effects import Effect
+from compressbench.text import count
 
 STAR = "M0-1.4L.41-.57 1.33-.43.67.22.82 1.13 0 .7-.82 1.13-.67.22-1.33-.43-.41-.57Z"
 _MOST_LABELS = 12
 _FLOOR = -1.0  # a side that more than doubles the bill stands at the edge, so that the others stay apart
-_LINE = 15  # pixels that a label is high
+_FONT_SIZE = 11.5
+_BAR_ENDS = ("savings", "savings_low", "savings_high", "before_rereads")
 Range = tuple[float, float]
-_Box = tuple[float, float, float, float]
 
 
 class _Point(NamedTuple):
@@ -45,17 +47,20 @@ def tradeoff_chart(
     ]
     points = [point for point in everything if point.known]
     noun = "Token" if x == "tokens" else "Cost"
-    notes = _notes(everything, x, results.tolerance)
-    heading = parts.heading(f"{noun} savings against fact loss", notes, results.evidence, width, alone=alone)
+    title = f"{noun} savings against fact loss"
     if not points:
+        heading = parts.heading(title, [], results.evidence, width, alone=alone)
         return parts.nothing_to_draw(heading, _why_not(everything[0]) if everything else "No runs.", width)
 
     size = width - 74, 300 if len(points) > 2 else 200
-    across = _range([e for p in points for e in (p.savings, Effect(p.before_rereads))], at_least=0.05)
+    across, edge = _savings_range(points)
     up = _range([point.loss for point in points], at_least=results.tolerance * 1.5)
     chosen = results.answer.side if results.answer.recommended else None
-    rows = [_row(point, across, up, starred=point.side is chosen) for point in points]
+    rows = [_row(point, across, up, edge, starred=point.side is chosen) for point in points]
+    rows[0]["first"] = True
     _label(rows, (across, up), size, results.tolerance)
+    notes = _notes(everything, x, results.tolerance, unnamed=sum(row["label"] is None for row in rows))
+    heading = parts.heading(title, notes, results.evidence, width, alone=alone)
 
     lost = "Facts lost in the worst scenario" if len(results.sections) > 1 else "Facts lost"
     horizontal = alt.X("savings:Q", scale=_scale(across), axis=parts.percent_axis(HEADING[x]))
@@ -80,15 +85,14 @@ def _before_rereads(side: Overall, by: By) -> float:
     return gross if side.replayed and side.loss > 0 and gross > 0 else math.nan
 
 
-def _notes(points: Sequence[_Point], x: By, tolerance: float) -> Iterator[str]:
-    if not (known := [point for point in points if point.known]):
-        return
+def _notes(points: Sequence[_Point], x: By, tolerance: float, *, unnamed: int) -> Iterator[str]:
+    known = [point for point in points if point.known]
     bars = any(not math.isnan(point.loss.low) for point in known)
     spread = f" Bars are {percent(CONFIDENCE)} intervals." if bars else ""
     yield f"Lower right is better. The green band is a loss under {percent(tolerance)}.{spread}"
     yield from _figure_notes(known, x)
-    if known[_MOST_LABELS:]:
-        yield f"The first {_MOST_LABELS} of the ranking are named."
+    if unnamed:
+        yield f"There is no room to name {count(unnamed, 'point')}."
     if missing := [point for point in points if not point.known]:
         others = f", and {len(missing) - 1:,} more" if missing[1:] else ""
         yield f"Not drawn: {missing[0].side.title}{others}. {_why_not(missing[0])}"
@@ -100,6 +104,8 @@ def _figure_notes(points: Sequence[_Point], x: By) -> Iterator[str]:
         yield f"The loss of {bounded[0] if len(bounded) == 1 else 'each Compact'} is an upper bound."
     if any(not math.isnan(point.before_rereads) for point in points):
         yield "Savings are after rereads; a ring is the saving before them."
+    if any(point.savings.estimate < _FLOOR for point in points):
+        yield "A triangle lies far off the scale, at the figure beside its name."
     if x == "cost" and any(point.side.assumes_prices for point in points):
         yield "Where no price is known, the bill is at the usual ratios."
 
@@ -121,69 +127,65 @@ def _range(effects: Sequence[Effect], at_least: float) -> Range:
     return min(values) - margin, max(values) + margin
 
 
+def _savings_range(points: Sequence[_Point]) -> tuple[Range, float]:
+    """The axis for the points on the scale, and the place at its left edge for any others."""
+    shown = [point for point in points if point.savings.estimate >= _FLOOR]
+    effects = [effect for point in shown for effect in (point.savings, Effect(point.before_rereads))]
+    left, right = _range(effects, at_least=0.05)
+    if len(shown) == len(points):
+        return (left, right), left
+    room = (right - left) * 0.15
+    return (left - room, right), left - room * 0.75
+
+
 def _scale(domain: Range) -> alt.Scale:
     return alt.Scale(domain=list(domain), nice=False, zero=False)
 
 
-def _row(point: _Point, across: Range, up: Range, *, starred: bool) -> dict[str, Any]:
+def _row(point: _Point, across: Range, up: Range, edge: float, *, starred: bool) -> dict[str, Any]:
     verdict = point.status
     row: dict[str, Any] = {"panel": "", "side": point.side.title, "verdict": VERDICTS[verdict]}
-    row |= {"colour": f"rgb({TONES[verdict]})", "starred": starred, "label": None, "shape": "circle"}
-    if point.savings.estimate < _FLOOR:
-        row |= {"side": f"{row['side']} ({percent(point.savings.estimate)})", "shape": "triangle-left"}
-    row |= {"before_rereads": point.before_rereads} | ({"shape": STAR} if starred else {})
+    row |= {"colour": f"rgb({TONES[verdict]})", "starred": starred, "label": None}
+    row |= {"before_rereads": point.before_rereads, "shape": STAR if starred else "circle"}
     for name, effect, (least, _) in (("savings", point.savings, across), ("loss", point.loss, up)):
         low, high = (least if end < least else end for end in (effect.low, effect.high))
-        row |= {name: max(effect.estimate, _FLOOR), f"{name}_low": low, f"{name}_high": high}
+        row |= {name: effect.estimate, f"{name}_low": low, f"{name}_high": high}
         row[f"{name}_text"] = with_interval(effect)
+    if point.savings.estimate < _FLOOR:
+        row |= {"side": f"{row['side']} ({percent(point.savings.estimate)})", "shape": "triangle-left"}
+        row |= {"savings": edge, "savings_low": math.nan, "savings_high": math.nan}
     return row
 
 
 def _label(
     rows: list[dict[str, Any]], ranges: tuple[Range, Range], size: tuple[int, int], limit: float
 ) -> None:
-    """Give each name the nearest free place, to which a line leads, clear of the line at `limit`."""
+    """Name the first points, each at the nearest free place, to which a line leads."""
     (left, right), (bottom, top) = ranges
     across, up = size[0] / (right - left), size[1] / (top - bottom)
-    centres = [((row["savings"] - left) * across, (row["loss"] - bottom) * up) for row in rows]
-    taken = [(x - 7, y - 7, x + 7, y + 7) for x, y in centres]
+
+    def pixels(row: dict[str, Any], savings: str) -> Spot:
+        return Spot((row[savings] - left) * across, (row["loss"] - bottom) * up)
+
+    points = [pixels(row, "savings") for row in rows]
+    rings = [pixels(row, "before_rereads") for row in rows if not math.isnan(row["before_rereads"])]
     dashes = (limit - bottom) * up
-    names = parts.short_names((row["side"] for row in rows), min(size[0] * 0.9, 300))
-    for row, (x, y) in zip(rows[:_MOST_LABELS], centres, strict=False):
-        length = parts.pixels_of(label := names[row["side"]])
-        starts = [min(max(start, 2), size[0] - length) for start in (x + 7, x - 7 - length)]
-        middles = [y + sign * _LINE * step for step in range(1, 10) for sign in (1, -1)]
-        boxes = [(s, m - _LINE / 2, s + length, m + _LINE / 2) for m in middles for s in starts]
-        # Beside another point, a name could be taken for that point's.
-        near = [(a - 9, b - 16, a + 9, b + 16) for a, b in centres if math.dist((a, b), (x, y)) > 9]
-        near.append((0, dashes - 0.5, size[0], dashes + 0.5))
-        costs = [
-            20 * _overlap(box, taken, size[1]) + _overlap(box, near, size[1]) + 3 * _gap(box, x, y)
-            for box in boxes
-        ]
-        taken.append(box := boxes[costs.index(min(costs))])
+    lines = [LabelBox(0, dashes, size[0], dashes)]
+    for row, point in zip(rows, points, strict=True):
+        ends = [pixels(row, end).x for end in _BAR_ENDS if not math.isnan(row[end])]
+        lines.append(LabelBox(min(ends), point.y, max(ends), point.y))
+    layout = LabelLayout(size, [*points, *rings], lines)
+    names = parts.short_names((row["side"] for row in rows), min(size[0] * 0.9, 320))
+    for row, point in zip(rows[:_MOST_LABELS], points, strict=False):
+        label = names[row["side"]]
+        if not (box := layout.place(point, text_width(label, _FONT_SIZE, bold=row["starred"]))):
+            continue
         # Text is anchored at the end that faces its point, since its length is only an estimate.
-        align, anchor = ("right", box[2]) if box[2] < x else ("left", box[0])
-        edge = box[1] + 2 if box[1] > y else box[3] - 2
-        row |= {"label": label, "align": align, "label_x": left + anchor / across}
-        row |= {"label_y": bottom + (box[1] + _LINE / 2) / up, "end_y": bottom + edge / up}
-        row["end_x"] = left + min(max(x, box[0]), box[2]) / across
-    rows[0]["first"] = True
-
-
-def _gap(box: _Box, x: float, y: float) -> int:
-    """From a point to the nearer end of its label, in steps of a few pixels."""
-    return round(min(math.dist((end, (box[1] + box[3]) / 2), (x, y)) for end in (box[0], box[2])) / 3) * 3
-
-
-def _overlap(box: _Box, taken: Sequence[_Box], height: int) -> float:
-    """The area of a label that would cover a point or another label, or leave the plot."""
-    left, low, right, high = box
-    outside = (max(0, -low) + max(0, high - height - 6)) * (right - left)
-    return round(outside) + sum(
-        round(max(0, min(right, x2) - max(left, x1)) * max(0, min(high, y2) - max(low, y1)))
-        for x1, y1, x2, y2 in taken
-    )
+        align, anchor = ("right", box.right) if box.right < point.x else ("left", box.left)
+        end = box.nearest(point)
+        row |= {"label": label, "align": align}
+        row |= {"label_x": left + anchor / across, "label_y": bottom + (box.low + box.high) / 2 / up}
+        row |= {"end_x": left + end.x / across, "end_y": bottom + end.y / up}
 
 
 def _backdrop(tolerance: float, up: Range) -> list[alt.Chart]:
@@ -213,7 +215,7 @@ def _marks(x: alt.X, y: alt.Y) -> list[alt.Chart]:
         base.mark_point(filled=True, opacity=1, stroke=PAPER, strokeWidth=1, shape=shape, size=size).encode(
             color=colour, tooltip=[alt.Tooltip(f"{field}:N", title=text) for field, text in tips.items()]
         ),
-        named.mark_text(align=alt.ExprRef("datum.align"), fontSize=11.5, fontWeight=weight).encode(
+        named.mark_text(align=alt.ExprRef("datum.align"), fontSize=_FONT_SIZE, fontWeight=weight).encode(
             x="label_x:Q", y="label_y:Q", text="label:N"
         ),
     ]
