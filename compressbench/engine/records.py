@@ -132,7 +132,7 @@ class Run:
     facts: list[FactRecord] = field(default_factory=list)
     parts: dict[ContextPart, PartRecord] = field(default_factory=dict)
     tool_tokens: dict[str, int] | None = None
-    """By tool, the tokens of its results that were sent over all calls. None in files from 0.2.0 and before."""
+    """By tool, the tokens of its results over all calls. None in files from 0.2.0 and before."""
     question: str | None = None
     columns: dict[str, bool | int | float | str | None] = field(default_factory=dict)
     transcript: dict[str, Any] | None = None

@@ -31,6 +31,7 @@ from compressbench.analysis.verdicts import SideResult, verdict_text
 from compressbench.analysis.wording import UNKNOWN, dollars, percent, rounded
 from compressbench.engine.records import Section
 from compressbench.facts.answers import Change, line_diff
+from compressbench.facts.record import ContextPart
 from compressbench.pages import render
 from compressbench.pricing.prices import Prices
 from compressbench.report import labels
@@ -46,7 +47,7 @@ from compressbench.text import short_label, visible
 
 _MOST_SHARES = 5
 _UUID_TAIL = re.compile(r"(?<=[0-9a-f]{8}-[0-9a-f]{4})(-[0-9a-f]{4}){2}-[0-9a-f]{12}[.a-z]*")
-_PART_NAMES = PART_NAMES | {"system": "the system prompt, tools and reminders"}
+_PART_NAMES: dict[ContextPart, str] = {**PART_NAMES, "system": "the system prompt, tools and reminders"}
 _FEW_CALLS = 3  # a listing, a read and an answer show nothing call by call
 
 

@@ -193,11 +193,14 @@ def test_over_the_suite_the_reason_is_the_loss_and_the_scenario_that_decided():
     assert not made.objections["kind"].isin(["no-saving", "saving-unsettled"]).any()
 
 
-def test_a_replay_with_a_live_study_gives_the_loss_that_decided_and_no_doubt_of_the_saving():
+def test_a_replay_with_a_live_study_gives_the_bill_and_the_loss_that_decided():
     reducer = cb.LineReducer(limit=1_000)
     live = cb.compare(cb.scenarios.large_read(), reducer, repetitions=10, prices="claude-sonnet-4-6")
     made = cb.combine(cb.replay(ROOT / "fixtures/logs", reducer), live)
     (side,) = made.ranking.to_dict("records")
     reason = made._results.answer.reason
-    assert reason.startswith(f"In {side['worst_scenario']}, it loses {percent(side['worst_fact_loss'])}")
-    assert "saving" not in reason
+    assert reason.startswith(
+        f"It raises the bill by {percent(-side['cost_savings_after_rereads'])} after rereads"
+    )
+    assert f"In {side['worst_scenario']}, it loses {percent(side['worst_fact_loss'])}" in reason
+    assert "not shown" not in reason

@@ -66,4 +66,4 @@ def test_a_report_that_an_editor_has_saved_again_opens(tmp_path):
 
 def test_an_unknown_suffix_is_refused(tmp_path):
     with pytest.raises(ConfigError, match=r"'\.json'"):
-        cb.compare(small(), cutter()).save(tmp_path / "report.pdf")
+        cb.compare(small(), cutter()).save(tmp_path / "report.docx")

@@ -5,6 +5,7 @@ from html import escape
 import pytest
 
 import compressbench as cb
+from compressbench.analysis.wording import rounded
 from compressbench.report.notebook import read_template, write_notebook
 from tests.conftest import ROOT
 from tests.support.drawn import NASTY, report, section, texts
@@ -31,7 +32,7 @@ def test_the_page_holds_the_whole_result():
         "<ins>no port</ins>",
         "fact 3 <small>V-3</small>",
         "temperature = 0",
-        "$3 input, $15 output per million tokens",
+        "$3 input, $15 output, $0.3 cache read",
         "Bill saved",
     ):
         assert part in page
@@ -83,8 +84,12 @@ def test_on_a_phone_a_replay_shows_its_savings_by_tool_and_each_sides_gravest_ob
     page.goto(made.save(tmp_path / "report.html").as_uri())
     table = page.locator("table", has_text="Tools that decide most").first
     _, sent, saved, _ = table.locator("tr", has_text="Read").locator("td").all_inner_texts()
-    assert sent.endswith("k")
-    assert 0 < float(saved.removesuffix("k")) < float(sent.removesuffix("k"))
+    leader = made.ranking["side"][0]
+    off, on = (
+        sum(run.tool_tokens.get("Read", 0) for run in made.sections[0].runs if run.side == side)
+        for side in ("off", leader)
+    )
+    assert (sent, saved) == (rounded(off), rounded(off - on))
 
     gravest, *others = made.objections.query("side == @made.ranking.side[1]")["text"]
     assert gravest in page.inner_text(".ranking")
@@ -100,7 +105,8 @@ def test_the_notebook_of_a_large_study_shows_a_few_panels(tmp_path):
     sections = [section(sides, scenario=f"s{n}", calls=4) for n in range(5)]
     sections.append(section(sides | {"side 1": {"correct": 1}}, scenario="lossy", calls=4))
     sections.append(section(sides, scenario="busy", calls=9))
-    cb.Report(sections).save(tmp_path / "report.json")
+    made = cb.Report(sections)
+    made.save(tmp_path / "report.json")
     write_notebook(read_template(None), {}, tmp_path)
     pictures = re.findall(
         r'<img[^>]* src="data:[^,]*,([^"]*)"', (tmp_path / "notebook.html").read_text("utf-8")
@@ -108,4 +114,4 @@ def test_the_notebook_of_a_large_study_shows_a_few_panels(tmp_path):
     _, survival, calls = (texts(base64.b64decode(picture)) for picture in pictures)
     assert "lossy" in survival
     assert "busy" in calls
-    assert [text for text in calls if text.startswith("side")] == ["side 2", "side 3", "side 4"]
+    assert [text for text in calls if text.startswith("side")] == list(made.ranking["side"][:3])

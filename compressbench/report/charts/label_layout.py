@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
-_LINE_HEIGHT = 15
+_LINE_HEIGHT = 16
 _MARK_RADIUS = 11  # of the largest mark, a star
 # The most that these characters take in Helvetica or Arial, as shares of the font's size.
 _WIDTHS = {

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import altair as alt
+import pandas as pd
 
 from compressbench.analysis.breakdowns import Grouping, survival
 from compressbench.analysis.verdicts import SideResult
@@ -23,14 +24,9 @@ _CELLS, _ON_CELLS = ["#e8825f", "#f6dfa9", "#c5e3d6"], "#20252a"
 def survival_chart(
     evidence: Sequence[SideResult], by: Grouping = "depth", width: int = WIDE, *, alone: bool = True
 ) -> alt.TopLevelMixin:
-    frame = survival(evidence, by)
+    frame, left_out = _where_facts_were_lost(survival(evidence, by))
     notes = ["The share of facts that came out right. It has no interval: a run's facts are not independent."]
-    lossy = frame.groupby("scenario")["share"].transform("min").lt(1)
-    if lossy.any() and not lossy.all():
-        notes.append(f"Every fact came out right in {joined(list(frame['scenario'][~lossy].unique()))}.")
-        frame = frame[lossy].copy()
-    if frame["scenario"].nunique() == 1 < len({side.section.scenario for side in evidence}):
-        notes.append(f"This is {frame['scenario'].iloc[0]}.")  # a lone panel has no heading
+    notes += left_out
     heading = parts.heading(f"Fact survival by {by}", notes, evidence, width, alone=alone)
     if frame.empty:
         reason = f"No fact of a complete pair has its {by} recorded." if evidence else "No runs."
@@ -75,3 +71,15 @@ def survival_chart(
     if len(panels) > 1:
         chart = chart.resolve_axis(x="independent") if by == "depth" else chart.resolve_scale(x="independent")
     return chart
+
+
+def _where_facts_were_lost(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """The rows of the scenarios that lost a fact, if any did, and notes on what that leaves out."""
+    lossy = frame.groupby("scenario")["share"].transform("min").lt(1)
+    if lossy.all() or not lossy.any():
+        return frame, []
+    notes = [f"Every fact came out right in {joined(list(frame['scenario'][~lossy].unique()))}."]
+    first, *others = frame["scenario"][lossy].unique()
+    if not others:
+        notes.append(f"This is {first}.")  # a lone panel has no heading
+    return frame[lossy].copy(), notes
