@@ -176,12 +176,12 @@ def template(path, *sources):
 @pytest.mark.browser
 def test_report_writes_a_notebook_and_one_offline_page(shell, page, tmp_path):
     status, printed = shell("report", "--max-fact-loss", 0.1)
-    assert (status, "None of these is safe" in printed) == (3, True)
+    assert (status, "Use none of these" in printed) == (3, True)
     (notebook,), (html,) = saved("notebook.ipynb"), saved("notebook.html")
     assert str(tmp_path) not in notebook.read_text("utf-8") + html.read_text("utf-8")
     page.goto(html.resolve().as_uri())
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 300)") == [True] * 3
-    assert "None of these is safe" in page.inner_text("body")
+    assert "Use none of these" in page.inner_text("body")
     page.set_viewport_size({"width": 390, "height": 800})
     for part in (page.get_by_text("Facts lost", exact=True), page.locator("img").first):
         box = part.bounding_box()

@@ -32,7 +32,7 @@ def test_the_page_holds_the_whole_result():
         "<ins>no port</ins>",
         "fact 3 <small>V-3</small>",
         "temperature = 0",
-        "$3 input, $15 output, $0.3 cache read",
+        "$3 input, $0.3 cache read, $3.75 cache write, $15 output per million tokens",
         "Bill saved",
     ):
         assert part in page

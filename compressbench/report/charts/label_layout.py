@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rich.cells import cell_len
 
 _LINE_HEIGHT = 16
-_MARK_RADIUS = 11  # of the largest mark, a star
+_MARK_RADIUS = 12  # of the largest mark, a star
 # The most that these characters take in Helvetica or Arial, as shares of the font's size.
 _WIDTHS = {
     **dict.fromkeys("fijlrtI().,:;!|'[]/- \N{NO-BREAK SPACE}", 0.34),
@@ -52,6 +52,9 @@ class LabelLayout:
     def __init__(self, size: tuple[int, int], marks: Sequence[Spot], lines: Sequence[LabelBox]) -> None:
         self._width, self._height = size
         self._marks, self._lines = marks, lines
+        self._marked = [
+            LabelBox(x - _MARK_RADIUS, y - _MARK_RADIUS, x + _MARK_RADIUS, y + _MARK_RADIUS) for x, y in marks
+        ]
         self._labels: list[LabelBox] = []
         self._leaders: list[Spot] = []  # places along the lines that lead to the labels
 
@@ -80,8 +83,7 @@ class LabelLayout:
                 yield LabelBox(left, low, left + width, low + _LINE_HEIGHT)
 
     def _is_free(self, box: LabelBox) -> bool:
-        covers_mark = any(box.distance(mark) < _MARK_RADIUS for mark in self._marks)
-        return not covers_mark and not any(map(box.overlaps, self._labels))
+        return not any(map(box.overlaps, [*self._labels, *self._marked]))
 
     def _cost(self, box: LabelBox, point: Spot) -> float:
         """The length of its line, and more for all that could make a reader take it for another's name."""
