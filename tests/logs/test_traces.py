@@ -322,6 +322,11 @@ def test_calls_with_no_text_are_profiled_and_not_replayed(name):
         {"gen_ai.input.messages": '[{"role": "user", "parts": [{"type": "text", "content": "cut sho'},
         {"gen_ai.input.messages": '[{"role": "user", "parts": [{"type": "text"}]}]'},
         {"gen_ai.input.messages": '[{"role": "user", "content": "__REDACTED__"}]'},
+        {
+            "gen_ai.input.messages": json.dumps(
+                said("a... (litellm_truncated skipped 900 chars) ...", "b", "c")
+            )
+        },
         {"llm.input_messages.7.message.role": "user", "llm.input_messages.7.message.content": "the rest"},
     ],
 )
@@ -332,6 +337,11 @@ def test_a_call_with_lost_text_stays_in_the_bill_and_gives_no_saving(tmp_path, a
     assert report.runs["input_tokens"].tolist() == [500_100, 500_100]
     assert report.best() is None
     assert "no text" in " ".join(report.warnings)
+
+
+def test_a_span_with_no_name_or_an_operation_of_its_own_is_a_call(tmp_path):
+    own = {"gen_ai.operation.name": "acompletion", "gen_ai.usage.output_tokens": 3}
+    assert inputs(read(tmp_path, [span(1, name="", **own)])) == [100]
 
 
 def test_a_trace_with_no_call_and_a_damaged_one_say_so(tmp_path):

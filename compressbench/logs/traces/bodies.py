@@ -41,6 +41,7 @@ _ROLES = {"system", "developer", "user", "human", "assistant", "ai", "model", "t
 _HISTORY_FIELDS = ("messages", "input", "contents", "prompt", "prompts")
 _SYSTEM_FIELDS = ("system", "instructions", "system_instruction", "systemInstruction")
 _OBSERVATIONS = ("Observation:", "<returncode>")
+_is_cut = re.compile(r"\(litellm_truncated skipped \d").search
 _opens_list = re.compile(r"\[\s*(\{|\]$)").match
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
@@ -83,7 +84,9 @@ class BodyReader:
         messages, known = [], self._translated
         for key in keys:
             if (found := known.get(key)) is None:
-                read = map(checked, _messages(entry_of(key)))
+                read = [checked(message) for message in _messages(entry_of(key))]
+                if any(_is_cut(message.text) for message in read):
+                    raise Damage("the tracer kept only a part of a message")
                 found = known[key] = [self._messages.setdefault(message, message) for message in read]
             messages += found
         return messages

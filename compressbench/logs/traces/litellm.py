@@ -8,7 +8,7 @@ from compressbench.logs.records import Records
 from compressbench.logs.traces.bodies import BodyReader, read_reply
 from compressbench.logs.traces.spans import Span, TraceFormat, optional_id, with_cost
 from compressbench.message import Usage
-from compressbench.wire.content import first_of, json_value, part
+from compressbench.wire.content import first_of, json_value, part, whole
 from compressbench.wire.openai import usage_from_openai
 
 Data = Mapping[str, Any]
@@ -41,15 +41,15 @@ def _span(row: Data, bodies: BodyReader) -> Span:
     settings = {**body, **_object(row.get("model_parameters"))}
     history = json_value(row.get("messages")) or first_of(body, "messages", "input")
     response = _object(row.get("response"))
-    start = seconds(row["startTime"])
+    start = seconds(json_value(row["startTime"]))
     # An `id` is the provider's, and a gateway may repeat it.
-    call = first_of(row, "litellm_call_id", "request_id", "id"), start, row.get("prompt_tokens")
+    call = str(first_of(row, "litellm_call_id", "request_id", "id")), start, whole(row.get("prompt_tokens"))
     is_spend_log = "request_id" in row
     return Span(
         trace=optional_id(first_of(row, "trace_id", "session_id")) or call,
         id=call,
         start=start,
-        end=seconds(row.get("endTime")),
+        end=seconds(json_value(row.get("endTime"))),
         conversation=None if is_spend_log else optional_id(row.get("session_id")),
         is_call=True,
         failed=row.get("status") == "failure",

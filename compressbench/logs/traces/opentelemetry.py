@@ -22,7 +22,8 @@ from compressbench.wire.otel import entry_from_attributes, entry_from_event, nes
 Data = Mapping[str, Any]
 Numbered = dict[int, list[tuple[str, Any]]]
 
-_OPERATIONS = ("chat", "text_completion", "generate_content", "completion", "responses")
+_OPERATIONS = ("chat", "text_completion", "generate_content")
+_is_other_operation = re.compile("agent|workflow|task|tool|embed|retriev|rerank|image|speech|transcri").search
 _CONVERSATION = (
     "gen_ai.conversation.id",
     "session.id",
@@ -99,11 +100,14 @@ def _span(record: OtelRecord, bodies: BodyReader) -> Span:
 
 
 def _is_call(attributes: Data) -> bool:
-    """The span of a whole agent can have usage too, which is a total."""
+    """An operation may have a name of its own. The span of a whole agent can have usage too, as a total."""
     if kind := first_of(attributes, "openinference.span.kind", "langfuse.observation.type"):
         return str(kind).lower() in ("llm", "generation")
-    if operation := first_of(attributes, "gen_ai.operation.name", "llm.request.type"):
-        return operation in _OPERATIONS
+    operation = str(first_of(attributes, "gen_ai.operation.name", "llm.request.type"))
+    if operation in _OPERATIONS:
+        return True
+    if _is_other_operation(operation):
+        return False
     replied = first_of(attributes, *_REPLY, "gen_ai.completion.0.role")
     return bool(replied or usage_from_otel(attributes).output_tokens)
 

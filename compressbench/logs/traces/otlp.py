@@ -59,8 +59,8 @@ def otel_records(value: Any) -> Iterator[OtelRecord]:
         for item in value:
             yield from otel_records(item)
     elif _span_id(value):
-        is_named = "name" in value or "operationName" in value
-        yield _span(value) if is_named and "body" not in value else _log_record(value)
+        is_span = first_of(value, "name", "operationName", *_END) and "body" not in value
+        yield _span(value) if is_span else _log_record(value)
     else:
         for name, inner in value.items():
             if name in _HOLDERS and isinstance(inner, list | dict):
@@ -83,7 +83,7 @@ def _trace_id(data: Data) -> str | None:
 
 def _span(data: Data) -> OtelRecord:
     attributes = _attributes(data.get("attributes") or data.get("tags"))
-    if kind := data.get("span_kind"):  # Phoenix takes it out of the attributes
+    if (kind := data.get("span_kind")) not in (None, "UNKNOWN"):  # Phoenix takes it out of the attributes
         attributes.setdefault("openinference.span.kind", kind)
     start, end = _time(first_of(data, *_START)), _time(first_of(data, *_END))
     if start and not end and isinstance(microseconds := data.get("duration"), int | float):
