@@ -80,7 +80,7 @@ def test_an_unreadable_file_is_listed_and_skipped(tmp_path):
     report = cb.replay(tmp_path, IDENTITY)
     assert set(report.runs["log"]) == {"good.jsonl"}
     assert any(text.startswith("Skipped bad.jsonl") and "line 6" in text for text in report.warnings)
-    assert "1 file could not be read as a log: 1 .eval." in report.warnings
+    assert "1 file could not be read as a log: 1 .eval (an Inspect evaluation log)." in report.warnings
     assert str(tmp_path).encode() not in report.render(".json")
     with pytest.raises(FileError, match="no log could be replayed"):
         cb.replay(tmp_path / "bad.jsonl", IDENTITY)
