@@ -41,17 +41,21 @@ def conversation(
     label = next(side.reducer for side in section.sides if side.name == run.side)
     scenario = next((one for one in scenarios if one.name == section.scenario), None)
     reducer = next((one for one in reducers if one.label == label and not one.models()), None)
-    if section.traits.deterministic and scenario and reducer and run.seed is not None:
-        case, refetches = scenario.case(run.seed), section.model == IdealReader(refetch=True).label
-        fixed = Scenario.generated(scenario.name, lambda _: case, budget=scenario.budget)
-        again = compare(
-            fixed, reducer, model=IdealReader(refetch=refetches), transcripts=True, progress=False
-        )
-        if any(one.side == "on" and _outcome(one) == _outcome(run) for one in again.sections[0].runs):
-            session = again.transcript()
-            session.name = f"{section.scenario}, {run.side}, repetition {run.repetition}, played again"
-            return session
-    raise ConfigError(NOT_KEPT)
+    if not (section.traits.deterministic and scenario and reducer):
+        raise ConfigError(NOT_KEPT)
+    return _played_again(section, run, scenario, reducer)
+
+
+def _played_again(section: Section, run: Run, scenario: Scenario, reducer: Reducer) -> Session:
+    """It is refused unless it ends as the run did."""
+    case, refetches = scenario.case(run.seed or 0), section.model == IdealReader(refetch=True).label
+    fixed = Scenario.generated(scenario.name, lambda _: case, budget=scenario.budget)
+    again = compare(fixed, reducer, model=IdealReader(refetch=refetches), transcripts=True, progress=False)
+    if not any(one.side == "on" and _outcome(one) == _outcome(run) for one in again.sections[0].runs):
+        raise ConfigError(NOT_KEPT)
+    session = again.transcript()
+    session.name = f"{section.scenario}, {run.side}, repetition {run.repetition}, played again"
+    return session
 
 
 def _outcome(run: Run) -> object:

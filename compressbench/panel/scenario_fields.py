@@ -21,11 +21,11 @@ _FACT = re.compile(r"(?P<name>[^=:]+)[=:](?P<value>.*\S.*)")
 _PLANTED_TASK = "Look through the files of this folder."
 _ASK_ABOUT_FOLDER = (
     "{} has no scenario.toml, so say what to test on it: give a task and the facts that a good answer holds, "
-    "or set Facts to plant to 5, say, or both."
+    "or a number of facts to plant, such as 5."
 )
 _ABOUT_PLANTING = (
-    "Each repetition hides new values in a copy of your files and asks for them. Without that, every "
-    "repetition is the same case."
+    "Hides so many new values in a copy of your files for each repetition, and asks for them. With 0, "
+    "every repetition is the same case."
 )
 
 

@@ -18,6 +18,7 @@ from tests.support.server import ModelServer, error, reading_agent
 
 pytestmark = pytest.mark.browser
 
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "apputils-extension/themes": {"adaptive-theme": True},
@@ -170,7 +171,7 @@ def test_a_replay_of_a_notebooks_function_stays_in_the_saved_notebook(lab, page,
     panel = run_cell(page, 0)
     expect(run_cell(page, 1)).to_contain_text("defined")
     panel.get_by_role("button", name="Replay logs").click()
-    log = Path(__file__).parents[2] / "fixtures/logs/slow-stock-query.jsonl"
+    log = FIXTURES / "logs/slow-stock-query.jsonl"
     panel.get_by_placeholder("Files or folders").fill(str(log))
     panel.get_by_placeholder("your function's name").fill("opening")
     panel.get_by_role("button", name="Start").click()
@@ -204,4 +205,69 @@ def test_stored_outputs_show_in_an_untrusted_notebook(lab, page):
     expect(page.locator(".jp-MarkdownCell mjx-container")).to_have_count(1)
     expect(page.locator(".jp-OutputArea").first).to_contain_text("from $1 to $2: ")
     expect(page.locator(".jp-OutputArea mjx-container")).to_have_count(0)
+    assert page.problems == []
+
+
+def test_a_function_on_an_ordinary_folder_is_cancelled_goes_on_and_outlives_its_cell(lab, page, tmp_path):
+    cut = (
+        "import pathlib, time\n"
+        "def cut(text):\n"
+        "    'Keeps the start of a result.'\n"
+        "    time.sleep(0 if pathlib.Path('hurry').exists() else 0.5)\n"
+        "    return text[:LIMIT]\n"
+        "LIMIT = 300\n"
+        "LIMIT"
+    )
+    cells = [cut, "import compressbench as cb\ncb.Panel(reducers=cut)", "LIMIT = 10**6\nLIMIT"]
+    lab(*map(nbformat.v4.new_code_cell, cells))
+    expect(run_cell(page, 0)).to_contain_text("300")
+    panel = run_cell(page, 1)
+    start, cancel = (panel.get_by_role("button", name=name) for name in ("Start", "Cancel"))
+    for description in (
+        "Keeps the start of a result.",
+        "A handbook with three values",
+        "Drops the oldest turns",
+    ):
+        expect(panel.get_by_text(description)).to_be_visible()
+
+    panel.get_by_label("large_read").uncheck()
+    panel.get_by_placeholder("More: a folder").fill(str(FIXTURES / "scenarios/runbook/docs"))
+    expect(panel.get_by_text("has no scenario.toml")).to_be_visible()
+    panel.get_by_placeholder("Which port").fill("Read runbook.md. Which port has the pooler?")
+    panel.get_by_placeholder("pooler port").fill("pooler port = 6432")
+    plant, repetitions = (panel.get_by_role("spinbutton").nth(number) for number in (0, 1))
+    plant.fill("3")
+    repetitions.fill("60")
+    panel.get_by_label("until settled").check()
+    expect(repetitions).to_have_value("200")
+    panel.get_by_label("until settled").uncheck()
+    expect(repetitions).to_have_value("60")
+
+    def start_and_cancel():
+        start.click()
+        expect(panel).to_contain_text("planted, so far")
+        cancel.click()
+        expect(panel).to_contain_text("Start goes on from there")
+
+    start_and_cancel()
+    expect(run_cell(page, 2)).to_contain_text("1000000")
+    start_and_cancel()
+    expect(panel).to_contain_text("because LIMIT had changed")
+    (tmp_path / "hurry").touch()
+    start.click()
+    expect(panel).to_contain_text(re.compile(r"Finished 60 pairs\. \d+ had been run before"))
+    history = panel.get_by_role("listbox").locator("option")
+    expect(history.first).to_contain_text("cut changed nothing")  # so no pair is from the first LIMIT
+
+    run_cell(page, 1)
+    expect(panel).to_contain_text("From the earlier panel: Finished 60 pairs")
+    expect(panel.locator(".cb-panel")).to_contain_text("cb.Scenario.from_folder(")
+    expect(repetitions).to_have_value("60")
+
+    panel.get_by_placeholder("your function's name").fill("nonsense")
+    start.click()
+    expect(panel.get_by_role("alert")).to_contain_text("nonsense")
+    expect(panel).not_to_contain_text("Finished")
+    panel.get_by_role("button", name="Tune on logs").click()
+    expect(panel.get_by_placeholder("The usual ones")).to_have_value("")
     assert page.problems == []
