@@ -39,7 +39,8 @@ def answer(ranked: Sequence[Ranked], policy: Policy) -> Answer:
         return Answer("Nothing was measured", f"No {unit} is complete.")
     by = usual_measure([one.side for one in ranked])
     if chosen := best(ranked):
-        reason = " ".join(filter(None, [_why_best(chosen, ranked, policy), _rival(chosen, ranked, by)]))
+        sentences = [_why_best(chosen, ranked, policy), _assumption(chosen), _rival(chosen, ranked, by)]
+        reason = " ".join(filter(None, sentences))
         return Answer(f"Use {chosen.title}: {figures(chosen, by)}", reason, chosen, recommended=True)
     nearest, against = measured[0]
     of_one, of_several = _HEADLINES.get(against[0].kind, _REFUSALS)
@@ -64,13 +65,18 @@ def figures(side: Overall, by: By) -> str:
 
 
 def _loss(side: Overall) -> str:
-    if math.isnan(side.loss):
+    """Of several scenarios the worst is quoted, since a mean would be diluted by those that it left alone."""
+    loss, where = side.loss, ""
+    worst, scenario = side.worst
+    if len(side.scenarios) > 1 and worst > 0:
+        loss, where = worst, f" in {scenario}"
+    if math.isnan(loss):
         return "loss unknown"
-    if percent(side.loss) == "0%":
+    if percent(loss) == "0%":
         return "no facts lost"
-    if side.loss < 0:
-        return f"{percent(-side.loss)} of facts gained"
-    return f"{'at most ' if side.record.loss_is_bound else ''}{percent(side.loss)} of facts lost"
+    if loss < 0:
+        return f"{percent(-loss)} of facts gained"
+    return f"{'at most ' if side.record.loss_is_bound else ''}{percent(loss)} of facts lost{where}"
 
 
 def _why_best(chosen: Overall, ranked: Sequence[Ranked], policy: Policy) -> str:
@@ -98,7 +104,11 @@ def _safety(chosen: Overall, policy: Policy) -> str:
     else:
         text = f"In these logs its loss is within the limit of {limit}."
     doubts = objections(chosen, replace(policy, margin=TUNE_MARGIN))
-    return f"{text} For other sessions, tune objects: {doubts[0].text}" if doubts else text
+    return f"{text} But tune would not advise it. {doubts[0].text}" if doubts else text
+
+
+def _assumption(side: Overall) -> str:
+    return "The bill is at the usual price ratios; give prices= for your own." if side.assumes_prices else ""
 
 
 def _where(side: Overall) -> str:

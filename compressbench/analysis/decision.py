@@ -158,6 +158,9 @@ def _bill(side: Overall, *, must_save: bool) -> Iterator[Objection]:
         )
     if not must_save or (rises and tokens.low > LEAST_CHANGE):
         return
+    if rises:  # or else `allow="bill-rises"` would advise a side that saves nothing at all
+        yield Objection("no-saving", "Nor does it clearly save tokens.")
+        return
     measure, least = "the tokens" if math.isnan(cost.estimate) else "the bill", percent(LEAST_CHANGE)
     saving, worst_case = side.shown.saving, side.worst_case.saving
     if math.isnan(saving.estimate):
@@ -207,7 +210,7 @@ def _untested(side: Overall) -> Iterator[Objection]:
     in_use = set[str]().union(*(one.contrast.parts("untestable_parts") for one in side.acting))
     names = joined([_part_name(side, part, in_use=part in in_use) for part in parts])
     tests = joined([f"cb.scenarios.{name}()" for name in dict.fromkeys(TESTED_BY[part] for part in parts)])
-    blind = "which no fact in this study tests"
+    blind = "which no fact tests in the scenarios where it does so"
     if all(one.contrast.exact for one in side.scenarios):
         blind = "where a replay cannot see the harm"
     step = f"to test that, compare it on {tests}, with a size= at which it acts"
@@ -243,7 +246,17 @@ def _loss(scenario: SideResult, limit: float, margin: float) -> Iterator[tuple[K
         yield "untested", "too few facts were at stake to judge its loss; use work that has facts or a check"
     elif loss.estimate > limit and loss.low >= 0:
         lost = loss_text(scenario.effects["fact_loss"], bound=scenario.side.loss_is_bound)
+        if percent(loss.estimate) == percent(limit):
+            over = f"just {over}"
+        if scenario.side.loss_is_bound:
+            over += " (no summary is written, so all that one would keep counts as lost)"
         yield "loss", f"it loses {lost} of the facts, {over}; try a gentler setting"
+    elif loss.estimate > limit:
+        pairs = count(contrast.pairs, scenario.section.traits.unit)
+        text = (
+            f"it lost {percent(loss.estimate)} of the facts, {over}, in {pairs}: too few to be sure"
+        )
+        yield "loss-unsettled", f"{text}; try a gentler setting, or run more"
     elif loss.high > limit:
         text = f"its loss could be up to {percent(loss.high)}, {over}"
         yield "loss-unsettled", f"{text}; {more_pairs_text(contrast.pairs_to_show_loss_within(limit))}"

@@ -42,7 +42,7 @@ def in_order(judged: Sequence[Ranked], by: By) -> list[Ranked]:
         side, kinds = ranked.side, [objection.kind for objection in ranked.objections]
         group = max((_LAST.index(kind) + 1 for kind in kinds if kind in _LAST), default=0)
         gravest = len(KINDS) - KINDS.index(kinds[0]) if kinds else 0
-        excess = round(side.worst[0], 9) if "loss" in kinds else 0
+        excess = round(side.worst[0], 9) if {"loss", "loss-unsettled"} & set(kinds) else 0
         saved, kept = np.nan_to_num([side.savings(by).estimate, -side.loss], nan=-math.inf)
         return group, gravest, excess, -round(float(saved), 9), -float(kept)
 

@@ -166,7 +166,7 @@ def _figures(evidence: SideResult) -> str:
         parts.append(
             savings_text(cost.estimate, "cost") + _bill_basis(evidence, every_pair=cost.pairs == tokens.pairs)
         )
-    lead = "Saves tokens but costs more: " if tokens.estimate > 0 > cost.estimate else ""
+    lead = "Saves tokens but costs more: " if tokens.estimate > 0 and cost.estimate < -LEAST_CHANGE else ""
     return f"{lead}{'; '.join([*parts, _losses(evidence)])}."
 
 

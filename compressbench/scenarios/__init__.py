@@ -56,9 +56,9 @@ _SUITE = (
     long_log,
     large_json,
     many_facts,
-    plain_words,
     drift,
     many_reads,
+    plain_words,
     own_words,
     system_prompt,
 )

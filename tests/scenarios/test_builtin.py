@@ -186,7 +186,7 @@ def test_tickets_and_corrections_are_true():
         assert [fact.value in finished for fact in case.facts] == [f.kind == "finished" for f in case.facts]
         case = cb.scenarios.corrected_value(size=3000).case(seed)
         *keys, spare = case.facts
-        assert re.findall(r"Do not use the spare key (\S+)\.", case.files["handbook.md"]) == [spare.value]
+        assert re.findall(r"Do not use the spare cluster (\S+)\.", case.files["handbook.md"]) == [spare.value]
         for fact in keys:
             stated = rf"production access key of the {fact.name} service (?:is|has been changed to) (\S+)\."
             assert re.findall(stated, case.files["handbook.md"])[-1] == fact.value
