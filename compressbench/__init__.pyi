@@ -7,6 +7,7 @@ from .api import acompare as acompare
 from .api import compare as compare
 from .api import profile as profile
 from .api import replay as replay
+from .changes.study import before_after as before_after
 from .engine.judge import Judge as Judge
 from .engine.schedule import UntilSettled as UntilSettled
 from .engine.side import Side as Side
@@ -46,6 +47,7 @@ from .reducers.simple import MinifyJSON as MinifyJSON
 from .reducers.simple import SlidingWindow as SlidingWindow
 from .reducers.squeeze import Squeeze as Squeeze
 from .reducers.wrappers import Recoverable as Recoverable
+from .report.change import Change as Change
 from .report.history import combine as combine
 from .report.history import load as load
 from .report.profile import Profile as Profile

@@ -81,7 +81,7 @@ def read_json(path: StrPath) -> Any:
         raise FileError(f"{path} is nested too deeply") from None
 
 
-def is_result_file(file: Path, kinds: bytes = b"report|profile|store") -> bool:
+def is_result_file(file: Path, kinds: bytes = b"report|profile|change|store") -> bool:
     """Whether the file is a saved result of one of these `kinds`, as its first bytes tell."""
     if file.suffix.lower() not in (".json", ".jsonl", ".html", ".svg") or not file.is_file():
         return False

@@ -7,13 +7,13 @@ import pytest
 import compressbench as cb
 
 EXPORTS = """
-AnthropicClearToolUses AnthropicMessages Budget CacheAware Case CharEstimator Compact CompressbenchError
-Context Control Dedupe Endpoint Estimator Fact HeadTailPruner Headroom IdealReader Judge LLMLingua
-LangChainClearToolUses LangChainSummarize LangChainTrim LineReducer LocalModel MaskOldResults Message
-MinifyJSON Model OpenAIChat OpenAIResponses Panel PieceEstimator Prices Profile Recoverable Reducer Reply
-Report Request Scenario Session SessionMap Side SlidingWindow Squeeze TokenizerEstimator Tuning UntilSettled
-acompare combine compare dsh errors grid hooks load load_reducer plan profile read_session read_sessions
-replay scenarios summarize tune
+AnthropicClearToolUses AnthropicMessages Budget CacheAware Case Change CharEstimator Compact
+CompressbenchError Context Control Dedupe Endpoint Estimator Fact HeadTailPruner Headroom IdealReader Judge
+LLMLingua LangChainClearToolUses LangChainSummarize LangChainTrim LineReducer LocalModel MaskOldResults
+Message MinifyJSON Model OpenAIChat OpenAIResponses Panel PieceEstimator Prices Profile Recoverable Reducer
+Reply Report Request Scenario Session SessionMap Side SlidingWindow Squeeze TokenizerEstimator Tuning
+UntilSettled acompare before_after combine compare dsh errors grid hooks load load_reducer plan profile
+read_session read_sessions replay scenarios summarize tune
 """
 
 

@@ -4,6 +4,7 @@ import math
 from typing import Literal
 
 from compressbench.stats.effects import Effect
+from compressbench.text import count
 
 By = Literal["cost", "tokens"]
 """What savings are measured in."""
@@ -58,6 +59,13 @@ def rounded(number: float) -> str:
     short = float(f"{number:.3g}")
     size, letter = next((unit for unit in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if short >= unit[0]), (1, ""))
     return f"{short / size:g}{letter}"
+
+
+def duration(seconds: float) -> str:
+    """Such as "5 minutes" or "7 days"."""
+    units = ((86_400, "day"), (3600, "hour"))
+    size, unit = next((unit for unit in units if seconds >= unit[0]), (60, "minute"))
+    return count(round(seconds / size), unit)
 
 
 def savings_text(saved: float, by: By) -> str:

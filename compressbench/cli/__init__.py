@@ -4,7 +4,7 @@ import typer
 
 from compressbench.cli.output import say
 from compressbench.cli.sessions import session_map, squeeze, status
-from compressbench.cli.studies import profile, replay, report, run, tune
+from compressbench.cli.studies import before_after, profile, replay, report, run, tune
 from compressbench.errors import CompressbenchError
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app.command()(run)
 app.command()(profile)
 app.command()(replay)
 app.command()(tune)
+app.command()(before_after)
 app.command()(report)
 app.command()(status)
 app.command()(squeeze)

@@ -1,4 +1,4 @@
-"""The commands that run a study: `run`, `profile`, `replay`, `tune` and `report`."""
+"""The commands that run a study: `run`, `profile`, `replay`, `tune`, `before-after` and `report`."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -11,7 +11,7 @@ import typer
 from compressbench.cli import options
 from compressbench.cli.output import INTERRUPTED, Gate, run_and_save, say
 from compressbench.errors import ConfigError
-from compressbench.files import RESULTS, check_writable
+from compressbench.files import RESULTS, check_writable, read_json
 
 if TYPE_CHECKING:
     from compressbench.report.report import Report
@@ -206,6 +206,50 @@ def tune(
     say(f"\nSaved {', '.join(path.name for path in saved)} in {folder}")
     if tuning.stopped:
         raise typer.Exit(INTERRUPTED)
+
+
+def before_after(
+    paths: options.LogsArgument = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="When you made the change: 2026-03-04 or 7d, say.")
+    ] = None,
+    expected: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help='What you applied, as JSON by harness: {"claude-code": {...}}.'),
+    ] = None,
+    since: options.SinceOption = None,
+    until: options.UntilOption = None,
+    project: options.ProjectOption = None,
+    out: options.OutOption = RESULTS,
+    prices: options.PricesOption = None,
+) -> None:
+    """Show whether a change of settings paid: what changed, what that saved, and how the work went.
+
+    Give --at with any logs, or else two paths: the earlier logs and the later ones. It needs no key, and
+    never writes to the logs. What is saved holds no text from them.
+    """
+    import compressbench as cb
+    from compressbench.report.history import new_folder
+
+    if at is None and len(paths or ()) != 2:
+        raise ConfigError(
+            "give --at with the date of the change, or two paths: the earlier and the later logs"
+        )
+    logs: list[Any] = [options.logs_or_usual(paths)] if at is not None else list(paths or ())
+    change = cb.before_after(
+        *logs,
+        at=at,
+        expected=read_json(expected) if expected else None,
+        since=since,
+        until=until,
+        project=project,
+        prices=options.parse_prices(prices),
+    )
+    say(repr(change))
+    folder = new_folder(out)
+    for name in ("change.json", "change.html"):
+        change.save(folder / name)
+    say(f"\nSaved change.json and change.html in {folder}")
 
 
 _USUAL = ["head-tail", "head-tail:threshold=2000", "mask", "mask:every=10", "mask:keep=1", "cache-aware:mask"]

@@ -54,9 +54,16 @@ def _open_profile(data: Any, source: Path) -> object:
     return Profile(*read_profile(data, source))
 
 
+def _open_change(data: Any, source: Path) -> object:
+    from compressbench.report.change import read_change  # it needs pandas
+
+    return read_change(data, source)
+
+
 _OPENERS: dict[str, Callable[[Any, Path], object]] = {
     "compressbench/report": _open_report,
     "compressbench/profile": _open_profile,
+    "compressbench/change": _open_change,
 }
 """By the family of a file's `schema`. Each checks the version itself."""
 

@@ -11,7 +11,7 @@ import pandas as pd
 from compressbench.analysis.frames import as_times
 from compressbench.analysis.lifetimes import RESULTS
 from compressbench.analysis.profile import NO_TOOL, PERIODS, UNPRICED, By, Spending
-from compressbench.analysis.wording import dollars, percent, rounded
+from compressbench.analysis.wording import dollars, duration, percent, rounded
 from compressbench.files import StrPath, write_atomic
 from compressbench.harnesses.next_steps import next_steps
 from compressbench.pages import render
@@ -276,13 +276,10 @@ def _tables(spending: Spending, *, quoting: bool) -> Iterator[TextTable]:
 
 def _limits_table(limits: pd.DataFrame) -> TextTable:
     note = "The share that was used up when a session ended, and the most that it rose during one session."
-    rows = [[_duration(minutes), *map(percent, shares)] for minutes, *shares in limits.itertuples()]
+    rows = [
+        [f"for {duration(60 * minutes)}", *map(percent, shares)] for minutes, *shares in limits.itertuples()
+    ]
     return TextTable("Subscription's limit used", note, ["Latest", "Highest", "Top rise"], rows)
-
-
-def _duration(minutes: float) -> str:
-    hours = round(minutes / 60)
-    return f"for {count(hours // 24, 'day') if hours >= 24 else count(hours, 'hour')}"
 
 
 def _prices_table(prices: pd.DataFrame) -> TextTable:
