@@ -1,5 +1,7 @@
 """`before_after` on logs of the real programs, against the provider's own bill for the same work."""
 
+import itertools
+
 import pytest
 
 import compressbench as cb
@@ -20,21 +22,24 @@ def output(task, step):
     return Shell(f"seq -f 'task {task}, step {step}, line %g of the output' {(80, 500, 250)[step % 3]}")
 
 
+def script(task, steps):
+    """After each compaction the model reads two outputs again."""
+    pending, read = [*(output(task, step) for step in range(steps + 3 * task)), "Done."], itertools.count()
+
+    def answer(body):
+        if not asks_for_summary(body):
+            return pending.pop(0)
+        pending[:0] = output(task, next(read)), output(task, next(read))
+        return SUMMARY
+
+    return answer
+
+
 def bill(program, settings, tasks, steps):
-    """A session for each task. After a compaction the model reads two outputs again."""
+    """The dollars of a session for each task."""
     total = 0
     for task in tasks:
-        pending = [*(output(task, step) for step in range(steps + 3 * task)), "Done."]
-
-        def answer(body, task=task, pending=pending):
-            if not asks_for_summary(body):
-                return pending.pop(0)
-            done.append(None)
-            pending[:0] = output(task, 2 * len(done) - 2), output(task, 2 * len(done) - 1)
-            return SUMMARY
-
-        done = []
-        with ModelServer(model := ScriptedModel(answer)) as server:
+        with ModelServer(model := ScriptedModel(script(task, steps))) as server:
             program.run(server.url, f"Do task {task}.", settings=settings)
         total += model.dollars(PRICES)
     return total
@@ -58,7 +63,6 @@ def test_a_change_is_found_within_two_points_of_the_providers_bill(fresh, format
     paid = bill(after := fresh(format), settings, [2, 3], steps)
     truth = 1 - paid / bill(fresh(format), {}, [2, 3], steps)
     change = cb.before_after(before.logs, after.logs, prices=PRICES, expected={format: settings})
-    print(changed, truth, change.summary()["estimate"][0])
     assert change.settings["setting"].tolist() == changed
     assert change.expected["took_effect"].fillna(False).all()
     assert change.summary()["estimate"][0] == pytest.approx(truth, abs=0.02)
