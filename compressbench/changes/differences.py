@@ -7,7 +7,7 @@ would give such a gap less than once in a hundred times.
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from statistics import median
+from statistics import median, median_low
 from typing import Any, NamedTuple
 
 from scipy.stats import hypergeom
@@ -17,7 +17,7 @@ from compressbench.analysis.wording import duration
 from compressbench.changes.prefix import SeenPrefix, prefix_shift
 from compressbench.changes.rereading import Rereads
 from compressbench.changes.signs import Signs
-from compressbench.harnesses.known import HARNESSES
+from compressbench.harnesses.known import HARNESSES, version_number
 from compressbench.pricing.prices import tokenizer_scale
 from compressbench.profiling import Source
 from compressbench.reducers.compact import Compact
@@ -170,8 +170,8 @@ class Periods:
         following = _total([log.signs.after_compactions for log in like])
         usual = _total([log.signs.controls for log in (*self.before, *self.after)])
         # Agents read things again without any compaction, and that rate is not the compaction's doing.
-        expected = usual.rereads / max(1, usual.calls) * following.calls
-        caused = max(0, 1 - expected / max(1, following.rereads))
+        expected = usual.tokens / max(1, usual.calls) * following.calls
+        caused = max(0, 1 - expected / max(1, following.tokens))
         compact = Compact(
             at=at,
             summary_tokens=min(max(1, round(median(one.summary for one in compactions))), at // 4),
@@ -233,7 +233,7 @@ class Periods:
         """The default, or the nearest length to it that these sessions' outputs allow."""
         cuts = _values(sessions, "cut_at")[-_RECENT:]
         if self.format == "codex" and cuts:
-            return round(median(cuts))
+            return int(median(cuts))
         if cuts and min(cuts) < _DEFAULT_OUTPUT[self.format]:
             return int(min(cuts)) - 1
         return max(_DEFAULT_OUTPUT[self.format], *(log.signs.longest_output for log in sessions[-_RECENT:]))
@@ -241,8 +241,13 @@ class Periods:
     def _named(self, setting: str) -> Difference | None:
         """A model or version, which is reported and not undone."""
         before, after = _values(self.before, setting), _values(self.after, setting)
-        is_mostly_new = before and 2 * sum(value not in before for value in after) > len(after)
-        if not (is_mostly_new or _has_new_mode(before[-_RECENT:], after)):
+        if not before or not after:
+            return None
+        is_new = not set(before) & set(after)
+        if setting == "version":  # nearly every session has another, so only a move beyond them all counts
+            numbers = sorted(map(version_number, before))
+            is_new = not numbers[0] <= median_low(map(version_number, after)) <= numbers[-1]
+        if not (is_new or _has_new_mode(before[-_RECENT:], after)):
             return None
         earlier, later = _mode(before[-_RECENT:]), _mode(after)
         text = f"The later sessions use {_shares(after)}; the earlier ones {_shares(before[-_RECENT:])}."

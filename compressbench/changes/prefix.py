@@ -42,13 +42,7 @@ def prefix_shift(before: Sequence[SeenPrefix], after: Sequence[SeenPrefix]) -> P
     """None unless the sessions show a shift beyond their own spread. Each list runs from oldest to latest."""
     if not before or not after:
         return None
-    projects: defaultdict[str | None, tuple[list[SeenPrefix], list[SeenPrefix]]] = defaultdict(
-        lambda: ([], [])
-    )
-    for side, sessions in enumerate((before, after)):
-        for session in sessions:
-            projects[session.project][side].append(session)
-    shared = {name: sides for name, sides in projects.items() if all(sides)}
+    shared = _shared_projects(before, after)
     groups = {
         name: (earlier[-_MOST_SESSIONS:], later[-_MOST_SESSIONS:])
         for name, (earlier, later) in (shared or {None: (list(before), list(after))}).items()
@@ -57,10 +51,25 @@ def prefix_shift(before: Sequence[SeenPrefix], after: Sequence[SeenPrefix]) -> P
     shift = _median(list(gaps.values()))
     if abs(shift) < max(_LEAST_SHIFT, _LEAST_SHARE * float(np.median([one.tokens for one in after]))):
         return None
-    if not (_ranks_differ(list(groups.values())) or _lie_apart(list(groups.values()), shift)):
+    if not (
+        _ranks_differ(list(groups.values())) or _lie_apart(list(groups.values()), shift, (before, after))
+    ):
         return None
     own = {name: float(np.median(gap)) for name, gap in gaps.items() if min(gap.shape) >= _OWN_SHIFT}
     return PrefixShift(Effect(shift, *_interval(list(gaps.values()))), own, bool(shared))
+
+
+def _shared_projects(
+    before: Sequence[SeenPrefix], after: Sequence[SeenPrefix]
+) -> dict[str | None, tuple[list[SeenPrefix], list[SeenPrefix]]]:
+    """The earlier and the later sessions of each project that has both."""
+    projects: defaultdict[str | None, tuple[list[SeenPrefix], list[SeenPrefix]]] = defaultdict(
+        lambda: ([], [])
+    )
+    for side, sessions in enumerate((before, after)):
+        for session in sessions:
+            projects[session.project][side].append(session)
+    return {name: sides for name, sides in projects.items() if all(sides)}
 
 
 def _gaps(first: Sequence[SeenPrefix], second: Sequence[SeenPrefix]) -> Values:
@@ -89,9 +98,14 @@ def _ranks_differ(groups: Sequence[tuple[list[SeenPrefix], list[SeenPrefix]]]) -
     return abs(total) > _ERRORS * math.sqrt(variance)
 
 
-def _lie_apart(groups: Sequence[tuple[list[SeenPrefix], list[SeenPrefix]]], shift: float) -> bool:
+def _lie_apart(
+    groups: Sequence[tuple[list[SeenPrefix], list[SeenPrefix]]],
+    shift: float,
+    periods: Sequence[Sequence[SeenPrefix]],
+) -> bool:
     """For sessions too few to rank: every gap between the sides is far beyond every gap within one."""
-    within = max(np.abs(_gaps(side, side)).max() for sides in groups for side in sides)
+    samples = [side for sides in groups for side in sides if len(side) > 1] or periods
+    within = max(np.abs(_gaps(side, side)).max() for side in samples)
     return all((_gaps(*sides) * np.sign(shift)).min() > 2 * within for sides in groups)
 
 

@@ -17,7 +17,8 @@ HORIZON = 80
 """The calls after a compaction within which a reread may be put down to it."""
 
 _SHORTEST_LINE = 12  # characters; shorter lines, such as "}", are alike by nature
-_SHORTEST_STRETCH = 8  # calls
+_FEWEST_LINES = 3  # fewer are a tool's usual words, such as that all tests passed
+_SHORTEST_CONTROL = 4  # calls
 _LINE_NUMBER = re.compile(r"^ *\d+[→\t:]", re.MULTILINE)
 _changes_files = re.compile(r"edit|write|patch", re.IGNORECASE).search
 
@@ -80,9 +81,13 @@ class ThreadRounds:
         return {point: self._horizon(point) for point in automatic if point < len(self.rounds)}
 
     def controls(self) -> list[range]:
-        """The like after a point at which nothing was compacted, in each stretch between compactions."""
-        stretches = ((start, end) for start, end in pairwise(self._ends) if end - start >= _SHORTEST_STRETCH)
-        return [self._horizon(max((start + end) // 2, end - HORIZON)) for start, end in stretches]
+        """The like after points at which nothing was compacted, and which no compaction can have affected."""
+        spans = []
+        for start, end in pairwise(self._ends):
+            point = max((start + end) // 2, end - HORIZON, start + HORIZON if start else 0)
+            if end - point >= _SHORTEST_CONTROL:
+                spans.append(self._horizon(point))
+        return spans
 
     def rereads_in(self, calls: range) -> list[int]:
         """Those of these calls that read what had last been shown before the first of them."""
@@ -103,7 +108,7 @@ class ThreadRounds:
 
 
 def _is_reread(one: Round, repeated: set[int]) -> bool:
-    return one.only_reads and bool(repeated) and 2 * len(repeated) >= len(one.results)
+    return one.only_reads and len(repeated) >= max(_FEWEST_LINES, len(one.results) / 2)
 
 
 def _lines(text: str) -> set[int]:

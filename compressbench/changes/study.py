@@ -116,11 +116,6 @@ class _ChangeStudy:
         if both := {log.profile.starts[-1] for log in earlier} & {log.profile.starts[-1] for log in later}:
             self._warnings.append(f"The earlier and the later logs share {count(len(both), 'session')}.")
         harnesses = self._by_harness(earlier, later, applied)
-        tested = [
-            AppliedSetting(format, one.name, one.took_effect, one.text)
-            for format, settings in applied.items()
-            for one in check_applied(settings, harnesses[format])
-        ]
         compared = [periods for periods in harnesses.values() if periods.before and periods.after]
         earlier = [log for periods in compared for log in periods.before]
         later = [log for periods in compared for log in periods.after]
@@ -130,7 +125,7 @@ class _ChangeStudy:
             before=_period_text(earlier),
             after=_period_text(later),
             has_prices=has_prices,
-            expected=tested,
+            expected=_applied_settings(applied, harnesses),
             warnings=list(dict.fromkeys(self._warnings)),
             observed=observed([log.signs for log in earlier], [log.signs for log in later]),
             **_savings(undone),
@@ -188,6 +183,14 @@ class _ChangeStudy:
             if isinstance(result, LogNote):  # it could be read a moment ago
                 raise FileError(f"{result.log} changed while it was read: {result.text}")
         return results
+
+
+def _applied_settings(applied: Expected, harnesses: Mapping[str, Periods]) -> list[AppliedSetting]:
+    return [
+        AppliedSetting(format, one.name, one.took_effect, one.text)
+        for format, settings in applied.items()
+        for one in check_applied(settings, harnesses[format])
+    ]
 
 
 def _savings(undone: Mapping[str, _Undone]) -> dict[str, Any]:

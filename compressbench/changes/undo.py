@@ -6,7 +6,7 @@ and applies the earlier cache life.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -143,17 +143,22 @@ class _Rewriter:
         """Leave out the calls that read those files, and the share of rereads that compactions caused."""
         if not (files or self._undone):
             return
-        rounds, due = ThreadRounds(self._thread), 0.5
-        for calls in rounds.after_compactions().values() if self._undone else ():
-            for call in rounds.rereads_in(calls):
-                if (due := due + self._earlier.caused_share) >= 1:
-                    self._skipped_calls.add(call)
-                    due -= 1
+        rounds = ThreadRounds(self._thread)
+        if self._undone:
+            self._skipped_calls.update(self._caused_rereads(rounds))
         for call, one in enumerate(rounds.rounds):
-            made = [tool.arguments for node in one.nodes for tool in self._messages[node].tool_calls]
-            if made and all(any(file in arguments for file in files) for arguments in made):
+            if _only_names(files, [self._messages[node] for node in one.nodes]):
                 self._skipped_calls.add(call)
         self._left_out.update(node for call in self._skipped_calls for node in rounds.rounds[call].nodes)
+
+    def _caused_rereads(self, rounds: ThreadRounds) -> Iterator[int]:
+        """Nothing tells which they are, so the share is taken evenly from all."""
+        due = 0.5
+        for calls in rounds.after_compactions().values():
+            for call in rounds.rereads_in(calls):
+                if (due := due + self._earlier.caused_share) >= 1:
+                    due -= 1
+                    yield call
 
     def run(self) -> Session:
         has_undone = False  # since the last call
@@ -256,6 +261,12 @@ class _Rewriter:
 
     def _recorded(self, nodes: Iterable[int]) -> int:
         return sum(self._recorded_sizes[node] for node in nodes)
+
+
+def _only_names(files: Sequence[str], messages: Sequence[Message]) -> bool:
+    """Whether these messages call tools, and each call names one of the files."""
+    calls = [call for message in messages for call in message.tool_calls]
+    return bool(calls) and all(any(file in call.arguments for file in files) for call in calls)
 
 
 def _is_from_harness(message: Message) -> bool:

@@ -74,8 +74,8 @@ def trigger_today(harness: HarnessFacts, spending: Spending, model: str, *, larg
 def version_note(harness: HarnessFacts, spending: Spending) -> str:
     """A sentence on the version that the advice was checked on, and another if the logs' is newer."""
     note = f"These settings were checked on {harness.NAME} {harness.CHECKED_VERSION}."
-    newest = max((_number(thread.program.version) for thread in spending.threads), default=())
-    if newest > _number(harness.CHECKED_VERSION):
+    newest = max((version_number(thread.program.version) for thread in spending.threads), default=())
+    if newest > version_number(harness.CHECKED_VERSION):
         version = ".".join(map(str, newest))
         return f"{note} Your logs are from {version}, whose defaults and settings may differ."
     return note
@@ -88,10 +88,10 @@ def _largest_request(thread: ThreadProfile, model: str) -> int:
 
 
 def _is_older(thread: ThreadProfile, harness: HarnessFacts) -> bool:
-    return _number(thread.program.version) < _number(harness.CHECKED_VERSION)
+    return version_number(thread.program.version) < version_number(harness.CHECKED_VERSION)
 
 
-def _number(version: str | None) -> tuple[int, ...]:
+def version_number(version: str | None) -> tuple[int, ...]:
     """The leading numbers of a version such as "0.178.0-alpha.3". An unknown version sorts first."""
     found = re.match(r"\d{1,6}(\.\d{1,6})*", version or "")
     return tuple(map(int, found[0].split("."))) if found else ()

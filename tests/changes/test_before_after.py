@@ -1,6 +1,7 @@
 """`before_after` on a simulated agent, which does the same work under any settings and keeps a bill."""
 
 import asyncio
+import itertools
 import json
 import random
 from dataclasses import dataclass, replace
@@ -128,8 +129,9 @@ PLANTED = {
 }
 
 
-@pytest.mark.parametrize("backwards", [False, True])
-@pytest.mark.parametrize("setting", PLANTED)
+@pytest.mark.parametrize(
+    ("setting", "backwards"), [("window", False), *itertools.product(list(PLANTED)[1:], [False, True])]
+)
 def test_a_planted_change_is_found_within_two_points(setting, backwards):
     changed, calls = PLANTED[setting]
     setups = Setup(), Setup(**changed)
@@ -139,6 +141,13 @@ def test_a_planted_change_is_found_within_two_points(setting, backwards):
     assert saved(change)["estimate"] == pytest.approx(truth, abs=0.02)
     assert saved(change)["low"] <= truth <= saved(change)["high"]
     assert ("added" if truth < 0 else "saved") in change.headline
+
+
+def test_a_larger_window_is_undone_by_compacting_as_the_earlier_logs_did():
+    """Where each added compaction falls among the pauses is chance, and moves the bill by a few percent."""
+    change, truth = compared(Setup(trigger=167_000), Setup(), calls=220)
+    assert change.settings["before"].tolist() == pytest.approx([167_000], rel=0.02)
+    assert saved(change)["before"] == pytest.approx(saved(change)["after"] / (1 - truth), rel=0.05)
 
 
 def test_changes_that_were_made_together_add_up():
