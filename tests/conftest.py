@@ -57,3 +57,13 @@ def page():
         page.problems = problems
         yield page
         browser.close()
+
+
+@pytest.fixture(autouse=True)
+def _nothing_is_reported(monkeypatch):
+    """Agent frameworks send traces and version checks unless they are told not to."""
+    for name in ("OPENAI_AGENTS_DISABLE_TRACING", "PYDANTIC_AI_NO_BANNER", "PYDANTIC_AI_NO_VERSION_CHECK"):
+        monkeypatch.setenv(name, "1")
+    for prefix in ("LANGSMITH", "LANGCHAIN"):
+        monkeypatch.setenv(f"{prefix}_TRACING", "false")
+        monkeypatch.setenv(f"{prefix}_TRACING_V2", "false")

@@ -316,7 +316,7 @@ class _ServedThread:
         """Apply the reducer as a compressor would, and bring the record to what will be sent."""
         messages, known, last = history.messages, len(self.follower.history), _last_reply(history)
         leads = not known or self.follower.leads_to(messages, history.tools)
-        grew = leads and 0 < known < len(messages)
+        grew = leads and 0 < known < len(messages) and messages[known].role == "assistant"
         if grew:
             self.record_reply(messages[known])
         elif self._unrecorded:
@@ -333,7 +333,8 @@ class _ServedThread:
                 messages, history.tools, call_for(history, self.recorder.label)
             )
         if known and not grew:
-            start, surface = (start, self.follower.session.messages) if leads else self.follower.last_reply
+            is_retry = leads and known == len(messages)
+            start, surface = (start, self.follower.session.messages) if is_retry else self.follower.last_reply
             self._rewind(surface, history)
         self._copy([event for event in log[start:] if not (grew and _appends(event, messages[known]))])
         return outgoing

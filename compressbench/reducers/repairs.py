@@ -23,8 +23,8 @@ def with_pinned(before: list[Message], after: list[Message]) -> list[Message]:
     repaired = after.copy()
     shift = 0
     for start, stop, given in edits(before, after):
-        pinned = [message for message in before[start:stop] if message.is_pinned and message not in after]
-        made = [message for message in given if not (message.is_pinned and message not in before)]
+        pinned = [message for message in before[start:stop] if message.is_pinned]
+        made = [message for message in given if not message.is_pinned]
         # Results must stay next to their call.
         results = next((at for at, message in enumerate(made) if message.role != "tool"), len(made))
         made[results:results] = pinned
@@ -52,7 +52,7 @@ def with_system_turns_in_place(before: list[Message], after: list[Message]) -> l
         if id(message) in turns:
             waiting.append(message)
             continue
-        if waiting and message.role == "assistant" and repaired and repaired[-1].role in ("user", "tool"):
+        if waiting and _turn_of(message) == "assistant" and repaired and _turn_of(repaired[-1]) == "user":
             repaired += waiting
             waiting = []
         repaired.append(message)
@@ -60,28 +60,34 @@ def with_system_turns_in_place(before: list[Message], after: list[Message]) -> l
 
 
 def _is_between_turns(messages: list[Message], at: int) -> bool:
-    earlier = (messages[n].role for n in reversed(range(at)) if messages[n].role != "system")
-    later = (messages[n].role for n in range(at, len(messages)) if messages[n].role != "system")
-    return next(earlier, None) in ("user", "tool") and next(later, "assistant") == "assistant"
+    earlier = (_turn_of(messages[n]) for n in reversed(range(at)) if messages[n].role != "system")
+    later = (_turn_of(messages[n]) for n in range(at, len(messages)) if messages[n].role != "system")
+    return next(earlier, None) == "user" and next(later, "assistant") == "assistant"
+
+
+def _turn_of(message: Message) -> str:
+    """Whose turn Anthropic's API counts the message to. The provider's summary is a block of its reply."""
+    if message.is_pinned and message.role == "user":
+        return "assistant"
+    return "user" if message.role == "tool" else message.role
 
 
 def with_live_pointers(before: list[Message], after: list[Message], gone: list[Message]) -> list[Message]:
     """Where a result that `Dedupe` points at is among those `gone`, its first pointer takes its text."""
-    pointers = [at for at, message in enumerate(after) if message.text.startswith(_POINTER_START)]
-    if not pointers:
+    if not any(message.text.startswith(_POINTER_START) for message in after):
         return after
     sent = set(map(id, before))
-    lost = {one.tool_call_id: one.text for one in reversed(gone) if one.role == "tool" and id(one) in sent}
-    for message in after:
-        if lost.get(message.tool_call_id) == message.text:
-            del lost[message.tool_call_id]
+    lost = {one.tool_call_id: one.text for one in reversed(gone) if id(one) in sent}
     repaired = after.copy()
-    for at in pointers:
-        pointer = after[at]
-        target = _POINTER.match(pointer.text)
-        if pointer.role == "tool" and target and target[1] in lost:
-            repaired[at] = pointer.with_text(lost[target[1]])
-            lost[target[1]] = POINTER.format(pointer.tool_call_id)
+    for at, message in enumerate(after):
+        target = _POINTER.match(message.text) if message.role == "tool" else None
+        if target and target[1] in lost:
+            repaired[at] = message.with_text(lost[target[1]])
+            is_unique = sum(one.tool_call_id == message.tool_call_id for one in after) == 1
+            if is_unique and not lost[target[1]].startswith(_POINTER_START):
+                lost[target[1]] = POINTER.format(message.tool_call_id)
+        elif id(message) in sent or lost.get(message.tool_call_id) == message.text:
+            lost.pop(message.tool_call_id, None)  # a pointer means the first result with its id
     return repaired
 
 

@@ -128,8 +128,9 @@ class SlidingWindow(Reducer):
         messages = context.messages
         if (excess := context.tokens() - self.tokens) <= 0:
             return messages
-        prompt = next((at for at in reversed(range(len(messages))) if messages[at].is_prompt), -1)
-        starts = (at for at, message in enumerate(messages) if at == 0 or not message.is_result)
+        end = _latest_turn(messages) + 1
+        prompt = next((at for at in reversed(range(end)) if messages[at].is_prompt), -1)
+        starts = (at for at, message in enumerate(messages[:end]) if at == 0 or not message.is_result)
         kept: list[Message] = []
         rest = 0
         for start, stop in pairwise(starts):
@@ -146,6 +147,15 @@ class SlidingWindow(Reducer):
     def _stays(self, message: Message) -> bool:
         is_users = message.role == "user" and not message.is_result
         return message.role == "system" or message.is_pinned or (self.keep_prompts and is_users)
+
+
+def _latest_turn(messages: list[Message]) -> int:
+    """Where the latest turn starts: at the last reply if it has results, which the model has not seen."""
+    backwards = range(len(messages) - 1, -1, -1)
+    reply = next((at for at in backwards if messages[at].role == "assistant"), len(messages))
+    if any(message.is_result for message in messages[reply:]):
+        return reply
+    return next((at for at in backwards if messages[at].role != "system" and not messages[at].is_result), 0)
 
 
 def _opens_with_user(kept: list[Message], first: Message) -> bool:

@@ -113,7 +113,7 @@ class Compressor:
         if any(isinstance(part, Compact) and not part.summarizer for part in nested(reducer)):
             raise ConfigError("Compact with no summarizer is a what-if that writes no summary; give it one")
         self.reducer, self.stats = reducer, CompressorStats()
-        self._label = scrub(reducer.label, reducer.secrets())
+        self._label = _name_of(reducer)
         self._form: Form | None = check("form", Form | None, form)
         self._most: int = check("conversations", Count, conversations)
         self._slots = [] if state is None else self._read_state(state)  # the latest comes last
@@ -381,6 +381,14 @@ def call_for(request: AgentRequest, model: object, now: float | None = None) -> 
     return NextCall(
         name and billed_as(name, modes), check("now", PositiveOrZero | None, now), request.cache_ttl
     )
+
+
+def _name_of(reducer: Reducer) -> str:
+    """The reducer's label with each model by its name alone, which is the same in every process."""
+    label = reducer.label
+    for model in reducer.models():
+        label = label.replace(repr(model), repr(model.label))
+    return scrub(label, reducer.secrets())
 
 
 def _continued(

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -31,6 +31,7 @@ from compressbench.shipping.state import (
     SavedUsage,
     TextPatch,
     digest_of,
+    may_answer,
 )
 from compressbench.wire.history import Outgoing, content_of, is_same
 
@@ -57,6 +58,14 @@ def closest(digests: HistoryDigests, candidates: Iterable[SavedConversation]) ->
 
     best = max(candidates, key=fit, default=None)
     return best if best and any(fit(best)) else None
+
+
+class _PastCall(NamedTuple):
+    """What was known at a saved call that is to be made again, and how many messages it had."""
+
+    call: NextCall
+    usage: SavedUsage | None
+    length: int
 
 
 class Follower:
@@ -91,7 +100,7 @@ class Follower:
         self._saved = SavedConversation()
         self._digests = HistoryDigests()
         self._patches: dict[MessagePatch, int] = {}
-        self._past: dict[int, tuple[NextCall, SavedUsage | None]] = {}  # by the number of replies before
+        self._past: dict[int, _PastCall] = {}  # by the number of replies before
         self._sized: list[Message] = []  # in the order of `SavedConversation.sizes`
         self._outgoing: list[Outgoing] = []  # by node
         self._positions: dict[int, int] = {}  # by the `id` of a message of the history
@@ -114,7 +123,7 @@ class Follower:
         if len(messages) == len(known):
             fits = tools == self.session.tools and self.has_system_of(messages)
         else:
-            fits = len(messages) > len(known) and messages[len(known)].role == "assistant"
+            fits = len(messages) > len(known) and may_answer(messages[len(known)])
             fits = fits and system == system_length(messages) and self.is_same_agent(messages, tools)
         return fits and shared_history(known, messages) == len(known) - system
 
@@ -190,7 +199,7 @@ class Follower:
         known = len(earlier.calls) if digests.has_replies_of(earlier) else shared_calls
         for call in earlier.calls[calls:known]:
             model, ttl = earlier.models[call.model]
-            self._past[call.replies] = NextCall(model, call.time, ttl), call.usage
+            self._past[call.replies] = _PastCall(NextCall(model, call.time, ttl), call.usage, call.length)
         answers = sorted(earlier.answers, key=lambda answer: not 0 <= answer.call < calls)
         used = sum(0 <= answer.call < calls for answer in answers)
         self.conversation.answers = answers[:used]
@@ -233,6 +242,10 @@ class Follower:
 
     def _restore_knowledge(self, earlier: SavedConversation, count: int) -> None:
         conversation, calls = self.conversation, self._saved.calls
+        if count > 1 and (usage := calls[-2].usage):
+            arrived = self.history[calls[-2].length :]
+            if reply := next((one for one in arrived if one.role == "assistant"), None):
+                self._sizes.wrote(reply, usage.usage)
         self._sizes.restore(self._sized, earlier.sizes)
         self._sizes.calibration = Calibration(*earlier.calibration or ())
         writes = (call for call in reversed(calls) if call.usage and call.usage.long_write_share is not None)
@@ -273,13 +286,16 @@ class Follower:
         if len(messages) - start > _FEW:
             self._sizes.prepare(messages[start:])
         for at in range(start, len(messages)):
-            if messages[at].role == "assistant" and not (calls and calls[-1].length == at):
+            if may_answer(messages[at]):
                 self._append(messages[len(self.history) : at])
-                await self._past_call(now)
+                is_answered = calls and calls[-1].replies == self._replies
+                past = self._past.get(self._replies)
+                if not is_answered and (messages[at].role == "assistant" or (past and past.length == at)):
+                    await self._past_call(now)
         self._append(messages[len(self.history) :])
 
     async def _past_call(self, now: NextCall) -> None:
-        call, usage = self._past.pop(self._replies, (now, None))
+        call, usage, _ = self._past.pop(self._replies, _PastCall(now, None, len(self.history)))
         self.conversation.is_unrepeatable = False
         await self._call(call, is_past=True)
         self._has_guessed |= call is now and self.conversation.is_unrepeatable
@@ -317,7 +333,7 @@ class Follower:
         if calls and calls[-1].replies == answered:
             calls[-1].usage = SavedUsage.of(usage)
         elif answered in self._past:
-            self._past[answered] = self._past[answered][0], SavedUsage.of(usage)
+            self._past[answered] = self._past[answered]._replace(usage=SavedUsage.of(usage))
 
     def _learn(self) -> None:
         """Tell the reducer's conversation of the last call, now that any report of it has come in."""

@@ -207,6 +207,11 @@ def digest_of(value: object) -> str:
     return b64encode(hashlib.sha256(json_bytes(value, other=repr)).digest()[:12]).decode()
 
 
+def may_answer(message: Message) -> bool:
+    """Whether a model's answer can start with this: its reply, or the provider's summary before that."""
+    return message.role == "assistant" or (message.is_pinned and message.role == "user")
+
+
 class HistoryDigests:
     """Digests of a growing history, at each place where a call could have been made.
 
@@ -227,8 +232,9 @@ class HistoryDigests:
         """Take in the history, which starts with the messages that were taken in before."""
         start = max(self._length, system_length(messages))
         for at, message in enumerate(messages[start:], start):
-            if message.role == "assistant":
+            if may_answer(message):
                 self._mark(at)
+            if message.role == "assistant":
                 said = "".join([message.text, *[call.id + call.arguments for call in message.tool_calls]])
                 self.of_replies.append(zlib.crc32(said.encode("utf-8", "replace"), self.of_replies[-1]))
             self._hash.update(json_bytes(content_of(message), other=repr))

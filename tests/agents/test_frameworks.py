@@ -36,21 +36,12 @@ class Rewrite(cb.Reducer):
 REDUCERS = [MASK, cb.LineReducer(limit=600) | cb.SlidingWindow(tokens=700), Rewrite()]
 
 
-@pytest.fixture(autouse=True)
-def _nothing_is_reported(monkeypatch):
-    for name in ("OPENAI_AGENTS_DISABLE_TRACING", "PYDANTIC_AI_NO_BANNER", "PYDANTIC_AI_NO_VERSION_CHECK"):
-        monkeypatch.setenv(name, "1")
-    for prefix in ("LANGSMITH", "LANGCHAIN"):
-        monkeypatch.setenv(f"{prefix}_TRACING", "false")
-        monkeypatch.setenv(f"{prefix}_TRACING_V2", "false")
-
-
 def fetch(page: int) -> str:
     """A page."""
     return PAGES[page]
 
 
-async def langchain(prompts, endpoint, reducer=None, *, api="chat", stream=False):
+async def langchain(prompts, endpoint, reducer=None, *, api="chat", stream=False, tool=fetch):
     import httpx
     from langchain.agents import create_agent
     from langchain_anthropic import ChatAnthropic
@@ -66,7 +57,7 @@ async def langchain(prompts, endpoint, reducer=None, *, api="chat", stream=False
             )
         )
         middleware = [cb.hooks.langchain(reducer)] if reducer else []
-        agent = create_agent(model, [fetch], system_prompt=SYSTEM, middleware=middleware)
+        agent = create_agent(model, [tool], system_prompt=SYSTEM, middleware=middleware)
         states = await asyncio.gather(*(agent.ainvoke({"messages": prompt}) for prompt in prompts))
         if api == "anthropic":
             await model._async_client.close()
@@ -74,7 +65,7 @@ async def langchain(prompts, endpoint, reducer=None, *, api="chat", stream=False
     return states[0]["messages"][-1].text
 
 
-async def pydantic_ai(prompts, endpoint, reducer=None, *, api="chat", stream=False):
+async def pydantic_ai(prompts, endpoint, reducer=None, *, api="chat", stream=False, tool=fetch):
     from anthropic import AsyncAnthropic
     from openai import AsyncOpenAI
     from pydantic_ai import Agent
@@ -100,14 +91,14 @@ async def pydantic_ai(prompts, endpoint, reducer=None, *, api="chat", stream=Fal
                 settings={"openai_send_reasoning_ids": True},
             )
         capabilities = [cb.hooks.pydantic_ai(reducer)] if reducer else []
-        agent = Agent(model, instructions=SYSTEM, tools=[fetch], capabilities=capabilities)
+        agent = Agent(model, instructions=SYSTEM, tools=[tool], capabilities=capabilities)
         runs = (agent.run(prompt, event_stream_handler=read if stream else None) for prompt in prompts)
         results = await asyncio.gather(*runs)
     assert all(result.all_messages()[2].parts[0].content == PAGES[0] for result in results)
     return results[0].output
 
 
-async def openai_agents(prompts, endpoint, reducer=None, *, api="chat", stream=False):
+async def openai_agents(prompts, endpoint, reducer=None, *, api="chat", stream=False, tool=fetch):
     import agents
     from openai import AsyncOpenAI
 
@@ -124,7 +115,7 @@ async def openai_agents(prompts, endpoint, reducer=None, *, api="chat", stream=F
         )
         others = [agents.Agent("billing", model=model)]
         agent = agents.Agent(
-            "reader", instructions=SYSTEM, tools=[agents.function_tool(fetch)], model=model, handoffs=others
+            "reader", instructions=SYSTEM, tools=[agents.function_tool(tool)], model=model, handoffs=others
         )
         hook = cb.hooks.openai_agents(reducer) if reducer else None
         config = agents.RunConfig(call_model_input_filter=hook, tracing_disabled=True)

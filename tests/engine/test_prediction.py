@@ -81,28 +81,24 @@ def test_replay_predicts_what_a_provider_bills_the_compressed_run(rules, summari
     with ModelServer(provider) as server:
         model = server.model(name, protocol, provider="anthropic" if rules == "anthropic" else "openai")
 
-        def sides(unit):
-            """A live reducer's threshold is in estimated tokens, and a replay's in the provider's."""
-            reducers = {
-                "cut": cb.HeadTailPruner(threshold=3000),
-                "mask": cb.MaskOldResults(keep=3),
-                "mask in batches": cb.MaskOldResults(keep=3, every=8),
-                "window": cb.SlidingWindow(tokens=round(20_000 * unit)),
-            }
-            if summaries:
-                reducers = {"summary": cb.Squeeze(summarizer=model, budget_tokens=round(25_000 * unit))}
-            return [cb.Side("off"), *(cb.Side(*item) for item in reducers.items())]
-
+        reducers = {
+            "cut": cb.HeadTailPruner(threshold=3000),
+            "mask": cb.MaskOldResults(keep=3),
+            "mask in batches": cb.MaskOldResults(keep=3, every=8),
+            "window": cb.SlidingWindow(tokens=20_000),
+        }
+        if summaries:
+            reducers = {"summary": cb.Squeeze(summarizer=model, budget_tokens=25_000)}
+        sides = [cb.Side("off"), *(cb.Side(*item) for item in reducers.items())]
         # Squeeze picks spans by their sizes, so by another ruler it would be another policy. The replay
         # is not given this ruler.
         ruler = Ruler(provider.count) if summaries else None
         live = cb.compare(
-            scenario(), sides(1), model=model, isolate_cache=True, transcripts=True, estimator=ruler
+            scenario(), sides, model=model, isolate_cache=True, transcripts=True, estimator=ruler
         )
         truth = live.runs.set_index("side")
-        unit = truth["provider_input_tokens"]["off"] / truth["input_tokens"]["off"]
         provider.stored.clear()  # or the summaries would be cached from the live run
-        predicted = cb.replay(as_a_log(live.transcript(side="off")), sides(unit)).runs.set_index("side")
+        predicted = cb.replay(as_a_log(live.transcript(side="off")), sides).runs.set_index("side")
     tokens = predicted["input_tokens"] / truth["provider_input_tokens"] - 1
     cost, live_cost = (runs["cost"] / truth["provider_cost"] - 1 for runs in (predicted, truth))
     print(
