@@ -235,10 +235,7 @@ class Server:
         }
         if kinds - {"function"} or any(message.attachments for message in request.messages):
             raise SetupError(f"{about}, which only text and function tools can be; use a model of that API")
-        left_out = sorted(
-            name for name, value in body.items() if name not in _TRANSLATED and value is not None
-        )
-        conversation.thread.notes[about + (f", without {', '.join(left_out)}" if left_out else "")] = False
+        conversation.thread.notes[about + _left_out(body)] = False
         limit = next((body[name] for name in _LIMITS if body.get(name)), None)
         # What only the agent's own API can read is left out, and its tools are in the request's.
         readable = (message for message in request.messages if message.text or not message.is_pinned)
@@ -246,6 +243,12 @@ class Server:
         return await conversation.thread.send(
             model, Request(messages, request.tools, limit), AGENT, self._recorder.label
         )
+
+
+def _left_out(body: Body) -> str:
+    """The end of a sentence that names the request's fields which translation loses."""
+    names = sorted(name for name, value in body.items() if name not in _TRANSLATED and value is not None)
+    return f", without {', '.join(names)}" if names else ""
 
 
 def _environment_is_shared() -> bool:
@@ -314,15 +317,15 @@ class _ServedThread:
 
     async def reduce(self, history: AgentRequest) -> list[Outgoing]:
         """Apply the reducer as a compressor would, and bring the record to what will be sent."""
-        messages, known, last = history.messages, len(self.follower.history), _last_reply(history)
+        messages, known = history.messages, len(self.follower.history)
         leads = not known or self.follower.leads_to(messages, history.tools)
         grew = leads and 0 < known < len(messages) and messages[known].role == "assistant"
         if grew:
             self.record_reply(messages[known])
-        elif self._unrecorded:
-            self.record_reply(last if last and _echoes(self._unrecorded, last) else None)
+        else:
+            self._record_as_echoed(_last_reply(history))
         self.recorder.check_budget()
-        earlier = self.earlier if not known else None
+        earlier, self.earlier = self.earlier, None
         if not leads:
             earlier, self.follower = self.follower.saved(), Follower(self.recorder.reducer, self.thread)
         log, start = self.follower.session.log, len(self.follower.session.log)
@@ -338,6 +341,11 @@ class _ServedThread:
             self._rewind(surface, history)
         self._copy([event for event in log[start:] if not (grew and _appends(event, messages[known]))])
         return outgoing
+
+    def _record_as_echoed(self, last: Message | None) -> None:
+        """Record the latest reply: as the agent sent it back, if the history's `last` reply is that one."""
+        if self._unrecorded:
+            self.record_reply(last if last and _echoes(self._unrecorded, last) else None)
 
     def _rewind(self, surface: list[Message], history: AgentRequest) -> None:
         session = self.thread.session
@@ -360,7 +368,7 @@ class _ServedThread:
 
     def add(self, reply: Reply) -> None:
         self.replies.append(reply)
-        self.follower.record(None, reply.usage)
+        self.follower.record(reply.usage)
         self._unrecorded = reply
 
     def record_reply(self, as_sent_back: Message | None = None) -> None:

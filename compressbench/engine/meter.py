@@ -82,11 +82,33 @@ class Meter:
         changes.note(old, event.messages, removed)
 
     def _call(self, call: Call, moment: Moment) -> None:
+        step, usage = self._step(call), call.usage
+        if call.purpose == AGENT:
+            self._turn(step, call, moment)
+        else:
+            step.recorded = self._cache_of_side_call(call, step)
+        if call.cached_estimate is not None and self._last:
+            step.scale = self._last.scale
+        if usage.input_tokens and step.input_tokens:
+            step.scale = usage.whole_input / step.input_tokens
+        self.steps.append(step)
+        if step.main:
+            self.input_tokens += step.input_tokens
+
+    def _cache_of_side_call(self, call: Call, step: Step) -> Recorded | None:
+        """What the cache served of a call that is not the agent's, as reported or else as estimated."""
+        usage = call.usage
+        if usage.cache_read_tokens is None and not call.cached_estimate:
+            return None
+        read = usage.cache_read_tokens or round((call.cached_estimate or 0) * (self._last or step).scale)
+        return Recorded(read=read, fresh=fresh_tokens(usage) if usage.cache_write_tokens else None)
+
+    def _step(self, call: Call) -> Step:
         usage, by_agent = call.usage, call.purpose == AGENT
         model = call.model or (self.model if by_agent else None)
         # A wasted attempt is on the bill, but says nothing of what a reducer saves.
         sized = Usage() if call.purpose == RETRY else usage
-        step = Step(
+        return Step(
             thread=self._thread,
             turn=self.turns + 1,
             purpose=call.purpose,
@@ -103,19 +125,6 @@ class Meter:
             provider_output_tokens=usage.output_tokens,
             billed=usage.cost,
         )
-        if by_agent:
-            self._turn(step, call, moment)
-        elif usage.cache_read_tokens is not None or call.cached_estimate:
-            read = usage.cache_read_tokens or round((call.cached_estimate or 0) * (self._last or step).scale)
-            step.recorded = Recorded(
-                read=read, fresh=fresh_tokens(usage) if usage.cache_write_tokens else None
-            )
-        if call.cached_estimate is not None and self._last:
-            step.scale = self._last.scale
-        if usage.input_tokens and step.input_tokens:
-            step.scale = usage.whole_input / step.input_tokens
-        self.steps.append(step)
-        self.input_tokens += step.input_tokens if step.main else 0
 
     def _turn(self, step: Step, call: Call, moment: Moment) -> None:
         changes, self._changes, last, surface = self._changes, _Changes(), self._last, moment.surface
@@ -135,18 +144,22 @@ class Meter:
             step.prefix_tokens = min(last.input_tokens, repeated)
         self.untouched_tokens = step.input_tokens
         if changes.removed_tokens or (changes.untouched and self._differs(changes.untouched, surface)):
-            step.reduced, step.removed_tokens = True, changes.removed_tokens
-            step.characters_before = sum(message.characters for message in changes.taken.values())
-            step.characters_after = sum(message.characters for message in changes.given.values())
-            self.untouched_tokens -= self._size(surface[changes.first_by_reducer :])
-            if last and step.prefix_tokens and step.prefix_messages < last.messages < changes.first_by_log:
-                step.broken_tokens = last.input_tokens - step.prefix_tokens
+            self._note_reduction(step, changes, surface)
         if call.time is not None and self._last_time is not None:
             step.idle_seconds = max(0.0, round(call.time - self._last_time, 3))
         self.turns += 1
         self._last, self._last_time = step, call.time
         kept = min(first_change, len(self._last_request))
         self._last_request[kept:] = surface[kept:]
+
+    def _note_reduction(self, step: Step, changes: "_Changes", surface: list[int]) -> None:
+        last = self._last
+        step.reduced, step.removed_tokens = True, changes.removed_tokens
+        step.characters_before = sum(message.characters for message in changes.taken.values())
+        step.characters_after = sum(message.characters for message in changes.given.values())
+        self.untouched_tokens -= self._size(surface[changes.first_by_reducer :])
+        if last and step.prefix_tokens and step.prefix_messages < last.messages < changes.first_by_log:
+            step.broken_tokens = last.input_tokens - step.prefix_tokens
 
     def _repeated(self, first_change: int, now: list[int]) -> int:
         """How many messages at the start are those of the last request."""

@@ -98,9 +98,12 @@ def _one(spec: str, defaults: Defaults) -> Reducer:
         raise ConfigError(
             f"no reducer is named {given!r}; use one of {', '.join(_ALL)}, FILE.json or FILE.py:NAME"
         )
+    return _with_settings(name, rest, dict(defaults.get(name, {})))
+
+
+def _with_settings(name: str, text: str, options: dict[str, Any]) -> Reducer:
     known = inspect.signature(_ALL[name]).parameters
-    options = dict(defaults.get(name, {}))
-    for item in filter(None, rest.split(",")):
+    for item in filter(None, text.split(",")):
         setting, equals, value = (part.strip() for part in item.partition("="))
         if not equals or (setting := setting.replace("-", "_")) not in known:
             raise ConfigError(

@@ -50,7 +50,7 @@ _UNKNOWN_MODEL = (
 # By the `id` of a reducer, since several compressors may share one.
 _user_code_locks: "WeakValueDictionary[int, threading.Lock]" = WeakValueDictionary()
 # The conversation of this thread's or task's latest call, for `record`.
-_latest: ContextVar["ref[_Slot] | None"] = ContextVar("compressbench_latest", default=None)
+_latest: ContextVar["ref[_ConversationSlot] | None"] = ContextVar("compressbench_latest", default=None)
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class CompressorStats:
 
 
 @dataclass(eq=False)
-class _Slot:
+class _ConversationSlot:
     """One conversation of a compressor's, live or as saved.
 
     `busy` is the history of a call in progress, and what is done when that call is. `stand_ins` pairs each
@@ -207,21 +207,23 @@ class Compressor:
     def __repr__(self) -> str:
         return f"<Compressor: {self._label}>"
 
-    def _read_state(self, state: Mapping[str, Any]) -> list[_Slot]:
+    def _read_state(self, state: Mapping[str, Any]) -> list[_ConversationSlot]:
         try:
             saved = msgspec.convert(state, SavedCompressor)
         except msgspec.ValidationError as error:
             raise ConfigError(f"state is not what a compressor's state() gives: {error}") from None
         if saved.reducer != self._label:
             raise ConfigError(f"this state belongs to {saved.reducer}, not {self._label}; start without it")
-        return [_Slot(key, conversation) for key, conversation in saved.conversations[-self._most :]]
+        return [
+            _ConversationSlot(key, conversation) for key, conversation in saved.conversations[-self._most :]
+        ]
 
-    def _with_key(self, key: ConversationKey) -> list[_Slot]:
+    def _with_key(self, key: ConversationKey) -> list[_ConversationSlot]:
         return [slot for slot in self._slots if slot.key == key]
 
     async def _compress(
         self, history: H, system: Any, tools: Any, model: str | None, now: float | None, key: ConversationKey
-    ) -> tuple[H, _Slot | None]:
+    ) -> tuple[H, _ConversationSlot | None]:
         if isinstance(history, Mapping):
             if system is not None or tools is not None:
                 raise ConfigError("a whole request holds its own system prompt and tools")
@@ -251,7 +253,7 @@ class Compressor:
 
     async def _compress_body(
         self, body: Body, form: Form | None, model: str | None, now: float | None, key: ConversationKey
-    ) -> tuple[Body, _Slot | None]:
+    ) -> tuple[Body, _ConversationSlot | None]:
         name = "input" if "input" in body else "messages"
         given = body.get(name)
         with self._lock:
@@ -289,7 +291,7 @@ class Compressor:
         call: NextCall,
         key: ConversationKey,
         usage: Usage = NO_USAGE,
-    ) -> tuple[list[Outgoing], _Slot]:
+    ) -> tuple[list[Outgoing], _ConversationSlot]:
         key, done = check("conversation", ConversationKey, key), Future[None]()
         done.set_running_or_notify_cancel()  # so that a waiter which is cancelled does not cancel it
         while isinstance(taken := self._take(messages, tools, key, done), Future):
@@ -313,7 +315,7 @@ class Compressor:
 
     def _take(
         self, messages: Sequence[Message], tools: tuple[Tool, ...], key: ConversationKey, done: Future[None]
-    ) -> tuple[_Slot, Follower] | Future[None]:
+    ) -> tuple[_ConversationSlot, Follower] | Future[None]:
         """The conversation that this history goes on with, now marked busy, or else a call to wait for."""
         with self._lock:
             slots = self._with_key(key)[::-1]
@@ -327,8 +329,12 @@ class Compressor:
         return slot, follower
 
     def _resumed(
-        self, slots: list[_Slot], messages: Sequence[Message], tools: tuple[Tool, ...], key: ConversationKey
-    ) -> tuple[_Slot, Follower]:
+        self,
+        slots: list[_ConversationSlot],
+        messages: Sequence[Message],
+        tools: tuple[Tool, ...],
+        key: ConversationKey,
+    ) -> tuple[_ConversationSlot, Follower]:
         """A new follower, which takes over what it can from the conversation that is most like this one."""
         follower = Follower(self.reducer, _Production(lock=self._user_code_lock, reducer=self.reducer))
         digests, agent = HistoryDigests(messages), (system_digest(messages), digest_of(tools))
@@ -347,7 +353,7 @@ class Compressor:
             raise ConfigError(f"the compressor's state is damaged ({error!r}); start without it") from None
         if parent and _is_continued(parent.outline, digests):
             return parent, follower
-        return _Slot(key, follower), follower
+        return _ConversationSlot(key, follower), follower
 
     def _report(self, follower: Follower) -> None:
         """Count a call, and log what its reducer had to say."""
@@ -392,8 +398,8 @@ def _name_of(reducer: Reducer) -> str:
 
 
 def _continued(
-    slots: list[_Slot], messages: Sequence[Message], tools: tuple[Tool, ...]
-) -> tuple[_Slot, Follower] | None:
+    slots: list[_ConversationSlot], messages: Sequence[Message], tools: tuple[Tool, ...]
+) -> tuple[_ConversationSlot, Follower] | None:
     """The live conversation that leads to this history. One with the same system prompt comes first."""
     live = [(slot, slot.kept) for slot in slots if isinstance(slot.kept, Follower)]
     leading = [(slot, follower) for slot, follower in live if follower.leads_to(messages, tools)]
@@ -431,7 +437,7 @@ def _is_signed(message: Message) -> bool:
     return bool(message.native and "anthropic" in message.native and encrypted_reasoning(message))
 
 
-def _whole_history(given: Sequence[Any], slots: list[_Slot]) -> list[Any]:
+def _whole_history(given: Sequence[Any], slots: list[_ConversationSlot]) -> list[Any]:
     """A caller may keep a result in place of its history. That is read as the history it came from."""
     for slot in slots:
         for short, whole in slot.stand_ins:

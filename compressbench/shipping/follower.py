@@ -2,15 +2,13 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from compressbench.message import Message, Tool, Usage
-from compressbench.models.base import Model, Reply, Request
 from compressbench.reducers.apply import prepare_call, remove_stale_thinking
 from compressbench.reducers.base import Reducer, nested
 from compressbench.reducers.context import Conversation, NextCall
@@ -19,21 +17,19 @@ from compressbench.session.edits import shared, system_length
 from compressbench.session.events import NO_USAGE, Call, OfferTools, Replace
 from compressbench.session.learning import Calibration, LearningCounter
 from compressbench.session.session import Checkpoint
+from compressbench.shipping.answers import RememberingConversation
 from compressbench.shipping.state import (
     HistoryDigests,
     MessagePatch,
-    SavedAnswer,
     SavedCall,
     SavedConversation,
     SavedEdit,
     SavedMessage,
-    SavedReply,
     SavedUsage,
-    TextPatch,
     digest_of,
     may_answer,
 )
-from compressbench.wire.history import Outgoing, content_of, is_same
+from compressbench.wire.history import Outgoing, is_same
 
 BY_AGENT = "the agent"
 _CALL = Call()
@@ -82,8 +78,10 @@ class Follower:
 
     def __init__(self, reducer: Reducer | None, host: Conversation) -> None:
         self._sizes = LearningCounter(host.counter)
-        self.conversation = _Remembering(
+        self._reducer, self._parts = reducer, nested(reducer) if reducer else []
+        self.conversation = RememberingConversation(
             host=host,
+            functions={id(getattr(part, "function", part)): at for at, part in enumerate(self._parts)},
             counter=host.counter,
             sizes=self._sizes,
             stopwatch=host.stopwatch,
@@ -96,7 +94,6 @@ class Follower:
         """The log's length, and the surface, just after the history's last reply was added."""
         self.rewrote = False
         """Whether the latest call changed a message that an earlier one had sent."""
-        self._reducer, self._parts = reducer, nested(reducer) if reducer else []
         self._saved = SavedConversation()
         self._digests = HistoryDigests()
         self._patches: dict[MessagePatch, int] = {}
@@ -146,9 +143,9 @@ class Follower:
             await self._call(call, is_past=False)
         return list(map(self._outgoing.__getitem__, self.session.surface))
 
-    def record(self, model: str | None, usage: Usage) -> None:
-        """Take the provider's report of the latest call."""
-        record_usage(self._saved, model, usage)
+    def record(self, usage: Usage) -> None:
+        """Take the usage that the provider reported for the latest call."""
+        record_usage(self._saved, None, usage)
 
     def saved(self) -> SavedConversation:
         """The record of the calls that were completed. It is a copy, which later calls leave as it is."""
@@ -242,12 +239,7 @@ class Follower:
 
     def _restore_knowledge(self, earlier: SavedConversation, count: int) -> None:
         conversation, calls = self.conversation, self._saved.calls
-        if count > 1 and (usage := calls[-2].usage):
-            arrived = self.history[calls[-2].length :]
-            if reply := next((one for one in arrived if one.role == "assistant"), None):
-                self._sizes.wrote(reply, usage.usage)
-        self._sizes.restore(self._sized, earlier.sizes)
-        self._sizes.calibration = Calibration(*earlier.calibration or ())
+        self._restore_sizes(earlier)
         writes = (call for call in reversed(calls) if call.usage and call.usage.long_write_share is not None)
         if (last := next(writes, None)) and last.usage:
             conversation.learn_ttl(last.usage.usage, earlier.models[last.model][0])
@@ -256,6 +248,15 @@ class Follower:
         undone, replies = earlier.calls[count:], len(self._digests.of_replies) - 1
         if len(undone) == 1 and not undone[0].edits and undone[0].replies == replies:
             calls[-1].time = undone[0].time  # that call sent these messages too, and kept them in the cache
+
+    def _restore_sizes(self, earlier: SavedConversation) -> None:
+        calls = self._saved.calls
+        if len(calls) > 1 and (usage := calls[-2].usage):  # the last call's usage may yet correct that reply
+            arrived = self.history[calls[-2].length :]
+            if reply := next((one for one in arrived if one.role == "assistant"), None):
+                self._sizes.wrote(reply, usage.usage)
+        self._sizes.restore(self._sized, earlier.sizes)
+        self._sizes.calibration = Calibration(*earlier.calibration or ())
 
     def _redo(self, edit: tuple[int, int] | SavedEdit, patches: list[MessagePatch], by: str) -> int:
         """Make a saved edit again, and give how many of the patches that takes."""
@@ -446,50 +447,3 @@ def _keys(message: Message) -> list[object]:
     """Keys that match an edited message to its original: its calls' ids, or else its role."""
     calls: list[object] = [call.id for call in message.tool_calls]
     return calls or [(message.role, message.origin, message.tool_call_id, message.is_pinned)]
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class _Remembering(Conversation):
-    """Keeps the `answers` of models and text functions, and uses a `spare` one before it pays again."""
-
-    host: Conversation
-    answers: list[SavedAnswer] = field(default_factory=list)
-    spare: list[SavedAnswer] = field(default_factory=list)
-
-    async def send(self, model: Model, request: Request, purpose: str, label: str | None = None) -> Reply:
-        asked = list(map(content_of, request.messages))
-        question = digest_of(
-            [model.label, asked, request.tools, request.max_tokens, request.reasoning_effort]
-        )
-        if (answer := self._take_spare(question)) and (kept := answer.reply):
-            return Reply(
-                message=kept.message, finish=kept.finish, usage=Usage(input_tokens=kept.input_tokens)
-            )
-        reply = await self.host.send(model, request, purpose, label)
-        self.is_unrepeatable = True
-        kept = SavedReply(reply.message, reply.finish, reply.usage.input_tokens)
-        self.answers.append(SavedAnswer(self.session.turns, question, reply=kept))
-        return reply
-
-    async def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        if [*map(type, arguments)] != [str]:
-            return await self.host.call(function, *arguments)
-        question = digest_of([getattr(function, "__qualname__", type(function).__qualname__), arguments])
-        if (answer := self._take_spare(question)) and answer.text:
-            return answer.text.apply(arguments[0])
-        result = await self.host.call(function, *arguments)
-        if type(result) is str:
-            patch = TextPatch.between(arguments[0], result)
-            self.answers.append(SavedAnswer(self.session.turns, question, text=patch))
-        return result
-
-    def record(self, call: Call) -> None:
-        self.host.record(call)
-
-    def _take_spare(self, question: str) -> SavedAnswer | None:
-        """Each is given once, since a reducer that asks again wants another answer."""
-        for at, answer in enumerate(self.spare):
-            if answer.question == question:
-                self.answers.append(replace(self.spare.pop(at), call=self.session.turns))
-                return answer
-        return None

@@ -8,6 +8,7 @@ its `state()`.
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import groupby
 from typing import Any
 
@@ -150,8 +151,8 @@ class OpenAIAgentsHook:
         # A filter is not told of previous_response_id or conversation_id. It then gets only what is new.
         if items and str(part(fields_of(items[0]), "type")).endswith("_call_output"):
             raise ConfigError(f"the run's input opens with a tool's result, so it {SERVER_STATE}")
-        if not isinstance(agent.hooks, _UsageListener):
-            agent.hooks = _UsageListener(agent.hooks)
+        if not isinstance(agent.hooks, _listener_class()):
+            agent.hooks = _listening(agent.hooks)
         model = getattr(agent.model, "model", agent.model)
         body = {
             **vars(data.model_data),
@@ -174,21 +175,34 @@ async def _agents_tools(data: Any) -> list[Tool]:
     return tools + [Tool(one.tool_name, one.tool_description, one.input_json_schema) for one in handoffs]
 
 
-class _UsageListener:
-    """Stands in for an agent's `hooks`. It passes every event on, and gives the compressor each usage."""
+def _listening(hooks: Any) -> Any:
+    return _listener_class()(hooks)
 
-    def __init__(self, hooks: Any) -> None:
-        from agents import AgentHooks
 
-        self._hooks = hooks or AgentHooks()
+@cache
+def _listener_class() -> type:
+    from agents import AgentHooks
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_hooks"), name)
+    class UsageListener(AgentHooks[Any]):
+        """Stands in for an agent's `hooks`. It passes every event on, and gives the compressor each usage."""
 
-    async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
-        if compressor := _awaiting_usage.get():
-            compressor.record(response.usage)
-        await self._hooks.on_llm_end(context, agent, response)
+        def __init__(self, hooks: Any) -> None:
+            self.hooks = hooks or AgentHooks()
+
+        def __getattribute__(self, name: str) -> Any:
+            if name.startswith("__") or name in ("hooks", "on_llm_end"):
+                return super().__getattribute__(name)
+            return getattr(self.hooks, name)
+
+        async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
+            if compressor := _awaiting_usage.get():
+                compressor.record(response.usage)
+            await self.hooks.on_llm_end(context, agent, response)
+
+        def __reduce__(self) -> tuple[Any, ...]:
+            return _listening, (self.hooks,)
+
+    return UsageListener
 
 
 class _LangChainHistory:
@@ -284,6 +298,9 @@ class _PydanticHistory:
         if parameters.instruction_parts:
             parameters = replace(parameters, instruction_parts=self._instructions(outgoing))
             outgoing = [one for one in outgoing if one.source != 0]
+        return replace(self._context, messages=self._history(outgoing), model_request_parameters=parameters)
+
+    def _history(self, outgoing: Sequence[Outgoing]) -> list[Any]:
         sent = [one.message for one in outgoing]
         places = [None if one.source is None else self._places[one.source] for one in outgoing]
         entries = [place and place[0] for place in places]
@@ -299,7 +316,7 @@ class _PydanticHistory:
                 messages.append(to_pydantic_ai(sent[at], tool=tool_of(sent, at)))
                 if at in moved and sent[at].role == "user":
                     messages[-1].parts[0].content = [sent[at].text, moved[at]["point"]]
-        return replace(self._context, messages=messages, model_request_parameters=parameters)
+        return messages
 
     def _cache_points(self) -> dict[int, Markers]:
         """The `CachePoint`s in prompts, by the position of their request."""

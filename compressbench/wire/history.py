@@ -47,7 +47,7 @@ class Outgoing(NamedTuple):
     message: Message
 
 
-class _Span(NamedTuple):
+class _EntrySpan(NamedTuple):
     """The entries of a request's list that a message was read from, and how many `messages` they hold.
 
     `blocks` is the positions of its blocks, where it shares an entry.
@@ -145,11 +145,11 @@ class AgentRequest(ABC):
         self._given: Sequence[Any] = [{"role": "user", "content": given}] if isinstance(given, str) else given
         self._plain: list[Any] = plain_copy(list(self._given))
         self.messages: list[Message] = []
-        self._spans: list[_Span] = []
+        self._spans: list[_EntrySpan] = []
         self._marked: dict[int, Markers] = {}  # by entry
         self._written: list[_Written | None] = []  # by message
         if self._SYSTEM and (system := body.get(self._SYSTEM)):
-            self._add(Message("system", split_blocks(without_markers(system))[0]), _Span(0, 0))
+            self._add(Message("system", split_blocks(without_markers(system))[0]), _EntrySpan(0, 0))
         self._beside = len(self.messages)
         self._read_list(next(filter(self._resembles, earlier), None))
         self.tools = tuple(read_tools(self._offered()))
@@ -188,7 +188,7 @@ class AgentRequest(ABC):
         self._marked = {at: markers for at, markers in earlier._marked.items() if at < start}
         return start
 
-    def _add(self, message: Message, span: _Span) -> None:
+    def _add(self, message: Message, span: _EntrySpan) -> None:
         self.messages.append(with_blocks_as_text(message) if message.attachments else message)
         self._spans.append(span)
         self._written.append(None)
@@ -327,7 +327,7 @@ class _ChatRequest(AgentRequest):
 
     def _read(self, entries: list[Any], start: int) -> None:
         for at, entry in enumerate(entries, start):
-            self._add(from_openai(entry), _Span(at, at + 1))
+            self._add(from_openai(entry), _EntrySpan(at, at + 1))
             if "content" not in entry and _INSTEAD_OF_CONTENT.isdisjoint(entry):
                 raise ConfigError(
                     "a message has no content; the forms are OpenAI chat, Responses and Anthropic"
@@ -367,7 +367,7 @@ class _AnthropicRequest(AgentRequest):
                 raise ConfigError(f"message {at + 1} is not in Anthropic's form")
             read = _read_turn(entry)
             for message, blocks in read:
-                self._add(message, _Span(at, at + 1, len(read), blocks))
+                self._add(message, _EntrySpan(at, at + 1, len(read), blocks))
 
     def _goes_beside(self, one: Outgoing) -> bool:
         return one.message.role == "system" and (one.source is None or one.source < self._beside)
@@ -467,7 +467,7 @@ class _ResponsesRequest(AgentRequest):
             raise ConfigError(f"an item_reference {SERVER_STATE}")
         for message in from_responses(entries):
             stop = start + len((message.native or {})["responses"])
-            self._add(message, _Span(start, stop))
+            self._add(message, _EntrySpan(start, stop))
             start = stop
 
     def _offered(self) -> list[Any]:

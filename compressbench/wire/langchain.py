@@ -38,7 +38,7 @@ def from_langchain(data: Fields) -> list[Message]:
     """One message. It becomes several if it holds a provider's summary, or Anthropic's tool results."""
     content = without_markers(data["content"])
     blocks = content if isinstance(content, list) else []
-    summaries = [block for block in blocks if part(block, "type") == "compaction"]
+    summaries = _of_type(blocks, "compaction")
     if summaries:
         content = [block for block in blocks if block not in summaries]
     calls = [*(data.get("tool_calls") or ()), *(data.get("invalid_tool_calls") or ())]
@@ -55,14 +55,23 @@ def from_langchain(data: Fields) -> list[Message]:
         ],
     }
     *results, last = map(with_blocks_as_text, from_any(entry))
-    if thoughts := [block for block in blocks if part(block, "type") in THOUGHTS]:
+    if thoughts := _of_type(blocks, *THOUGHTS):
         last = replace(last, native=last.native or {"langchain": thoughts})
-    # A streamed call's block is empty, and its arguments are in `tool_calls` alone.
-    listed = {call["id"]: as_text(call["args"] or {}) for call in calls}
-    filled = (
-        replace(c, arguments=listed.get(c.id, "{}")) if c.arguments == "{}" else c for c in last.tool_calls
-    )
-    return [*map(provider_summary, summaries), *results, replace(last, tool_calls=tuple(filled))]
+    return [*map(provider_summary, summaries), *results, _with_arguments(last, calls)]
+
+
+def _of_type(blocks: list[Any], *kinds: str) -> list[Any]:
+    return [block for block in blocks if part(block, "type") in kinds]
+
+
+def _with_arguments(message: Message, listed: list[Fields]) -> Message:
+    """A streamed call's block is empty, and its arguments are in the `listed` calls alone."""
+    arguments = {call["id"]: as_text(call["args"] or {}) for call in listed}
+    calls = [
+        replace(call, arguments=arguments.get(call.id, "{}")) if call.arguments == "{}" else call
+        for call in message.tool_calls
+    ]
+    return replace(message, tool_calls=tuple(calls))
 
 
 def usage_from_langchain(data: Fields) -> Usage:

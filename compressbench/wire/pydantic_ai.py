@@ -29,15 +29,9 @@ def from_pydantic_ai(entry: Dumped) -> dict[int, Message]:
 
 def _from_request(data: Dumped) -> Message | None:
     content, kind = data.get("content"), data["part_kind"]
-    items: list[Any] = content if isinstance(content, list) else [content]
     if kind == "user-prompt":
-        said = [item for item in items if item is not None and part(item, "kind") != "cache-point"]
-        text, attachments = split_blocks([_plain_text(item) for item in said])
-        return Message("user", text, attachments=attachments)
-    if files := tuple(item for item in items if part(item, "kind") in _FILES):
-        rest = [item for item in items if item not in files]
-        content = rest[0] if len(rest) == 1 else rest or None
-    text = _sent_text(content)
+        return _prompt(content)
+    text, files = _text_and_files(content)
     if data.get("tool_name"):
         is_error = kind == "retry-prompt" or data.get("outcome", "success") != "success"
         return Message("tool", text, tool_call_id=data["tool_call_id"], is_error=is_error, attachments=files)
@@ -48,11 +42,23 @@ def _from_request(data: Dumped) -> Message | None:
     return None
 
 
-def _sent_text(content: Any) -> str:
-    """pydantic-ai sends what is not text as compact JSON."""
+def _prompt(content: Any) -> Message:
+    items = content if isinstance(content, list) else [content or ""]
+    text, attachments = split_blocks(
+        [_plain_text(item) for item in items if part(item, "kind") != "cache-point"]
+    )
+    return Message("user", text, attachments=attachments)
+
+
+def _text_and_files(content: Any) -> tuple[str, tuple[Dumped, ...]]:
+    """pydantic-ai sends the files in a result apart, and what is not text as compact JSON."""
+    items: list[Any] = content if isinstance(content, list) else [content]
+    if files := tuple(item for item in items if part(item, "kind") in _FILES):
+        rest = [item for item in items if item not in files]
+        content = rest[0] if len(rest) == 1 else rest or None
     if content is None or isinstance(content, str):
-        return content or ""
-    return json_bytes(content).decode()
+        return content or "", files
+    return json_bytes(content).decode(), files
 
 
 def _plain_text(item: Any) -> Any:

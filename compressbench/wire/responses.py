@@ -58,9 +58,7 @@ def message_from_item(item: Item) -> Message | None:
         parts = item.get("content") or item.get("summary") or ()
         return Message("assistant", reasoning="\n".join([part["text"] for part in parts]))
     if call_id and kind.endswith("_call"):
-        arguments = next((item[key] for key in ARGUMENTS if item.get(key) is not None), "")
-        call = ToolCall(str(call_id), item.get("name") or kind, as_text(arguments))
-        return Message("assistant", tool_calls=(call,))
+        return Message("assistant", tool_calls=(_call(item),))
     if call_id and kind == "tool_search_output":
         return Message("tool", as_text(item["tools"]), tool_call_id=str(call_id))
     if kind.endswith("_call_output"):
@@ -68,6 +66,11 @@ def message_from_item(item: Item) -> Message | None:
     if kind in ("compaction", "compaction_summary"):
         return Message("user", origin="checkpoint")  # encrypted
     return Message("assistant", attachments=(item,)) if kind in _RUN_BY_PROVIDER else None
+
+
+def _call(item: Item) -> ToolCall:
+    arguments = next((item[key] for key in ARGUMENTS if item.get(key) is not None), "")
+    return ToolCall(str(item["call_id"]), item.get("name") or item["type"], as_text(arguments))
 
 
 def _output(output: Any, call_id: Any) -> Message:

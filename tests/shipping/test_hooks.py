@@ -226,7 +226,7 @@ def test_an_agents_own_hooks_still_run_beside_the_one_that_learns_usage():
                 call_model_input_filter=cb.hooks.openai_agents(cb.Control()), tracing_disabled=True
             )
             for _ in range(2):
-                await agents.Runner.run(agent, "Go.", run_config=config)
+                await agents.Runner.run(agent := agent.clone(), "Go.", run_config=config)
 
     events = []
     with ModelServer(lambda body: "Done.") as server:
