@@ -1,5 +1,6 @@
 """The whole way: an agent's OpenTelemetry export, `tune`, and the advised reducer back in that agent."""
 
+import asyncio
 import random
 
 import pytest
@@ -35,7 +36,7 @@ def audit(task, capabilities):
 
     scripted = FunctionModel(model, model_name="gpt-4o")
     agent = Agent(scripted, instructions="Audit the ledger.", tools=[read], capabilities=capabilities)
-    agent.run_sync(f"Start at ledger-{task}.txt")
+    asyncio.run(agent.run(f"Start at ledger-{task}.txt"))  # `run_sync` would leave its event loop open
     return sizes
 
 
