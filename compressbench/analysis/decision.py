@@ -253,9 +253,7 @@ def _loss(scenario: SideResult, limit: float, margin: float) -> Iterator[tuple[K
         yield "loss", f"it loses {lost} of the facts, {over}; try a gentler setting"
     elif loss.estimate > limit:
         pairs = count(contrast.pairs, scenario.section.traits.unit)
-        text = (
-            f"it lost {percent(loss.estimate)} of the facts, {over}, in {pairs}: too few to be sure"
-        )
+        text = f"it lost {percent(loss.estimate)} of the facts, {over}, in {pairs}: too few to be sure"
         yield "loss-unsettled", f"{text}; try a gentler setting, or run more"
     elif loss.high > limit:
         text = f"its loss could be up to {percent(loss.high)}, {over}"

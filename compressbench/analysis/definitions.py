@@ -32,7 +32,7 @@ class DefinitionBill(NamedTuple):
     cost: float
 
 
-class Span(NamedTuple):
+class Stretch(NamedTuple):
     """Some tokens of a request: a definition, or with None a part of the conversation."""
 
     definition: str | None
@@ -46,7 +46,7 @@ class PrefixLayout:
         session, self._counter = thread.session, thread.counter
         self._nodes, self._named = session.nodes, session.program.definitions
         self._estimate = TokenCounter(thread.counter.estimator)
-        self._spans: dict[int, list[Span]] = {}
+        self._spans: dict[int, list[Stretch]] = {}
         first = next(moment for moment in session.timeline() if moment.call)
         self._opening = set(first.surface)
         self._ratio = 1.0
@@ -57,9 +57,9 @@ class PrefixLayout:
             estimate = self._estimate.request([self._nodes[node] for node in first.surface], first.tools)
             self._ratio = min(billed / estimate, _MOST_EXCESS * tokenizer_scale(first.call.model or ""))
 
-    def spans(self, tools: Sequence[Tool], surface: Sequence[int]) -> tuple[list[Span], list[int]]:
+    def spans(self, tools: Sequence[Tool], surface: Sequence[int]) -> tuple[list[Stretch], list[int]]:
         """A request's spans in order, and how many of them lie before its first 0, 1, 2... messages end."""
-        spans = [Span(tool.name, self._ratio * self._estimate.tools([tool])) for tool in tools]
+        spans = [Stretch(tool.name, self._ratio * self._estimate.tools([tool])) for tool in tools]
         counts = [len(spans)]
         for node in surface:
             if node not in self._spans:
@@ -68,19 +68,19 @@ class PrefixLayout:
             counts.append(len(spans))
         return spans, counts
 
-    def _split(self, node: int) -> Iterator[Span]:
+    def _split(self, node: int) -> Iterator[Stretch]:
         message = self._nodes[node]
         texts = []
         if message.role == "system" or message.origin == "injected":
             texts = [text for text in self._named if text in message.text]
         rest_is = self._kind(node)
         if not texts and not rest_is:
-            yield Span(None, self._counter.message(message))
+            yield Stretch(None, self._counter.message(message))
             return
-        named = [Span(self._named[text], self._ratio * self._estimate.text(text)) for text in texts]
+        named = [Stretch(self._named[text], self._ratio * self._estimate.text(text)) for text in texts]
         rest = self._ratio * self._estimate.message(message) - sum(span.size for span in named)
         yield from named
-        yield Span(rest_is, max(0, rest))
+        yield Stretch(rest_is, max(0, rest))
 
     def _kind(self, node: int) -> str | None:
         """The definition that takes a message's unnamed text, or None if that is no part of the prefix."""

@@ -32,13 +32,29 @@ def test_a_report_holds_no_file_text_unless_transcripts_are_kept(tmp_path):
         kept.shareable().transcript()
 
 
-@pytest.mark.parametrize("name", ["report@1.json", "store@1"])
-def test_the_stored_sample_of_each_format_still_opens(name):
+@pytest.mark.parametrize(
+    ("name", "tokens", "cost"),
+    [
+        ("report@1.json", [1473, 1250], 0.000349925),
+        ("store@1", [1473, 1250], 0.000349925),
+        ("report@2.json", [2011, 1334], 0.01275675),
+        ("store@2", [2011, 1334], 0.01275675),
+    ],
+)
+def test_the_stored_sample_of_each_format_still_opens(name, tokens, cost):
     report = cb.load(DATA / name)
-    assert report.runs["input_tokens"].tolist() == [1473, 1250]
-    assert report.runs["cost"].sum() == pytest.approx(0.000349925)
+    assert report.runs["input_tokens"].tolist() == tokens
+    assert report.runs["cost"].sum() == pytest.approx(cost)
     assert report.facts["outcome"].tolist() == ["correct"] * 4 + ["missing", "correct"]
     assert len(report.transcript().checkpoints) == 1
+
+
+def test_a_replay_saved_by_an_earlier_release_still_opens():
+    report = cb.load(DATA / "replay@2.json")
+    assert report.runs["input_tokens"].tolist() == [718_956, 600_041]
+    assert report.runs["cost"].tolist() == pytest.approx([0.3667167, 0.2772057])
+    assert report.facts["outcome"].value_counts().to_dict() == {"correct": 29, "missing": 7}
+    assert len(report.steps) == 44
 
 
 @pytest.mark.parametrize(

@@ -185,11 +185,16 @@ def test_tickets_and_corrections_are_true():
         finished = re.findall(r"Ticket (\S+) is finished", "\n".join(case.prompts))
         assert [fact.value in finished for fact in case.facts] == [f.kind == "finished" for f in case.facts]
         case = cb.scenarios.corrected_value(size=3000).case(seed)
-        *keys, spare = case.facts
-        assert re.findall(r"Do not use the spare cluster (\S+)\.", case.files["handbook.md"]) == [spare.value]
-        for fact in keys:
+        for fact in case.facts:
             stated = rf"production access key of the {fact.name} service (?:is|has been changed to) (\S+)\."
             assert re.findall(stated, case.files["handbook.md"])[-1] == fact.value
+
+
+def test_the_negation_of_plain_words_is_true():
+    for seed in range(5):
+        case = cb.scenarios.plain_words(size=2000).case(seed)
+        text = "".join(case.files.values())
+        assert re.findall(r"Do not use the spare cluster (\S+)\.", text) == [case.facts[0].value]
 
 
 def test_many_facts_covers_every_depth():

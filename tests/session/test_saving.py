@@ -59,3 +59,12 @@ def test_a_saved_session_can_be_saved_again_in_place(log, tmp_path):
     session = cb.read_session(file)
     session.append(cb.Message("user", "One more thing"))
     assert cb.read_session(session.save(file)).messages == session.messages
+
+
+@pytest.mark.parametrize("name", ["session@1.json", "session@2.json"])
+def test_a_session_saved_by_an_earlier_release_still_opens(name):
+    session = cb.read_session(Path(__file__).parent / "data" / name)
+    assert [message.role for message in session.messages] == ["user", *["assistant", "tool"] * 2, "assistant"]
+    assert cb.profile(session).calls["cost"].tolist() == pytest.approx(
+        [0.060014, 0.010256, 0.023895], abs=1e-6
+    )
