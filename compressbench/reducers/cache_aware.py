@@ -7,7 +7,7 @@ from typing import Any
 
 from compressbench.message import Message
 from compressbench.pricing.cache import HOUR, Split, cache_rules
-from compressbench.pricing.prices import Catalogue, Prices, Tariff
+from compressbench.pricing.prices import USUAL_RATIOS, Catalogue, Prices, Tariff
 from compressbench.reducers.apply import preview, propose
 from compressbench.reducers.base import Reducer, nested
 from compressbench.reducers.context import Context, Draft, conversation_of, draft_of
@@ -23,7 +23,7 @@ from compressbench.settings import CountOrZero, Positive, check_fields, describe
 _MOST_PAYBACK = 20
 # For an unknown model: the common ratios, and the cache under which a rewrite is dearest.
 _USUAL = Tariff(
-    prices=Prices(input=1, cache_read=0.1, cache_write=1.25, output=5),
+    prices=USUAL_RATIOS,
     cache=replace(cache_rules("claude"), expiry=None),
     source="the usual ratios",
 )
