@@ -65,6 +65,5 @@ def test_a_saved_session_can_be_saved_again_in_place(log, tmp_path):
 def test_a_session_saved_by_an_earlier_release_still_opens(name):
     session = cb.read_session(Path(__file__).parent / "data" / name)
     assert [message.role for message in session.messages] == ["user", *["assistant", "tool"] * 2, "assistant"]
-    assert cb.profile(session).calls["cost"].tolist() == pytest.approx(
-        [0.060014, 0.010256, 0.023895], abs=1e-6
-    )
+    assert session.usage["cache_read_tokens"].tolist() == [15_697, 24_818, 25_160]
+    assert session.usage["output_tokens"].tolist() == [38, 50, 62]
