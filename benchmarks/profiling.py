@@ -1,7 +1,9 @@
-"""The CPU time of a profile and a replay, against parsing the same lines of JSON: `profiling.py FOLDER`."""
+"""A first and a second look at logs, on one core, against parsing their JSON: `profiling.py FOLDER`."""
 
 import json
+import os
 import sys
+import tempfile
 import time
 from collections import deque
 from collections.abc import Callable
@@ -12,7 +14,7 @@ import zstandard
 
 import compressbench as cb
 
-ROUNDS = 7  # the first pays for imports, which the median leaves out
+ROUNDS = 5  # the first pays for imports, which the median leaves out
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -26,20 +28,31 @@ def lines_of(file: Path) -> list[bytes]:
         return list(stream.read().splitlines())
 
 
-def main(folder: Path) -> None:
-    lines = [line for file in folder.rglob("*.jsonl*") for line in lines_of(file)]
+def one_round(folder: Path, lines: list[bytes]) -> dict[str, float]:
     reducers = [cb.LineReducer(), cb.HeadTailPruner(), cb.MaskOldResults()]
-    jobs: dict[str, Callable[[], object]] = {
-        "parse": lambda: deque(map(json.loads, lines), 0),  # already in memory, and nothing is kept
-        "read": lambda: deque(cb.read_sessions(folder), 0),
+    looks: dict[str, Callable[[], object]] = {
         "profile": lambda: cb.profile(folder).by("source"),
         "replay": lambda: cb.replay(folder, reducers, progress=False).summary(),
     }
-    rounds = [{name: seconds(job) for name, job in jobs.items()} for _ in range(ROUNDS)]
+    taken = {
+        "parse": seconds(lambda: deque(map(json.loads, lines), 0)),  # already in memory, and nothing is kept
+        "read": seconds(lambda: deque(cb.read_sessions(folder), 0)),
+    }
+    for name, look in looks.items():
+        with tempfile.TemporaryDirectory() as os.environ["COMPRESSBENCH_CACHE"]:
+            taken[f"first {name}"] = seconds(look)
+            taken[f"second {name}"] = seconds(look)
+    return taken
+
+
+def main(folder: Path) -> None:
+    os.environ["LOKY_MAX_CPU_COUNT"] = "1"  # work in other processes would escape the clock
+    lines = [line for file in folder.rglob("*.jsonl*") for line in lines_of(file)]
+    rounds = [one_round(folder, lines) for _ in range(ROUNDS)]
     print(f"{len(lines):,} lines, {sum(map(len, lines)) / 1e6:,.0f} MB")
-    for name in jobs:
+    for name in rounds[0]:
         ratio = median(done[name] / done["parse"] for done in rounds)
-        print(f"{name:8}{median(done[name] for done in rounds):6.2f} s{ratio:6.1f}x")
+        print(f"{name:15}{median(done[name] for done in rounds):6.2f} s{ratio:6.1f}x")
 
 
 if __name__ == "__main__":
