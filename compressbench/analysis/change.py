@@ -39,6 +39,7 @@ class AppliedSetting:
     harness: str
     setting: str
     took_effect: bool | None
+    sessions_held: int
     text: str
 
 

@@ -27,7 +27,7 @@ Period = Literal["day", "week", "month"]
 By = Literal["source", "tool", "session", "thread", "model", "definition", "project", "folder", Period]
 
 PERIODS: tuple[Period, ...] = get_args(Period)
-NO_TOOL, NO_TIME = "(no tool)", "(no time)"
+NO_TOOL, NO_TIME, OTHERS = "(no tool)", "(no time)", "(others)"
 UNPRICED = "unpriced_tokens"
 NO_PRICE = "No price is known for"
 SESSION_COLUMNS = {
@@ -235,7 +235,7 @@ class Spending:
             self.calls["session"].map(self.about.set_index("session")["project"]).fillna("(no project)")
         )
         if len(ranked := self.by("project").index) > most + 1:
-            projects = projects.where(projects.isin(ranked[:most]), "(others)")
+            projects = projects.where(projects.isin(ranked[:most]), OTHERS)
         groups = self._call_figures.groupby(
             [self._periods(period).rename("period"), projects.rename("project")]
         )

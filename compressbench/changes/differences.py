@@ -12,15 +12,16 @@ from typing import Any, NamedTuple
 
 from scipy.stats import hypergeom
 
-from compressbench.analysis.log_profile import LogProfile
+from compressbench.analysis.log_profile import LogProfile, ThreadProfile
 from compressbench.analysis.wording import duration
-from compressbench.changes.prefix import SeenPrefix, prefix_shift
+from compressbench.changes.prefix import LEAST_SHIFT, PrefixShift, SeenPrefix, prefix_shift
 from compressbench.changes.rereading import Rereads
 from compressbench.changes.signs import Signs
 from compressbench.harnesses.known import HARNESSES, version_number
 from compressbench.pricing.prices import tokenizer_scale
 from compressbench.profiling import Source
 from compressbench.reducers.compact import Compact
+from compressbench.stats.effects import Effect
 from compressbench.text import count, joined
 
 MARGIN = 1.1
@@ -158,11 +159,18 @@ class Periods:
         undo: Callable[[SeenLog], dict[str, Any]],
         compacting: Sequence[SeenLog],
     ) -> Difference:
-        text = f"It compacts at about {round(after, -3):,} tokens, and did at about {round(before, -3):,}."
+        now, then = self._where(after, self.after), self._where(before, self.before)
+        text = f"It compacts {now}. Before, it did {then}."
         caveat = ""
         if not any(one.billed for log in compacting for one in log.signs.compactions):
             caveat = "These logs do not bill their summaries, so the smaller window looks cheaper than it is."
         return Difference("window", before, after, text, undo, caveat=caveat)
+
+    @staticmethod
+    def _where(trigger: int, sessions: Sequence[SeenLog]) -> str:
+        largest = max(log.signs.largest for log in sessions)
+        unreached = ", a size that no session reached" if largest * MARGIN < trigger else ""
+        return f"at about {round(trigger, -3):,} tokens{unreached}"
 
     def _compacting_at(self, at: int, like: Sequence[SeenLog]) -> dict[str, Any]:
         """Compactions at this size, which cost what those of the sessions `like` did."""
@@ -184,7 +192,8 @@ class Periods:
 
     def _prefix(self) -> Difference | None:
         before, after = list(_prefixes(self.before)), list(_prefixes(self.after))
-        if not (shift := prefix_shift(before, after)):
+        shift = prefix_shift(before, after) or self._listed_shift()
+        if not shift or not after:
             return None
         now, (more, low, high, _) = round(median(one.tokens for one in after)), shift.pooled
         text = f"Each request starts with {abs(round(more)):,} {'fewer' if more > 0 else 'more'} tokens."
@@ -199,6 +208,17 @@ class Periods:
 
         doubt = sorted((low / more - 1, high / more - 1))
         return Difference("prefix", now + round(more), now, text, undo, (doubt[0], doubt[1]), caveat)
+
+    def _listed_shift(self) -> PrefixShift | None:
+        """The tools and skills that every session of one period lists, and none of the other.
+
+        They show a change that is too small to stand out from the spread of the prefixes.
+        """
+        mains = [[log.profile.threads[0] for log in logs] for logs in (self.before[-_RECENT:], self.after)]
+        if not all(thread.offered for threads in mains for thread in threads):
+            return None
+        more = _only_in(*mains) - _only_in(*reversed(mains))
+        return PrefixShift(Effect(more, more, more), {}, True) if abs(more) >= LEAST_SHIFT else None
 
     def _cache_life(self) -> Difference | None:
         before, after = _values(self.before, "cache_ttl")[-_RECENT:], _values(self.after, "cache_ttl")
@@ -276,6 +296,15 @@ def _has_new_mode(before: Sequence[Any], after: Sequence[Any]) -> bool:
         _Sample(values.count(new), len(values) - values.count(new)) for values in (before, after)
     )
     return later.exceeds(earlier)
+
+
+def _only_in(threads: Sequence[ThreadProfile], others: Sequence[ThreadProfile]) -> int:
+    """The tokens of the definitions that all of `threads` were offered, and none of the `others`."""
+    names = frozenset.intersection(*(one.offered for one in threads)).difference(
+        *(one.offered for one in others)
+    )
+    sizes = {bill.definition: bill.size for bill in threads[-1].definitions}
+    return sum(sizes.get(name, 0) for name in names)
 
 
 def _prefixes(sessions: Sequence[SeenLog]) -> Iterator[SeenPrefix]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from compressbench.stats.effects import Effect, Values
 
-_LEAST_SHIFT, _LEAST_SHARE = 200, 0.01  # in tokens, and of the prefix
+LEAST_SHIFT, _LEAST_SHARE = 200, 0.01  # in tokens, and of the prefix
 _ERRORS = 2.58  # a rank test at 1%
 _OWN_SHIFT = 3  # sessions on each side, from which a project is not taken to be like the others
 _MOST_SESSIONS = 30  # of a project, on each side
@@ -49,7 +49,7 @@ def prefix_shift(before: Sequence[SeenPrefix], after: Sequence[SeenPrefix]) -> P
     }
     gaps = {name: _gaps(*sides) for name, sides in groups.items()}
     shift = _median(list(gaps.values()))
-    if abs(shift) < max(_LEAST_SHIFT, _LEAST_SHARE * float(np.median([one.tokens for one in after]))):
+    if abs(shift) < max(LEAST_SHIFT, _LEAST_SHARE * float(np.median([one.tokens for one in after]))):
         return None
     if not (
         _ranks_differ(list(groups.values())) or _lie_apart(list(groups.values()), shift, (before, after))

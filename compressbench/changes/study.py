@@ -187,7 +187,7 @@ class _ChangeStudy:
 
 def _applied_settings(applied: Expected, harnesses: Mapping[str, Periods]) -> list[AppliedSetting]:
     return [
-        AppliedSetting(format, one.name, one.took_effect, one.text)
+        AppliedSetting(format, one.name, one.took_effect, one.held, one.text)
         for format, settings in applied.items()
         for one in check_applied(settings, harnesses[format])
     ]

@@ -108,7 +108,9 @@ class _Rewriter:
         self._messages = list(thread.session.nodes)
         self._recorded_sizes = list(map(thread.counter.message, self._messages))
         self._sizes = self._recorded_sizes.copy()
-        self._prefix = prefix_size(thread) or thread.counter.preamble(thread.session.tools, 0) or 1
+        # A log that starts in mid-session hides earlier history in its first request.
+        requests = (call.usage.input_tokens for call in thread.calls)
+        self._prefix = min(filter(None, [prefix_size(thread), *requests]), default=1)
         self._surface: list[int] = []  # the copy's, as the log's nodes
         self._left_out: set[int] = set()
         self._more_tokens = self._more_hidden = 0  # than the log's own request
@@ -213,7 +215,9 @@ class _Rewriter:
         if follows_undone:
             before, after = (self._thread.counter.preamble(moment.tools, moment.turn - n) for n in (2, 1))
             self._more_hidden += before - after if moment.turn > 1 else 0
-        read = self._read_without_compaction(call) if follows_undone else self._read(call)
+        # A harness may rearrange what it put back, so the second call after a compaction can miss too.
+        is_near = not self._undone.isdisjoint((moment.turn - 1, moment.turn - 2))
+        read = self._read_without_compaction(call) if is_near else self._read(call)
         if moment.turn in self._skipped_calls:
             # Its miss, if it had one, falls to the next call instead.
             self._missed_read = read
@@ -240,7 +244,7 @@ class _Rewriter:
         is_long = (call.usage.long_write_share or 0) > 0.5
         life = long_life(call.model) if is_long else cache_rules(call.model or "").expiry
         has_expired = life and call.time and last.time and call.time - last.time > life
-        return self._read(call) if has_expired else size
+        return self._read(call) if has_expired or call.model != last.model else size
 
     def _resized(self, call: Call, read: int) -> Call:
         usage = call.usage

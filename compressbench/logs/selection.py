@@ -25,7 +25,9 @@ _DAYS_AGO = {"today": 0, "yesterday": 1}
 _DAY = timedelta(days=1)
 _LATEST_TIME = 7e9  # in the year 2191; a larger number is no time in seconds
 _NAMED = 12
-_is_uuid = re.compile(r"(rollout-[\dT-]{20})?([0-9a-f]{8})(-[0-9a-f]{4}){3}-[0-9a-f]{12}(\.\w+)*").fullmatch
+_is_uuid = re.compile(
+    r"(rollout-(?:[\dT-]{20})?)?([0-9a-f]{8})(-[0-9a-f]{4}){3}-[0-9a-f]{12}(\.\w+)*"
+).fullmatch
 
 
 class SessionInfo(NamedTuple):

@@ -32,7 +32,7 @@ SCHEMA = "compressbench/change@1"
 _FIGURES = dict.fromkeys(("estimate", "low", "high", "before", "after"), "float64")
 _RATES: dict[str, tuple[str, Callable[[float], str]]] = {
     "calls_per_prompt": ("calls for each prompt", "{:,.1f}".format),
-    "reread_share": ("calls that read again", percent),
+    "reread_share": ("rereads", percent),
     "tool_error_share": ("tool errors", percent),
 }
 _NOT_SEEN = (
@@ -60,10 +60,11 @@ class Change:
     @property
     def headline(self) -> str:
         """The answer in a sentence or two. A setting that did not take effect comes first."""
-        failed = [one.setting for one in self._data.expected if one.took_effect is False]
+        failed = [one for one in self._data.expected if one.took_effect is False]
         if not failed:
             return self._answer()
-        return f"{joined(failed)} did not take effect in every session. {self._answer()}"
+        where = " in some sessions" if all(one.sessions_held for one in failed) else ""
+        return f"{joined([one.setting for one in failed])} did not take effect{where}. {self._answer()}"
 
     @property
     def settings(self) -> pd.DataFrame:
@@ -82,7 +83,8 @@ class Change:
     @property
     def expected(self) -> pd.DataFrame:
         """A row for each setting in `expected=`. `took_effect` is missing where the logs cannot tell."""
-        types = {"harness": "str", "setting": "str", "took_effect": "boolean", "text": "str"}
+        types = {"harness": "str", "setting": "str", "took_effect": "boolean"}
+        types |= {"sessions_held": "int64", "text": "str"}
         return typed_frame(list(map(astuple, self._data.expected)), types)
 
     @property
@@ -116,10 +118,10 @@ class Change:
         """Write the change to a file, and give its path. It quotes no log.
 
         Args:
-            path: Its suffix decides: `.html` (one offline page), `.svg` or `.png` (the chart), or `.json`
-                (which `load` opens again).
+            path: Its suffix decides: `.html` (one offline page), `.svg`, `.png` or `.pdf` (the chart), or
+                `.json` (which `load` opens again).
         """
-        suffixes = Literal[".json", ".html", ".svg", ".png"]
+        suffixes = Literal[".json", ".html", ".svg", ".png", ".pdf"]
         suffix = check("the file's suffix", suffixes, Path(path).suffix.lower())
         if suffix == ".json":
             data = {"schema": SCHEMA, "written_by": f"compressbench {__version__}", **asdict(self._data)}
@@ -186,9 +188,10 @@ class Change:
         saved, what = _effect(data.savings["cost_savings"]).estimate, f"The new {joined(self._undone)}"
         if not abs(saved) >= 0.0005:
             return f"{what} made no difference to the bill of the later work."
-        amount = f", {dollars(abs(data.cost_under_earlier - data.cost))}" if data.has_prices else ""
-        verb = "saved" if saved > 0 else "added"
-        return f"{what} {verb} {percent(abs(saved))} on the bill of the later work{amount}."
+        amount = percent(abs(saved))
+        if data.has_prices:
+            amount += f" ({dollars(abs(data.cost_under_earlier - data.cost))})"
+        return f"{what} {'saved' if saved > 0 else 'added'} {amount} on the later work."
 
     def _applied(self) -> list[str]:
         """Those that failed come first."""
@@ -213,7 +216,7 @@ class Change:
                 f"prices, it costs {dollars(data.cost_under_earlier)}."
             )
         if ends := interval(_effect(data.savings["cost_savings"])):
-            sentences.append(f"On other work like it, expect a saving of {ends}.")
+            sentences.append(f"For other work like these sessions, the 95% interval of the saving is {ends}.")
         return " ".join(sentences)
 
     def _work_table(self) -> TextTable:

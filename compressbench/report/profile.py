@@ -193,14 +193,14 @@ class Profile:
         """Write the profile to a file, and give its path. It names logs and tools, and quotes no log.
 
         Args:
-            path: Its suffix decides: `.html` (one offline page), `.svg` or `.png` (the chart), or `.json`
-                (the frames, which `load` opens again).
+            path: Its suffix decides: `.html` (one offline page), `.svg`, `.png` or `.pdf` (the chart), or
+                `.json` (the frames, which `load` opens again).
 
         Examples:
             >>> cb.profile("fixtures/logs/slow-stock-query.jsonl").save("profile.json").name
             'profile.json'
         """
-        suffixes = Literal[".json", ".html", ".svg", ".png"]
+        suffixes = Literal[".json", ".html", ".svg", ".png", ".pdf"]
         suffix = check("the file's suffix", suffixes, Path(path).suffix.lower())
         if suffix == ".json":
             return write_atomic(path, profile_json(self._spending, self._notes, self.next_steps))

@@ -18,11 +18,12 @@ from compressbench.cli import app
 from compressbench.errors import ConfigError, FileError
 from compressbench.logs.find import find_logs
 from compressbench.logs.read import LogSource
-from compressbench.message import ToolCall, Usage
+from compressbench.message import Tool, ToolCall, Usage
 from compressbench.pricing.prices import Catalogue
-from compressbench.session.events import Call
+from compressbench.session.events import Call, OfferTools
 from compressbench.session.tokens import TokenCounter
 from tests.support.drawn import texts
+from tests.support.recorded import Log
 from tests.support.studies import LOGS
 
 PRICES = cb.Prices(input=5, cache_read=0.5, cache_write=6.25, cache_write_1h=10, output=25)
@@ -148,6 +149,31 @@ def test_a_larger_window_is_undone_by_compacting_as_the_earlier_logs_did():
     change, truth = compared(Setup(trigger=167_000), Setup(), calls=220)
     assert change.settings["before"].tolist() == pytest.approx([167_000], rel=0.02)
     assert saved(change)["before"] == pytest.approx(saved(change)["after"] / (1 - truth), rel=0.05)
+
+
+def test_a_tool_that_is_no_longer_listed_shows_among_prefixes_that_vary_more():
+    def logs(prefixes, tools):
+        made = sessions(Agent(Setup(prefix=prefix), 1, 1, 5) for prefix in prefixes)
+        for session in made:
+            session.log.insert(0, OfferTools(tuple(Tool(name, "word " * 900, {}) for name in tools)))
+        return made
+
+    before, after = logs([30_000, 45_000], ["Bash", "Workflow"]), logs([29_000, 44_000], ["Bash"])
+    change = cb.before_after(before, after, expected={"claude-code": {"disableWorkflows": True}})
+    (prefix,) = change.settings.itertuples()
+    assert prefix.before - prefix.after == cb.profile(before).by("definition")["size"]["Workflow"]
+    assert change.expected["took_effect"].tolist() == [True]
+
+
+def test_history_that_a_log_hides_in_its_first_request_is_not_taken_for_prefix():
+    log = Log(130_000).turns(3).compact(system=30_000).turns(20)
+
+    async def totals():
+        stages = [EarlierSettings(more_prefix=10_000), EarlierSettings()]
+        return await totals_under(await load_log(log.session, TokenCounter()), stages, Catalogue(PRICES))
+
+    larger, recorded = asyncio.run(totals())
+    assert larger.cost - recorded.cost == pytest.approx(0.01 * (6.25 + 22 * 0.5), rel=0.05)
 
 
 def test_changes_that_were_made_together_add_up():

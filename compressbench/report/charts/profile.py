@@ -8,7 +8,7 @@ import pandas as pd
 
 from compressbench.analysis.lifetimes import COMPACTION, EDIT, MODEL, PAUSE, REBUILT, UNEXPLAINED
 from compressbench.analysis.log_profile import MAIN
-from compressbench.analysis.profile import NO_TIME, By, Period, Spending
+from compressbench.analysis.profile import NO_TIME, OTHERS, By, Period, Spending
 from compressbench.analysis.wording import dollars, percent, rounded
 from compressbench.report.charts import parts
 from compressbench.report.charts.drawing import INK, NARROW, PAPER, QUIET, WIDE, Layers
@@ -69,7 +69,8 @@ def time_chart(spending: Spending, period: Period, width: int = WIDE) -> alt.Top
         return parts.nothing_to_draw(heading, "These logs give no times.", width)
     step, form = _STEPS[period]
     periods = list(pd.date_range(totals["period"].min(), totals["period"].max(), freq=step).strftime(form))
-    order = totals.groupby("project")[measure].sum().sort_values(ascending=False).index
+    largest = totals.groupby("project")[measure].sum().sort_values(ascending=False).index
+    order = pd.Index(sorted(largest, key=lambda project: project == OTHERS))
     names = parts.short_names(order, width * (0.35 if width <= NARROW else 0.25))
     rows = pd.DataFrame({"period": totals["period"], "name": totals["project"].map(names)}).assign(
         amount=totals[measure], place=order.get_indexer(pd.Index(totals["project"]))
