@@ -169,8 +169,8 @@ def _label(
 
     points = [pixels(row, "savings") for row in rows]
     rings = [pixels(row, "before_rereads") for row in rows if not math.isnan(row["before_rereads"])]
-    dashes = (limit - bottom) * up
-    lines = [LabelBox(0, dashes, size[0], dashes)]
+    levels = [(loss - bottom) * up for loss in (0, limit)]
+    lines = [LabelBox(0, level, size[0], level) for level in levels]
     for row, point in zip(rows, points, strict=True):
         ends = [pixels(row, end).x for end in _BAR_ENDS if not math.isnan(row[end])]
         lines.append(LabelBox(min(ends), point.y, max(ends), point.y))
