@@ -15,6 +15,7 @@ from tests.support.drawn import NASTY, report, section, texts
 from tests.support.server import ModelServer
 
 CHARTS = ["chart", "comparison_chart", "sweep_chart", "survival_chart", "context_chart"]
+MEASURE = "marks => marks.map(mark => mark.getBoundingClientRect().toJSON())"
 
 
 def sweepable(names=("a", "b"), **options):
@@ -225,15 +226,31 @@ def crowded(seed):
 @pytest.mark.parametrize("width", [drawing.WIDE, drawing.NARROW])
 def test_labels_cover_neither_points_nor_each_other(page, width):
     replayed = cb.replay(ROOT / "fixtures/logs", [cb.MaskOldResults(keep=keep) for keep in (1, 2, 3, 5, 10)])
-    measure = "marks => marks.map(mark => mark.getBoundingClientRect().toJSON())"
     for made in (replayed, *map(crowded, range(12))):
         page.set_content(drawing.svg(tradeoff_chart(made._results, width=width)))
-        named = page.locator(".mark-text.role-mark text").evaluate_all(measure)
-        points = page.locator(".mark-symbol.role-mark path").evaluate_all(measure)
+        named = page.locator(".mark-text.role-mark text").evaluate_all(MEASURE)
+        points = page.locator(".mark-symbol.role-mark path").evaluate_all(MEASURE)
         assert len(points) >= len(made.ranking)
         assert len(named) >= min(len(made.ranking), 10)
-        for number, label in enumerate(named):
-            for other in (*points, *named[:number]):
-                across = min(label["right"], other["right"]) - max(label["left"], other["left"])
-                down = min(label["bottom"], other["bottom"]) - max(label["top"], other["top"])
-                assert min(across, down) <= 0, (label, other)
+        assert_clear(named, points)
+
+
+@pytest.mark.browser
+def test_on_a_phone_the_figures_of_many_kinds_of_fact_do_not_run_together(page):
+    made = report({"a side with a rather long name": {"correct": 3}})
+    for run in made.sections[0].runs:
+        for number, fact in enumerate(run.facts, 4 * run.repetition):
+            fact.kind = f"kind {number}"
+    page.set_content(drawing.svg(made.survival_chart("kind", width=drawing.NARROW)))
+    figures = page.locator(".mark-text.role-mark text").evaluate_all(MEASURE)
+    assert len(figures) == 2 * 12
+    assert_clear(figures, [])
+    assert len({row["panel"] for row in made.survival_chart("depth", width=drawing.NARROW).data.values}) == 1
+
+
+def assert_clear(labels, points):
+    for number, label in enumerate(labels):
+        for other in (*points, *labels[:number]):
+            across = min(label["right"], other["right"]) - max(label["left"], other["left"])
+            down = min(label["bottom"], other["bottom"]) - max(label["top"], other["top"])
+            assert min(across, down) <= 0, (label, other)

@@ -19,6 +19,7 @@ _AXES = {
 }
 # The cells keep their colours in a dark theme, and so must the text on them.
 _CELLS, _ON_CELLS = ["#e8825f", "#f6dfa9", "#c5e3d6"], "#20252a"
+_LEAST_CELL_WIDTH = 30  # pixels, for "100%"
 
 
 def survival_chart(
@@ -34,16 +35,22 @@ def survival_chart(
 
     frame["side"] = frame["side"].replace({one.side.name: one.side.title for one in evidence})
     sides = parts.short_names(frame["side"], width * 0.33)
-    room = width - max(map(parts.pixels_of, sides.values()))
+    # The names stand where `grid` leaves room for an axis.
+    room = width - max(map(parts.pixels_of, sides.values())) + 16
     most = frame["group"].nunique() if by == "depth" else frame.groupby("scenario")["group"].nunique().max()
     columns, plot = parts.grid(frame["scenario"].nunique(), int(room), most=2 if most <= 5 else 1)
-    panels, groups = parts.short_names(frame["scenario"], plot * 0.9), parts.short_names(frame["group"], 120)
+    most = min(most, max(1, plot // _LEAST_CELL_WIDTH))
+    frame["panel"] = _panels(frame, most)
+    scenarios = parts.short_names(frame["scenario"], plot * 0.9)
+    in_order = frame.sort_values("rank").groupby("scenario")["panel"].unique()
+    panels = parts.short_names((panel for name in scenarios for panel in in_order[name]), plot * 0.9)
+    groups = parts.short_names(frame["group"], 120)
     rows = [
         {
             **row,
-            "panel": panels[row["scenario"]],
-            "place": list(panels).index(row["scenario"]),
-            "scenario": panels[row["scenario"]],
+            "panel": panels[row["panel"]],
+            "place": list(panels).index(row["panel"]),
+            "scenario": scenarios[row["scenario"]],
             "side": sides[row["side"]],
             "row": list(sides).index(row["side"]),
             "group": groups[row["group"]],
@@ -69,8 +76,19 @@ def survival_chart(
         rows, layers, heading, (plot, len(sides) * (30 if len(panels) == 1 else 22)), columns
     )
     if len(panels) > 1:
-        chart = chart.resolve_axis(x="independent") if by == "depth" else chart.resolve_scale(x="independent")
+        same_groups = by == "depth" and len(panels) == len(scenarios)
+        resolve = chart.resolve_axis if same_groups else chart.resolve_scale
+        chart = resolve(x="independent")
     return chart
+
+
+def _panels(frame: pd.DataFrame, most: int) -> list[str]:
+    """Each row's panel. A scenario with more groups than fit beside each other goes on in another."""
+    numbers = (frame.groupby("scenario")["rank"].rank(method="dense").astype(int) - 1) // most
+    return [
+        f"{scenario}, part {number + 1}" if number else scenario
+        for scenario, number in zip(frame["scenario"], numbers, strict=True)
+    ]
 
 
 def _where_facts_were_lost(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
