@@ -12,7 +12,7 @@ import marshal
 import pickle
 import sys
 import uuid
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -36,10 +36,11 @@ class Snapshot:
         self._assigned: set[str] = set()  # by the code itself, with `global` or `nonlocal`
         self._seen: dict[object, object] = {}  # it holds the objects, so that no other gets their id
         self._waiting = deque(objects.items())
+        namesakes = Counter[str]()
         while self._waiting:
             name, value = self._waiting.popleft()
-            namesakes = sum(name == other for other, _ in self._variables)
-            self._variables[name, namesakes] = _Variable(value, self._digest(value))
+            namesakes[name] += 1
+            self._variables[name, namesakes[name]] = _Variable(value, self._digest(value))
 
     def changes(self, earlier: "Snapshot") -> list[str]:
         """The names of the variables that differ."""
@@ -91,7 +92,7 @@ class Snapshot:
     def _function(self, function: FunctionType) -> object:
         namespace, code = function.__globals__, function.__code__
         if not _is_users(namespace):  # it may be a decorator's, and hold the user's function
-            return [function.__qualname__, list(_closure(function))]
+            return [function.__module__, function.__qualname__, list(_closure(function))]
         for instruction in _instructions(code):
             name = instruction.argval
             assigns_outer = instruction.opname == "STORE_DEREF" and name in code.co_freevars

@@ -552,6 +552,22 @@ def test_no_pair_of_a_function_that_has_changed_is_used(cell, meanwhile, afterwa
     assert re.search(f"from the first pair, because {name}", panel.status.value)
 
 
+@pytest.mark.parametrize(("afterwards", "goes_on"), [("", True), ("WANTED = 'no such text'", False)])
+def test_a_scenario_with_its_own_check_goes_on_while_the_check_is_unchanged(cell, afterwards, goes_on):
+    names = cell("WANTED = ''\ndef check(result): return WANTED in result.answer")
+    scenario = cb.Scenario(name="own", task="Read a.txt.", files={"a.txt": "x"}, check=names["check"])
+    with ModelServer(stalling(release := threading.Event())) as server:
+        panel = cb.Panel(scenarios=scenario, reducers=cb.Control())
+        run(panel, 60, address(server), wait=False)
+        until(lambda: "so far" in panel.result.so_far.value)
+        panel.cancel()
+        panel.wait(60)
+        release.set()
+        cell(afterwards)
+        assert set(run(panel, 60).runs["fact_coverage"]) == {float(goes_on)}
+    assert ("had been run before" in panel.status.value) == goes_on
+
+
 def test_the_store_alone_gives_back_no_run_of_a_function(cell):
     panel = cancelled_with_a_function(cell)
     told = []
