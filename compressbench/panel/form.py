@@ -40,12 +40,20 @@ PRIVATE: dict[str, Any] = {}
 """What was typed with a password, by the text that stands for it in forms, files and code."""
 
 _HIDDEN = " [password hidden]"
-_ACTIONS = {"Compare": "compare", "Profile logs": "profile", "Replay logs": "replay", "Tune on logs": "tune"}
+_ACTIONS = {
+    "Compare": "compare",
+    "Profile logs": "profile",
+    "Replay logs": "replay",
+    "Tune on logs": "tune",
+    "Before and after": "before_after",
+}
+_WITHOUT_REDUCERS = ("profile", "before_after")
 _ABOUT = {
     "compare": "Run tasks with compression off and on.",
     "profile": "See where the tokens and dollars of your agent's logs went.",
     "replay": "See what reducers would have saved and lost in your agent's logs.",
     "tune": "Search for the best setting on some of your sessions, and confirm it on the rest.",
+    "before_after": "See which of your agent's settings changed in its logs, and what that really saved.",
 }
 _MODELS = {
     "Ideal reader (no key)": "ideal",
@@ -60,7 +68,7 @@ _LEFT_EMPTY = {"plant": 0, "since": "", "until": "", "project": ""}  # by a form
 _FIELDS = (
     *("action", "logs", "typed_scenarios", "typed_reducers", "model", "typed_model", "until_settled"),
     *("repetitions", "order", "language", "seed", "max_loss", "prices", "max_cost"),
-    *("task", "facts", "plant", "candidates", "since", "until", "project"),
+    *("task", "facts", "plant", "candidates", "since", "until", "project", "at", "later_logs"),
 )
 
 
@@ -101,6 +109,8 @@ class Form:
         self.language = w.Dropdown(options=list(_LANGUAGES.items()))
         self.seed = w.BoundedIntText(0, min=0, max=2**31)
         self.max_loss = w.Text(placeholder="5 for a reducer")
+        self.at = w.Text(placeholder="2026-03-04, or yesterday")
+        self.later_logs = w.Textarea(rows=1, placeholder="If they are kept apart from the earlier ones")
         self.since = w.Text(placeholder="2026-03-04, or 7d")
         self.until = w.Text(placeholder="Now")
         self.project = w.Text(placeholder="All, or folder names: shop, blog")
@@ -110,8 +120,10 @@ class Form:
         listed = choices(self.reducers, {name: _about(one) for name, one in self._reducers.items()})
         project = field("Project", self.project).add_class("cb-broad")
         selection = box("row", field("Since", self.since), field("Until", self.until), project)
+        change = field("When you made the change", self.at), field("Or the later logs", self.later_logs)
         self._fields = {
             "logs": box("column", field("Logs", self.logs), selection),
+            "change": box("row", *(part.add_class("cb-broad") for part in change)),
             "scenarios": work.widget,
             "reducers": field("Reducers", listed, self.typed_reducers),
             "candidates": field("Candidates", self.candidates),
@@ -124,10 +136,10 @@ class Form:
             "prices": field("Prices, $ per million tokens", self.prices).add_class("cb-broad"),
             "max_cost": field("Cost cap, $", self.max_cost),
         }
-        logs, tasks, sides, candidates, *settings, prices, cap = self._fields.values()
-        self._settings = box("row", *settings)
+        *whole_rows, model, repetitions, order, language, max_loss, seed, prices, cap = self._fields.values()
+        self._settings = box("row", model, repetitions, order, language, max_loss, seed)
         head = box("field", self.action, self._about)
-        parts = head, logs, tasks, sides, candidates, self._settings, box("row", prices, cap), self.estimate
+        parts = head, *whole_rows, self._settings, box("row", prices, cap), self.estimate
         self.widget = box("column", *parts)
         self._capped = False
         self._typed_repetitions = self.repetitions.value
@@ -143,7 +155,7 @@ class Form:
     def values(self) -> dict[str, Any]:
         """Plain data for `fill`, with no absolute path."""
         values = {name: getattr(self, name).value for name in _FIELDS}
-        for name in ("logs", "typed_scenarios", "typed_reducers", "candidates"):
+        for name in ("logs", "later_logs", "typed_scenarios", "typed_reducers", "candidates"):
             typed = lines(getattr(self, name))
             values[name] = "\n".join(portable(line) if Path(line).is_absolute() else line for line in typed)
         return values | {"scenarios": ticked(self.scenarios), "reducers": ticked(self.reducers)}
@@ -168,9 +180,9 @@ class Form:
         for typed in (self.typed_reducers, self.candidates):
             typed.value = "\n".join(map(_hide_password, lines(typed)))
         action = self.action.value
-        chosen = self._chosen_scenarios() if action == "compare" else self._chosen_logs()
+        chosen = self._chosen_scenarios() if action == "compare" else _logs(self.logs)
         work = as_list(chosen)
-        sides = as_list([] if action == "profile" else list(self._chosen_reducers()))
+        sides = as_list([] if action in _WITHOUT_REDUCERS else list(self._chosen_reducers()))
         if action in ("compare", "replay") and not sides.value:
             raise ConfigError("Tick a reducer first.")
         options = self._options(self._is_priced(self._models(work.value, sides.value)))
@@ -183,7 +195,7 @@ class Form:
 
     def plan(self) -> tuple[str, bool]:
         """The likely cost in words, and whether a cap applies. No reducer of the user's runs."""
-        if self.action.value == "profile":
+        if self.action.value in _WITHOUT_REDUCERS:
             return "", False
         chosen = [
             side if not source.own or side.models() else cb.Control()
@@ -229,6 +241,7 @@ class Form:
             "profile": ["logs"],
             "replay": ["logs", "reducers"],
             "tune": ["logs", "candidates", "max_loss", "seed"],
+            "before_after": ["logs", "change"],
         }[action]
         shown += ["prices", "max_cost"] if self._capped else ["prices"]
         for name, part in self._fields.items():
@@ -237,15 +250,9 @@ class Form:
         reveal(self.typed_model, not self.model.value)
         self._about.say(_ABOUT[action])
         self._work.lay_out()
-        for typed in (
-            self.logs,
-            self.typed_scenarios,
-            self.task,
-            self.facts,
-            self.typed_reducers,
-            self.candidates,
-        ):
-            typed.rows = min(typed.value.count("\n") + 1, 8)
+        for typed in (getattr(self, name) for name in _FIELDS):
+            if isinstance(typed, w.Textarea):
+                typed.rows = min(typed.value.count("\n") + 1, 8)
 
     def _offer_more_repetitions(self, change: Any) -> None:
         """Settling needs room, so the tick raises the number. Unticking gives back what was typed."""
@@ -268,6 +275,8 @@ class Form:
             if loss := self.max_loss.value.strip().rstrip("%"):
                 options["max_loss"] = literal(_percentage(loss) / 100)
             options["seed"] = literal(self.seed.value)
+        if self.action.value == "before_after":
+            options |= self._change()
         if self.action.value != "compare":
             options |= self._selection()
         if prices := self._prices():
@@ -278,6 +287,12 @@ class Form:
             except ValueError:
                 raise ConfigError(f"The cost cap is a number of dollars, not {cap!r}.") from None
         return options
+
+    def _change(self) -> dict[str, Source]:
+        at = self.at.value.strip()
+        if bool(at) == bool(lines(self.later_logs)):
+            raise ConfigError("Give either the date of the change or the later logs.")
+        return {"at": literal(at)} if at else {"after": as_list(_logs(self.later_logs))}
 
     def _selection(self) -> dict[str, Source]:
         projects = [name.strip() for name in self.project.value.split(",") if name.strip()]
@@ -306,11 +321,6 @@ class Form:
         catalogue = Catalogue(self._prices())
         return any(catalogue.tariff(label, main=main) for label, main in models)
 
-    def _chosen_logs(self) -> list[Source]:
-        if not (paths := lines(self.logs)):
-            raise ConfigError("Name a log, or a folder of logs, first.")
-        return [Source(Path(path).expanduser().absolute(), repr(portable(path))) for path in paths]
-
     def _chosen_scenarios(self) -> list[Source]:
         return self._work.chosen(self.language.value)
 
@@ -328,6 +338,12 @@ class Form:
                 yield source._replace(code=f"cb.Panel.private[{name!r}]")
             else:
                 yield typed_reducer(text)
+
+
+def _logs(typed: w.Textarea) -> list[Source]:
+    if not (paths := lines(typed)):
+        raise ConfigError("Name a log, or a folder of logs, first.")
+    return [Source(Path(path).expanduser().absolute(), repr(portable(path))) for path in paths]
 
 
 def _percentage(text: str) -> float:

@@ -20,12 +20,13 @@ from compressbench.report.tuning import Tuning
 from compressbench.scrub import describe_error, scrub
 from compressbench.text import count
 
-Action = Literal["compare", "profile", "replay", "tune"]
+Action = Literal["compare", "profile", "replay", "tune", "before_after"]
 _RESULT_NAMES: dict[Action, str] = {
     "compare": "report",
     "profile": "profile",
     "replay": "report",
     "tune": "tuning",
+    "before_after": "change",
 }
 _FAILURE_SECONDS = 5  # for which a failure stays on show once calls work again
 

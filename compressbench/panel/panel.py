@@ -50,7 +50,7 @@ class _Shown(NamedTuple):
 
 
 class Panel(w.VBox):  # type: ignore[misc]
-    """Compare reducers, or profile, replay and tune on logs, with buttons and while the kernel stays free.
+    """Compare reducers, profile, replay and tune on logs, or check a change, while the kernel stays free.
 
     A kernel runs one of these at a time. A panel that is made meanwhile shows it, and can stop it. One that
     is made later with the same arguments, as when its cell is run again, shows the result.
@@ -68,7 +68,7 @@ class Panel(w.VBox):  # type: ignore[misc]
         folder: Where results and the store of finished runs are kept.
 
     Attributes:
-        report: The `Report`, `Profile` or `Tuning` that is shown, if any.
+        report: The `Report`, `Profile`, `Tuning` or `Change` that is shown, if any.
         code: The Python that reproduces it.
 
     Examples:

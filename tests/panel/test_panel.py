@@ -46,7 +46,7 @@ def cell(monkeypatch):
 
 
 def notes(name="notes"):
-    text = f"{PRIVATE}\n" * 300 + "The code is COBALT-9145.\n" + f"{PRIVATE}\n" * 300
+    text = f"{PRIVATE}\n" * 300 + f"The code {NASTY[0]} is COBALT-9145.\n" + f"{PRIVATE}\n" * 300
     facts = [cb.Fact(name=NASTY[0], value="COBALT-9145")]
     return cb.Scenario(name=name, task="What is the code?", files={"notes.txt": text}, facts=facts)
 
@@ -457,6 +457,29 @@ def test_since_until_and_project_choose_among_the_logs():
     form.action.value, form.until.value = "replay", "2002-01"
     assert run(panel) is None
     assert "no session began" in panel.problem.value
+
+
+def test_before_and_after_takes_a_date_or_the_later_logs_and_history_reopens_it():
+    earlier, later = (FIXTURES / f"logs/{name}.jsonl" for name in ("fix-refund-rounding", "slow-stock-query"))
+    wanted = cb.before_after(earlier, later)
+    panel = cb.Panel()
+    form = panel.form
+    form.action.value, form.logs.value = "before_after", str(earlier)
+    assert run(panel) is None
+    assert "either the date of the change or the later logs" in panel.problem.value
+    form.later_logs.value = str(later)
+    assert_frame_equal(run(panel).summary(), wanted.summary())
+    assert {"change.json", "change.html"} <= set(downloads(panel))
+
+    form.logs.value, form.later_logs.value = f"{earlier}\n{later}", ""
+    form.at.value = "2026-03-04"
+    assert run(panel).headline in panel.history.list.options[0][0]
+
+    panel.history.list.index = 1
+    panel.history.open.click()
+    assert_frame_equal(panel.wait(60).summary(), wanted.summary())
+    assert_frame_equal(reproduced(panel, "change").summary(), wanted.summary())
+    assert (form.at.value, panel.problem.value) == ("", "")
 
 
 def test_a_data_set_is_a_file_or_a_frame_of_the_notebook(cell):
