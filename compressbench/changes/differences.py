@@ -93,7 +93,7 @@ class Periods:
     def trigger(self, model: str, window: int | None) -> int:
         """Where this model compacts with that window set, or with none. An unknown harness may never."""
         if not self._harness:
-            return max(self._largest.values())
+            return max(self._largest.values(), default=0)
         return self._harness.trigger(model, window, largest=self._largest[model])
 
     def _window(self) -> Difference | None:

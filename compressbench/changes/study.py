@@ -97,6 +97,10 @@ class _ChangeStudy:
         jobs = [LogJob(source, "signs", signs_of) for source in selected.profiles]
         signs = self._run(jobs, Signs, "Looking for settings")
         seen = [SeenLog(*log, one) for log, one in zip(selected.profiles.items(), signs, strict=True)]
+        if unsized := sum(not one.largest for one in signs):
+            self._warnings.append(
+                f"With no usage in the log, {count(unsized, 'session')} can show no setting."
+            )
         return sorted(seen, key=lambda log: log.profile.info.began or 0)
 
     def split(self, logs: Sequence[SeenLog], moment: float) -> tuple[list[SeenLog], list[SeenLog]]:

@@ -244,6 +244,13 @@ def test_a_date_splits_the_logs_and_names_what_it_leaves_out():
         cb.before_after(logs, at="2026-05")
 
 
+def test_logs_with_no_usage_show_no_setting_and_it_says_so():
+    chat = cb.Session.from_messages([{"role": role, "content": "Hi"} for role in ("user", "assistant")])
+    change = cb.before_after(chat, chat)
+    assert change.settings.empty
+    assert "With no usage in the log, 1 session can show no setting." in change.warnings
+
+
 def test_with_no_price_it_gives_shares_and_no_dollars():
     earlier = Setup(model="in-house")
     before, after = period(earlier, number=2), period(replace(earlier, prefix=15_000), number=2)
