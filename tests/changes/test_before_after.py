@@ -236,7 +236,7 @@ def test_a_date_splits_the_logs_and_names_what_it_leaves_out():
     change = cb.before_after(logs, at="2026-03-04", since="2026-03-02")
     assert "Before: 2 sessions, 2026-03-02 to 2026-03-03. After: 3 sessions" in repr(change)
     assert change.settings[["before", "after"]].values.tolist() == [[300, 3600]]
-    assert cb.before_after(logs, at=datetime.fromtimestamp(agents[3].now - 1)).warnings[:2] == [
+    assert cb.before_after(logs, at=datetime.fromtimestamp(agents[3].now - 1)).warnings[1:3] == [
         "Left out 1 session for which the log gives no time.",
         f"Left out 1 session that ran across {datetime.fromtimestamp(agents[3].now - 1):%Y-%m-%d %H:%M}.",
     ]
