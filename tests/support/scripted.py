@@ -4,6 +4,7 @@ It streams Anthropic's Messages and OpenAI's Responses. Its cache never expires 
 """
 
 import json
+import math
 import uuid
 from typing import NamedTuple
 
@@ -150,7 +151,7 @@ class ScriptedModel(Provider):
         blocks = [*tools, *system, *(block for turn in body["messages"] for block in _blocks(turn))]
         prefixes = self._prefixes(body, list(map(_read, blocks)))
         markers = {at: block["cache_control"] for at, block in enumerate(blocks) if "cache_control" in block}
-        total, read, _ = self._serve(prefixes, list(markers), 20)
+        total, read, _ = self._serve(prefixes, list(markers), 20, math.inf)
         stored = prefixes[max(markers)][1] if markers else 0
         one_hour = any(marker.get("ttl") == "1h" for marker in markers.values())
         return total, read, stored - read if stored >= 1024 else 0, one_hour
@@ -160,7 +161,7 @@ class ScriptedModel(Provider):
         items = body["input"]
         parts = [_read([body.get("tools"), body.get("instructions")]), *map(_read, items)]
         opening = next(at for at, item in enumerate(items) if item.get("role") == "user")
-        return *self._serve(self._prefixes(body, parts), [opening, len(parts) - 1], 21), False
+        return *self._serve(self._prefixes(body, parts), [opening, len(parts) - 1], 21, math.inf), False
 
 
 def _id(kind):
