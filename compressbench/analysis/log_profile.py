@@ -137,9 +137,12 @@ def _result_sizes(threads: Sequence[Session]) -> ResultSizes:
     for history in (thread.history for thread in threads):
         for at, message in enumerate(history):
             if message.is_result:
-                characters[scrub(tool_of(history, at) or "")] += len(message.text)
+                characters[tool_of(history, at) or ""] += len(message.text)
                 layout += len(message.text) - len(minified(message.text))
-    return ResultSizes(dict(characters), layout)
+    public = Counter[str]()
+    for tool, size in characters.items():
+        public[scrub(tool)] += size
+    return ResultSizes(dict(public), layout)
 
 
 def _starts(session: Session) -> list[int]:

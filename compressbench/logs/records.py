@@ -305,7 +305,10 @@ class Records:
 
 
 def _with_every_field(line: bytes) -> Any:
-    return json.loads(line.decode(errors="replace"), parse_int=str)
+    try:
+        return msgspec.json.decode(line)
+    except ValueError:  # a field that is not read may hold anything
+        return json.loads(line.decode(errors="replace"), parse_int=str)
 
 
 def _document(data: bytearray) -> Iterable[Any]:

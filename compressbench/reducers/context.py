@@ -126,9 +126,9 @@ class Conversation:
         self.learn_ttl(usage, self.last_call and self.last_call.model)
         if not (tokens := usage.whole_input):
             return
-        session, request = self.session, self.session.messages
-        new = [session.nodes[node] for node in filter(self.counted.__le__, session.surface)]
-        if not self.counted and all(message.role != "assistant" for message in request):
+        session, request, counted = self.session, self.session.messages, self.counted
+        new = [session.nodes[node] for node in session.surface if node >= counted]
+        if not counted and all(message.role != "assistant" for message in request):
             new = []  # an opening request is mostly its system prompt and tools, which may be hidden
         self.sizes.observe(request, session.tools, new, tokens)
         self.counted = len(session.nodes)

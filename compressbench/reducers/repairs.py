@@ -7,7 +7,7 @@ the reducer's work at one call, and gives `after` with its rule restored.
 import re
 
 from compressbench.message import Message
-from compressbench.session.edits import edits, first_difference, system_length
+from compressbench.session.edits import edits, first_difference, shared, system_length
 from compressbench.wire.reasoning import has_reasoning, without_reasoning
 
 STALE_THINKING = "the removal of thinking that an edit made invalid"
@@ -74,7 +74,8 @@ def _turn_of(message: Message) -> str:
 
 def with_live_pointers(before: list[Message], after: list[Message], gone: list[Message]) -> list[Message]:
     """Where a result that `Dedupe` points at is among those `gone`, its first pointer takes its text."""
-    if not any(message.text.startswith(_POINTER_START) for message in after):
+    later = after[shared(before, after) :]  # a pointer stands after the result that it means
+    if not any(message.text.startswith(_POINTER_START) for message in later):
         return after
     sent = set(map(id, before))
     lost = {one.tool_call_id: one.text for one in reversed(gone) if id(one) in sent}

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from compressbench.message import Message, Tool, Usage
+from compressbench.session.edits import shared
 from compressbench.session.tokens import TokenCounter
 from compressbench.wire.reasoning import encrypted_reasoning, has_reasoning
 
@@ -41,6 +42,7 @@ class LearningCounter(TokenCounter):
         self.calibration = Calibration()
         self._estimate = estimate
         self._written: dict[int, int] = {}  # by the `id` of a reply: its call's output tokens
+        self._observed: tuple[list[Message], int] = [], 0  # the latest request, and its messages' tokens
 
     def text(self, text: str) -> int:
         return self._scaled(self._estimate.text(text))
@@ -74,7 +76,7 @@ class LearningCounter(TokenCounter):
         self._set(reply, max(1, written - unsent))
 
     def observe(self, request: list[Message], tools: Sequence[Tool], new: list[Message], tokens: int) -> None:
-        surplus = tokens - self.preamble(tools, 0) - self.messages(request)
+        surplus = tokens - self.preamble(tools, 0) - self._request_size(request)
         for message, share in zip(new, self._shares(new, surplus), strict=True):
             self._messages[id(message)] += share
             surplus -= share
@@ -86,6 +88,13 @@ class LearningCounter(TokenCounter):
                 estimated += estimate
         self.calibration = Calibration(self.calibration.hidden + surplus, counted, estimated)
         self._written.clear()
+        self._observed = request, tokens - self.preamble(tools, 0)
+
+    def _request_size(self, request: list[Message]) -> int:
+        """Adds up only what differs from the latest request, since a long one would be slow."""
+        last, size = self._observed
+        same = shared(last, request)
+        return size - self.messages(last[same:]) + sum(map(self.message, request[same:]))
 
     def known_sizes(self, messages: Iterable[Message]) -> list[int]:
         """Each message's size, or 0 where it was never counted."""
@@ -95,6 +104,7 @@ class LearningCounter(TokenCounter):
         """Take over sizes that `known_sizes` gave."""
         self._messages.update((id(one), size) for one, size in zip(messages, sizes, strict=False) if size)
         self._alive += messages
+        self._observed = [], 0
 
     def _shares(self, new: list[Message], surplus: int) -> list[int]:
         """The surplus, shared out by how far each message's size could be from the truth."""
