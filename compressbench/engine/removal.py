@@ -31,6 +31,7 @@ class Removal:
         self._tool: list[str | None] = []  # for each node, the tool whose result it is
         self._tools_by_call: dict[str | None, str] = {}
         self._arrived: list[float] = []  # for each node, the calls that had been made when it came
+        self._inserted: set[int] = set()  # nodes that the reducer added in the place of nothing
 
     def append(self, message: Message, size: int, turn: float) -> None:
         self._add(message, size, turn, self._tools_by_call.get(message.tool_call_id))
@@ -66,11 +67,14 @@ class Removal:
                 turn = arrived.get(message.place, moment.turn)
             tool = tools.get(message.tool_call_id) or self._tools_by_call.get(message.tool_call_id)
             self._add(message, self._sizes[node], turn, tool if message.is_result else None)
+        if by_reducer and not moment.removed:
+            self._inserted.update(moment.added)
         for node in moment.removed:
             self._held[self._part[node]] -= self._sizes[node]
             if tool := self._tool[node]:
                 self._held_of_tools[tool] -= self._sizes[node]
-            if by_reducer:
+            # A note of the reducer's own, such as a squeeze's digest, was never in the baseline's context.
+            if by_reducer and node not in self._inserted:
                 self._note(node, moment)
 
     def _note(self, node: int, moment: Moment) -> None:

@@ -146,6 +146,21 @@ def test_a_change_of_layout_or_a_pointer_to_the_same_text_is_no_cut():
     ) == ("results", "results")
 
 
+def test_a_reducer_that_drops_a_note_of_its_own_cuts_nothing():
+    note = cb.Message("user", "Still to do: the tests.", origin="injected")
+
+    class AddsThenDrops(cb.Reducer):
+        def reduce(self, context):
+            if note in context.messages:
+                return [message for message in context.messages if message != note]
+            return [context.messages[0], note, *context.messages[1:]]
+
+    session = Log().turns(4).session
+    assert cuts(AddsThenDrops(), session) == ("", "")
+    in_the_log = cb.Session.from_messages([session.messages[0], note, *session.messages[1:]])
+    assert cuts(AddsThenDrops(), in_the_log) == ("system", "system")
+
+
 def test_a_replay_can_test_only_results_that_were_seen_and_words_older_than_ten_calls():
     session = Log().turns(14, says="I will go on reading.").session
 
