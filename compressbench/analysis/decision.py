@@ -179,6 +179,8 @@ def _cure(side: Overall) -> str:
     if waits or side.total("cost") > LEAST_CHANGE or not any(one.breaks_cache for one in side.acting):
         return "change nothing, or try a gentler setting"
     cure = "its edits break the prompt cache, so try it inside CacheAware(..., payback=0)"
+    if not any(one.contrast.exact for one in side.acting):
+        cure += ", in a replay of logs with pauses"
     return f"{cure}, or give prices that have no cache" if side.assumes_prices else cure
 
 

@@ -98,6 +98,8 @@ class Overall:
 
     def removed(self, part: ContextPart) -> float:
         """The share of the part's tokens that it removed. NaN where the runs do not tell."""
+        if not any(side.contrast.pairs for side in self.scenarios):
+            return math.nan
         before = taken = 0.0
         for side in self.scenarios:
             off, on = side.contrast.known(PART_TOKENS[part])

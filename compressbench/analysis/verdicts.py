@@ -313,7 +313,10 @@ def why_not_applied(evidence: SideResult) -> str:
     others = {RAN_LATER}.union(*(run.notes for run in runs if run.side == evidence.contrast.baseline))
     if notes := Counter(note for run in own for note in run.notes if note not in others):
         return f"{lead}: {notes.most_common(1)[0][0].rstrip('.')}."
-    return f"{lead}. {_sizes_met(evidence, own)}".rstrip()
+    text = f"{lead}. {_sizes_met(evidence, own)}".rstrip()
+    if "payback" in side.settings:
+        text += " It may also have been waiting for the cache to go cold; replay logs that have pauses."
+    return text
 
 
 def _sizes_met(evidence: SideResult, runs: list[Run]) -> str:

@@ -193,3 +193,18 @@ def test_an_unknown_kind_or_side_is_refused():
         report.best(allow=["untestd"])
     with pytest.raises(ConfigError, match="side must be one of 'on', not 'other'"):
         report.require(side="other")
+
+
+def test_a_live_study_says_that_waiting_for_a_cold_cache_needs_pauses():
+    mask = cb.MaskOldResults(keep=3)
+    sides = {"mask": mask, "waits": cb.CacheAware(mask, payback=0)}
+    report = cb.compare(cb.scenarios.drift(size=19_200), sides, repetitions=3, progress=False)
+    texts = report.objections.set_index(["side", "kind"])["text"]
+    assert "CacheAware(..., payback=0), in a replay of logs with pauses" in texts["mask", "bill-rises"]
+    assert "waiting for the cache to go cold" in texts["waits", "not-applied"]
+
+
+def test_what_a_side_removed_is_unknown_when_none_of_its_runs_finished():
+    broken = cb.Reducer.from_text(lambda text: 1 / 0)
+    report = cb.compare(cb.scenarios.large_read(size=1_000), broken, progress=False)
+    assert report.removed["share"].isna().tolist() == [True] * 4
