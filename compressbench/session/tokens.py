@@ -183,10 +183,13 @@ class TokenCounter:
 
     def messages(self, messages: Iterable[Message]) -> int:
         messages = messages if isinstance(messages, list) else list(messages)
-        try:  # the usual case, at the speed of C
-            return sum(map(self._messages.__getitem__, map(id, messages)))
-        except KeyError:
-            return sum(map(self.message, messages))
+        # Nearly all were counted before, and these are looked up at the speed of C.
+        sizes: list[Any] = list(map(self._messages.get, map(id, messages)))
+        at = 0
+        for _ in range(sizes.count(None)):
+            at = sizes.index(None, at)
+            sizes[at] = self.message(messages[at])
+        return int(sum(sizes))
 
     def tools(self, tools: Iterable[Tool]) -> int:
         if not (isinstance(tools, tuple) and tools is self._tools[0]):

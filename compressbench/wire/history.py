@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import compress, count, groupby, takewhile
+from itertools import compress, count, pairwise, takewhile
 from operator import attrgetter, itemgetter, ne
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -62,7 +62,7 @@ class _EntrySpan(NamedTuple):
 class _Written(NamedTuple):
     """The entries written for these edited messages, and a copy to tell whether a caller changed them."""
 
-    messages: list[Outgoing]
+    messages: Sequence[Outgoing]
     entries: list[Any]
     as_written: list[Any]
 
@@ -241,13 +241,13 @@ class AgentRequest(ABC):
         starts = [None if at is None or at < beside else spans[at].start for at, _ in outgoing]
         moved = moved_markers(self._marked_spans(), starts)
         written: list[Any] = []
-        stop = 0
-        for start, run in groupby(starts):
-            at, stop = stop, stop + len(list(run))
-            if start is None:
+        # Neighbours from one entry, or from none, are written together.
+        cuts = sorted({0, *compress(count(1), map(ne, starts, starts[1:])), len(starts)})
+        for at, stop in pairwise(cuts):
+            if starts[at] is None:
                 written += self._new([one.message for one in outgoing[at:stop]])
             else:
-                written += self._entries(list(outgoing[at:stop]))
+                written += self._entries(outgoing[at:stop])
             if stop - 1 in moved and written:
                 written[-1] = self._with_markers(fields_of(written[-1]), moved[stop - 1])
         return written
@@ -260,17 +260,19 @@ class AgentRequest(ABC):
             marked[spans[at].start] = markers
         return marked
 
-    def _entries(self, run: list[Outgoing]) -> Sequence[Any]:
-        first = run[0].source
+    def _entries(self, run: Sequence[Outgoing]) -> Sequence[Any]:
+        first, message = run[0]
         assert first is not None
         written = self._written[first]
         if written and written.messages == run and written.entries == written.as_written:
             return written.entries
-        span = self._spans[first]
-        given = self._given[span.start : span.stop]
-        if len(run) == span.messages and all(map(self._is_unchanged, run)):
+        start, stop, messages, _ = self._spans[first]
+        given = self._given[start:stop]
+        if len(run) == messages == 1 and message is self.messages[first]:  # the usual case
             return given
-        entries = self._edited(given, run)
+        if len(run) == messages and all(map(self._is_unchanged, run)):
+            return given
+        entries = self._edited(given, list(run))
         self._written[first] = _Written(run, entries, plain_copy(entries))
         return entries
 

@@ -63,14 +63,6 @@ def as_a_log(session):
     return cb.Session(event for event, omit in zip(session.log, hidden, strict=True) if not omit)
 
 
-class Ruler(cb.Estimator):
-    def __init__(self, tokens):
-        self.tokens = tokens
-
-    def count(self, text):
-        return self.tokens(text)
-
-
 @pytest.mark.local_model
 @pytest.mark.parametrize("summaries", [False, True], ids=["cuts", "summaries"])
 @pytest.mark.parametrize("rules", MAKERS)
@@ -90,12 +82,7 @@ def test_replay_predicts_what_a_provider_bills_the_compressed_run(rules, summari
         if summaries:
             reducers = {"summary": cb.Squeeze(summarizer=model, budget_tokens=25_000)}
         sides = [cb.Side("off"), *(cb.Side(*item) for item in reducers.items())]
-        # Squeeze picks spans by their sizes, so by another ruler it would be another policy. The replay
-        # is not given this ruler.
-        ruler = Ruler(provider.count) if summaries else None
-        live = cb.compare(
-            scenario(), sides, model=model, isolate_cache=True, transcripts=True, estimator=ruler
-        )
+        live = cb.compare(scenario(), sides, model=model, isolate_cache=True, transcripts=True)
         truth = live.runs.set_index("side")
         provider.stored.clear()  # or the summaries would be cached from the live run
         predicted = cb.replay(as_a_log(live.transcript(side="off")), sides).runs.set_index("side")

@@ -148,7 +148,7 @@ def test_every_request_through_a_hook_is_accepted(framework, api, name):
         )
 
     with ModelServer(answer) as server:
-        endpoint = cb.Endpoint(server.url, "none", "claude-opus-5-6" if api == "anthropic" else "gpt-5.1")
+        endpoint = cb.Endpoint(server.url, "none", "claude-opus-5-6" if api == "anthropic" else "mock")
         asyncio.run(framework(["Go."], endpoint, built_in()[name], api=api, tool=fetch))
     assert [refusals(body) for body in server.requests] == [[]] * 7
 
