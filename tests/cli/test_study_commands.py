@@ -112,7 +112,7 @@ def test_a_scenario_file_and_a_reducer_file_work_in_any_locale(tmp_path):
 
 def test_a_plan_writes_nothing_and_needs_no_key(shell, tmp_path):
     status, printed = shell("run", "-s", "suite", "-m", "deepseek:deepseek-flash", "-n", 10, "--plan")
-    assert (status, printed[:9], list(tmp_path.iterdir())) == (0, "200 runs:", [])
+    assert (status, printed[:9], list(tmp_path.iterdir())) == (0, "220 runs:", [])
 
 
 @pytest.mark.parametrize(
