@@ -271,3 +271,30 @@ def test_a_function_on_an_ordinary_folder_is_cancelled_goes_on_and_outlives_its_
     panel.get_by_role("button", name="Tune on logs").click()
     expect(panel.get_by_placeholder("The usual ones")).to_have_value("")
     assert page.problems == []
+
+
+def test_history_shows_answers_and_a_reopened_profile_gives_python_that_displays_it(lab, page):
+    log = FIXTURES / "logs/slow-stock-query.jsonl"
+    lab(nbformat.v4.new_code_cell("import compressbench as cb\ncb.Panel()"), nbformat.v4.new_code_cell(""))
+    panel = run_cell(page, 0)
+    history = panel.get_by_role("listbox")
+    panel.get_by_role("button", name="Profile logs").click()
+    panel.get_by_placeholder("Files or folders").fill(str(log))
+    panel.get_by_role("button", name="Start").click()
+    answer = cb.profile(log).headline
+    expect(history).to_contain_text(answer)
+
+    panel.get_by_role("button", name="Compare").click()
+    panel.get_by_role("button", name="Start").click()
+    expect(history.locator("option").first).to_contain_text("Use none of these")
+    panel.get_by_placeholder("List prices").fill("input=3,output=15")
+    panel.get_by_role("button", name="Start").click()
+    expect(history.locator("option").first).to_contain_text("at input=3,output=15")
+
+    history.select_option(index=2)
+    panel.get_by_role("button", name="Open", exact=True).click()
+    code = panel.locator(".cb-text pre")
+    expect(code).to_contain_text("cb.profile(")
+    page.locator(".jp-Cell .cm-content").nth(1).fill(code.inner_text())
+    expect(run_cell(page, 1)).to_contain_text(answer)
+    assert page.problems == []
