@@ -95,6 +95,11 @@ def _why_best(chosen: Overall, ranked: Sequence[Ranked], policy: Policy) -> str:
 def _safety(chosen: Overall, policy: Policy) -> str:
     """How far its loss is known to be within the limit. Only an interval shows anything."""
     limit = percent(policy.max_loss or 0)
+    if (harness := chosen.record.harness) and not policy.binds_compaction:
+        return (
+            f"The limit on loss does not apply, since {harness.name} loses facts at today's settings too. "
+            "The quality of the work is not measured."
+        )
     if not chosen.replayed:
         return f"It is shown to lose at most {limit} of the facts{_where(chosen)}."
     if len(chosen.scenarios) > 1:

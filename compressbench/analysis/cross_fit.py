@@ -1,6 +1,6 @@
 """Whether a choice among replayed sides holds: make it on each half of the tasks, measure on the other."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from statistics import median
 from typing import NamedTuple
@@ -33,13 +33,13 @@ class HeldOut(NamedTuple):
 
 
 def cross_fit(
-    sides: Sequence[SideResult], policies: Mapping[str, Policy], by: By, halves: Sequence[Collection[int]]
+    sides: Sequence[SideResult], policy: Policy, by: By, halves: Sequence[Collection[int]]
 ) -> HeldOut:
     """`halves` has, for each split, the repetitions on one side of it. Every side ran on all repetitions."""
     savings, losses, held = [], [], 0
     for half in halves:
         first = np.isin(sides[0].contrast.repetitions, list(half))
-        for_first, for_second = (_choice(sides, policies, by, rows) for rows in (~first, first))
+        for_first, for_second = (_choice(sides, policy, by, rows) for rows in (~first, first))
         chosen = for_first or for_second
         if not chosen:
             savings.append(0.0)
@@ -54,14 +54,11 @@ def cross_fit(
         result = Overall(chosen.side.name, [replace(chosen, contrast=contrast)])
         savings.append(result.savings(by).estimate)
         losses.append(result.loss)
-        policy = policies[chosen.side.name]
         held += not objections(result, replace(_on_a_part(policy), margin=0))
     return HeldOut(median(savings), median(losses), held, len(halves))
 
 
-def _choice(
-    sides: Sequence[SideResult], policies: Mapping[str, Policy], by: By, rows: np.ndarray
-) -> SideResult | None:
+def _choice(sides: Sequence[SideResult], policy: Policy, by: By, rows: np.ndarray) -> SideResult | None:
     """The side that these rows alone would choose."""
 
     def total(side: SideResult) -> float:
@@ -69,12 +66,11 @@ def _choice(
         off, on = contrast.measured(contrast.cost_column if by == "cost" else contrast.token_column)
         return float(np.nansum((on - off)[rows & contrast.counted]))
 
+    # Half of the sessions have a larger standard error, so this is the margin that all of them get.
+    policy = replace(_on_a_part(policy), margin=policy.margin / 2**0.5)
     for side in sorted(sides, key=total):
         if total(side) >= 0:
             break
-        policy = policies[side.side.name]
-        # Half of the sessions have a larger standard error, so this is the margin that all of them get.
-        policy = replace(_on_a_part(policy), margin=policy.margin / 2**0.5)
         if not objections(
             Overall(side.side.name, [replace(side, contrast=side.contrast.rows(rows))]), policy
         ):

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, get_args
 from compressbench.analysis.overall import Overall
 from compressbench.analysis.verdicts import SideResult, more_pairs_text, why_not_applied
 from compressbench.analysis.wording import percent, with_interval
-from compressbench.engine.records import Section
+from compressbench.engine.records import HarnessRecord, Section
 from compressbench.errors import ConfigError
 from compressbench.facts.record import ContextPart
 from compressbench.scenarios import TESTED_BY
@@ -25,7 +25,9 @@ Kind = Literal[
     "loss",
     "no-saving",
     "under-minimum",
+    "uncalibrated",
     "untested",
+    "small-window",
     "stopped",
     "loss-unsettled",
     "saving-unsettled",
@@ -38,12 +40,18 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 TUNE_MARGIN = 2.5
 """A few sessions hold most of a loss, and the best of many candidates is often one that was spared them."""
 
+RECIPE = '"Compare two settings on your own tasks" in docs/harnesses.md'
+
 PART_NAMES: dict[ContextPart, str] = {
     "system": "the system prompt",
     "prompts": "the user's prompts",
     "agent": "the agent's own words",
     "results": "tool results",
 }
+_OWN_COMPACTION = (
+    "For the window of Claude Code or Codex, use tune, which weighs their own compaction by its waiting and "
+    "calls, since they compact by default too."
+)
 _IN_USE_NAMES = PART_NAMES | {
     "system": "the system prompt or the harness's reminders",
     "agent": "the agent's recent words",
@@ -56,6 +64,8 @@ class Policy:
     """What a side must meet. A limit that is None is not checked, and the kinds in `allow` are overlooked.
 
     `margin` is how many standard errors a replay's loss must lie under `max_loss`, for other sessions' sake.
+    A harness's own compaction is held to `max_loss` only where that `binds_compaction`, as a limit that the
+    user gave does: the harness loses facts at its default too.
     """
 
     max_loss: float | None
@@ -63,6 +73,7 @@ class Policy:
     min_savings: float | None = None
     min_cost_savings: float | None = None
     margin: float = 0
+    binds_compaction: bool = False
     allow: Collection[str] = ()
 
 
@@ -97,6 +108,8 @@ def _all(side: Overall, policy: Policy) -> Iterator[Objection]:
         yield Objection(
             "stopped", "The study was stopped by hand, so its figures may not hold; run it to its end."
         )
+    if side.record.unconfirmed:
+        yield Objection("unconfirmed", f"The search that tried it did not advise it. {side.record.unconfirmed}")
     if not side.acting:
         yield Objection("not-applied", why_not_applied(side.scenarios[0]))
         return
@@ -106,9 +119,26 @@ def _all(side: Overall, policy: Policy) -> Iterator[Objection]:
     yield from _bill(side, must_save=policy.must_save and not few)
     for scenario in judged:
         yield from _minimums(side, scenario, policy)
-    if policy.max_loss is not None:
-        yield from _untested(side)
+    if policy.max_loss is None:
+        return
+    harness = side.record.harness
+    yield from _harness_risks(harness) if harness else _untested(side)
+    if not harness or harness.limits_output or policy.binds_compaction:
         yield from _losses(side, judged, policy.max_loss, policy.margin)
+
+
+def _harness_risks(harness: HarnessRecord) -> Iterator[Objection]:
+    if harness.uncalibrated:
+        text = "At so small a window compactions follow so closely that its saving is likely overstated"
+        yield Objection("uncalibrated", f"{text}; use a larger one.")
+    if harness.small_window:
+        text = (
+            f"Its window is below what {harness.name} gives its smaller models, and quality is not measured"
+        )
+        yield Objection("small-window", f"{text}; to test that, follow {RECIPE}.")
+    if harness.limits_output:
+        text = "It cuts results that the model has not yet seen, where a replay cannot see the harm"
+        yield Objection("untested", f"{text}; to test that, follow {RECIPE}.")
 
 
 def _sentence(side: Overall, scenario: SideResult, text: str) -> str:
@@ -216,7 +246,10 @@ def _untested(side: Overall) -> Iterator[Objection]:
     if all(one.contrast.exact for one in side.scenarios):
         blind = "where a replay cannot see the harm"
     step = f"to test that, compare it on {tests}, with a size= at which it acts"
-    yield Objection("untested", f"It removes from {names}, {blind}; {step}.")
+    text = f"It removes from {names}, {blind}; {step}."
+    yield Objection(
+        "untested", f"{text} {_OWN_COMPACTION}" if side.record.loss_is_bound and side.replayed else text
+    )
 
 
 def _part_name(side: Overall, part: ContextPart, *, in_use: bool) -> str:

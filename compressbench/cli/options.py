@@ -112,8 +112,12 @@ def _limit(wanted: str) -> Any:
 
 
 MaxLossOption = Annotated[
-    float,
-    typer.Option(parser=_fraction, metavar="SHARE", help="The most of the facts that a setting may lose."),
+    float | None,
+    typer.Option(
+        parser=_fraction,
+        metavar="SHARE",
+        help="The most of the facts that a setting may lose. Left out, 5%, but any for a harness's window.",
+    ),
 ]
 MaxFactLossOption = Annotated[float | None, _limit("loses at most this share of the facts")]
 MinSavingsOption = Annotated[float | None, _limit("saves at least this share of the tokens")]

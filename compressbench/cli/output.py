@@ -48,6 +48,7 @@ class Gate:
 
         policy = Policy(
             max_loss=report.tolerance if self.max_loss is None else self.max_loss,
+            binds_compaction=self.max_loss is not None,
             min_savings=self.min_savings,
             min_cost_savings=self.min_cost_savings,
             allow=self.allow or (),

@@ -175,7 +175,7 @@ def tune(
     since: options.SinceOption = None,
     until: options.UntilOption = None,
     project: options.ProjectOption = None,
-    max_loss: options.MaxLossOption = 0.05,
+    max_loss: options.MaxLossOption = None,
     by: Annotated[str, typer.Option(help="What to rank by: cost or tokens.")] = "cost",
     allow: options.AllowOption = None,
     seed: Annotated[int, typer.Option(help="Of over 80 tasks, decides which are searched.")] = 0,
@@ -199,10 +199,10 @@ def tune(
     say(tuning.advice)
     folder = new_folder(out)
     saved = [tuning.report.save(folder / "report.json")] if tuning.report else []
-    saved += [tuning.save(folder / name) for name in ("trials.csv", "tuning.html")]
+    saved += [tuning.save(folder / name) for name in ("trials.csv", "tuning.html", "tuning.json")]
     if tuning.reducer:
         with suppress(ConfigError):  # one from FILE.py is code, and the user has that file
-            saved.append(tuning.save(folder / "reducer.json"))
+            saved.append(tuning.reducer.save(folder / "reducer.json"))
     say(f"\nSaved {', '.join(path.name for path in saved)} in {folder}")
     if tuning.stopped:
         raise typer.Exit(INTERRUPTED)

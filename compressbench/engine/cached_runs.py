@@ -30,6 +30,7 @@ def is_self_contained(side: Side) -> bool:
     modules = {type(part).__module__ for part in nested(side.reducer)} if side.reducer else set()
     has_function = side.reducer and any(hasattr(part, "function") for part in nested(side.reducer))
     own = {f"compressbench.reducers.{name}" for name in _OWN_MODULES}
+    own |= {"compressbench.harnesses.claude_code", "compressbench.harnesses.compaction"}
     return modules <= own and not has_function and not side.models()
 
 

@@ -145,6 +145,21 @@ class Run:
         return self.status not in ("error", "cancelled")
 
 
+@dataclass(frozen=True, kw_only=True)
+class HarnessRecord:
+    """Marks a side that stands for the settings of the harness `name`, whose own compaction it plays.
+
+    A `small_window` is under the maker's default for its smaller models, and an `uncalibrated` one is too
+    small for the what-if to hold. `caution` is the factor on its rereads.
+    """
+
+    name: str
+    small_window: bool = False
+    uncalibrated: bool = False
+    limits_output: bool = False
+    caution: float = 1
+
+
 @dataclass(kw_only=True)
 class SideRecord:
     """A side as it was set up. `settings` are its reducers' numbers and switches, for sweeps and rankings.
@@ -163,6 +178,9 @@ class SideRecord:
     """Whether its summaries are stand-ins that hold nothing, so that its loss is an upper bound."""
     recoverable: bool = False
     """Whether its agent can fetch what was cut."""
+    harness: HarnessRecord | None = None
+    unconfirmed: str = ""
+    """In the report of a search, why it did not advise this side, where these runs alone do not show that."""
     settings: dict[str, float | bool] = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)
     about: str = ""

@@ -31,12 +31,13 @@ class Extra(NamedTuple):
     cost: float
 
 
-def rereads(run: Run, bill: Sequence[Charge], tariffs: Mapping[str, Tariff]) -> Extra:
+def rereads(run: Run, bill: Sequence[Charge], tariffs: Mapping[str, Tariff], caution: float = 1) -> Extra:
+    """`caution` is a factor on the fetches. The steps of a cautious what-if hold it already."""
     measured, fetched = measured_rereads(run.steps, bill, tariffs), _fetched(run, bill, tariffs)
     return Extra(
-        measured.calls + fetched.calls,
-        measured.input_tokens + fetched.input_tokens,
-        measured.cost + fetched.cost,
+        measured.calls + round(caution * fetched.calls),
+        measured.input_tokens + round(caution * fetched.input_tokens),
+        measured.cost + caution * fetched.cost,
     )
 
 

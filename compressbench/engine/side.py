@@ -9,12 +9,12 @@ from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
-from compressbench.engine.records import SideRecord
+from compressbench.engine.records import HarnessRecord, SideRecord
 from compressbench.errors import ConfigError
 from compressbench.fingerprint import declared, fingerprint
 from compressbench.models.base import Model
 from compressbench.models.resolve import resolve_model
-from compressbench.reducers.base import Reducer, nested, settings_of, wrapped
+from compressbench.reducers.base import Reducer, chained, nested, settings_of, wrapped
 from compressbench.reducers.compact import Compact
 from compressbench.reducers.simple import Control
 from compressbench.reducers.wrappers import Recoverable
@@ -192,7 +192,15 @@ def _record(side: Side, secrets: Sequence[str], *, can_declare: bool, control: b
         parts = nested(reducer)
         record.loss_is_bound = any(isinstance(part, Compact) and not part.summarizer for part in parts)
         record.recoverable = any(isinstance(part, Recoverable) for part in parts)
+        record.harness = _harness(reducer)
     return record
+
+
+def _harness(reducer: Reducer) -> HarnessRecord | None:
+    """Whatever is chained before a harness's compaction is taken for its limit on output."""
+    *limits, last = chained(reducer)
+    describe = getattr(last, "harness_record", None)
+    return describe(limits_output=bool(limits)) if describe else None
 
 
 def settings_differ(side: SideRecord, baseline: SideRecord) -> bool:

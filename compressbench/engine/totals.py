@@ -36,7 +36,7 @@ def run_row(section: Section, side: SideRecord, run: Run) -> dict[str, Any]:
     row = {
         **vars(run),
         **_tokens(run),
-        **_costs(section, run),
+        **_costs(section, side, run),
         **_judging(run, section.tariffs),
         **_parts(section, run),
         "scenario": section.scenario,
@@ -69,7 +69,7 @@ def _tokens(run: Run) -> dict[str, Any]:
     }
 
 
-def _costs(section: Section, run: Run) -> dict[str, Any]:
+def _costs(section: Section, side: SideRecord, run: Run) -> dict[str, Any]:
     """The `relative_` costs are in fresh input tokens, so that the bill has a say where a price is unknown.
 
     There a model with no price is taken to cost as much as the dearest that has one, at the usual ratios.
@@ -82,7 +82,7 @@ def _costs(section: Section, run: Run) -> dict[str, Any]:
     cost = net = _total(charge.cost for charge in bill)
     row: dict[str, Any] = dict.fromkeys(["rereads", "input_tokens_with_rereads", "cost_with_rereads"])
     if section.traits.replayed:
-        extra = rereads(run, bill, tariffs)
+        extra = rereads(run, bill, tariffs, side.harness.caution if side.harness else 1)
         net = _total([cost, extra.cost])
         row["rereads"] = extra.calls
         row["input_tokens_with_rereads"] = extra.input_tokens + sum(

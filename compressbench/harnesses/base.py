@@ -2,9 +2,11 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from compressbench.reducers.base import Reducer
+
+AdjustmentKind = Literal["window", "prefix", "cache", "output"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +21,8 @@ class Adjustment:
         window: For a compaction setting, its value. The harness's `trigger` says where that compacts.
         cache_ttl: For a cache setting, the main conversation's cache life in seconds.
         reducer: For an output limit, a reducer that cuts results as the harness would.
+        prefix_tokens: For several switches as one, the tokens that they take off the fixed prefix.
+        setting: For those, their names.
     """
 
     name: str
@@ -28,6 +32,16 @@ class Adjustment:
     window: int | None = None
     cache_ttl: float | None = None
     reducer: Reducer | None = None
+    prefix_tokens: int = 0
+    setting: str = ""
+
+    @property
+    def kind(self) -> AdjustmentKind:
+        if self.window:
+            return "window"
+        if self.cache_ttl:
+            return "cache"
+        return "output" if self.reducer else "prefix"
 
 
 @dataclass(frozen=True)
@@ -49,6 +63,8 @@ class HarnessFacts(Protocol):
     """The values of the compaction setting that are worth trying."""
     SMALL_MODEL_WINDOW: int
     """The value that equals the maker's own default for its smaller models."""
+    COMPACTION_SECONDS: int
+    """The median wait for one of its compactions, in public sessions."""
 
     def trigger(self, model: str, window: int | None = None, *, largest: int = 0) -> int:
         """The size of context at which it compacts, with this value set or with none.

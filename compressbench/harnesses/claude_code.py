@@ -16,8 +16,9 @@ from compressbench.settings import Count, settings
 NAME = "Claude Code"
 CHECKED_VERSION = "2.1.358"
 SETTINGS_FILE = "~/.claude/settings.json"
-WINDOWS: tuple[int, ...] = (130_000, 150_000, 200_000, 250_000, 300_000, 350_000)
+WINDOWS: tuple[int, ...] = (100_000, 130_000, 150_000, 200_000, 250_000, 300_000)
 SMALL_MODEL_WINDOW = 200_000
+COMPACTION_SECONDS = 62
 
 _RESERVED = 33_000  # it compacts this far below the window
 _LEAST_WINDOW, _LARGE_MODEL_WINDOW, _LONG_CONTEXT = 100_000, 400_000, 1_000_000

@@ -12,8 +12,9 @@ from compressbench.session.program import SKILL
 NAME = "Codex"
 CHECKED_VERSION = "0.177.4"
 SETTINGS_FILE = "~/.codex/config.toml"
-WINDOWS: tuple[int, ...] = (130_000, 150_000, 180_000, 210_000, 244_800, 270_000, 350_000)
+WINDOWS: tuple[int, ...] = (130_000, 150_000, 180_000, 210_000, 244_800, 270_000)
 SMALL_MODEL_WINDOW = 244_800
+COMPACTION_SECONDS = 47
 
 _USUAL_CONTEXT = 272_000
 _CONTEXTS = {

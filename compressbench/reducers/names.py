@@ -60,6 +60,10 @@ _FILE = re.compile(r"(?P<path>.+\.py):(?P<name>\w+)")
 Defaults = Mapping[str, Mapping[str, Any]]
 
 
+SAVED_KINDS: list[Callable[..., Any]] = [*_ALL.values(), *_WRAPPERS.values(), Chain, Only, Excluding]
+"""The classes that a saved reducer may name."""
+
+
 def load_reducer(path: StrPath) -> Reducer:
     """The reducer that `Reducer.save` wrote. The file holds only settings, and loading it runs no code.
 
@@ -68,7 +72,7 @@ def load_reducer(path: StrPath) -> Reducer:
         >>> cb.load_reducer(path)  # doctest: +SKIP
         MinifyJSON() | MaskOldResults(keep=3)
     """
-    reducer = read_saved(path, [*_ALL.values(), *_WRAPPERS.values(), Chain, Only, Excluding])
+    reducer = read_saved(path, SAVED_KINDS)
     if not isinstance(reducer, Reducer):
         raise FileError(f"{path} is damaged: it holds no reducer")
     return reducer

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import pkgutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,38 +20,53 @@ _TUPLES = ("parts", "tools")
 
 
 def save_reducer(reducer: "Reducer", path: StrPath) -> Path:
-    text = json.dumps({"schema": SCHEMA, "reducer": _to_data(reducer)}, indent=2)
-    if any(secret in text for secret in reducer.secrets()):
+    return write_atomic(
+        path, json.dumps({"schema": SCHEMA, "reducer": reducer_data(reducer)}, indent=2) + "\n"
+    )
+
+
+def reducer_data(reducer: "Reducer", more: Collection[type] = ()) -> Any:
+    """As plain data. `more` has classes that may be saved besides the built-in ones."""
+    data = _to_data(reducer, more)
+    if any(secret in json.dumps(data) for secret in reducer.secrets()):
         raise ConfigError(
             "the reducer cannot be saved: its model has a key in its address or headers. Give the key "
             "through api_key= or the environment, which are never saved."
         )
-    return write_atomic(path, text + "\n")
+    return data
 
 
-def _to_data(value: Any) -> Any:
+def _to_data(value: Any, more: Collection[type]) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, list | tuple):
-        return list(map(_to_data, value))
+        return [_to_data(item, more) for item in value]
     if isinstance(value, Mapping):
         return dict(value)
     kind = type(value)
     is_built_in = kind.__module__.startswith("compressbench.reducers.") and not hasattr(value, "function")
-    if not (is_built_in or (kind.__name__ in _SETTINGS and kind.__module__.startswith("compressbench."))):
+    if not (
+        is_built_in
+        or kind in more
+        or (kind.__name__ in _SETTINGS and kind.__module__.startswith("compressbench."))
+    ):
         raise ConfigError(
             f"{value!r} cannot be saved: a reducer's file holds built-in reducers and models, and no code"
         )
     names = [field.name for field in dataclasses.fields(value) if field.init and field.name != "api_key"]
-    return {"type": kind.__name__} | {name: _to_data(getattr(value, name)) for name in names}
+    return {"type": kind.__name__} | {name: _to_data(getattr(value, name), more) for name in names}
 
 
 def read_saved(path: StrPath, reducers: Iterable[Callable[..., Any]]) -> object:
     """What the file holds, built from these classes alone."""
     data = read_json(path)
     check_schema(data, SCHEMA, path)
+    return reducer_from_data(data.get("reducer"), reducers, path)
+
+
+def reducer_from_data(data: Any, reducers: Iterable[Callable[..., Any]], path: StrPath) -> object:
     try:
-        return _from_data(data.get("reducer"), {kind.__name__: kind for kind in reducers})
+        return _from_data(data, {kind.__name__: kind for kind in reducers})
     except (ConfigError, TypeError) as error:
         raise FileError(f"{path} is damaged: {error}") from None
     except RecursionError:

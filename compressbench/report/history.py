@@ -15,7 +15,7 @@ from compressbench.report.report import Report
 
 
 def load(path: StrPath) -> Any:
-    """Open a saved report, profile or change, or all the reports and stores under a folder as one report.
+    """Open a saved report, profile, tuning or change, or all the reports and stores under a folder as one report.
 
     Args:
         path: A `.json` that `save` wrote, or a folder. A folder's studies are joined as by `combine`.
@@ -60,10 +60,18 @@ def _open_change(data: Any, source: Path) -> object:
     return read_change(data, source)
 
 
+def _open_tuning(data: Any, source: Path) -> object:
+    from compressbench.report.tuning import Tuning  # it needs pandas
+    from compressbench.report.tuning_file import read_tuning
+
+    return Tuning(**read_tuning(data, source))
+
+
 _OPENERS: dict[str, Callable[[Any, Path], object]] = {
     "compressbench/report": _open_report,
     "compressbench/profile": _open_profile,
     "compressbench/change": _open_change,
+    "compressbench/tuning": _open_tuning,
 }
 """By the family of a file's `schema`. Each checks the version itself."""
 

@@ -189,7 +189,8 @@ class Report:
         from compressbench.analysis.decision import Policy, kinds
         from compressbench.analysis.ranking import best, rank
 
-        policy = Policy(max_loss=self.tolerance if max_loss is None else max_loss, allow=kinds(allow))
+        limit = self.tolerance if max_loss is None else max_loss
+        policy = Policy(max_loss=limit, binds_compaction=max_loss is not None, allow=kinds(allow))
         chosen = best(rank(self._results.overall, policy, by))
         return chosen.name if chosen else None
 
@@ -234,6 +235,7 @@ class Report:
         policy = Policy(
             max_loss=self.tolerance if no_limit else max_loss,
             must_save=no_limit,
+            binds_compaction=not no_limit,
             min_savings=min_savings,
             min_cost_savings=min_cost_savings,
             allow=kinds(allow),

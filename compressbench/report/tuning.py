@@ -1,91 +1,62 @@
-"""`Tuning`: what a search chose and how that held up, as advice, a frame, a chart and a page."""
+"""`Tuning`: what a search chose and how that held up, as advice, frames, a chart and a page."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import base64
+import hashlib
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
-from compressbench.analysis.answer import figures
-from compressbench.analysis.caveats import assumed_prices
-from compressbench.analysis.cross_fit import HeldOut
-from compressbench.analysis.decision import loss_text
-from compressbench.analysis.overall import Overall
-from compressbench.analysis.ranking import Ranked, objections_frame
-from compressbench.analysis.wording import HEADING, By, percent, savings_text, with_interval
+from compressbench.analysis.frames import typed_frame
+from compressbench.analysis.wording import HEADING, By, percent
 from compressbench.engine.side import Side
-from compressbench.errors import ConfigError
 from compressbench.files import StrPath, write_atomic
 from compressbench.pages import render
 from compressbench.reducers.base import Reducer
+from compressbench.report.advice import MEASURES, Advice, Star, Trial
+from compressbench.report.harness_plan import HarnessPlan, PlanStep, StepText, money
 from compressbench.report.labels import TONES, wrap
 from compressbench.report.report import Report
 from compressbench.report.tables import csv_text
-from compressbench.scrub import scrub
+from compressbench.report.tuning_file import tuning_json
 from compressbench.settings import check, checked
-from compressbench.stats.effects import Effect
-from compressbench.text import count, visible
+from compressbench.text import joined, visible
 
 if TYPE_CHECKING:
     import altair as alt
 
-OWN_CODE = "your code"
-_MEASURES = {"cost": "the bill", "tokens": "the tokens"}
-
-
-class Setting(NamedTuple):
-    """Something to change: the side that stands for it in a study, and what to paste where.
-
-    `allow` has the kinds of objection that do not apply to it.
-    """
-
-    side: Side
-    where: str
-    lines: str
-    note: str = ""
-    allow: Sequence[str] = ()
-
-
-class Choice(NamedTuple):
-    """The answer to one question: its candidates with their objections, and the `setting` of the first."""
-
-    title: str
-    ranked: Sequence[Ranked]
-    setting: Setting
-    held_out: HeldOut | None = None
-
-    @property
-    def nearest(self) -> Ranked:
-        return self.ranked[0]
-
-    @property
-    def advised(self) -> bool:
-        return not self.nearest.objections
-
-    def effects(self, by: By) -> tuple[Effect, Effect]:
-        """Savings, and the loss in the worst scenario. Only a lone scenario has intervals at their level."""
-        side = self.nearest.side
-        one, *others = side.scenarios
-        return side.effect(by), Effect(side.worst[0]) if others else one.effects["fact_loss"]
-
-
-class _Advice(NamedTuple):
-    """What to do about one choice. `lines` are for pasting, and empty where nothing should change."""
-
-    title: str
-    text: str
-    lines: str = ""
-    note: str = ""
+_WIDTH = 100
+_STEP_COLUMNS = {
+    "harness": "str",
+    "setting": "str",
+    **dict.fromkeys(["saving", "cautious_saving", "dollars"], "float64"),
+    **dict.fromkeys(["sessions", "compactions"], "int64"),
+    "minutes": "float64",
+    "calls": "int64",
+    "dollars_per_month": "float64",
+    "does": "str",
+    "undo": "str",
+}
+_TERMS = (
+    "A fact is a name or a value that the agent went on to use, and a reread is a call that fetches a lost "
+    "one again. A range in brackets is a 95% interval."
+)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Tuning:
-    """The result of `tune`. In a notebook it displays as advice and a chart.
+    """The result of `tune`. In a notebook it displays as the plan, with the lines to paste.
 
     Attributes:
-        report: The chosen sides alone: on all the logs, or on new cases. None if nothing could be confirmed.
+        best: The advised side that saves most, or None for "change nothing". For Claude Code or Codex it is
+            the whole plan, if there is one, and only a replay can run it.
+        reducer: The reducer that is advised for your own code, if any.
+        report: What is advised, alone: on all the logs, or on new cases. A harness's plan is set against that
+            harness as it is today. None if nothing could be confirmed.
         search: Every candidate on the work that was searched.
         screen: For scenarios on a model, the ideal reader's trial that decided which candidates were run.
         stopped: Whether it was stopped by hand.
@@ -102,47 +73,82 @@ class Tuning:
     max_loss: float
     by: By
     report: Report | None = None
+    best: Side | None = None
+    reducer: Reducer | None = None
     unconfirmed: str = ""
     stopped: bool = False
     notes: Sequence[str] = ()
-    _choices: Sequence[Choice] = ()
+    _plans: Sequence[HarnessPlan] = ()
+    _advice: Advice | None = None
+    _advice_is_aside: bool = False  # every log is of a harness, so few readers have an agent of their own
+    _caveats: Sequence[str] = ()
 
     @property
-    def best(self) -> Side | None:
-        """The advised side that saves most. None means change nothing."""
-        chosen = max(self._advised, key=self._saved, default=None)
-        return chosen.setting.side if chosen else None
+    def steps(self) -> pd.DataFrame:
+        """A row for each change that is advised to Claude Code's or Codex's settings.
+
+        `saving` is a share of that harness's bill as it is set today, on top of the rows before it, so the
+        rows add up. `cautious_saving` is the same with rereads doubled. `sessions` counts those in which it
+        acts, and `compactions`, `minutes` of waiting and `calls` are those that it adds.
+        """
+        return _steps_frame([(plan, step) for plan in self._plans for step in plan.steps])
 
     @property
-    def reducer(self) -> Reducer | None:
-        """The reducer that is advised for your own code, if any. A harness's setting is none."""
-        settings = (choice.setting for choice in self._advised if choice.setting.where == OWN_CODE)
-        return next((setting.side.reducer for setting in settings), None)
+    def bolder(self) -> pd.DataFrame:
+        """As `steps`, for changes that save more but are not advised: a small window, or an output limit.
+
+        A window is measured in place of the plan's, and a limit on top of the plan.
+        """
+        return _steps_frame([(plan, step) for plan in self._plans for step in plan.bolder])
+
+    @property
+    def settings(self) -> dict[str, dict[str, Any]]:
+        """For each harness in the logs, a dict to merge into its settings file. It may be empty."""
+        return {plan.harness: deepcopy(plan.settings) for plan in self._plans}
 
     @property
     def objections(self) -> pd.DataFrame:
         """A row for each reason not to use a candidate: `side`, `kind` and `text`."""
-        return objections_frame([ranked for choice in self._choices for ranked in choice.ranked])
+        rows = [(trial.side, *objection) for trial in self._trials for objection in trial.objections]
+        return typed_frame(rows, dict.fromkeys(["side", "kind", "text"], "str"))
 
     @property
     def trials(self) -> pd.DataFrame:
         """A row for each candidate: its settings, the `stage` that it reached, and its figures there."""
-        stages = {"search": self.search, "screen": self.screen}
-        frames = [report.ranking.assign(stage=stage) for stage, report in stages.items() if report]
+        stages = [("search", self.search), ("screen", self.screen)]
+        if any(plan.steps[1:] for plan in self._plans):  # the steps together were no candidate
+            stages.append(("search", self.report))
+        frames = [report.ranking.assign(stage=stage) for stage, report in stages if report]
         trials = pd.concat(frames).drop_duplicates("side").reset_index(drop=True)
-        chosen = [choice.setting.side.name for choice in self._advised]
-        trials.insert(1, "stage", trials.pop("stage").mask(trials["side"].isin(chosen), "chosen"))
+        trials.insert(1, "stage", trials.pop("stage").mask(trials["side"].isin(self._chosen), "chosen"))
         return trials
+
+    @property
+    def headline(self) -> str:
+        """The answer in a sentence or two."""
+        if self.unconfirmed:
+            return f"{self.unconfirmed} So no setting is advised."
+        advised = [plan for plan in self._plans if plan.steps]
+        sentences = [_joint_headline(advised)] if advised else []
+        if unchanged := [plan.name for plan in self._plans if not plan.steps]:
+            sentences.append(f"Change nothing in {joined(unchanged)}.")
+        star = self._advice and self._advice.star
+        if star and not (self._advice_is_aside and advised):
+            sentences.append(
+                f"{star.title}, one setting saves {percent(star.savings[0])} of {MEASURES[self.by]}."
+            )
+        return " ".join(sentences) or "Change nothing: there is an objection to every setting."
 
     @property
     def advice(self) -> str:
         """What to change, with the lines to paste."""
-        blocks = [wrap(self._headline, 100)]
-        for title, text, lines, note in self._answers():
-            blocks.append(wrap(f"{title}: {text}", 100))
-            blocks.append([f"    {line}".rstrip() for line in lines.splitlines()])
-            blocks.append(wrap(note, 100))
-        blocks += (wrap(text, 100) for text in self._caveats)
+        blocks = [wrap(self.headline, _WIDTH)]
+        for plan in self._plans:
+            blocks += _plan_blocks(plan)
+        if advice := self._advice:
+            blocks.append(wrap(f"{advice.title}: {advice.text}", _WIDTH))
+            blocks += [_indented(advice.lines), wrap(advice.note, _WIDTH)]
+        blocks += (wrap(text, _WIDTH) for text in (*self._own_caveats, *self.notes))
         return "\n\n".join("\n".join(block) for block in blocks if any(block))
 
     def chart(self) -> "alt.TopLevelMixin":
@@ -153,11 +159,12 @@ class Tuning:
 
     @checked
     def save(self, path: StrPath) -> Path:
-        """Write it to a file, and give its path. `report.save` keeps the chosen sides' runs.
+        """Write it to a file, and give its path. `reducer.save` keeps the advised reducer alone.
 
         Args:
             path: Its suffix decides: `.html` (one offline page), `.svg` or `.png` (the chart), `.csv` (the
-                trials), or `.json` (the advised `reducer`, for `load_reducer`).
+                trials), or `.json`, which `load` reopens. That holds no text from the logs, and no reducer
+                that is your own code.
         """
         from compressbench.report.charts.drawing import picture_file
 
@@ -167,9 +174,7 @@ class Tuning:
         if suffix == ".html":
             return write_atomic(path, self._html("tuning.html"))
         if suffix == ".json":
-            if self.reducer is None:
-                raise ConfigError("no reducer is advised, so there is none to save; see tuning.advice")
-            return self.reducer.save(path)
+            return write_atomic(path, tuning_json(vars(self)))
         if suffix == ".csv":
             return write_atomic(path, csv_text(self.trials))
         return write_atomic(path, picture_file(self.chart(), suffix, "report"))
@@ -181,110 +186,86 @@ class Tuning:
         return self._html("tuning_inline.html")
 
     @property
-    def _advised(self) -> list[Choice]:
-        return [choice for choice in self._choices if choice.advised]
-
-    def _saved(self, choice: Choice) -> float:
-        """Over all the searched work, so that a harness with few of the logs does not seem to save most."""
-        name = choice.setting.side.name
-        return next(
-            side.savings(self.by).estimate for side in self.search._results.overall if side.name == name
-        )
+    def _trials(self) -> list[Trial]:
+        own = self._advice.trials if self._advice else []
+        return [*(trial for plan in self._plans for trial in plan.trials), *own]
 
     @property
-    def _headline(self) -> str:
-        if self.unconfirmed:
-            return f"{self.unconfirmed} So no setting is advised."
-        if not self._advised:
-            return "Change nothing: there is an objection to every setting."
-        savings = [(one.title, percent(one.effects(self.by)[0].estimate)) for one in self._advised]
-        (title, saved), *others = savings
-        more = "".join(f"; {title[0].lower()}{title[1:]}, {saved}" for title, saved in others)
-        return f"{title}, one setting saves {saved} of {_MEASURES[self.by]}{more}."
-
-    def _answers(self) -> list[_Advice]:
-        refused = [choice for choice in self._choices if not choice.advised]
-        return [*map(self._advice, self._advised), *map(self._refusal, refused)]
-
-    def _refusal(self, choice: Choice) -> _Advice:
-        side, against = choice.nearest
-        shown = f": {figures(side, self.by)}" if side.acting else ""
-        tried = count(len(choice.ranked), "candidate")
-        lead = f"change nothing. Of {tried}, the nearest is {side.name}{shown}."
-        return _Advice(choice.title, " ".join([lead, *(objection.text for objection in against)]))
-
-    def _advice(self, choice: Choice) -> _Advice:
-        setting, (savings, _) = choice.setting, choice.effects(self.by)
-        sentences = [self._result(choice)]
-        if held_out := choice.held_out:
-            sentences.append(
-                "Choosing on one half of the tasks and measuring on the other gives "
-                f"{savings_text(held_out.saving, self.by)}, with {percent(held_out.loss)} of facts lost."
-            )
-        if savings.low <= 0:
-            sentences.append("Other sessions may well save nothing.")
-        sentences.append(f"Put it in {setting.where}:")
-        return _Advice(
-            choice.title, " ".join(sentences), scrub(setting.lines, setting.side.secrets()), setting.note
-        )
-
-    def _result(self, choice: Choice) -> str:
-        side, (savings, loss) = choice.nearest.side, choice.effects(self.by)
-        where = (
-            f"in {count(side.scenarios[0].contrast.pairs, 'session')}" if side.replayed else "on new cases"
-        )
-        text = f"{where} this saved {with_interval(savings)} of {_MEASURES[self.by]}"
-        if self.by == "tokens" and not pd.isna(bill := side.savings("cost").estimate):
-            text += f" and {percent(bill)} of the bill"
-        if side.replayed and loss.estimate > 0:
-            text += " after rereads"
-        if not (side.record.reducer or side.record.proxy):
-            return f"{text}, and removes nothing."
-        return f"{text}, and lost {loss_text(loss, bound=side.record.loss_is_bound)} of the facts."
+    def _stars(self) -> list[Star]:
+        return [part.star for part in (*self._plans, self._advice) if part and part.star]
 
     @property
-    def _caveats(self) -> list[str]:
-        """Of the work, and of the sides that are advised."""
-        if not self._choices:
-            return list(self.notes)
-        report = self.report or self.search
-        notes = [report.sections[0].traits.label]
-        notes += [note for choice in self._advised for note in _reducer_notes(choice.nearest.side)]
-        notes += [
-            assumed_prices(one.section) for one in report._results.evidence if one.contrast.assumes_prices
-        ]
-        notes += [note for section in report.sections for note in section.notes]
-        return list(dict.fromkeys(filter(None, [*notes, *self.notes])))
+    def _chosen(self) -> list[str]:
+        names = [name for plan in self._plans for name in plan.chosen]
+        if self._advice and self._advice.star:
+            names.append(self._advice.trials[0].side)
+        return names
+
+    @property
+    def _own_caveats(self) -> list[str]:
+        return list(dict.fromkeys([*self._caveats, *(self._advice.caveats if self._advice else ())]))
 
     def _html(self, template: str) -> str:
         from compressbench.report.charts.drawing import Figure
         from compressbench.report.charts.frontier import frontier_chart
 
-        trials = [
-            (
-                side.name,
-                percent(side.savings(self.by).estimate),
-                percent(side.loss),
-                against[0].kind if against else "",
-            )
-            for choice in self._choices
-            for side, against in choice.ranked
-        ]
+        script = render("copy.js") if any(plan.steps for plan in self._plans) else ""
         page = render(
             template,
-            headline=self._headline,
-            answers=self._answers(),
+            headline=self.headline,
+            plans=self._plans,
+            advice=self._advice,
+            aside=self._advice_is_aside,
+            terms=_TERMS,
             tones=TONES,
-            caveats=self._caveats,
+            caveats=self._own_caveats,
+            notes=self.notes,
             figure=Figure("The candidates' savings against their loss", partial(frontier_chart, self)),
             saved=HEADING[self.by],
-            trials=trials,
+            trials=self._trials,
+            percent=percent,
+            script=script,
+            script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         )
         return visible(page)
 
 
-def _reducer_notes(side: Overall) -> list[str]:
-    """What its reducer said in the runs where it acted, but for notes that may quote a log."""
-    runs = [run for one in side.scenarios for run in one.section.runs if run.side == side.name]
-    acted = [run for run in runs if any(step.reduced for step in run.steps)]
-    return [note for run in acted for note in run.notes if note not in run.private_notes]
+def _joint_headline(plans: Sequence[HarnessPlan]) -> str:
+    if len(plans) == 1 or not all(plan.priced_sessions for plan in plans):
+        return " ".join(plan.headline for plan in plans)
+    saved, spent = sum(plan.dollars for plan in plans), sum(plan.today_dollars for plan in plans)
+    parts = joined([f"{money(plan.dollars)} in {plan.name}" for plan in plans])
+    return f"Save {money(saved)} of {money(spent)} ({percent(saved / spent)}): {parts}."
+
+
+def _steps_frame(steps: Sequence[tuple[HarnessPlan, PlanStep]]) -> pd.DataFrame:
+    rows = []
+    for plan, step in steps:
+        cells = {**asdict(step), "harness": plan.harness, "dollars_per_month": step.dollars / plan.months}
+        rows.append(tuple(cells[column] for column in _STEP_COLUMNS))
+    return typed_frame(rows, _STEP_COLUMNS)
+
+
+def _plan_blocks(plan: HarnessPlan) -> Iterator[list[str]]:
+    yield wrap(plan.basis, _WIDTH)
+    for number, step in enumerate(plan.advised_texts(), 1):
+        yield _step_lines(f"{number}. ", step)
+    if plan.steps:
+        yield from (wrap(plan.paste, _WIDTH), _indented(plan.text))
+    else:
+        yield wrap(plan.refusal, _WIDTH)
+    for step in plan.bolder_texts():
+        yield _step_lines("Bolder, and not advised. ", step)
+    yield [line for text in plan.limits for line in wrap(text, _WIDTH, "- ")]
+
+
+def _step_lines(lead: str, step: StepText) -> list[str]:
+    lines = [f"{lead}{step.title}: saves {step.saving}"]
+    lines += wrap(", ".join(step.settings), _WIDTH, "   ")
+    for label, text in step.facts:
+        lines += wrap(text, _WIDTH, f"   {label + ':':7}")
+    return lines
+
+
+def _indented(text: str) -> list[str]:
+    return [f"    {visible(line)}".rstrip() for line in text.splitlines()]

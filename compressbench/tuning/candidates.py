@@ -1,22 +1,21 @@
-"""The settings that `tune` tries: those that a harness really offers, and reducers for one's own agent."""
+"""The reducers that `tune` tries for one's own agent, and the lines that ship one."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 from compressbench.analysis.log_profile import ResultSizes
 from compressbench.engine.side import Side
 from compressbench.errors import ConfigError
-from compressbench.pricing.cache import HOUR, MINUTE
 from compressbench.reducers.base import MessagesFunction, Reducer, TextFunction, nested
 from compressbench.reducers.cache_aware import CacheAware
 from compressbench.reducers.compact import Compact
 from compressbench.reducers.masking import Dedupe, MaskOldResults
-from compressbench.reducers.simple import MARKER, HeadTailPruner, LineReducer, MinifyJSON, SlidingWindow
+from compressbench.reducers.simple import LineReducer, MinifyJSON, SlidingWindow
 from compressbench.reducers.wrappers import Recoverable
-from compressbench.report.tuning import OWN_CODE, Setting
+from compressbench.report.advice import Setting
 
 _WINDOW_SHARES = (0.55, 0.65, 0.72, 0.8, 0.9, 1, 1.2, 1.5)  # of the usual request
 # Shares of all the results' characters.
@@ -63,50 +62,6 @@ def grid(kind: Callable[..., Reducer], /, **lists: Iterable[Any]) -> list[Reduce
     return [kind(**dict(zip(values, chosen, strict=True))) for chosen in product(*values.values())]
 
 
-class Harness(NamedTuple):
-    """`settings` is given the largest request, and leaves out those that could not act."""
-
-    name: str
-    settings: Callable[[int], Iterator[Setting]]
-
-
-_RESERVED = 33_000  # Claude Code compacts this far below its window
-
-
-def _claude_code(largest: int) -> Iterator[Setting]:
-    def variable(name: str, value: object, **side: Any) -> Setting:
-        return Setting(Side(f"{name}={value}", **side), "your shell's profile", f"export {name}={value}")
-
-    for window in (100, 150, 200, 250, 300, 350, 400, 500, 700):
-        if (at := window * 1000 - _RESERVED) < largest:
-            setting = variable("CLAUDE_CODE_AUTO_COMPACT_WINDOW", window * 1000, reducer=Compact(at=at))
-            yield setting._replace(allow=["untested"])
-    yield variable("CLAUDE_CODE_PROMPT_CACHE_TTL", "5m", cache_ttl=5 * MINUTE)
-    yield variable("CLAUDE_CODE_PROMPT_CACHE_TTL", "1h", cache_ttl=HOUR)
-    for most in (4000, 10_000):
-        cut = HeadTailPruner(threshold=most, head=most - len(MARKER), tail=0).only("Bash")
-        side = Side(f"bashOutputMaxChars={most}", cut)
-        yield Setting(side, "~/.claude/settings.json", f'"bashOutputMaxChars": {most}')
-
-
-def _codex(largest: int) -> Iterator[Setting]:
-    def key(name: str, value: int, reducer: Reducer) -> Setting:
-        return Setting(
-            Side(f"{name}={value}", reducer), "the top of ~/.codex/config.toml", f"{name} = {value}"
-        )
-
-    for at in range(60_000, min(largest, 244_800), 30_000):
-        yield key("model_auto_compact_token_limit", at, Compact(at=at))._replace(allow=["untested"])
-    for tokens in (1000, 2000, 4000, 6000):
-        most = round(tokens * 1.2 * 4)  # Codex allows a fifth more, and takes four bytes for a token
-        half = (most - len(MARKER)) // 2
-        yield key("tool_output_token_limit", tokens, HeadTailPruner(threshold=most, head=half, tail=half))
-
-
-HARNESSES = {"claude-code": Harness("Claude Code", _claude_code), "codex": Harness("Codex", _codex)}
-"""By the format of their logs."""
-
-
 def for_logs(usual: int, results: Sequence[ResultSizes]) -> list[Reducer]:
     """The reducers that a replay can advise. Half of all tokens were sent in requests below `usual`."""
     characters = sum((Counter(one.characters) for one in results), Counter[str]())
@@ -151,7 +106,7 @@ def for_scenarios() -> list[Reducer]:
 def in_python(side: Side) -> Setting:
     """The lines that ship this side's reducer as it was measured."""
     if not side.reducer or side.cache_ttl or side.model:
-        return Setting(side, OWN_CODE, repr(side))
+        return Setting(side, repr(side))
     code, note = _as_code(side.reducer), _HOW
     if any(isinstance(part, Compact) and not part.summarizer for part in nested(side.reducer)):
         code = re.sub(
@@ -160,7 +115,7 @@ def in_python(side: Side) -> Setting:
         note += " " + _WHAT_IF.format(_SUMMARIZER)
     if any(isinstance(part, Recoverable) for part in nested(side.reducer)):
         note += " Your read tool must serve the paths in compress.stash, which no hook does."
-    return Setting(side, OWN_CODE, _LINES.format(reducer=code), note)
+    return Setting(side, _LINES.format(reducer=code), note)
 
 
 def _as_code(reducer: Reducer) -> str:

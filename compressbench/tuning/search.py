@@ -1,36 +1,44 @@
 """`tune`: choose a setting on one part of the work, and confirm it on the rest."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, NamedTuple
 
-from compressbench.analysis.cross_fit import cross_fit
-from compressbench.analysis.decision import TUNE_MARGIN, Objection, Policy, kinds, objections
-from compressbench.analysis.overall import Overall, usual_measure
+from compressbench.analysis.caveats import assumed_prices
+from compressbench.analysis.decision import Policy, kinds, objections
+from compressbench.analysis.overall import usual_measure
 from compressbench.analysis.ranking import Ranked, in_order, rank
+from compressbench.analysis.verdicts import SideResult
 from compressbench.analysis.wording import By
-from compressbench.api import Logs, Scenarios, as_scenarios, compare, listed, replay, selected_logs
+from compressbench.api import Logs, Scenarios, as_scenarios, compare, listed, selected_logs
+from compressbench.engine.records import Section
 from compressbench.engine.schedule import UntilSettled
 from compressbench.engine.side import BASELINE, Side, Sides, as_sides
 from compressbench.errors import ConfigError, FileError
+from compressbench.harnesses.known import HARNESSES
 from compressbench.logs.selection import Projects, Selection, When
 from compressbench.pricing.prices import Catalogue
+from compressbench.report.advice import Choice
 from compressbench.report.report import Allowed, MostLoss, Report
-from compressbench.report.tuning import Choice, Setting, Tuning
+from compressbench.report.tuning import Tuning
 from compressbench.scenarios.scenario import Scenario
 from compressbench.session.session import Session
 from compressbench.settings import UNCHECKED, CountOrZero, Positive, check, checked
 from compressbench.stats import as_tolerance
-from compressbench.tuning.candidates import HARNESSES, for_logs, for_scenarios, in_python
-from compressbench.tuning.tasks import Group, SurveyedLog, by_task, halves, sample, survey, usual_request
+from compressbench.tuning.candidates import for_logs, for_scenarios, in_python
+from compressbench.tuning.choosing import FEWEST_TASKS, Chooser, Work
+from compressbench.tuning.harness_plan import Planned, PlanSearch
+from compressbench.tuning.replays import EndedEarly, Replays, staged
+from compressbench.tuning.tasks import by_task, sample, survey, usual_request
 
-_FEWEST_TASKS = 4
+_USUAL_LOSS = 0.05
 _MOST_SEARCHED = 80  # tasks that are replayed through every candidate; the others only confirm the choice
 _SCREENED_PAIRS = 20
 # The best few for a model that fetches what was cut, and for one that does not.
 _RACED = {"ideal:refetch": 2, "ideal": 3}
 _UNSETTLED = ("loss-unsettled", "saving-unsettled")
+_TOO_FEW = "Too few sessions to hold any out"
 _OWN, _GIVEN = "For an agent of your own", "Among your candidates"
 
 
@@ -42,7 +50,7 @@ def tune(
     since: When = None,
     until: When = None,
     project: Projects = None,
-    max_loss: MostLoss = 0.05,
+    max_loss: MostLoss | None = None,
     by: By = "cost",
     allow: Allowed = (),
     seed: CountOrZero = 0,
@@ -50,7 +58,8 @@ def tune(
 ) -> Tuning:
     """Find the setting that saves most within a limit on loss, and confirm it on work that was held out.
 
-    For logs, the choice is made again on each half of the tasks and measured on the other, over many splits.
+    For logs of Claude Code or Codex, the answer is a plan for its settings, in dollars against how it is set
+    today. Each choice is made again on each half of the tasks and measured on the other, over many splits.
     Scenarios are screened by the ideal reader, raced on the model until each candidate is settled, and
     confirmed on new cases.
 
@@ -59,9 +68,11 @@ def tune(
         candidates: Reducers or sides, such as a `grid`. Left out, for logs: the settings of Claude Code or
             Codex, and reducers that are sized to the logs.
         since: For logs, as for `profile`, and so are `until` and `project`.
-        max_loss: The largest share of the facts that a setting may lose.
+        max_loss: The largest share of the facts that a setting may lose. Left out, 0.05 for a reducer, and no
+            limit for a harness's own compaction, which loses facts at its default too.
         by: What to rank by: `cost` or `tokens`. A setting that does not lower the bill is never advised.
-        allow: Kinds of objection to overlook, as for `Report.best`.
+        allow: Kinds of objection to overlook, as for `Report.best`. `"small-window"` and `"untested"`
+            take a harness's bolder window and its output limit into the plan.
         seed: Decides the cases or, of over 80 tasks in the logs, those that are searched.
         options: For `replay` or `compare`. The search and the confirmation each get half of `max_cost`.
 
@@ -75,10 +86,13 @@ def tune(
         options["max_cost"] = check("max_cost", Positive, options["max_cost"]) / 2
     given = None if candidates is None else _as_sides(candidates)
     items: list[Any] = listed(work)
-    goal = _Goal(Policy(max_loss=max_loss, allow=kinds(allow)), by)
+    limit = _USUAL_LOSS if max_loss is None else max_loss
+    goal = _Goal(Policy(max_loss=limit, binds_compaction=max_loss is not None, allow=kinds(allow)), by)
     selection = Selection.of(since, until, project)
     if all(isinstance(item, str | os.PathLike | Session) for item in items):
-        logs = selected_logs(items, selection, options.get("prices"), options.get("estimator"))
+        logs = selected_logs(
+            items, selection, options.get("prices"), options.get("estimator"), options.get("progress")
+        )
         return _tune_logs(logs, given, goal, seed, options)
     if not selection.takes_all:
         raise ConfigError("since, until and project choose among logs, and scenarios have none of these")
@@ -109,8 +123,14 @@ class _Goal(NamedTuple):
     def measure(self, report: Report) -> By:
         return "tokens" if self.by == "tokens" else usual_measure(report._results.overall)
 
-    def tuning(self, search: Report, **parts: Any) -> Tuning:
-        return Tuning(search=search, max_loss=self.max_loss, by=self.measure(search), **parts)
+    def tuning(self, search: Report, choice: Choice | None = None, **parts: Any) -> Tuning:
+        by = self.measure(search)
+        if choice:
+            parts |= {"_advice": choice.advice(by), "_caveats": _caveats(search)}
+            parts.setdefault("notes", [note for section in search.sections for note in section.notes])
+        if choice and choice.advised:
+            parts = {"best": choice.setting.side, "reducer": choice.setting.side.reducer, **parts}
+        return Tuning(search=search, max_loss=self.max_loss, by=by, **parts)
 
     def promising(self, report: Report, slack: float = 1) -> list[Ranked]:
         """A live race's ranking by its estimates, with `slack` times the limit. New cases then confirm it."""
@@ -122,150 +142,96 @@ class _Goal(NamedTuple):
         return in_order(judged, self.measure(report))
 
 
-class _Question(NamedTuple):
-    """One answer that is wanted: the best of some sides, on the logs of one `format` or on all."""
-
-    title: str
-    settings: Sequence[Setting]
-    format: str | None = None
-
-    def of(self, tasks: Iterable[Group]) -> list[Group]:
-        kept = ([log for log in task if self.format in (None, log.format)] for task in tasks)
-        return [task for task in kept if task]
+def _caveats(search: Report) -> list[str]:
+    """What limits every figure of the search."""
+    assumed = [assumed_prices(one.section) for one in search._results.evidence if one.contrast.assumes_prices]
+    return list(dict.fromkeys(filter(None, [search.sections[0].traits.label, *assumed])))
 
 
 def _tune_logs(found: Any, given: Sequence[Side] | None, goal: _Goal, seed: int, options: Any) -> Tuning:
     sources, notes = found
     if not (tasks := by_task(survey(sources, notes, options))):
         raise FileError(f"no log could be read. {' '.join(notes[:3])}")
-    searched, others = sample(tasks, _MOST_SEARCHED, seed)
-    logs = _sessions(searched)
-    baseline, questions = _questions(logs, given)
-
-    def run(part: Sequence[SurveyedLog], settings: Iterable[Setting]) -> Report:
-        sides = [baseline, *(setting.side for setting in settings)]
-        return goal.judging(replay([log.source for log in part], sides, **options))
-
-    search = run(logs, (setting for question in questions for setting in question.settings))
-    if _ended_early(search):
-        return goal.tuning(search, notes=notes, **_ending(search))
-    if len(tasks) < _FEWEST_TASKS:
-        few = (
-            f"Too few sessions to hold any out: that takes {_FEWEST_TASKS} different tasks, not {len(tasks)}."
-        )
-        return goal.tuning(search, notes=notes, unconfirmed=few)
-    choices = [_choose(question, searched, logs, search, goal) for question in questions]
-    report = _only(search, [choice.nearest.side.name for choice in choices])
-    if others and (chosen := [choice.setting for choice in choices if choice.advised]):
-        rest = run(_sessions(others), chosen)
-        if _ended_early(rest):
-            return goal.tuning(search, notes=notes, **_ending(rest))
-        report = _joined(_only(search, [setting.side.name for setting in chosen]), rest)
-        everything = _sessions([*searched, *others])
-        choices = [
-            _on_the_rest(choice, question, others, everything, report, goal)
-            for choice, question in zip(choices, questions, strict=True)
-        ]
-    return goal.tuning(search, notes=notes, report=report, _choices=choices)
+    work = Work(*sample(tasks, _MOST_SEARCHED, seed))
+    logs = work.searched_logs
+    sides = given or _as_sides(for_logs(usual_request(logs), [log.profile.results for log in logs]))
+    replays = Replays(work.logs, sides[0], options, as_tolerance(goal.max_loss))
+    formats = [] if given else [format for format in HARNESSES if work.of(format).searched]
+    harnesses = [PlanSearch(format, work.of(format)) for format in formats]
+    try:
+        search = _search(replays, work, sides, harnesses)
+        if len(tasks) < FEWEST_TASKS:
+            few = f"{_TOO_FEW}: that takes {FEWEST_TASKS} different tasks, not {len(tasks)}."
+            return goal.tuning(search, notes=notes, unconfirmed=few)
+        chooser = Chooser(replays, goal.policy, goal.measure(search))
+        plans = [harness.plan(chooser, search._results.overall) for harness in harnesses]
+        choice = _choose(chooser, work, sides, search, _GIVEN if given else _OWN)
+    except EndedEarly as ended:
+        return goal.tuning(ended.report, notes=notes, **_ending(ended.report))
+    is_aside = sum(len(harness.work.logs) for harness in harnesses) == len(work.logs)
+    return goal.tuning(
+        search,
+        choice,
+        notes=list(dict.fromkeys([*replays.notes, *notes])),
+        _plans=[one.plan for one in plans],
+        _advice_is_aside=is_aside,
+        **_outcome(replays, work, plans, choice, is_aside=is_aside),
+    )
 
 
-def _sessions(tasks: Iterable[Group]) -> list[SurveyedLog]:
-    return [log for task in tasks for log in task]
+def _search(replays: Replays, work: Work, sides: Sequence[Side], harnesses: Sequence[PlanSearch]) -> Report:
+    """Every candidate on the searched logs, each of which is read once."""
+    stage = "Trying every candidate"
+    for harness in harnesses:
+        replays.play(harness.work.searched_logs, [*sides, *harness.candidates()], stage)
+    replays.play(work.searched_logs, sides, stage)
+    own = replays.section(work.searched_logs, sides)
+    return replays.report([own, *(harness.section(replays) for harness in harnesses)])
 
 
-def _questions(logs: Sequence[SurveyedLog], given: Sequence[Side] | None) -> tuple[Side, list[_Question]]:
-    """The baseline, and what is asked: of the user's candidates, or else of each harness and an own agent."""
-    if given:
-        return given[0], [_Question(_GIVEN, list(map(in_python, given[1:])))]
-    baseline, *own = _as_sides(for_logs(usual_request(logs), [log.profile.results for log in logs]))
-    questions = [_Question(_OWN, list(map(in_python, own)))]
-    for format, harness in HARNESSES.items():
-        if sizes := [size for log in logs if log.format == format for size in log.requests]:
-            questions.insert(0, _Question(f"In {harness.name}", list(harness.settings(max(sizes))), format))
-    return baseline, questions
+def _choose(chooser: Chooser, work: Work, sides: Sequence[Side], search: Report, title: str) -> Choice:
+    """The best reducer. It must also have no objection on the tasks that were not searched."""
+    baseline, named = sides[0], {side.name: side for side in sides[1:]}
+    searched = [side for side in search._results.overall if side.name in named]
+    ranked, held_out = chooser.choose(searched, work.searched)
+    side = named[ranked[0].side.name]
+    if work.others and not ranked[0].objections:
+        replays = chooser.replays
+        replays.play(work.other_logs, [side], "Confirming the choice")
+        (whole,) = replays.report([replays.section(work.logs, [baseline, side])])._results.overall
+        ranked[0] = Ranked(whole, chooser.doubts(chooser.part(whole, work.other_logs)))
+    return Choice(title, ranked, in_python(side), held_out)
 
 
-def _choose(
-    question: _Question, searched: Sequence[Group], logs: Sequence[SurveyedLog], search: Report, goal: _Goal
-) -> Choice:
-    """The best on all the searched logs, and whether choosing so holds on tasks that played no part."""
-    tasks, by = question.of(searched), goal.measure(search)
-    settings = {setting.side.name: setting for setting in question.settings}
-    policies = {name: _policy(setting, goal, TUNE_MARGIN) for name, setting in settings.items()}
-    sides = [side for side in _sides_on(search, _numbers(_sessions(tasks), logs)) if side.name in settings]
-    ranked = in_order([Ranked(side, objections(side, policies[side.name])) for side in sides], by)
-    if ranked[0].objections:
-        return Choice(question.title, ranked, settings[ranked[0].side.name])
-    held_out = None
-    if len(tasks) < _FEWEST_TASKS:
-        doubt: Objection | None = Objection(
-            "unconfirmed", "There are too few tasks to confirm it; add more logs."
-        )
-    else:
-        tested = [side.scenarios[0] for side, against in ranked if all(o.kind != "untested" for o in against)]
-        held_out = cross_fit(tested, policies, by, [_numbers(half, logs) for half in halves(tasks)])
-        doubt = held_out.objection(by)
-    if doubt and doubt.kind not in goal.policy.allow:
-        ranked = [Ranked(side, against or [doubt]) for side, against in ranked]
-    return Choice(question.title, ranked, settings[ranked[0].side.name], held_out)
+def _outcome(
+    replays: Replays, work: Work, plans: Sequence[Planned], choice: Choice, *, is_aside: bool
+) -> dict[str, Any]:
+    """The `report` and the `best` side. Both leave out a reducer that is only an aside to a plan."""
+    advised = {one.side.name: one.side for one in plans if one.side}
+    sections = [one.section for one in plans if one.section]
+    if not (is_aside and advised):
+        sections.append(_section_of(choice, replays, work))
+        if choice.advised:
+            advised[choice.setting.side.name] = choice.setting.side
+    report = replays.report(sections)
+
+    def saved(result: SideResult) -> float:
+        """An amount, not a share, so that a harness with few of the logs does not seem to save most."""
+        off, on = result.contrast.known("relative_cost")
+        return float((off - on).sum())
+
+    results = (result for result in report._results.evidence if result.side.name in advised)
+    best = max(results, key=saved, default=None)
+    return {"report": report, "best": advised[best.side.name] if best else None}
 
 
-def _on_the_rest(
-    choice: Choice,
-    question: _Question,
-    others: Sequence[Group],
-    logs: Sequence[SurveyedLog],
-    report: Report,
-    goal: _Goal,
-) -> Choice:
-    """An advised side must also have no objection on the tasks that were not searched. All logs size it."""
-    if not choice.advised or not (unsearched := _sessions(question.of(others))):
-        return choice
-
-    def side_on(part: Sequence[SurveyedLog]) -> Overall:
-        return next(
-            side for side in _sides_on(report, _numbers(part, logs)) if side.name == choice.setting.side.name
-        )
-
-    against = objections(side_on(unsearched), _policy(choice.setting, goal, margin=0))
-    whole = side_on(_sessions(question.of([list(logs)])))
-    return choice._replace(ranked=[Ranked(whole, against), *choice.ranked[1:]])
-
-
-def _policy(setting: Setting, goal: _Goal, margin: float) -> Policy:
-    return replace(goal.policy, margin=margin, allow=[*goal.policy.allow, *setting.allow])
-
-
-def _numbers(part: Iterable[SurveyedLog], logs: Sequence[SurveyedLog]) -> set[int]:
-    """The repetitions of some of the logs that were replayed."""
-    wanted = set(map(id, part))
-    return {number for number, log in enumerate(logs) if id(log) in wanted}
-
-
-def _sides_on(report: Report, repetitions: set[int]) -> list[Overall]:
-    return [Overall(one.side.name, [one.on(repetitions)]) for one in report._results.evidence]
-
-
-def _only(report: Report, names: Sequence[str]) -> Report:
-    """The baseline's runs and those of some sides."""
-    (section,) = report.sections
-    sides = [side for side in section.sides if side is section.sides[0] or side.name in names]
-    kept = {side.name for side in sides}
-    runs = [run for run in section.runs if run.side in kept]
-    return Report([replace(section, sides=sides, runs=runs)], tolerance=report.tolerance)
-
-
-def _joined(first: Report, second: Report) -> Report:
-    """Two replays of the same sides on different logs, as one."""
-    (one,), (other,) = first.sections, second.sections
-    start = max(run.repetition for run in one.runs) + 1
-    runs = [*one.runs, *(replace(run, repetition=start + run.repetition) for run in other.runs)]
-    section = replace(one, runs=runs, tariffs=other.tariffs | one.tariffs, notes=[*one.notes, *other.notes])
-    return Report([section], tolerance=first.tolerance)
-
-
-def _ended_early(report: Report) -> bool:
-    return any(section.endings for section in report.sections)
+def _section_of(choice: Choice, replays: Replays, work: Work) -> Section:
+    """The choice's runs. If it is refused for a reason that they do not show, they are marked with that."""
+    section = replays.section(work.logs, [replays.baseline, choice.setting.side])
+    if choice.advised or not replays.report([section]).best():
+        return section
+    baseline, side = section.sides
+    return replace(section, sides=[baseline, replace(side, unconfirmed=choice.ranked[0].objections[0].text)])
 
 
 def _ending(report: Report) -> dict[str, Any]:
@@ -284,7 +250,11 @@ def _tune_scenarios(
     searched, held = zip(*(_halves(scenario, seed) for scenario in scenarios), strict=True)
     options.setdefault("repetitions", UntilSettled(tolerance=as_tolerance(goal.max_loss)))
     screen, left = _screened(searched, baseline, sides, goal, 2 * seed, options)
-    search = compare(searched, [baseline, *left], seed=2 * seed, **options) if left else screen
+    search = (
+        compare(searched, [baseline, *left], seed=2 * seed, **staged(options, "Racing the best few"))
+        if left
+        else screen
+    )
     assert search
     search = goal.judging(search)
     if _was_stopped(search):
@@ -295,14 +265,14 @@ def _tune_scenarios(
     first, *rest = goal.promising(search)
     setting = in_python(next(side for side in sides if side.name == first.side.name))
     if first.objections:
-        return goal.tuning(search, screen=screen, _choices=[Choice(title, [first, *rest], setting)])
-    report = goal.judging(compare(held, [baseline, setting.side], seed=2 * seed + 1, **options))
+        return goal.tuning(search, Choice(title, [first, *rest], setting), screen=screen)
+    report = goal.judging(
+        compare(held, [baseline, setting.side], seed=2 * seed + 1, **staged(options, "Confirming the choice"))
+    )
     if _was_stopped(report):
         return goal.tuning(search, screen=screen, **_ending(report))
     confirmed = rank(report._results.overall, goal.policy)
-    return goal.tuning(
-        search, screen=screen, report=report, _choices=[Choice(title, [*confirmed, *rest], setting)]
-    )
+    return goal.tuning(search, Choice(title, [*confirmed, *rest], setting), screen=screen, report=report)
 
 
 def _halves(scenario: Scenario, seed: int) -> tuple[Scenario, Scenario]:
@@ -325,7 +295,9 @@ def _screened(
     best = set[str]()
     for reader, most in _RACED.items():
         try:
-            screen = compare(scenarios, [baseline, *free], model=reader, seed=seed, **shared)
+            screen = compare(
+                scenarios, [baseline, *free], model=reader, seed=seed, **staged(shared, "Screening")
+            )
         except ConfigError:  # it cannot play a user's own tools or check
             return None, sides
         if _was_stopped(screen):

@@ -12,7 +12,7 @@ from compressbench.engine.pair import LogNote
 from compressbench.engine.study import log_warnings
 from compressbench.logs.read import LogSource
 from compressbench.pricing.prices import Catalogue
-from compressbench.profiling import profile_each
+from compressbench.profiling import counting, profile_each
 from compressbench.session.events import AGENT
 from compressbench.session.session import Session
 from compressbench.text import count
@@ -41,7 +41,8 @@ Group = list[SurveyedLog]
 
 def survey(sources: Sequence[LogSource | Session], notes: list[str], options: Mapping[str, Any]) -> Group:
     """The logs that can be read and hold a call, each once. `notes` is told of the others."""
-    results = profile_each(sources, Catalogue(options.get("prices")), options.get("estimator"))
+    with counting(options.get("progress"), len(sources), "Reading the logs") as on_done:
+        results = profile_each(sources, Catalogue(options.get("prices")), options.get("estimator"), on_done)
     results = list(map(_replayable, results))
     notes += log_warnings([result for result in results if isinstance(result, LogNote)])
     pairs = zip(sources, results, strict=True)

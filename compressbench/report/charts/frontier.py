@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import altair as alt
 
 from compressbench.analysis.wording import HEADING, percent
+from compressbench.report.advice import Star, Trial
 from compressbench.report.charts import parts
 from compressbench.report.charts.drawing import BASELINE, PAPER, QUIET, SAFE, WIDE
 from compressbench.report.charts.tradeoff import STAR
-from compressbench.stats.effects import Effect
 from compressbench.text import count
 
 if TYPE_CHECKING:
@@ -20,25 +20,22 @@ _SHOWN_LOSS = 4  # times the limit; what loses more would crowd out the part tha
 _LEAST_SHOWN_SAVING = -0.05
 
 
-class _Trial(NamedTuple):
-    side: str
-    savings: float
-    loss: float
-    objection: str
-
-
 def frontier_chart(tuning: "Tuning", width: int = WIDE) -> alt.TopLevelMixin:
     limit, trials = tuning.max_loss, _trials(tuning)
-    advised = {choice.title: choice.effects(tuning.by) for choice in tuning._advised}
+    advised = tuning._stars
     least_lossy = min((trial.loss for trial in trials if trial.savings > 0), default=0)
-    top = max(_SHOWN_LOSS * limit, 0.05, least_lossy)
+    top = max(_SHOWN_LOSS * limit, 0.05, least_lossy, *(star.loss[0] for star in advised))
     shown = [trial for trial in trials if trial.loss <= top and trial.savings >= _LEAST_SHOWN_SAVING]
     notes = list(_notes(limit, len(trials), shown, starred=bool(advised)))
+    if tuning._plans:
+        notes.append(
+            "A harness's setting is measured against that harness today, and its window may lose more."
+        )
     heading = parts.title("Savings against fact loss", notes, [], width)
     if not shown and not advised:
         return parts.nothing_to_draw(heading, "No candidate saves anything.", width)
 
-    rows = [*_trial_rows(shown), *(_advised_row(title, *effects) for title, effects in advised.items())]
+    rows = [*_trial_rows(shown), *map(_advised_row, advised)]
     across, up = _values(rows, "savings", "left", "right"), [limit * 1.5, *_values(rows, "loss", "high")]
     left, right, top = max(min(across), -0.25), max(*across, 0.05), min(max(up), 2 * top)
     bottom = min(*up, 0) - 0.04 * top
@@ -56,25 +53,19 @@ def frontier_chart(tuning: "Tuning", width: int = WIDE) -> alt.TopLevelMixin:
     layers = [
         once.mark_rect(color=SAFE).encode(y=alt.datum(bottom), y2=alt.datum(limit)),
         once.mark_rule(color=QUIET, strokeDash=[4, 3]).encode(y=alt.datum(limit)),
-        *_marks(alt.Chart().encode(x=x, y=y), list(advised)),
+        *_marks(alt.Chart().encode(x=x, y=y), [star.title for star in advised]),
     ]
     return parts.assemble([row | {"panel": ""} for row in rows], layers, heading, (width - 74, 300), 1)
 
 
-def _trials(tuning: "Tuning") -> list[_Trial]:
+def _trials(tuning: "Tuning") -> list[Trial]:
     """Those with known figures, from the least loss up."""
-    judged = [
-        ranked for choice in tuning._choices for ranked in choice.ranked
-    ] or tuning.search._results.judged
-    trials = []
-    for side, against in judged:
-        savings, loss = side.savings(tuning.by).estimate, side.worst[0] if side.acting else side.loss
-        if not math.isnan(savings + loss):
-            trials.append(_Trial(side.name, savings, loss, against[0].kind if against else ""))
-    return sorted(trials, key=lambda trial: (trial.loss, -trial.savings))
+    trials = tuning._trials or [Trial.of(ranked, tuning.by) for ranked in tuning.search._results.judged]
+    known = [trial for trial in trials if not math.isnan(trial.savings + trial.loss)]
+    return sorted(known, key=lambda trial: (trial.loss, -trial.savings))
 
 
-def _notes(limit: float, tried: int, shown: Sequence[_Trial], *, starred: bool) -> Iterator[str]:
+def _notes(limit: float, tried: int, shown: Sequence[Trial], *, starred: bool) -> Iterator[str]:
     yield (
         f"Lower right is better. The green band is a loss under {percent(limit)}. Grey points are "
         "candidates, and the line joins those that save most for their loss."
@@ -87,18 +78,26 @@ def _notes(limit: float, tried: int, shown: Sequence[_Trial], *, starred: bool) 
         yield f"Not drawn, for too high a loss or cost: {hidden} of {count(tried, 'candidate')}."
 
 
-def _trial_rows(trials: Sequence[_Trial]) -> Iterator[dict[str, Any]]:
+def _trial_rows(trials: Sequence[Trial]) -> Iterator[dict[str, Any]]:
     yield {"kind": "trial", "savings": 0, "loss": 0, "frontier": True, "place": -1}
     most = 0.0
     for place, trial in enumerate(trials):
         on_frontier = trial.objection != "untested" and trial.savings >= most
         most = trial.savings if on_frontier else most
-        yield {"kind": "trial", **trial._asdict(), "frontier": on_frontier, "place": place}
+        figures = {
+            "side": trial.side,
+            "savings": trial.savings,
+            "loss": trial.loss,
+            "objection": trial.objection,
+        }
+        yield {"kind": "trial", **figures, "frontier": on_frontier, "place": place}
 
 
-def _advised_row(title: str, savings: Effect, loss: Effect) -> dict[str, Any]:
-    ends = {"left": savings.low, "right": savings.high, "low": loss.low, "high": loss.high}
-    return {"kind": "advised", "title": title, "savings": savings.estimate, "loss": loss.estimate, **ends}
+def _advised_row(star: Star) -> dict[str, Any]:
+    figures = zip(
+        ("savings", "left", "right", "loss", "low", "high"), (*star.savings, *star.loss), strict=True
+    )
+    return {"kind": "advised", "title": star.title, **dict(figures)}
 
 
 def _values(rows: Sequence[dict[str, Any]], *keys: str) -> list[float]:

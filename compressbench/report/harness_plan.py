@@ -1,0 +1,227 @@
+"""The plan for one harness's settings, as plain data that can be saved, and in words."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from compressbench.analysis.decision import RECIPE
+from compressbench.analysis.wording import dollars, percent
+from compressbench.harnesses.base import AdjustmentKind
+from compressbench.report.advice import MaybeNumber, Star, Trial
+from compressbench.text import count
+
+_LEAST_NOTICEABLE = 0.05  # in paired live runs, a change of the agent's path moves the bill by about this
+_BOLD = {"uncalibrated", "small-window", "untested"}
+_SAME_BILL = 0.005
+_TITLES: dict[AdjustmentKind, str] = {
+    "window": "Compact sooner",
+    "prefix": "Turn off what you never use",
+    "cache": "Change how long the cache lasts",
+    "output": "Cut long tool output",
+}
+_RISKS: dict[AdjustmentKind, str] = {
+    "window": "It is left out because this window is below what {name} gives its smaller models. "
+    'To take it all the same, allow "small-window".',
+    "output": "It is untested: it cuts output that the model has not yet seen, so logs cannot show the harm. "
+    'To take it all the same, allow "untested".',
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanStep:
+    """One change, measured on top of the steps before it. Savings are shares of today's bill.
+
+    `text` is the change as it is written in the settings file. `low` and `high` are the 95% interval of the
+    `saving`. `held_out_saving` is what choosing it on half of the tasks saved on the other half.
+    `compactions`, `minutes` and `calls` are those that it adds, and `fact_loss` the further facts lost.
+    """
+
+    setting: str
+    kind: AdjustmentKind
+    does: str
+    undo: str
+    text: str
+    saving: MaybeNumber
+    cautious_saving: MaybeNumber
+    low: MaybeNumber
+    high: MaybeNumber
+    held_out_saving: MaybeNumber
+    dollars: MaybeNumber
+    sessions: int
+    compactions: int
+    minutes: float
+    calls: int
+    fact_loss: MaybeNumber
+
+
+class StepText(NamedTuple):
+    """A step as it is shown: a title, its `settings` one by one, what it saves, and labelled sentences."""
+
+    title: str
+    settings: list[str]
+    saving: str
+    facts: list[tuple[str, str]]
+
+
+@dataclass(kw_only=True)
+class HarnessPlan:
+    """What to change in one harness. `harness` is the format of its logs, and `file` holds its settings.
+
+    Dollars are over the `priced_sessions`: as `logged`, and as the same work would cost `today`. That is
+    at the defaults, unless a log `shows_setting`. The logs span so many `months`, if that is enough to give a
+    pace. `bolder` has changes that are not advised. `prefix_price` is given where no trim is known.
+    `chosen` names the sides of its steps, and that of all of them together.
+    """
+
+    harness: str
+    name: str
+    file: str
+    sessions: int
+    priced_sessions: int
+    logged_dollars: float
+    today_dollars: float
+    months: MaybeNumber
+    shows_setting: bool
+    prefix_price: MaybeNumber
+    version_note: str
+    trials: list[Trial]
+    steps: list[PlanStep] = field(default_factory=list)
+    bolder: list[PlanStep] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)
+    text: str = ""
+    star: Star | None = None
+    chosen: list[str] = field(default_factory=list)
+
+    @property
+    def saving(self) -> float:
+        return sum(step.saving for step in self.steps)
+
+    @property
+    def dollars(self) -> float:
+        return sum(step.dollars for step in self.steps)
+
+    @property
+    def headline(self) -> str:
+        if not self.steps:
+            return f"Change nothing in {self.name}."
+        if not self.priced_sessions:
+            return f"Save {percent(self.saving)} of the bill in {self.name}."
+        share = percent(self.dollars / self.today_dollars)
+        return f"Save {money(self.dollars)} of {money(self.today_dollars)} ({share}) in {self.name}."
+
+    @property
+    def basis(self) -> str:
+        """What the savings are measured against."""
+        today = "the settings that your latest logs show" if self.shows_setting else "today's defaults"
+        sessions = count(self.sessions, f"{self.name} session")
+        if not self.priced_sessions:
+            return f"Savings are for your {sessions}, measured against {today}. No price is known for them."
+        if self.priced_sessions < self.sessions:
+            sessions = f"{count(self.priced_sessions, f'{self.name} session')} with a known price"
+        spent = f"Your {sessions} cost {money(self.logged_dollars)} at API prices."
+        if math.isclose(self.today_dollars, self.logged_dollars, rel_tol=_SAME_BILL):
+            return f"{spent} Savings are measured against {today}."
+        would_cost = f"With {today} the same work would cost {money(self.today_dollars)}"
+        return f"{spent} {would_cost}, and savings are measured from there."
+
+    @property
+    def refusal(self) -> str:
+        """Why there is no step."""
+        safe = [trial for trial in self.trials if _BOLD.isdisjoint(one.kind for one in trial.objections)]
+        best = max((trial for trial in safe if trial.savings > 0), key=lambda one: one.savings, default=None)
+        if not best:
+            tried = count(len(self.trials), "setting")
+            return f"Of the {tried} that could act on these logs, none that is safe to advise lowers the bill."
+        reasons = " ".join(objection.text for objection in best.objections)
+        return f"The nearest setting is {best.side}, which saves {percent(best.savings)}. {reasons}"
+
+    @property
+    def paste(self) -> str:
+        """The sentence before the block of settings."""
+        if self.file.endswith(".toml"):
+            return f"Merge this into {self.file}, with plain keys above the first [table]:"
+        return f"Merge this into {self.file}:"
+
+    def advised_texts(self) -> list[StepText]:
+        return [self._text(step, [("Undo", step.undo)]) for step in self.steps]
+
+    def bolder_texts(self) -> list[StepText]:
+        return [
+            self._text(step, [("Risk", _RISKS[step.kind].format(name=self.name))]) for step in self.bolder
+        ]
+
+    def _text(self, step: PlanStep, last: list[tuple[str, str]]) -> StepText:
+        saving = percent(step.saving)
+        if not math.isnan(step.dollars):
+            saving = f"{money(step.dollars)} ({saving})"
+        facts = [
+            ("Does", step.does),
+            ("Saves", " ".join(self._savings(step))),
+            ("Costs", _costs(step)),
+            *last,
+        ]
+        title = _TITLES[step.kind]
+        if step.kind == "window" and step.compactions < 0:
+            title = "Compact later"
+        return StepText(title, step.setting.split(", "), saving, [fact for fact in facts if fact[1]])
+
+    def _savings(self, step: PlanStep) -> Iterator[str]:
+        in_place = (
+            step in self.bolder and step.kind == "window" and any(one.kind == "window" for one in self.steps)
+        )
+        instead = ", in place of the plan's window" if in_place else ""
+        yield f"It acts in {step.sessions:,} of {count(self.sessions, 'session')}{instead}."
+        if (monthly := step.dollars / self.months) > 0:
+            yield f"At the pace of these logs it saves {money(monthly)} a month."
+        if percent(step.cautious_saving) != percent(step.saving):
+            cautious = step.cautious_saving
+            outcome = f"saves {percent(cautious)}" if cautious >= 0 else f"costs {percent(-cautious)} more"
+            yield f"If the agent has to read twice as much again, it {outcome}."
+        if percent(step.low) != percent(step.high):
+            yield f"In other sessions like these it could save {percent(step.low)} to {percent(step.high)}."
+        if step.saving < _LEAST_NOTICEABLE:
+            yield f"A saving under {percent(_LEAST_NOTICEABLE)} may not show in practice."
+
+    @property
+    def limits(self) -> list[str]:
+        """What a reader must know before following it."""
+        sentences = []
+        if any(step.kind in _RISKS for step in (*self.steps, *self.bolder)):
+            sentences.append(
+                "Logs cannot show whether the work stays as good. To check that on your own tasks, follow "
+                f"{RECIPE}."
+            )
+        if window := next((step for step in self.steps if step.kind == "window"), None):
+            lost = percent(max(0, window.fact_loss))
+            sentences.append(
+                f"A summary leaves things out: with this window, up to {lost} more of the names and values "
+                "that the agent later used. Reading them again is in the figures. A replay of Compact "
+                f"objects to such a loss, but tune only if you give max_loss, since {self.name} compacts by "
+                "default too."
+            )
+        if self.steps:
+            sentences.append(
+                "Each step was chosen again on one half of your tasks, and held up on the other half."
+            )
+        if self.prefix_price > 0:
+            sentences.append(
+                "Every call starts with the system prompt, the tools and your instruction files. Each 1,000 "
+                f"tokens of those cost {money(self.prefix_price)} in these sessions."
+            )
+        return [*sentences, self.version_note]
+
+
+def _costs(step: PlanStep) -> str:
+    calls = count(max(0, step.calls), "more call")
+    if step.compactions > 0:
+        compactions, wait = count(step.compactions, "more compaction"), count(round(step.minutes), "minute")
+        return f"{compactions} (writing such a summary), about {wait} of waiting, and {calls} in all."
+    return f"{calls} to read again what was cut." if step.calls > 0 else ""
+
+
+def money(amount: float) -> str:
+    """Cents would claim more than a prediction knows."""
+    if amount < 0:
+        return f"-{money(-amount)}"
+    return f"${amount:,.0f}" if amount >= 20 else dollars(amount)
