@@ -187,6 +187,7 @@ class RecordedThread:
             logged_size=median_size(one.size for one in compactions if sum(one.size)),
             logged_at=[one.at for one in compactions if not one.manual],
             dropped_last_round=bool(compactions) and not any(one.kept_last_round for one in compactions),
+            capacity=self.session.program.context_window,
             largest=max(call.usage.input_tokens or 0 for call in self.calls),
         )
 

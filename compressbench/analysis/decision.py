@@ -109,7 +109,9 @@ def _all(side: Overall, policy: Policy) -> Iterator[Objection]:
             "stopped", "The study was stopped by hand, so its figures may not hold; run it to its end."
         )
     if side.record.unconfirmed:
-        yield Objection("unconfirmed", f"The search that tried it did not advise it. {side.record.unconfirmed}")
+        yield Objection(
+            "unconfirmed", f"The search that tried it did not advise it. {side.record.unconfirmed}"
+        )
     if not side.acting:
         yield Objection("not-applied", why_not_applied(side.scenarios[0]))
         return

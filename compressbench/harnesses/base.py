@@ -63,6 +63,8 @@ class HarnessFacts(Protocol):
     """The values of the compaction setting that are worth trying."""
     SMALL_MODEL_WINDOW: int
     """The value that equals the maker's own default for its smaller models."""
+    EARLY_BY: float
+    """How far below its trigger a log may show a compaction, as a share: it counts by its own estimate."""
     COMPACTION_SECONDS: int
     """The median wait for one of its compactions, in public sessions."""
 

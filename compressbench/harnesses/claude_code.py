@@ -18,6 +18,7 @@ CHECKED_VERSION = "2.1.358"
 SETTINGS_FILE = "~/.claude/settings.json"
 WINDOWS: tuple[int, ...] = (100_000, 130_000, 150_000, 200_000, 250_000, 300_000)
 SMALL_MODEL_WINDOW = 200_000
+EARLY_BY = 0.01
 COMPACTION_SECONDS = 62
 
 _RESERVED = 33_000  # it compacts this far below the window

@@ -14,6 +14,7 @@ CHECKED_VERSION = "0.177.4"
 SETTINGS_FILE = "~/.codex/config.toml"
 WINDOWS: tuple[int, ...] = (130_000, 150_000, 180_000, 210_000, 244_800, 270_000)
 SMALL_MODEL_WINDOW = 244_800
+EARLY_BY = 0.25  # public sessions at the default compacted at 77% to 100% of it
 COMPACTION_SECONDS = 47
 
 _USUAL_CONTEXT = 272_000

@@ -67,9 +67,9 @@ class HarnessCompact(Compact):
 
     def trigger(self, model: str | None, log: WhatIf) -> float:
         at = self._size_set((model or "").partition(" ")[0], log.largest)  # a mode may follow the name
-        is_as_logged = log.largest <= at * (1 + _PRECISION) and min(log.logged_at, default=0) >= at * (
-            1 - _PRECISION
-        )
+        at = min(at, log.capacity or at)
+        earliest = at * (1 - HARNESSES[self.harness].EARLY_BY)
+        is_as_logged = log.largest <= at * (1 + _PRECISION) and min(log.logged_at, default=0) >= earliest
         return math.inf if is_as_logged else at
 
     def replaces(self, logged_at: int, model: str | None, log: WhatIf) -> bool:

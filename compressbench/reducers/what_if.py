@@ -135,6 +135,7 @@ class WhatIf:
         logged_at: The size of the request at each of its automatic compactions.
         dropped_last_round: Whether those all dropped the latest round, as early versions of Claude Code did.
         largest: The thread's largest request, which can show that its model had a long window.
+        capacity: The most that its log says a request may hold.
         unbilled: How many summaries are free, since the log's bill lacks as many that they replace.
         compactions: How many the what-if has made.
         put_back: The tokens that its latest one adds to the hidden part.
@@ -145,6 +146,7 @@ class WhatIf:
     logged_at: Sequence[int] = ()
     dropped_last_round: bool = False
     largest: int = 0
+    capacity: int | None = None
     unbilled: int = 0
     compactions: int = 0
     put_back: int = 0

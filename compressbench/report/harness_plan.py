@@ -132,7 +132,9 @@ class HarnessPlan:
         best = max((trial for trial in safe if trial.savings > 0), key=lambda one: one.savings, default=None)
         if not best:
             tried = count(len(self.trials), "setting")
-            return f"Of the {tried} that could act on these logs, none that is safe to advise lowers the bill."
+            return (
+                f"Of the {tried} that could act on these logs, none that is safe to advise lowers the bill."
+            )
         reasons = " ".join(objection.text for objection in best.objections)
         return f"The nearest setting is {best.side}, which saves {percent(best.savings)}. {reasons}"
 
@@ -197,8 +199,8 @@ class HarnessPlan:
             sentences.append(
                 f"A summary leaves things out: with this window, up to {lost} more of the names and values "
                 "that the agent later used. Reading them again is in the figures. A replay of Compact "
-                f"objects to such a loss, but tune only if you give max_loss, since {self.name} compacts by "
-                "default too."
+                f"objects to such a loss. tune does not unless you give max_loss, since {self.name} compacts "
+                "by default too."
             )
         if self.steps:
             sentences.append(

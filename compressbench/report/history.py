@@ -15,7 +15,7 @@ from compressbench.report.report import Report
 
 
 def load(path: StrPath) -> Any:
-    """Open a saved report, profile, tuning or change, or all the reports and stores under a folder as one report.
+    """Open a saved report, profile, tuning or change, or all reports and stores in a folder as one report.
 
     Args:
         path: A `.json` that `save` wrote, or a folder. A folder's studies are joined as by `combine`.

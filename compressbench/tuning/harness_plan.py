@@ -16,7 +16,7 @@ from compressbench.engine.records import Section
 from compressbench.engine.side import Side
 from compressbench.harnesses import known
 from compressbench.harnesses.base import Adjustment, merged_settings
-from compressbench.harnesses.compaction import HarnessCompact
+from compressbench.harnesses.compaction import LEAST_CALIBRATED_WINDOW, HarnessCompact
 from compressbench.report.advice import Star, Trial
 from compressbench.report.harness_plan import HarnessPlan, PlanStep
 from compressbench.session.events import AGENT
@@ -95,9 +95,10 @@ class PlanSearch:
         today = Side(f"{self._harness.NAME} today", compact, cache_ttl=ttl if is_mixed else None)
         self._today = _Configuration(today)
         self._trims = known.unused(self._harness, self._spending)
-        self._windows = self._windows_that_act()
+        windows = self._windows_that_act()
+        self._calibrated = [one for one in windows if (one.window or 0) >= LEAST_CALIBRATED_WINDOW]
         kinds = [
-            self._windows,
+            windows,
             [known.as_one(self._trims)] if self._trims else [],
             [life for life in self._harness.cache_lives() if life.cache_ttl != ttl],
             self._harness.output_limits(model),
@@ -129,7 +130,7 @@ class PlanSearch:
 
     def _cautious_windows(self) -> list[Side]:
         """Only a window changes how often a harness compacts, so only there can caution change the choice."""
-        windows = [self._today.plus(window).side(cautious=True) for window in self._windows]
+        windows = [self._today.plus(window).side(cautious=True) for window in self._calibrated]
         return [self._today.side(cautious=True), *windows] if windows else []
 
     def section(self, replays: Replays) -> Section:
@@ -138,7 +139,7 @@ class PlanSearch:
     def plan(self, chooser: Chooser, searched: Sequence[Overall]) -> Planned:
         sides = {side.name: side for side in searched}
         doubled = self._overall(chooser, self.work.searched_logs, self._cautious_windows())
-        cautious = dict(zip((window.name for window in self._windows), doubled, strict=True))
+        cautious = dict(zip((window.name for window in self._calibrated), doubled, strict=True))
         judged: dict[str, Ranked] = {}
         picks, bolder = list[_Pick](), list[Adjustment]()
         for changes in self._kinds:

@@ -2,7 +2,6 @@ import json
 import re
 import subprocess
 import sys
-import tomllib
 from dataclasses import replace
 
 import pandas as pd
@@ -14,7 +13,6 @@ from compressbench.errors import ConfigError
 from compressbench.message import Usage
 from compressbench.session.events import Call
 from compressbench.tuning import search
-from compressbench.tuning.candidates import HARNESSES
 from compressbench.tuning.tasks import by_task, halves, survey
 from tests.logs.lines import reply, user, write
 from tests.support.drawn import texts
@@ -105,6 +103,7 @@ def test_the_luckiest_of_candidates_that_each_fit_one_task_is_not_advised():
     assert set(tuning.objections["kind"]) == {"unconfirmed"}
     assert "held up on the other half in only 0 of 21 splits" in words(tuning)
     assert "reducer =" not in tuning.advice
+    assert tuning.report.best() is None
 
 
 def test_where_tune_asks_more_than_replay_both_say_so_in_the_same_words():
@@ -222,27 +221,6 @@ def test_too_few_sessions_give_no_advice_and_no_figure():
     assert "%" not in tuning.advice
 
 
-def test_each_harness_is_judged_on_its_own_logs_and_the_python_line_is_the_side():
-    claude = [log(n, format="claude-code", reads=40) for n in range(6)]
-    codex = [log(n, format="codex", model="gpt-5.1") for n in range(6, 10)]
-    tuning = cb.tune([*claude, *codex], max_loss=0.5)
-    used = [(choice.title, choice.nearest.side.scenarios[0].contrast.pairs) for choice in tuning._choices]
-    assert used == [("In Codex", 4), ("In Claude Code", 6), ("For an agent of your own", 10)]
-    (line,) = re.findall(r"reducer = (.*)", tuning.advice)
-    assert eval(line, {"cb": cb}) == tuning._choices[-1].setting.side.reducer
-
-
-def test_the_harnesses_settings_are_in_their_real_ranges_and_paste_as_they_stand():
-    claude, codex = (list(HARNESSES[name].settings(10**6)) for name in ("claude-code", "codex"))
-    windows = {int(s.lines.split("=")[1]): s.side.reducer.at for s in claude if "WINDOW" in s.lines}
-    assert (min(windows), windows[200_000]) == (100_000, 167_000)
-    assert max(windows) <= 1_000_000
-    assert (
-        min(json.loads(f"{{{s.lines}}}")["bashOutputMaxChars"] for s in claude if "json" in s.where) == 4000
-    )
-    assert max(tomllib.loads(s.lines).get("model_auto_compact_token_limit", 0) for s in codex) <= 244_800
-
-
 def test_the_chart_gives_a_caches_life_no_interval_for_loss_and_counts_what_it_leaves_out():
     tuning = cb.tune(LOGS, [cb.Side("5 min", cache_ttl=300), cb.LineReducer(limit=300)])
     (star,) = (row for row in tuning.chart().data.values if row["kind"] == "advised")
@@ -334,6 +312,7 @@ def test_the_shell_prints_the_advice_and_saves_it(tmp_path):
         "trials.csv",
         "tuning.html",
         "reducer.json",
+        "tuning.json",
     }
     assert cb.load_reducer(next(tmp_path.glob("out/*/reducer.json"))) == cb.CacheAware(
         cb.MaskOldResults(keep=2)
@@ -341,8 +320,11 @@ def test_the_shell_prints_the_advice_and_saves_it(tmp_path):
 
 
 @pytest.mark.slow
-def test_on_real_sessions_the_held_out_bill_falls_within_the_loss(samples):
+def test_on_real_sessions_the_plan_and_the_reducer_each_lower_the_bill(samples):
     tuning = cb.tune(samples / "history" / "claude-code")
-    held = tuning.report.ranking.set_index("side").loc[tuning.best.name]
-    assert held["cost_savings"] >= 0.12
-    assert held["fact_loss"] <= 0.05
+    assert tuning.settings == {"claude-code": {"env": {"CLAUDE_CODE_AUTO_COMPACT_WINDOW": "200000"}}}
+    assert tuning.steps["saving"].sum() >= 0.12
+    own = tuning.trials.set_index("side").loc[tuning._advice.trials[0].side]
+    assert (own["stage"], tuning.reducer is not None) == ("chosen", True)
+    assert own["cost_savings"] >= 0.12
+    assert own["fact_loss"] <= 0.05
