@@ -367,6 +367,7 @@ class _ThreadReplay:
         for summary in self._recorder.paid[paid:]:
             if summary.seconds is None:
                 self._bill_what_if(summary, step, usage)
+                self._read_what_summary_stored(step)
         self._last_input = usage.input_tokens or self._last_input
         if moment.turn % _CALLS_BETWEEN_PAUSES == 1:
             await asyncio.sleep(0)  # a cancellation needs its chance
@@ -429,6 +430,11 @@ class _ThreadReplay:
             read = max(read - missed, min(step.recorded.read, step.system_tokens))
         summary.recorded = Recorded(read=read, fresh=0 if self._recorded.writes else None)
         summary.main, summary.scale, summary.long_write_share = True, 1.0, step.long_write_share
+
+    def _read_what_summary_stored(self, step: Step) -> None:
+        """The summary's call has paid for any miss, and left the system part in the cache."""
+        if self._recorded.writes and step.recorded and step.recorded.read is not None:
+            step.recorded.read, step.recorded.intact = step.system_tokens, True
 
     def _readable(
         self, step: Step, recorded_input: int, recorded_read: int, recorded_surface: list[int]

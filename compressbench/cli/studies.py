@@ -1,7 +1,10 @@
 """The commands that run a study: `run`, `profile`, `replay`, `tune`, `before-after` and `report`."""
 
+import json
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,7 +14,7 @@ import typer
 from compressbench.cli import options
 from compressbench.cli.output import INTERRUPTED, Gate, run_and_save, say
 from compressbench.errors import ConfigError
-from compressbench.files import RESULTS, check_writable, read_json
+from compressbench.files import RESULTS, check_writable, read_json, write_atomic
 
 if TYPE_CHECKING:
     from compressbench.report.report import Report
@@ -203,7 +206,13 @@ def tune(
     if tuning.reducer:
         with suppress(ConfigError):  # one from FILE.py is code, and the user has that file
             saved.append(tuning.reducer.save(folder / "reducer.json"))
+    if changes := {harness: settings for harness, settings in tuning.settings.items() if settings}:
+        saved.append(write_atomic(folder / "advised.json", json.dumps(changes, indent=2) + "\n"))
     say(f"\nSaved {', '.join(path.name for path in saved)} in {folder}")
+    if changes:
+        command = ["compressbench", "before-after", *map(str, paths or ()), "--at", str(date.today())]
+        check = shlex.join([*command, "--expected", str(folder / "advised.json")])
+        say(f"If you make the change today, this shows in a week or two what it really saved:\n    {check}")
     if tuning.stopped:
         raise typer.Exit(INTERRUPTED)
 

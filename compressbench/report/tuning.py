@@ -162,14 +162,16 @@ class Tuning:
         """Write it to a file, and give its path. `reducer.save` keeps the advised reducer alone.
 
         Args:
-            path: Its suffix decides: `.html` (one offline page), `.svg` or `.png` (the chart), `.csv` (the
-                trials), or `.json`, which `load` reopens. That holds no text from the logs, and no reducer
-                that is your own code.
+            path: Its suffix decides: `.html` (one offline page), `.svg`, `.png` or `.pdf` (the chart),
+                `.csv` (the trials), or `.json`, which `load` reopens. That holds no text from the logs, and
+                no reducer that is your own code.
         """
         from compressbench.report.charts.drawing import picture_file
 
         suffix = check(
-            "the file's suffix", Literal[".html", ".svg", ".png", ".csv", ".json"], Path(path).suffix.lower()
+            "the file's suffix",
+            Literal[".html", ".svg", ".png", ".pdf", ".csv", ".json"],
+            Path(path).suffix.lower(),
         )
         if suffix == ".html":
             return write_atomic(path, self._html("tuning.html"))

@@ -86,6 +86,11 @@ def test_only_the_summary_is_output_and_what_is_put_back_is_written_to_the_cache
     assert newer.query("purpose == 'summary'")["output_tokens"].item() == round(3340 * 1.28)
 
 
+def test_a_pause_before_a_compaction_is_one_miss_and_not_two():
+    _, on = Log().turns(30).turn(pause=400).steps(cb.Compact(at=60_000, summary_tokens=3000))
+    assert on["cache_read_tokens"].tolist()[-2:] == pytest.approx([0, 15_000], abs=10)
+
+
 def test_a_compaction_drops_what_the_harness_added_unlogged():
     log = Log().turns(10)
     log.tokens += 40_000

@@ -2,8 +2,11 @@
 
 import json
 import re
+import subprocess
+import sys
 from functools import cache
 
+import pandas as pd
 import pytest
 
 import compressbench as cb
@@ -76,6 +79,7 @@ def test_a_window_says_what_it_costs_and_has_a_cautious_figure_and_a_pace():
     assert f"Remove {WINDOW}" in words(usual())
 
 
+@pytest.mark.slow
 def test_a_small_window_is_the_bolder_choice_until_it_is_allowed():
     (bolder,) = usual().bolder["setting"]
     assert bolder in (f"{WINDOW}=130000", f"{WINDOW}=150000")
@@ -92,6 +96,7 @@ def test_a_limit_on_loss_binds_a_window_only_if_it_is_given_and_replay_says_why_
     assert "use tune" in " ".join(cb.replay(logs(1), cb.Compact(at=167_000)).objections["text"])
 
 
+@pytest.mark.slow
 def test_savings_are_against_todays_default_and_not_against_an_older_one():
     old = logs(at=10**6, turns=150)
     for session in old:
@@ -102,6 +107,7 @@ def test_savings_are_against_todays_default_and_not_against_an_older_one():
     assert plan.today_dollars < 0.8 * plan.logged_dollars
 
 
+@pytest.mark.slow
 def test_what_the_latest_logs_show_is_not_advised_again_even_for_an_earlier_model():
     earlier = logs(pause=900, model="claude-opus-5")
     tuning = cb.tune([*earlier, *logs(2, start=4, at=167_000, pause=900, long=True)])
@@ -109,14 +115,17 @@ def test_what_the_latest_logs_show_is_not_advised_again_even_for_an_earlier_mode
     assert "the settings that your latest logs show" in words(tuning)
 
 
+@pytest.mark.slow
 def test_a_log_that_compacted_where_today_would_is_left_as_it_was():
     work = logs(turns=110)
     assert cb.tune(work)._plans[0].today_dollars == pytest.approx(bill(work))
 
 
+@pytest.mark.slow
 def test_sizes_come_from_the_users_own_compactions_once_there_are_three():
     def usual_size(compacting):
-        return cb.tune([*logs(compacting, turns=100), *logs(2, start=5, turns=50)]).best.reducer.usual
+        work = [*logs(compacting, turns=100, result="plain words " * 1333), *logs(2, start=5, turns=60)]
+        return cb.tune(work).best.reducer.usual
 
     assert usual_size(2) == ()
     assert usual_size(3) == (2500, 0)  # 3,000 of this model's tokens
@@ -147,6 +156,7 @@ def test_unused_tools_are_one_step_that_saves_what_a_smaller_prefix_costs(monkey
     assert "You give up a /loop" in words(tuning)
 
 
+@pytest.mark.slow
 def test_each_harness_has_its_own_plan_on_its_own_logs():
     tuning = cb.tune([*logs(), *logs(start=4, turns=100, at=450_000, format="codex", model="gpt-6.2-sol")])
     assert tuning.settings["codex"] == {"model_auto_compact_token_limit": 244_800}
@@ -162,12 +172,14 @@ def test_a_window_that_only_one_task_gains_from_is_not_confirmed():
     assert "unconfirmed" in set(tuning.objections.query("side == @WINDOW + '=200000'")["kind"])
 
 
+@pytest.mark.slow
 def test_past_the_tasks_that_are_searched_all_logs_size_the_plan(monkeypatch):
     everything = cb.tune(logs(6)).steps
     monkeypatch.setattr(search, "_MOST_SEARCHED", 4)
-    assert cb.tune(logs(6)).steps.equals(everything)
+    pd.testing.assert_frame_equal(cb.tune(logs(6)).steps, everything)
 
 
+@pytest.mark.slow
 def test_with_no_price_the_plan_has_shares_and_no_dollars():
     tuning = cb.tune(logs(model="claude-unlisted-9"))
     assert tuning.steps["saving"].gt(0.1).all()
@@ -205,6 +217,7 @@ def test_only_the_saved_page_has_a_script_and_own_advice_is_folded(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_each_pass_tells_a_progress_function_its_stage_and_can_be_stopped():
     stages = []
 
@@ -223,17 +236,29 @@ def test_each_pass_tells_a_progress_function_its_stage_and_can_be_stopped():
 
 
 @pytest.mark.browser
-def test_the_button_copies_the_settings_and_nothing_overflows_a_phone(tmp_path):
-    from playwright.sync_api import expect, sync_playwright
+def test_the_button_copies_the_settings_and_nothing_overflows_a_phone(page, tmp_path):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.goto(usual().save(tmp_path / "tuning.html").as_uri())
+    page.get_by_role("button", name="Copy").click()
+    page.get_by_role("button", name="Copied").wait_for()
+    assert json.loads(page.evaluate("navigator.clipboard.readText()")) == usual().settings["claude-code"]
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch()
-        context = browser.new_context(
-            viewport={"width": 390, "height": 800}, permissions=["clipboard-read", "clipboard-write"]
-        )
-        page = context.new_page()
-        page.goto(usual().save(tmp_path / "tuning.html").as_uri())
-        page.get_by_role("button", name="Copy").click()
-        expect(page.get_by_role("button")).to_have_text("Copied")
-        assert json.loads(page.evaluate("navigator.clipboard.readText()")) == usual().settings["claude-code"]
-        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+@pytest.mark.slow
+def test_the_shell_saves_a_folder_whose_report_agrees_and_says_how_to_check_the_saving(tmp_path):
+    def shell(*arguments):
+        return subprocess.check_output([sys.executable, "-m", "compressbench", *arguments], text=True)
+
+    (tmp_path / "logs").mkdir()
+    for session in logs():
+        session.save(tmp_path / "logs" / f"{session.name}.json")
+    printed = shell("tune", tmp_path / "logs", "-o", tmp_path / "out")
+    (folder,) = (tmp_path / "out").iterdir()
+    tuning = cb.load(folder / "tuning.json")
+    assert printed.startswith(tuning.headline)
+    assert json.loads((folder / "advised.json").read_text()) == tuning.settings
+    assert f"--expected {folder / 'advised.json'}" in printed
+    answer = f"Use {WINDOW}=200000: {tuning.steps['saving'].item():.0%} lower bill"
+    assert answer in " ".join(shell("report", folder).split())
