@@ -287,7 +287,7 @@ class Report:
         `&` goes back to Altair's own renderer, which needs the network.
 
         Args:
-            x: Which savings go on the horizontal axis. Left out, cost where it is known.
+            x: Which savings go on the horizontal axis. Left out, the bill, which decides.
 
         Examples:
             >>> report = cb.compare(cb.scenarios.large_read(size=4000), cb.LineReducer(limit=1000))

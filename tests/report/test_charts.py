@@ -52,12 +52,13 @@ def test_points_that_coincide_stay_in_place_and_can_be_told_apart():
     assert {"a", "b", "c"} <= set(texts(chart))
 
 
-def test_only_the_side_to_use_has_a_star_and_cost_is_the_axis_where_it_is_known():
+def test_only_the_side_to_use_has_a_star_and_the_bill_is_the_axis_even_with_no_price():
     sides = {"mild": {"tokens": 800}, "safe": {"tokens": 500}, "harsh": {"tokens": 50, "correct": 1}}
     made = report(sides, pairs=40)
     assert [point["side"] for point in made.chart().data.values if point["starred"]] == ["safe"]
     assert not any(point["starred"] for point in made.with_tolerance(0.01).chart().data.values)
-    assert "Tokens saved" in texts(made.chart())
+    assert "Bill saved" in texts(made.chart())
+    assert "Tokens saved" in texts(made.chart("tokens"))
     assert "Bill saved" in texts(made.with_prices(cb.Prices(input=1, output=1)).chart())
 
 
@@ -65,9 +66,9 @@ def test_a_side_far_off_the_scale_stands_at_the_edge_with_its_figure():
     assert "dear (-400%)" in texts(report({"dear": {"tokens": 5000}, "cheap": {"tokens": 500}}).chart())
 
 
-def test_the_sweep_shows_the_bill_where_it_is_known():
+def test_the_sweep_shows_the_bill_even_with_no_price():
     made = cb.Report([sweepable()])
-    assert "Bill saved" not in texts(made.sweep_chart())
+    assert "Bill saved" in texts(made.sweep_chart())
     assert "Bill saved" in texts(made.with_prices(cb.Prices(input=1, output=1)).sweep_chart())
 
 
@@ -164,8 +165,8 @@ def test_one_pair_saves_as_the_comparison_and_a_study_as_the_trade_off(tmp_path)
     card = pair.save(tmp_path / "pair.svg").read_bytes()
     assert [ElementTree.fromstring(card).get(side) for side in ("width", "height")] == ["880", "560"]
     assert {"Input tokens", "Turns", "Tool success", "Fact coverage", "-90%"} <= set(texts(card))
-    assert "Token savings against fact loss" in texts(study.render(".svg"))
-    assert "Token savings against fact loss" in texts(pair.render(".svg", chart="tradeoff"))
+    assert "Cost savings against fact loss" in texts(study.render(".svg"))
+    assert "Cost savings against fact loss" in texts(pair.render(".svg", chart="tradeoff"))
     assert struct.unpack(">II", study.render(".png", chart="comparison")[16:24]) == (1760, 1120)
 
 

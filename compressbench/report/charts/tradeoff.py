@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import altair as alt
 
-from compressbench.analysis.overall import Overall
+from compressbench.analysis.overall import Overall, usual_measure
 from compressbench.analysis.results import Results
 from compressbench.analysis.wording import HEADING, By, percent, with_interval
 from compressbench.report.charts import parts
@@ -40,7 +40,7 @@ class _Point(NamedTuple):
 def tradeoff_chart(
     results: Results, x: By | None = None, width: int = WIDE, *, alone: bool = True
 ) -> alt.TopLevelMixin:
-    x = x or priced_measure(results)
+    x = x or deciding_measure(results)
     everything = [
         _Point(side, side.effect(x), _worst_loss(side), _before_rereads(side, x), status(side, against))
         for side, against in results.judged
@@ -74,9 +74,9 @@ def _worst_loss(side: Overall) -> Effect:
     return next(deciding, side.scenarios[0]).effects["fact_loss"]
 
 
-def priced_measure(results: Results) -> By:
-    """A chart is of the bill only where a price is known."""
-    return "cost" if results.runs["cost"].notna().any() else "tokens"
+def deciding_measure(results: Results) -> By:
+    """A chart draws what the decision goes by, or a side that raises the bill could look best."""
+    return usual_measure([side for side, _ in results.judged])
 
 
 def _before_rereads(side: Overall, by: By) -> float:
