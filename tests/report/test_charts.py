@@ -9,6 +9,7 @@ import pytest
 import compressbench as cb
 from compressbench.errors import ChartError, ConfigError
 from compressbench.report.charts import drawing
+from compressbench.report.charts.label_layout import LabelLayout, Spot
 from compressbench.report.charts.tradeoff import tradeoff_chart
 from tests.conftest import ROOT
 from tests.support.drawn import NASTY, report, section, texts
@@ -255,3 +256,12 @@ def assert_clear(labels, points):
             across = min(label["right"], other["right"]) - max(label["left"], other["left"])
             down = min(label["bottom"], other["bottom"]) - max(label["top"], other["top"])
             assert min(across, down) <= 0, (label, other)
+
+
+def test_in_a_crowded_corner_no_name_stands_under_another_point():
+    first, second = Spot(600, 260), Spot(652, 270)
+    layout = LabelLayout((690, 290), [first, second, Spot(556, 270)], [])
+    for own, other in ((first, second), (second, first)):
+        box = layout.place(own, 80)
+        assert box.left < own.x < box.right
+        assert not box.left < other.x < box.right

@@ -92,9 +92,14 @@ class LabelLayout:
         nearer = sum(box.distance(mark) < length - 1 for mark in self._marks)
         crossings = sum(any(label.distance(spot) == 0 for spot in leader) for label in self._labels)
         crossings += any(box.distance(spot) == 0 for spot in self._leaders)
+        apart = [mark for mark in self._marked if mark.distance(point) > 0]
+        crossings += sum(any(mark.distance(spot) == 0 for spot in leader) for mark in apart)
+        # A name just over or under another mark reads as that mark's, and takes the place that it needs.
+        taller = box._replace(low=box.low - _LINE_HEIGHT, high=box.high + _LINE_HEIGHT)
+        stacked = any(map(taller.overlaps, apart))
         struck = sum(map(box.overlaps, self._lines))
         off_level = abs((box.low + box.high) / 2 - point.y)
-        return length + off_level / 10 + 12 * min(nearer, 3) + 60 * crossings + 20 * struck
+        return length + off_level / 10 + 12 * min(nearer, 3) + 60 * crossings + 30 * stacked + 20 * struck
 
 
 def _between(start: Spot, end: Spot) -> list[Spot]:
