@@ -1,4 +1,4 @@
-"""The manual's results on real logs: some policies on all of them, and `tune`'s advice.
+"""The manual's results on real logs: some policies, the calibration of `Compact`, and `tune`'s advice.
 
 python benchmarks/tuning.py FOLDER
 """
@@ -19,10 +19,17 @@ POLICIES = {
     "five-minute cache": cb.Side("5m", cache_ttl=300),
     "dedupe": cb.Dedupe(),
 }
+TRIGGERS = {str(at): cb.Compact(at=at) for at in (67_000, 97_000, 117_000, 167_000, 267_000)}
 
 
 def main(folder: str) -> None:
     print(cb.replay(folder, POLICIES).ranking.set_index("side")[FIGURES].round(3).to_string(), flush=True)
+    main_threads = list(cb.read_sessions(folder))
+    for session in main_threads:
+        session.threads = {}
+    print(
+        cb.replay(main_threads, TRIGGERS).ranking.set_index("side")[FIGURES].round(3).to_string(), flush=True
+    )
     start = time.process_time()
     tuning = cb.tune(folder)
     print(f"\n{tuning.advice}\n\ntune took {time.process_time() - start:.0f} s of CPU")

@@ -50,7 +50,7 @@ def trigger(model: str, window: int | None = None, *, largest: int = 0) -> int:
 
 def window(tokens: int) -> Adjustment:
     # The variable overrides the `autoCompactWindow` key, so it holds whatever else is set.
-    does = f"Claude Code replaces the history with a summary at {tokens - _RESERVED:,} tokens."
+    does = f"Claude Code compacts at {tokens - _RESERVED:,} tokens: it replaces the history with a summary."
     return _variable("CLAUDE_CODE_AUTO_COMPACT_WINDOW", str(tokens), does, window=tokens)
 
 

@@ -39,7 +39,7 @@ def trigger(model: str, window: int | None = None, *, largest: int = 0) -> int:
 
 
 def window(tokens: int) -> Adjustment:
-    does = f"Codex replaces the history with your prompts and a summary at {tokens:,} tokens."
+    does = f"Codex compacts at {tokens:,} tokens: it replaces the history with your prompts and a summary."
     return _key("model_auto_compact_token_limit", tokens, does, window=tokens)
 
 

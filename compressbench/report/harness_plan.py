@@ -21,7 +21,7 @@ _TITLES: dict[AdjustmentKind, str] = {
     "output": "Cut long tool output",
 }
 _RISKS: dict[AdjustmentKind, str] = {
-    "window": "It is left out because this window is below what {name} gives its smaller models. "
+    "window": "It is left out because {name} does not compact so soon even on its smaller models. "
     'To take it all the same, allow "small-window".',
     "output": "It is untested: it cuts output that the model has not yet seen, so logs cannot show the harm. "
     'To take it all the same, allow "untested".',
@@ -113,7 +113,9 @@ class HarnessPlan:
     @property
     def basis(self) -> str:
         """What the savings are measured against."""
-        today = "the settings that your latest logs show" if self.shows_setting else "today's defaults"
+        today = "today's defaults"
+        if self.shows_setting:
+            today += " and the settings that your latest logs show"
         sessions = count(self.sessions, f"{self.name} session")
         if not self.priced_sessions:
             return f"Savings are for your {sessions}, measured against {today}. No price is known for them."
@@ -172,14 +174,14 @@ class HarnessPlan:
         in_place = (
             step in self.bolder and step.kind == "window" and any(one.kind == "window" for one in self.steps)
         )
-        instead = ", in place of the plan's window" if in_place else ""
+        instead = ", in place of the plan's value" if in_place else ""
         yield f"It acts in {step.sessions:,} of {count(self.sessions, 'session')}{instead}."
         if (monthly := step.dollars / self.months) > 0:
             yield f"At the pace of these logs it saves {money(monthly)} a month."
         if percent(step.cautious_saving) != percent(step.saving):
             cautious = step.cautious_saving
             outcome = f"saves {percent(cautious)}" if cautious >= 0 else f"costs {percent(-cautious)} more"
-            yield f"If the agent has to read twice as much again, it {outcome}."
+            yield f"That includes reading files again; if the agent rereads twice as much, it {outcome}."
         if percent(step.low) != percent(step.high):
             yield f"In other sessions like these it could save {percent(step.low)} to {percent(step.high)}."
         if step.saving < _LEAST_NOTICEABLE:
@@ -197,7 +199,7 @@ class HarnessPlan:
         if window := next((step for step in self.steps if step.kind == "window"), None):
             lost = percent(max(0, window.fact_loss))
             sentences.append(
-                f"A summary leaves things out: with this window, up to {lost} more of the names and values "
+                f"A summary leaves things out: with this setting, up to {lost} more of the names and values "
                 "that the agent later used. Reading them again is in the figures. A replay of Compact "
                 f"objects to such a loss. tune does not unless you give max_loss, since {self.name} compacts "
                 "by default too."
@@ -218,7 +220,7 @@ def _costs(step: PlanStep) -> str:
     calls = count(max(0, step.calls), "more call")
     if step.compactions > 0:
         compactions, wait = count(step.compactions, "more compaction"), count(round(step.minutes), "minute")
-        return f"{compactions} (writing such a summary), about {wait} of waiting, and {calls} in all."
+        return f"{compactions}, about {wait} of waiting, and {calls} in all."
     return f"{calls} to read again what was cut." if step.calls > 0 else ""
 
 
