@@ -68,7 +68,7 @@ _LEFT_EMPTY = {"plant": 0, "since": "", "until": "", "project": ""}  # by a form
 _FIELDS = (
     *("action", "logs", "typed_scenarios", "typed_reducers", "model", "typed_model", "until_settled"),
     *("repetitions", "order", "language", "seed", "max_loss", "prices", "max_cost"),
-    *("task", "facts", "plant", "candidates", "since", "until", "project", "at", "later_logs"),
+    *("task", "facts", "plant", "candidates", "since", "until", "project", "at", "later_logs", "applied"),
 )
 
 
@@ -111,6 +111,9 @@ class Form:
         self.max_loss = w.Text(placeholder="5 for a reducer")
         self.at = w.Text(placeholder="2026-03-04, or yesterday")
         self.later_logs = w.Textarea(rows=1, placeholder="If they are kept apart from the earlier ones")
+        self.applied = w.Textarea(
+            rows=1, placeholder="Optional: its tuning.json, to check that it took effect"
+        )
         self.since = w.Text(placeholder="2026-03-04, or 7d")
         self.until = w.Text(placeholder="Now")
         self.project = w.Text(placeholder="All, or folder names: shop, blog")
@@ -124,6 +127,7 @@ class Form:
         self._fields = {
             "logs": box("column", field("Logs", self.logs), selection),
             "change": box("row", *(part.add_class("cb-broad") for part in change)),
+            "applied": field("The tuning that you applied", self.applied),
             "scenarios": work.widget,
             "reducers": field("Reducers", listed, self.typed_reducers),
             "candidates": field("Candidates", self.candidates),
@@ -155,7 +159,7 @@ class Form:
     def values(self) -> dict[str, Any]:
         """Plain data for `fill`, with no absolute path."""
         values = {name: getattr(self, name).value for name in _FIELDS}
-        for name in ("logs", "later_logs", "typed_scenarios", "typed_reducers", "candidates"):
+        for name in ("logs", "later_logs", "applied", "typed_scenarios", "typed_reducers", "candidates"):
             typed = lines(getattr(self, name))
             values[name] = "\n".join(portable(line) if Path(line).is_absolute() else line for line in typed)
         return values | {"scenarios": ticked(self.scenarios), "reducers": ticked(self.reducers)}
@@ -241,7 +245,7 @@ class Form:
             "profile": ["logs"],
             "replay": ["logs", "reducers"],
             "tune": ["logs", "candidates", "max_loss", "seed"],
-            "before_after": ["logs", "change"],
+            "before_after": ["logs", "change", "applied"],
         }[action]
         shown += ["prices", "max_cost"] if self._capped else ["prices"]
         for name, part in self._fields.items():
@@ -292,7 +296,12 @@ class Form:
         at = self.at.value.strip()
         if bool(at) == bool(lines(self.later_logs)):
             raise ConfigError("Give either the date of the change or the later logs.")
-        return {"at": literal(at)} if at else {"after": as_list(_logs(self.later_logs))}
+        options = {"at": literal(at)} if at else {"after": as_list(_logs(self.later_logs))}
+        if path := self.applied.value.strip():
+            if not isinstance(tuning := cb.load(path), cb.Tuning):
+                raise ConfigError(f"{path} is not a saved tuning; name the tuning.json that Tune saved.")
+            options["expected"] = Source(tuning.settings, f"cb.load({portable(path)!r}).settings")
+        return options
 
     def _selection(self) -> dict[str, Source]:
         projects = [name.strip() for name in self.project.value.split(",") if name.strip()]

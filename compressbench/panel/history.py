@@ -11,7 +11,6 @@ import ipywidgets as w
 from compressbench.errors import CompressbenchError
 from compressbench.files import is_result_file, read_json, write_atomic
 from compressbench.panel.job import Job, result_name
-from compressbench.panel.result import data_suffix
 from compressbench.panel.widgets import box, button, field, markup, reveal
 from compressbench.report.history import load, new_folder, saved_reports
 from compressbench.report.labels import one_line, source, subject
@@ -52,7 +51,7 @@ class History:
         """In a new folder of its own, with the form and its Python, and without any transcript."""
         form = job.request.form | {"stopped": job.stopped, "code": job.request.code}
         form["answer"] = headline(job.result)
-        name = result_name(job.result) + data_suffix(job.result)
+        name = f"{result_name(job.result)}.json"
         # Only the newest counts, so that the first line is always what was shown last.
         for newest in self._files()[:1] if job.ran_nothing else ():
             if newest.name == name and saved_form(newest) == form:
@@ -76,7 +75,7 @@ def headline(result: Any) -> str:
     """A result's answer, in one line."""
     if isinstance(result, Report):
         return result._results.answer.headline
-    return str(getattr(result, "headline", None) or result._headline)
+    return str(result.headline)
 
 
 def saved_form(file: Path) -> dict[str, Any] | None:

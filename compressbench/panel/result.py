@@ -71,13 +71,12 @@ Later = Callable[[Callable[[], object]], object]
 Finder = Callable[[Report, Section, Run], Session]
 
 
-def data_suffix(result: object) -> str:
-    return ".csv" if isinstance(result, Tuning) else ".json"
-
-
 def save_files(result: Any, stem: Path) -> None:
-    """Write the files of a report, a profile or a tuning that are not there yet."""
-    for file in map(stem.with_suffix, (data_suffix(result), ".svg", ".html")):
+    """Write the files of a result that are not there yet."""
+    suffixes = [".json", ".svg", ".html"]
+    if isinstance(result, Tuning):
+        suffixes.append(".csv")
+    for file in map(stem.with_suffix, suffixes):
         with suppress(ChartError):  # the page says why
             if not file.exists():
                 result.save(file)
@@ -117,7 +116,7 @@ class Result:
         reveal(self.widget, True)
 
     def show(self, result: Any, code: str) -> None:
-        """`result` is a report, a profile or a tuning. Without one, only what `offer` is given shows."""
+        """`result` is a report, profile, tuning or change. Without one, only what `offer` is given shows."""
         overview = result._repr_html_() if result else ""
         self.clear()
         self.overview.show(overview)

@@ -505,9 +505,41 @@ def test_logs_are_tuned_on_a_typed_grid():
     assert panel.problem.value == ""
     assert (len(tuning.trials), tuning.max_loss) == (2, 0.2)
     assert reproduced(panel, "tuning").advice == tuning.advice
-    assert list(downloads(panel)) == ["tuning.csv", "tuning.svg", "tuning.html"]
+    assert list(downloads(panel)) == ["tuning.json", "tuning.csv", "tuning.svg", "tuning.html"]
     ((line, _),) = panel.history.list.options
+    assert tuning.headline in line
     assert re.search(" · tuning · .*fixtures/logs$", line)
+
+    ran = panel.code
+    panel.history.open.click()
+    assert panel.wait(60) is not tuning
+    assert (panel.report.advice, panel.code) == (tuning.advice, ran)
+
+
+def test_tune_names_its_stages_and_before_and_after_looks_for_its_advice():
+    panel, said = cb.Panel(), []
+    form = panel.form
+    panel.status.observe(lambda change: said.append(change.new), "value")
+    form.typed_reducers.value = "SlidingWindow"
+    form.action.value, form.logs.value = "tune", str(FIXTURES / "logs")
+    panel.start()
+    tuning = panel.wait(300)
+    counts = [text for text in said if re.search(r"\d+ of \d+", text)]
+    assert counts
+    assert all(re.search(r"[a-z]: \d+ of \d+ sessions", text) for text in counts)
+    assert "max_loss" not in panel.code
+    assert "SlidingWindow" not in panel.code
+    assert not re.search(
+        r"compressbench (run|profile|replay|tune|report|before-after)|\s--[a-z]",
+        re.sub("<.*?>", " ", panel.result.overview.value),
+    )
+
+    form.action.value, form.at.value = "before_after", "2026-03-07"
+    form.applied.value = str(panel.history.list.value)
+    wanted = cb.before_after(FIXTURES / "logs", at="2026-03-07", expected=tuning.settings).expected
+    assert len(wanted) > 0
+    assert_frame_equal(run(panel).expected, wanted)
+    assert_frame_equal(reproduced(panel, "change").expected, wanted)
 
 
 def test_an_interrupt_while_waiting_cancels_the_study():
