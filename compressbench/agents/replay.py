@@ -24,7 +24,7 @@ from compressbench.logs.selection import SessionInfo
 from compressbench.message import Message, Usage
 from compressbench.pricing.cache import cache_rules
 from compressbench.pricing.prices import billed_as
-from compressbench.reducers.base import chained, nested
+from compressbench.reducers.base import Reducer, chained, nested
 from compressbench.reducers.compact import Compact
 from compressbench.reducers.context import NextCall, long_life
 from compressbench.reducers.what_if import Rereading, SummarySize, WhatIf, opening_of
@@ -227,9 +227,7 @@ async def load_log(source: LogSource | Session, counter: TokenCounter) -> Task |
     ]
     if not threads:
         return LogNote(name, "it holds no model call.", skipped=True)
-    notes = [scrub(note) for note in dict.fromkeys(note for _, part in parts for note in part.notes)]
-    notes += [] if all(thread.is_sized for thread in threads) else [UNSIZED]
-    notes += [_COMPRESSED] if any(thread.was_compressed for thread in threads) else []
+    notes = _notes([part for _, part in parts], threads)
     info = SessionInfo.of(name, [thread.session for thread in threads])
     return Task(
         work=threads,
@@ -249,6 +247,15 @@ async def load_log_with_text(source: LogSource | Session, counter: TokenCounter)
     if isinstance(task, Task) and not any(thread.session.nodes for thread in task.work):
         return LogNote(task.name, ONLY_USAGE, skipped=True)
     return task
+
+
+def _notes(sessions: Sequence[Session], threads: Sequence[RecordedThread]) -> list[str]:
+    notes = [scrub(note) for note in dict.fromkeys(note for session in sessions for note in session.notes)]
+    if not all(thread.is_sized for thread in threads):
+        notes.append(UNSIZED)
+    if any(thread.was_compressed for thread in threads):
+        notes.append(_COMPRESSED)
+    return notes
 
 
 def _fingerprint(thread: Session) -> str:
@@ -286,6 +293,11 @@ def _as_reported(recorded: Usage, tokens: int) -> Usage:
     )
 
 
+def _earliest_compact(reducer: Reducer | None) -> Compact | None:
+    compacts = [part for part in chained(reducer) if isinstance(part, Compact)]
+    return min(compacts, key=lambda part: part.at, default=None)
+
+
 class _ThreadReplay:
     """Copies a recorded thread onto one side. `covers` has the recorded nodes that each node stands for."""
 
@@ -308,8 +320,7 @@ class _ThreadReplay:
         self._reducer = None if recorded.was_compressed or not recorded.session.nodes else recorder.reducer
         if recorded.was_compressed and recorder.reducer:
             thread.notes[_NOT_AGAIN] = False
-        compacts = [part for part in chained(self._reducer) if isinstance(part, Compact)]
-        self._compact = min(compacts, key=lambda part: part.at, default=None)
+        self._compact = _earliest_compact(self._reducer)
         self._what_if = _WhatIfReplay(recorded, thread, self._compact)
         if self._reducer and any(isinstance(part, Compact) for part in nested(self._reducer)):
             self._what_if.start(is_main=thread is recorder.threads[0])
@@ -507,7 +518,7 @@ class _ThreadReplay:
             self._covers[node] = frozenset([original])
         session.replace(start, stop, event.messages, by=RECORDED)
         self._checkpoints_read += 1
-        if any(map(_is_summary, event.messages)) and id(event) in self._recorded.compactions:
+        if id(event) in self._recorded.compactions:
             self._what_if.follow_log()
 
 

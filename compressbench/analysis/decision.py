@@ -104,14 +104,7 @@ def _all(side: Overall, policy: Policy) -> Iterator[Objection]:
             "control", "It is an A/A control, so any difference is noise; add a side with a reducer."
         )
         return
-    if any(one.section.stopped for one in side.scenarios):
-        yield Objection(
-            "stopped", "The study was stopped by hand, so its figures may not hold; run it to its end."
-        )
-    if side.record.unconfirmed:
-        yield Objection(
-            "unconfirmed", f"The search that tried it did not advise it. {side.record.unconfirmed}"
-        )
+    yield from _of_the_study(side)
     if not side.acting:
         yield Objection("not-applied", why_not_applied(side.scenarios[0]))
         return
@@ -121,6 +114,21 @@ def _all(side: Overall, policy: Policy) -> Iterator[Objection]:
     yield from _bill(side, must_save=policy.must_save and not few)
     for scenario in judged:
         yield from _minimums(side, scenario, policy)
+    yield from _harms(side, judged, policy)
+
+
+def _of_the_study(side: Overall) -> Iterator[Objection]:
+    if any(one.section.stopped for one in side.scenarios):
+        yield Objection(
+            "stopped", "The study was stopped by hand, so its figures may not hold; run it to its end."
+        )
+    if side.record.unconfirmed:
+        yield Objection(
+            "unconfirmed", f"The search that tried it did not advise it. {side.record.unconfirmed}"
+        )
+
+
+def _harms(side: Overall, judged: list[SideResult], policy: Policy) -> Iterator[Objection]:
     if policy.max_loss is None:
         return
     harness = side.record.harness

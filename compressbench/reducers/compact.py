@@ -197,7 +197,8 @@ class Compact(Reducer):
         if what_if.compactions > what_if.unbilled:
             conversation.record(_summary_call(context, asked, size.wrote))
         what_if.rereading.compacted(self._own_reading(conversation.next_call.model, removed))
-        return " and" * max(1, math.ceil(100 * size.wrote / max(1, conversation.counter.text(_FILLER))))
+        words = math.ceil(100 * size.wrote / max(1, conversation.counter.text(_FILLER)))
+        return f"{what_if.compactions}{' and' * words}"  # numbered, or the cache would serve the one before
 
 
 def _summary_call(context: Context, asked: list[Message], output: int) -> Call:

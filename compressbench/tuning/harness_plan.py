@@ -288,7 +288,8 @@ def _bolder(ranked: Sequence[Ranked], cautious: dict[str, Overall], chooser: Cho
     chosen = 0 if ranked[0].objections else saved(ranked[0].side)
     bold = [side for side, against in ranked if against and {one.kind for one in against} <= _BOLD]
     better = [side for side in bold if saved(side) > chosen]
-    return max(better, key=lambda side: saved(cautious.get(side.name, side))).name if better else None
+    figures = {side.name: saved(cautious.get(side.name, side)) for side in better}
+    return max(figures, key=figures.__getitem__, default=None)
 
 
 def _bills(side: Overall) -> tuple[float, float]:

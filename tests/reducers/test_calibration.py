@@ -91,6 +91,11 @@ def test_a_pause_before_a_compaction_is_one_miss_and_not_two():
     assert on["cache_read_tokens"].tolist()[-2:] == pytest.approx([0, 15_000], abs=10)
 
 
+def test_no_summary_is_served_from_the_cache_as_a_copy_of_the_one_before():
+    made = steps(Log().turns(100), cb.Compact(at=60_000, summary_tokens=3000))
+    assert [step.prefix_messages for step in made if step.compacted] == [0, 0, 0, 0]
+
+
 def test_a_compaction_drops_what_the_harness_added_unlogged():
     log = Log().turns(10)
     log.tokens += 40_000
