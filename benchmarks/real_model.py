@@ -1,4 +1,4 @@
-"""The study of docs/real-model.md: Granite answers questions, beside what the ideal reader predicts.
+"""The study of docs/evidence/real-model.md: Granite answers questions, beside what the ideal reader predicts.
 
     python benchmarks/real_model.py QUESTIONS.jsonl [FOLDER]
 

@@ -1,6 +1,7 @@
 """The README's and the manual's examples run, in order, each page in a folder of its own."""
 
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -10,8 +11,12 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"(?:<!-- needs: (\w+) -->\n)?```python\n(.*?)```(?:\n+```text\n(.*?)```)?", re.DOTALL)
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def blocks(page):
@@ -29,7 +34,7 @@ def variants():
         for need in sorted({need for need, _, _ in blocks(page)} - {"key"}):
             mark = need or (None if page.name == "README.md" else "slow")
             marks = [getattr(pytest.mark, mark)] if mark else []
-            yield pytest.param(page, need, id=f"{page.name} {need}".strip(), marks=marks)
+            yield pytest.param(page, need, id=f"{name_of(page)} {need}".strip(), marks=marks)
 
 
 @pytest.mark.parametrize(("page", "met"), list(variants()))
@@ -46,11 +51,11 @@ def test_the_examples_run_and_print_what_is_shown(page, met, tmp_path, monkeypat
             assert not shown or printed.split() == shown.split()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere_and_examples_that_need_a_key_compile(page):
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / name if name else page
-        assert target.exists()
+        assert target.exists(), name
         assert not anchor or anchors(target).count(anchor) == 1, f"{name}#{anchor}"
     for _, code, _ in blocks(page):
         compile(code, page.name, "exec")
@@ -68,13 +73,28 @@ def test_the_readmes_first_command_prints_what_is_shown(tmp_path):
 
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text("utf-8")
-    assert [page.name for page in PAGES if page.parent != ROOT and f"docs/{page.name}" not in readme] == []
+    assert [name_of(page) for page in PAGES if page.parent != ROOT and name_of(page) not in readme] == []
+
+
+def test_the_generated_reference_is_current():
+    pages = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))["pages"]()
+    assert len(pages) == 2
+    outdated = [path.name for path, text in pages.items() if path.read_text("utf-8") != text]
+    assert outdated == [], "run `python docs/make_reference.py`"
+
+
+def test_the_reference_has_every_public_name():
+    import compressbench as cb
+
+    reference = (ROOT / "docs" / "reference" / "api.md").read_text("utf-8")
+    headings = re.findall(r"^### (?:class )?(\w+)", reference, re.MULTILINE)
+    assert set(cb.__all__) - set(headings) <= {"__version__"}
 
 
 def test_every_column_is_documented():
     import compressbench as cb
 
     report = cb.compare(cb.scenarios.large_read(size=1500), cb.Control())
-    manual = (ROOT / "docs" / "reports.md").read_text("utf-8")
+    manual = (ROOT / "docs" / "reference" / "reports.md").read_text("utf-8")
     frames = (report.runs, report.steps, report.facts, report.pairs, report.verdicts, report.summary())
     assert [column for frame in frames for column in frame if f"`{column}`" not in manual] == []

@@ -40,7 +40,7 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 TUNE_MARGIN = 2.5
 """A few sessions hold most of a loss, and the best of many candidates is often one that was spared them."""
 
-RECIPE = '"Compare two settings on your own tasks" in docs/harnesses.md'
+RECIPE = '"Compare two settings on your own tasks" in docs/reference/harnesses.md'
 
 PART_NAMES: dict[ContextPart, str] = {
     "system": "the system prompt",

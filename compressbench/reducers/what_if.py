@@ -1,6 +1,7 @@
 """What a harness's compaction keeps, writes and makes the agent read again, for `Compact` as a what-if.
 
-The usual figures are means over 70 compactions in public Claude Code sessions. docs/tuning.md has the method.
+The usual figures are means over 70 compactions in public Claude Code sessions.
+docs/evidence/accuracy.md has the method.
 """
 
 import re

@@ -36,7 +36,7 @@ def test_the_recipe_compares_two_settings_of_each_program(fresh, monkeypatch):
         output = program.execute(arguments, url, program.variables | added, cwd=cwd, shared=[cwd.parent])
         return SimpleNamespace(stdout=output)
 
-    (recipe,) = (code for need, code, _ in blocks(ROOT / "docs/harnesses.md") if need == "key")
+    (recipe,) = (code for need, code, _ in blocks(ROOT / "docs/reference/harnesses.md") if need == "key")
     recipe = recipe.replace("import subprocess\n", "").replace("repetitions=20", "repetitions=2")
     names = {"subprocess": SimpleNamespace(run=in_sandbox, DEVNULL=subprocess.DEVNULL)}
     with ModelServer(ScriptedModel(read_then_quote)) as server:
