@@ -46,7 +46,8 @@ def ratio_savings(
     """`1 - sum(side) / sum(baseline)`, with a jackknife interval on the log of the ratio.
 
     `critical` gives the number of standard errors for so many degrees of freedom. `unseen` widens each
-    end by the pull of that many more pairs of mean size, each like the most extreme on that side.
+    end by the pull of that many more pairs of mean size, each like the most extreme on that side, and the
+    end of less saving by twice that.
     """
     pairs = len(baseline)
     if not pairs or baseline.sum() <= 0:
@@ -60,6 +61,8 @@ def ratio_savings(
     both = side * baseline > 0
     # A pair that is smaller than the mean says less about what a large one could do.
     pulls = np.log(side[both] / baseline[both] / ratio) * np.minimum(baseline[both] / baseline.mean(), 1)
-    above, below = (min(margin + unseen / pairs * pull.max(initial=0), 50) for pull in (pulls, -pulls))
+    # A long session can cost several times as much, but can never save more than all of itself.
+    above = min(margin + 2 * unseen / pairs * pulls.max(initial=0), 50)
+    below = margin - unseen / pairs * pulls.min(initial=0)
     # On the side of more savings the log scale is too narrow, so that end takes the plain scale.
     return Effect(1 - ratio, 1 - ratio * math.exp(above), 1 - ratio * max(1 - float(below), 0), pairs)
