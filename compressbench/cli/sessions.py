@@ -136,7 +136,7 @@ def session_map(
     """Show what is in a conversation, and what each squeeze did to it.
 
     The map is one offline HTML file with a timeline, each summary beside the messages that it replaced, and
-    what the model saw after each squeeze. It holds the conversation's whole text. No model is called.
+    what the model saw at any call. It holds the conversation's whole text. No model is called.
 
     A squeeze invalidates the provider's prompt cache from its first checkpoint on; the timeline shows where.
     """

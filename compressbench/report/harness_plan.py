@@ -134,9 +134,7 @@ class HarnessPlan:
         best = max((trial for trial in safe if trial.savings > 0), key=lambda one: one.savings, default=None)
         if not best:
             tried = count(len(self.trials), "setting")
-            return (
-                f"Of the {tried} that could act on these logs, none that is safe to advise lowers the bill."
-            )
+            return f"Of {tried} that were tried, none is both safe and cheaper."
         reasons = " ".join(objection.text for objection in best.objections)
         return f"The nearest setting is {best.side}, which saves {percent(best.savings)}. {reasons}"
 
@@ -200,9 +198,8 @@ class HarnessPlan:
             lost = percent(max(0, window.fact_loss))
             sentences.append(
                 f"A summary leaves things out: with this setting, up to {lost} more of the names and values "
-                "that the agent later used. Reading them again is in the figures. A replay of Compact "
-                f"objects to such a loss. tune does not unless you give max_loss, since {self.name} compacts "
-                "by default too."
+                "that the agent later used. Reading them again is in the figures. "
+                f"{self.name} loses some at its default too, so only max_loss sets a limit to this."
             )
         if self.steps:
             sentences.append(

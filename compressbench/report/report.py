@@ -292,7 +292,7 @@ class Report:
         Examples:
             >>> report = cb.compare(cb.scenarios.large_read(size=4000), cb.LineReducer(limit=1000))
             >>> report.chart().title.text
-            ['Token savings against fact loss']
+            ['Cost savings against fact loss']
         """
         from compressbench.report.charts.tradeoff import tradeoff_chart
 

@@ -259,14 +259,15 @@ class PlanSearch:
         rereads = np.subtract(*reversed(contrast.known("rereads"))).sum()
         interval = figures.expected.effect("cost")
         share = off.sum() / _bills(today.expected)[0]
+        saving = _saved(figures.expected, today.expected)
         return PlanStep(
             setting=change.setting or change.name,
             kind=change.kind,
             does=change.does,
             undo=change.undo,
             text=self._harness.settings_text(change.settings),
-            saving=_saved(figures.expected, today.expected),
-            cautious_saving=_saved(figures.cautious, today.cautious),
+            saving=saving,
+            cautious_saving=min(saving, _saved(figures.cautious, today.cautious)),
             low=float(interval.low * share),
             high=float(interval.high * share),
             held_out_saving=pick.held_out.saving if pick.held_out else math.nan,

@@ -104,7 +104,7 @@ def test_a_replays_intervals_cover_the_whole_history_from_a_few_of_its_sessions(
                 covered.setdefault((metric, size), []).append(share_covering(effects, whole.estimate))
     for (metric, size), shares in covered.items():
         print(f"{metric}, {size} sessions: {min(shares):.1%} to {max(shares):.1%}")
-    assert min(map(min, covered.values())) >= 0.9
+    assert min(map(min, covered.values())) >= 0.93
 
 
 def rows(columns, at):

@@ -79,7 +79,9 @@ def test_junk_loses_the_facts_and_a_harmless_rewrite_loses_none(scenario):
     assert {name: found[name] for name in HARMLESS} == dict.fromkeys(HARMLESS, 1)
     # `TODO(OPS-1):` is one word, which says what it is wherever it goes.
     most = 0.67 if scenario.name.startswith("multi_file") else 0.5 if len(scenario.case().facts) > 1 else 0
-    assert {name: found[name] for name in JUNK if found[name] > most} == {}
+    # These two move only codes and numbers, so they leave a plain word's sentence whole.
+    spared = ["swapped values", "values apart"] if scenario.name.startswith("plain_words") else []
+    assert {name: found[name] for name in JUNK if found[name] > most} == dict.fromkeys(spared, 1)
     assert found["sorted values"] == found["values in order"] == 0
 
 

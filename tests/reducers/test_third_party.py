@@ -117,8 +117,8 @@ def test_a_bad_setting_is_named(adapter, field, value):
 def test_loading_is_set_aside_as_waiting():
     conversation = Conversation()
     context, started = cb.Context(conversation), time.perf_counter()
-    assert run_blocking(use(context, lambda: time.sleep(0.02) or 2, lambda loaded: loaded * 3)) == 6
-    assert time.perf_counter() - started - conversation.stopwatch.seconds >= 0.019
+    assert run_blocking(use(context, lambda: time.sleep(0.3) or 2, lambda loaded: loaded * 3)) == 6
+    assert time.perf_counter() - started - conversation.stopwatch.seconds >= 0.25
 
 
 def test_variables_come_back_after_an_error(monkeypatch):
