@@ -21,10 +21,10 @@ _TITLES: dict[AdjustmentKind, str] = {
     "output": "Cut long tool output",
 }
 _RISKS: dict[AdjustmentKind, str] = {
-    "window": "It is left out because {name} does not compact so soon even on its smaller models. "
-    'To take it all the same, allow "small-window".',
+    "window": "{name} does not compact so soon even on its smaller models, and the work may get worse. "
+    'To have it advised all the same, run tune with allow "small-window".',
     "output": "It is untested: it cuts output that the model has not yet seen, so logs cannot show the harm. "
-    'To take it all the same, allow "untested".',
+    'To have it advised all the same, run tune with allow "untested".',
 }
 
 
@@ -124,7 +124,7 @@ class HarnessPlan:
         spent = f"Your {sessions} cost {money(self.logged_dollars)} at API prices."
         if math.isclose(self.today_dollars, self.logged_dollars, rel_tol=_SAME_BILL):
             return f"{spent} Savings are measured against {today}."
-        would_cost = f"With {today} the same work would cost {money(self.today_dollars)}"
+        would_cost = f"With {today}, the same work would cost {money(self.today_dollars)}"
         return f"{spent} {would_cost}, and savings are measured from there."
 
     @property
@@ -146,7 +146,7 @@ class HarnessPlan:
         return f"Merge this into {self.file}:"
 
     def advised_texts(self) -> list[StepText]:
-        return [self._text(step, [("Undo", step.undo)]) for step in self.steps]
+        return [self._text(step, [("Risk", _risk(step)), ("Undo", step.undo)]) for step in self.steps]
 
     def bolder_texts(self) -> list[StepText]:
         return [
@@ -172,7 +172,7 @@ class HarnessPlan:
         in_place = (
             step in self.bolder and step.kind == "window" and any(one.kind == "window" for one in self.steps)
         )
-        instead = ", in place of the plan's value" if in_place else ""
+        instead = ", in place of the value above" if in_place else ""
         yield f"It acts in {step.sessions:,} of {count(self.sessions, 'session')}{instead}."
         if (monthly := step.dollars / self.months) > 0:
             yield f"At the pace of these logs it saves {money(monthly)} a month."
@@ -194,23 +194,27 @@ class HarnessPlan:
                 "Logs cannot show whether the work stays as good. To check that on your own tasks, follow "
                 f"{RECIPE}."
             )
-        if window := next((step for step in self.steps if step.kind == "window"), None):
-            lost = percent(max(0, window.fact_loss))
-            sentences.append(
-                f"A summary leaves things out: with this setting, up to {lost} more of the names and values "
-                "that the agent later used. Reading them again is in the figures. "
-                f"{self.name} loses some at its default too, so only max_loss sets a limit to this."
-            )
         if self.steps:
             sentences.append(
-                "Each step was chosen again on one half of your tasks, and held up on the other half."
+                "As a check, each change was chosen on half of your tasks, and also saved on the other half."
             )
         if self.prefix_price > 0:
             sentences.append(
-                "Every call starts with the system prompt, the tools and your instruction files. Each 1,000 "
-                f"tokens of those cost {money(self.prefix_price)} in these sessions."
+                "Every call starts with the system prompt, the tools and your instruction files. Making "
+                f"those 1,000 tokens shorter would have saved {money(self.prefix_price)} in these sessions."
             )
         return [*sentences, self.version_note]
+
+
+def _risk(step: PlanStep) -> str:
+    if step.kind == "output":
+        return "The model does not see what is cut, and logs cannot show the harm of that."
+    if step.kind != "window" or not step.fact_loss > 0:
+        return ""
+    return (
+        f"A summary leaves things out: up to {percent(step.fact_loss)} more of the names and values that the "
+        "agent later used. The saving allows for reading them again, but the work may get worse."
+    )
 
 
 def _costs(step: PlanStep) -> str:
