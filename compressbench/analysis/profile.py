@@ -212,7 +212,7 @@ class Spending:
         for day in self._days.dropna().unique():
             monday = day - timedelta(days=day.weekday())
             names[day] = {"day": str(day), "week": str(monday), "month": f"{day:%Y-%m}"}[period]
-        return self._days.map(names).astype("str").fillna(NO_TIME)
+        return self._days.map(lambda day: names.get(day, NO_TIME)).astype("str")
 
     @property
     def dates(self) -> tuple[date, date] | None:
