@@ -17,7 +17,7 @@ _OWN_MODULES = ("base", "cache_aware", "compact", "masking", "simple", "wrappers
 
 
 @dataclass
-class _Entry:
+class _CachedRun:
     """`prices` stands for the list prices of the run's models, by which a reducer may have decided."""
 
     run: Run
@@ -60,7 +60,7 @@ class CachedRuns:
         runs: list[Run] = []
         notes: list[str] = []
         for side, name in self.names.items():
-            entry = self.cache.get(name, _Entry)
+            entry = self.cache.get(name, _CachedRun)
             if entry and entry.prices == self._prices(entry.run):
                 _share(entry.run, runs[0] if runs else entry.run)
                 runs.append(replace(entry.run, side=side, repetition=repetition))
@@ -69,7 +69,7 @@ class CachedRuns:
 
     def save(self, run: Run, notes: list[str], consulted: Sequence[Path]) -> None:
         if run.side in self.names and run.status == "completed":
-            self.cache.put(self.names[run.side], _Entry(run, notes, self._prices(run)), consulted)
+            self.cache.put(self.names[run.side], _CachedRun(run, notes, self._prices(run)), consulted)
 
     def _prices(self, run: Run) -> str:
         return self.list_prices.digest({step.model or UNNAMED for step in run.steps})
