@@ -107,7 +107,7 @@ def test_a_scenario_file_and_a_reducer_file_work_in_any_locale(tmp_path):
         capture_output=True,
     )
     assert done.returncode == 0, done.stderr
-    assert b"cut: 6.8% fewer tokens, 75% of facts lost" in done.stdout
+    assert b"cut: 9.7% lower bill, 75% of facts lost" in done.stdout
 
 
 def test_a_plan_writes_nothing_and_needs_no_key(shell, tmp_path):
@@ -148,10 +148,10 @@ def test_replay_shows_the_bill_on_real_logs_with_no_key(shell, samples):
     ("words", "reason"),
     [
         (["-n", 30, "--max-fact-loss", "45%", "--min-savings", 0.2], None),
-        (["-n", 30, "--max-fact-loss", 0.35], "fact loss could be 41%, over 35%"),
+        (["-n", 30, "--max-fact-loss", 0.35], "loss could be up to 41%, over the limit of 35%"),
         (["-n", 30, "--min-savings", 0.9], "under 90%"),
-        (["-n", 1, "--max-fact-loss", 1], "too few complete pairs"),
-        (["-n", 3, "-r", "mask", "--min-savings", 0], "the reducer changed nothing"),
+        (["-n", 1, "--max-fact-loss", 1], "One pair has no interval"),
+        (["-n", 3, "-r", "mask", "--min-savings", 0], "The reducer changed nothing"),
     ],
 )
 def test_limits_are_judged_by_the_intervals(shell, words, reason):

@@ -1,6 +1,7 @@
 """The manual's recipe, as printed, with the real programs in their sandbox and a scripted model."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,7 +18,8 @@ pytestmark = pytest.mark.harness
 def read_then_quote(body):
     if not (results := results_of(body)):
         return Shell("find . -type f -exec cat {} +")
-    return "\n".join(line for line in results[0].splitlines() if VALUE.search(line)) or "I found nothing."
+    found = re.findall(rf"The ([a-z ]+) is ({VALUE.pattern})\.", results[0])
+    return "\n".join(f"{name}: {value}" for name, value in found) or "I found nothing."
 
 
 def test_the_recipe_compares_two_settings_of_each_program(fresh, monkeypatch):

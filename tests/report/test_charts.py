@@ -10,6 +10,7 @@ import compressbench as cb
 from compressbench.errors import ChartError, ConfigError
 from compressbench.report.charts import drawing
 from compressbench.report.charts.label_layout import LabelLayout, Spot
+from compressbench.report.charts.sweep import sweep_chart
 from compressbench.report.charts.tradeoff import tradeoff_chart
 from tests.conftest import ROOT
 from tests.support.drawn import NASTY, report, section, texts
@@ -111,7 +112,10 @@ def test_a_chart_is_valid_and_keeps_any_name_as_text(name):
     made = cb.Report([sweepable(NASTY, scenario=scenario) for scenario in NASTY])
     for fact in made.sections[0].runs[0].facts:
         fact.kind = "toString"
-    chart = made.survival_chart("kind") if name == "survival_chart" else getattr(made, name)()
+    if name == "sweep_chart":  # at the usual width, its three panels to a row would shorten the names
+        chart = sweep_chart(made._results, width=1500)
+    else:
+        chart = made.survival_chart("kind") if name == "survival_chart" else getattr(made, name)()
     chart.to_dict(validate=True)
     shown = " ".join(texts(chart))
     assert all(part in shown for part in ("</script>", "constructor", "__proto__", r"\x1b[2J"))
