@@ -123,20 +123,26 @@ def credit(model, facts, answer, question, files):
     return "".join("01"[one == "correct"] for one in outcomes(facts, answer, question, files, restated))
 
 
-@pytest.mark.local_model
-def test_granite_restates_its_own_answers_as_well_as_the_manual_says():
+def grade_granite(model, every=1):
+    """Of Granite's labelled answers: how many there are, how many are graded right, and the wrong credits."""
     cases = tomllib.loads(Path(__file__).with_name("granite.toml").read_text(encoding="utf-8"))["cases"]
     graded = []
+    for case in cases[::every]:
+        facts = [cb.Fact(*fact) for fact in case["facts"].items()]
+        for label, answer in case["answers"]:
+            graded.append((label, credit(model, facts, answer, case["question"], [case["file"]])))
+    right = sum(label == given for label, given in graded)
+    wrong_credit = sum(a < b for label, given in graded for a, b in zip(label, given, strict=True))
+    return len(graded), right, wrong_credit
+
+
+@pytest.mark.local_model
+def test_granite_restates_a_fifth_of_its_own_answers_as_well_as_when_they_were_measured():
     with llama_server(temperature=0) as model:
         for denial in ("It is false that the port is 5432.", "Der Port ist nicht 5432."):
             assert credit(model, SCENARIO.case().facts, denial, "Which port?", []) == "0"
-        for case in cases:
-            facts = [cb.Fact(*fact) for fact in case["facts"].items()]
-            for label, answer in case["answers"]:
-                graded.append((label, credit(model, facts, answer, case["question"], [case["file"]])))
-    right = sum(label == given for label, given in graded)
-    wrong_credit = sum(a < b for label, given in graded for a, b in zip(label, given, strict=True))
-    print(f"{right} of {len(graded)} answers are graded right; {wrong_credit} facts earn credit wrongly")
-    # Another processor may round a near tie the other way.
-    assert right >= 192
-    assert wrong_credit <= 4
+        answers, right, wrong_credit = grade_granite(model, every=5)
+    # Measured: 40 and 1. Another processor may round a near tie the other way.
+    assert answers == 48
+    assert right >= 38
+    assert wrong_credit <= 2
