@@ -1,6 +1,6 @@
 """compressbench beside a bare httpx loop and Inspect: `speed.py [PYTHON_WITH_INSPECT]`.
 
-The harnesses take turns, five times over, and each figure is a median.
+The harnesses take turns, three times over, and each figure is a median.
 """
 
 import subprocess
@@ -14,7 +14,7 @@ from harnesses import HARNESSES
 from measuring import HERE, child
 from workload import WORKLOADS
 
-ROUNDS = 5
+ROUNDS = 3
 IMPORTS = {
     "import httpx": "bare httpx",
     "import compressbench": "compressbench",

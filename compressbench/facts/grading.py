@@ -45,7 +45,9 @@ def needs_restating(
 
 
 def _verbatim(facts: Sequence[Fact], answer: str) -> list[Outcome] | None:
-    """The outcomes of an answer that is just the form's lines with the values as they are, as most are."""
+    """The outcomes of an answer that is just the values as they are, bare or in the form, as most are."""
+    if _BETWEEN_VALUES.split(answer.strip()) == [fact.value for fact in facts]:
+        return ["correct"] * len(facts)
     lines = set(fold(answer).split("\n"))
     right = [fold(f"{fact.name}: {' '.join(fact.value.split())}") for fact in facts]
     if not lines <= {"", *right, *(fold(f"{fact.name}: {NOT_SEEN}") for fact in facts)}:
