@@ -6,11 +6,11 @@ from typing import Literal
 import altair as alt
 
 from compressbench.analysis.breakdowns import Sweep, sweep
+from compressbench.analysis.overall import usual_measure
 from compressbench.analysis.results import Results
 from compressbench.analysis.wording import HEADING, METRIC, percent
 from compressbench.report.charts import parts
 from compressbench.report.charts.drawing import PAPER, WIDE
-from compressbench.report.charts.tradeoff import deciding_measure
 from compressbench.report.labels import one_line
 from compressbench.stats import CONFIDENCE
 
@@ -22,7 +22,7 @@ def sweep_chart(
     results: Results, setting: str | None = None, width: int = WIDE, *, alone: bool = True
 ) -> alt.TopLevelMixin:
     found = sweep(results.evidence, setting)
-    metrics = list(_METRICS)[0 if deciding_measure(results) == "cost" else 1 :]
+    metrics = list(_METRICS)[0 if usual_measure(results.overall) == "cost" else 1 :]
     columns, plot = parts.grid(len(metrics), width, most=3)
     names = parts.short_names(found.curves, width - 90)
     rows = list(_rows(results, found, metrics, names, plot))

@@ -40,7 +40,7 @@ class _Point(NamedTuple):
 def tradeoff_chart(
     results: Results, x: By | None = None, width: int = WIDE, *, alone: bool = True
 ) -> alt.TopLevelMixin:
-    x = x or deciding_measure(results)
+    x = x or usual_measure(results.overall)  # what decides, or a side that raises the bill could look best
     everything = [
         _Point(side, side.effect(x), _worst_loss(side), _before_rereads(side, x), status(side, against))
         for side, against in results.judged
@@ -72,11 +72,6 @@ def tradeoff_chart(
 def _worst_loss(side: Overall) -> Effect:
     deciding = (one for one in side.scenarios if one.section.scenario == side.worst[1])
     return next(deciding, side.scenarios[0]).effects["fact_loss"]
-
-
-def deciding_measure(results: Results) -> By:
-    """A chart draws what the decision goes by, or a side that raises the bill could look best."""
-    return usual_measure([side for side, _ in results.judged])
 
 
 def _before_rereads(side: Overall, by: By) -> float:
