@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypeVar
 
 from compressbench.agents.loop import Cases, Loop, check_budget, dry_run, load_case, sized_budget
 from compressbench.agents.own import AgentFunction, OwnAgent
-from compressbench.agents.replay import Replay, load_log_with_text
+from compressbench.agents.recorded import load_log_with_text
+from compressbench.agents.replay import Replay
 from compressbench.blocking import run_blocking
 from compressbench.engine.bill import priced
 from compressbench.engine.cached_runs import CachedRuns, entry_names, is_self_contained

@@ -11,7 +11,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from compressbench.agents.replay import load_log
+from compressbench.agents.recorded import load_log
 from compressbench.analysis.log_profile import LogProfile, profile_log
 from compressbench.blocking import collecting_rarely, run_blocking
 from compressbench.engine.pair import LogNote, Task

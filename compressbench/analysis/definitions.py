@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from compressbench.agents.replay import RecordedThread
+from compressbench.agents.recorded import RecordedThread
 from compressbench.message import Message, Tool
 from compressbench.pricing.prices import tokenizer_scale
 from compressbench.session.program import SKILL

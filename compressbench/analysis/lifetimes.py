@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 from numpy.typing import NDArray
 
-from compressbench.agents.replay import RecordedThread
+from compressbench.agents.recorded import RecordedThread
 from compressbench.analysis.definitions import UNLOGGED, DefinitionBill, PrefixLayout
 from compressbench.engine.bill import UNNAMED, Charge, charges, output_tokens
 from compressbench.engine.records import Step

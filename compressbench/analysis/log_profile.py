@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import xxhash
 
-from compressbench.agents.replay import RecordedThread, Replay
+from compressbench.agents.recorded import RecordedThread
+from compressbench.agents.replay import Replay
 from compressbench.analysis.definitions import DefinitionBill, uses
 from compressbench.analysis.lifetimes import CallRow, Charged, Miss, ThreadBill
 from compressbench.engine.bill import UNNAMED, tariffs_for

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
-from compressbench.agents.replay import RecordedThread
+from compressbench.agents.recorded import RecordedThread
 from compressbench.session.events import Append
 
 HORIZON = 80

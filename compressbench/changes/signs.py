@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from compressbench.agents.replay import RecordedThread
+from compressbench.agents.recorded import RecordedThread
 from compressbench.changes.outputs import tool_outputs
 from compressbench.changes.rereading import Rereads, ThreadRounds
 from compressbench.engine.bill import UNNAMED

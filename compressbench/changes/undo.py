@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from compressbench.agents.replay import RecordedThread, Replay
+from compressbench.agents.recorded import RecordedThread
+from compressbench.agents.replay import Replay
 from compressbench.changes.outputs import tool_outputs
 from compressbench.changes.rereading import ThreadRounds
 from compressbench.changes.signs import prefix_size

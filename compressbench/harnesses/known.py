@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from compressbench.agents.replay import median_size
+from compressbench.agents.recorded import median_size
 from compressbench.analysis.log_profile import ThreadProfile
 from compressbench.analysis.profile import Spending
 from compressbench.harnesses import claude_code, codex

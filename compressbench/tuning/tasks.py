@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-from compressbench.agents.replay import ONLY_USAGE
+from compressbench.agents.recorded import ONLY_USAGE
 from compressbench.analysis.log_profile import LogProfile
 from compressbench.engine.pair import LogNote
 from compressbench.engine.study import log_warnings

@@ -12,7 +12,7 @@ import pytest
 from typer.testing import CliRunner
 
 import compressbench as cb
-from compressbench.agents.replay import load_log
+from compressbench.agents.recorded import load_log
 from compressbench.changes.undo import EarlierSettings, totals_under
 from compressbench.cli import app
 from compressbench.errors import ConfigError, FileError

@@ -15,7 +15,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import compressbench as cb
-from compressbench.agents.replay import load_log
+from compressbench.agents.recorded import load_log
 from compressbench.errors import ConfigError
 from tests.support.drawn import NASTY
 from tests.support.server import ModelServer, error, reading_agent
