@@ -7,13 +7,13 @@ and the prose reader may veto the credit.
 
 import re
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
 
 from compressbench.facts.fact import Fact
 from compressbench.facts.form import form_values, named_values, plain, spoken
 from compressbench.facts.matching import Span, fold, holds, overlaps, spans
-from compressbench.facts.prose.reading import stated_facts
+from compressbench.facts.prose.reading import not_vetoed
 from compressbench.facts.spellings import TRUTH, is_spelling, look_alikes, spellings
 
 Outcome = Literal["correct", "wrong", "missing", "unclear"]
@@ -33,9 +33,7 @@ def outcomes(
     """
     if (found := _verbatim(facts, answer)) is not None:
         return found
-    reading = _AnswerReading(facts, spoken(answer), question, files)
-    lines = named_values([fact.name for fact in facts], spoken(restated))
-    return [reading.outcome(fact, lines.get(fact.name, [])) for fact in facts]
+    return _reading(tuple(facts), answer, question, tuple(files)).outcomes(restated)
 
 
 def needs_restating(
@@ -55,11 +53,34 @@ def _verbatim(facts: Sequence[Fact], answer: str) -> list[Outcome] | None:
     return ["correct" if line in lines else "missing" for line in right]
 
 
+@lru_cache(maxsize=32)
+def _reading(facts: tuple[Fact, ...], answer: str, question: str, files: tuple[str, ...]) -> "_AnswerReading":
+    """Kept from when a run asks whether to restate an answer until it scores that answer."""
+    return _AnswerReading(facts, spoken(answer), question, files)
+
+
 class _AnswerReading:
     def __init__(self, facts: Sequence[Fact], answer: str, question: str, files: Sequence[str]) -> None:
         self._facts, self._question, self._files = facts, fold(question), files
         self._answer, self._text = answer, plain(answer)
         self._lines = form_values([fact.name for fact in facts], answer) or self._bare_values()
+        self._strict = {fact.name: self._strict_outcome(fact) for fact in facts}
+
+    def outcomes(self, restated: str) -> list[Outcome]:
+        found = dict(self._strict)
+        lines = named_values(list(found), spoken(restated))
+        claimed = set()
+        for fact in self._facts:
+            if found[fact.name] == "unclear" and fact.name in lines:
+                outcome = self._by_lines(fact, lines[fact.name], quoted=self._text)
+                if outcome == "correct":
+                    claimed.add(fact.name)
+                elif outcome == "wrong":
+                    found[fact.name] = "wrong"
+        if claimed:
+            for name in not_vetoed(claimed, self._facts, self._answer, self._question, self._files):
+                found[name] = "correct"
+        return [found[fact.name] for fact in self._facts]
 
     @cached_property
     def _source(self) -> str:
@@ -73,28 +94,20 @@ class _AnswerReading:
             return {}
         return {fact.name: [value] for fact, value in zip(facts, given, strict=True)}
 
-    def outcome(self, fact: Fact, restated: list[str]) -> Outcome:
-        """`restated` has what the restatement gives for this fact."""
+    def _strict_outcome(self, fact: Fact) -> Outcome:
+        """The outcome without a restatement."""
         if lines := self._lines.get(fact.name):
-            if outcome := self._by_lines(fact, lines):
-                return outcome
-        elif not self._may_give(fact, self._text):
-            return "wrong" if not self._lines and self._has_rival(fact, self._text) else "missing"
-        outcome = self._by_lines(fact, restated, quoted=self._text) if restated else None
-        if outcome == "correct" and fact.name in self._stated:
-            return "correct"
-        return "wrong" if outcome == "wrong" else "unclear"
+            return self._by_lines(fact, lines)
+        if self._may_give(fact, self._text):
+            return "unclear"
+        return "wrong" if not self._lines and self._has_rival(fact, self._text) else "missing"
 
-    @cached_property
-    def _stated(self) -> set[str]:
-        return stated_facts(self._facts, self._answer, self._question, self._files)
-
-    def _by_lines(self, fact: Fact, lines: list[str], quoted: str = "") -> Outcome | None:
-        """The outcome of a fact's own lines, or None if they hold its value among other things."""
+    def _by_lines(self, fact: Fact, lines: list[str], quoted: str = "") -> Outcome:
+        """The outcome of a fact's own lines: `unclear` if they hold its value among other things."""
         if all(self._is_value(fact, line, quoted) for line in lines):
             return "correct"
         if any(self._may_give(fact, line) for line in lines):
-            return None
+            return "unclear"
         lacks_number = re.search(r"\d", fact.value) and not re.search(r"\d", lines[-1])
         return "missing" if lacks_number or _NO_VALUE.fullmatch(lines[-1]) else "wrong"
 

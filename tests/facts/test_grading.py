@@ -80,6 +80,24 @@ def test_a_plain_denial_or_doubt_earns_no_credit_even_if_the_restatement_drops_i
     assert outcome(PORT, answer, "port: 5432") == "unclear"
 
 
+def test_a_value_described_as_the_files_describe_its_neighbour_earns_no_credit():
+    fact, file = Fact("failed job", "job-204"), "finished job-203\nfailed job-204\nskipped job-205"
+    answers = ["The job job-204 was skipped.", "The job job-204 failed.", "It was the job job-204."]
+    graded = [outcomes([fact], one, "Which job failed?", [file], "failed job: job-204") for one in answers]
+    assert graded == [["unclear"], ["correct"], ["correct"]]
+
+
+def test_labels_in_another_language_earn_credit_only_where_nothing_else_is_in_doubt():
+    facts = [Fact("房间", "C117"), Fact("人数", 240)]
+
+    def graded(answer):
+        return outcomes(facts, answer, "在哪个房间？有多少人？", restated="房间: C117\n人数: 240")
+
+    assert graded("The room is C117. The hall seats 240.") == ["correct", "correct"]
+    assert graded("The locker is C117, and the room is C204.") == ["unclear", "missing"]
+    assert graded("The locker is C117. There are not 240 guests.") == ["unclear", "unclear"]
+
+
 def test_a_word_of_the_name_is_no_denial():
     assert outcome(Fact("not found", 17), "17 pages were not found.", "not found: 17") == "correct"
 

@@ -142,7 +142,7 @@ def test_granite_restates_a_fifth_of_its_own_answers_as_well_as_when_they_were_m
         for denial in ("It is false that the port is 5432.", "Der Port ist nicht 5432."):
             assert credit(model, SCENARIO.case().facts, denial, "Which port?", []) == "0"
         answers, right, wrong_credit = grade_granite(model, every=5)
-    # Measured: 40 and 1. Another processor may round a near tie the other way.
+    # Measured: 41 and 0. Another processor may round a near tie the other way.
     assert answers == 48
-    assert right >= 38
-    assert wrong_credit <= 2
+    assert right >= 39
+    assert wrong_credit <= 1

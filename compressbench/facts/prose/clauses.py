@@ -201,9 +201,17 @@ class ProseAnswer:
 
     def labels_near(self, value: str) -> list[Words]:
         """The `label:` of each line around the value's in the files."""
-        start = next(spans(self.source, value), (0, 0))[0]
-        labels = re.findall(r"(?m)^(.{1,40}?) ?[:=]", self.source[max(0, start - 300) : start + 300])
+        labels = re.findall(r"(?m)^(.{1,40}?) ?[:=]", self._near(value))
         return [words for words in map(stems, labels) if size(words)]
+
+    def beside_look_alikes(self, value: str) -> list[Words]:
+        """The words that the files give with each value of the same shape near this one."""
+        near = self._near(value)
+        return [self.beside(near[start:end]) for start, end in look_alikes(near, value)]
+
+    def _near(self, value: str) -> str:
+        start = next(spans(self.source, value), (0, 0))[0]
+        return self.source[max(0, start - 300) : start + 300]
 
     def _given(self, fact: Fact) -> str:
         """The value as the answer first writes it, if it does."""

@@ -37,10 +37,20 @@ _LONGER_NAME = re.compile(r": ?\0{2,3}(?![市区县省了的])[\u4e00-\u9fff]\W*
 _COMMON_WORDS = ("none", "on", "off", "无", "有")
 
 
-def stated_facts(facts: Sequence[Fact], answer: str, question: str, files: Sequence[str]) -> set[str]:
-    """The names of the facts whose values the answer states."""
+def not_vetoed(
+    claimed: set[str], facts: Sequence[Fact], answer: str, question: str, files: Sequence[str]
+) -> set[str]:
+    """Of the facts that a restatement gives rightly, by name, those whose values the answer does state.
+
+    This reader cannot check a value's label in another language than the fact's name. It leaves that to the
+    restatement, unless it has caught that restatement in a mistake about another fact.
+    """
     read = ProseAnswer(facts, _EMPHASIS.sub("", fold(answer)), fold(question), files)
-    return {fact.name for fact in facts if _FactInProse(read, fact).outcome() == "correct"}
+    readings = {fact.name: _FactInProse(read, fact) for fact in facts if fact.name in claimed}
+    stated = {name for name, reading in readings.items() if reading.outcome() == "correct"}
+    if stated == claimed:
+        return stated
+    return {name for name in stated if not readings[name].has_foreign_label()}
 
 
 def _without_statement(line: list[Clause], first: Clause | None, held: list[Mention]) -> _Verdict:
@@ -71,6 +81,21 @@ class _FactInProse:
             return "unclear" if len(found) > 1 else found.pop()
         is_unread = not (self.fields or self.answer.values[self.fact.name]) and len(self.value) > 1
         return "unclear" if is_unread and self.answer.find(self.fact, self.answer.whole) else "missing"
+
+    def has_foreign_label(self) -> bool:
+        """Whether the value stands only in prose of another language than the fact's name."""
+        return not self.fields and all(self._is_foreign(m) for m in self.mentions if m.is_value)
+
+    def _is_foreign(self, mention: Mention) -> bool:
+        """Whether its words are English for a Chinese name, or the reverse, and none belongs to the fact."""
+        is_english = all(word.isascii() for word in mention.label)
+        is_other_language = size(mention.label) > 0 and is_english != self.fact.name.isascii()
+        return is_other_language and not self._has_own_words(mention)
+
+    def _has_own_words(self, mention: Mention) -> bool:
+        """Whether a word beside it is from the name, the question, or the value's place in the files."""
+        in_files = mention.label & self.answer.beside(self.value)
+        return bool(self._fit(mention.label) or self._stress(mention) or in_files)
 
     def _read_field(self, field: Span) -> _Verdict:
         """The line must start with the value. What follows is comment, unless it offers another."""
@@ -205,16 +230,32 @@ class _FactInProse:
             in_files = len(mention.label & ours) - 2 * len(mention.label & theirs)
             return self._fit(mention.label | stems(mention.quote)) + in_files + self._stress(mention)
 
-        # With nothing to choose between them, the first is the answer, unless the other is a known trap.
+        # With nothing to choose between them, the first is the answer, unless the other is a known trap
+        # or the labels are in a language that cannot be compared with the fact's.
         is_trap = rival.span in self.answer.decoys[self.fact.name] or (rival.label - best.label) & self.named
-        return claim(rival) + bool(is_trap or rival.span < best.span) > claim(best)
+        wins_tie = bool(is_trap) or rival.span < best.span or self._is_foreign(best)
+        return claim(rival) + wins_tie > claim(best)
 
     def _is_misplaced(self, best: Mention) -> bool:
-        """Whether the value has another line's label from the files, or another clause answers better."""
-        is_own = self._fit(best.label) or self._stress(best) or best.label & self.answer.beside(self.value)
-        if not is_own and any(label <= best.words for label in self.answer.labels_near(self.value)):
+        """Whether the value is called what the files call another, or another clause answers better."""
+        if self._has_other_label(best) or self._has_look_alikes_words(best):
             return True
         return self.is_name and size(best.label) > 0 and self._has_better_clause(best)
+
+    def _has_other_label(self, best: Mention) -> bool:
+        """Whether it has the label of a line near the value's in the files, and no word of its own."""
+        labels = self.answer.labels_near(self.value)
+        return not self._has_own_words(best) and any(label <= best.words for label in labels)
+
+    def _has_look_alikes_words(self, best: Mention) -> bool:
+        """Whether it has a word that sets a look-alike apart in the files, and none that sets it apart."""
+        if self.named <= best.label:
+            return False
+        ours = self.answer.beside(self.value)
+        return any(
+            best.words & (theirs - ours - self.asked - self.named) and not best.label & (ours - theirs)
+            for theirs in self.answer.beside_look_alikes(self.value)
+        )
 
     def _has_better_clause(self, best: Mention) -> bool:
         """A name has no look-alikes, so any clause that says something new may give another."""
