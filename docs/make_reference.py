@@ -42,12 +42,17 @@ INTERNAL = {
     ),
     cb.Compact: "prefix_cut reading replaces trigger",
     cb.Fact: "as_coined_in coined with_labels",
+    cb.Message: "is_pinned place",
     cb.Prices: "rates",
     cb.Scenario: "halves identity_of",
     cb.Session: "end_round held_by hold",
     cb.Side: "models",
     cb.dsh.Plugin: "identity install secrets",
+    cb.dsh.Pruner: "config",
+    Compressor: "reduce",
 }
+# Names that no reader needs: a second name for one class, and the type of a hook.
+UNLISTED = ("errors.CompressbenchError", "hooks.OpenAIAgentsHook")
 
 SECTION = re.compile(r"^([A-Z]\w+):\n((?:(?: {4}.*)?\n)+)", re.MULTILINE)
 DOCTEST_OPTION = re.compile(r" +# doctest: .*")
@@ -63,7 +68,7 @@ def public(module: Any, prefix: str) -> Iterator[tuple[str, Any]]:
         value = getattr(module, name)
         if inspect.ismodule(value):
             yield from public(value, f"{prefix}{name}.")
-        elif callable(value) and not name.startswith("_"):
+        elif callable(value) and not name.startswith("_") and prefix + name not in UNLISTED:
             yield prefix + name, value
 
 

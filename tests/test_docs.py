@@ -83,6 +83,12 @@ def test_the_generated_reference_is_current():
     assert outdated == [], "run `python docs/make_reference.py`"
 
 
+def test_the_reference_hides_only_members_that_exist():
+    internal = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))["INTERNAL"]
+    hidden = [(owner, name) for owner, names in internal.items() for name in names.split()]
+    assert [(owner, name) for owner, name in hidden if name not in vars(owner)] == []
+
+
 def test_the_reference_has_every_public_name():
     import compressbench as cb
 

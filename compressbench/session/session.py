@@ -37,7 +37,6 @@ if TYPE_CHECKING:
 
 _claiming = threading.Lock()
 
-
 @dataclass(frozen=True, slots=True)
 class Checkpoint:
     """One replacement: the nodes that it took off the surface, and those that it put there."""
@@ -47,15 +46,14 @@ class Checkpoint:
     by: str
     round: int
 
-
 class Session:
     """A conversation: its full history, its compactions, and what the model saw at each call.
 
     `log` is the record, and all else follows from it. Every message that was ever on the surface is a
     *node*, numbered by its place in `nodes`. Read these lists freely; change them only through methods.
 
-    `turns` counts the agent's calls. `threads` holds subagents' conversations. `task` is a benchmark's id
-    for what was asked, which its repeats share.
+    `turns` counts the agent's calls. `threads` holds subagents' conversations. `checkpoints` lists each
+    replacement, and what made it. `task` is a benchmark's id for what was asked, which its repeats share.
     `notes` and `skipped` say what a log reader left out. `sources` are the logs that it was read from.
     `program` has the version and settings of the agent program that wrote the log.
 
@@ -176,6 +174,7 @@ class Session:
         return list(found)
 
     def append(self, message: Message) -> None:
+        """Add a message to the log and the surface."""
         self.record(Append(message))
 
     def replace(self, start: int, stop: int, messages: Iterable[Message], *, by: str) -> None:
@@ -289,7 +288,6 @@ class Session:
 
         return session_html(self)
 
-
 class Moment(Struct, frozen=True, gc=False):
     """One event of a timeline. Messages are given as nodes: their places in `Session.nodes`.
 
@@ -304,7 +302,6 @@ class Moment(Struct, frozen=True, gc=False):
     tools: tuple[Tool, ...]
     added: Sequence[int] = ()
     removed: Sequence[int] = ()
-
 
 class Timeline:
     """Iterating again goes on from where it stopped, so a timeline can follow a session as it grows."""
@@ -338,7 +335,6 @@ class Timeline:
                 self._tools = event.tools if isinstance(event, OfferTools) else self._tools
                 yield Moment(event, None, self._turn, surface, self._tools)
 
-
 def check_session(session: object) -> Session:
     if not isinstance(session, Session):
         raise ConfigError(
@@ -347,9 +343,7 @@ def check_session(session: object) -> Session:
         )
     return session
 
-
 SCHEMA = "compressbench/session@3"
-
 
 @dataclass
 class _SavedSession:
@@ -365,7 +359,6 @@ class _SavedSession:
     project: str | None = None
     outcome: float | str | None = None
     limits: list[LimitShare] = field(default_factory=list)
-
 
 def session_to_data(session: Session) -> dict[str, Any]:
     return {
@@ -383,7 +376,6 @@ def session_to_data(session: Session) -> dict[str, Any]:
         "log": [asdict(event) for event in session.log],
         "threads": {name: session_to_data(thread) for name, thread in session.threads.items()},
     }
-
 
 def session_from_data(data: Any, source: StrPath) -> Session:
     """`source` names the file in errors."""
