@@ -101,6 +101,7 @@ def test_every_column_is_documented():
     import compressbench as cb
 
     report = cb.compare(cb.scenarios.large_read(size=1500), cb.Control())
-    manual = (ROOT / "docs" / "reference" / "reports.md").read_text("utf-8")
+    reference = (ROOT / "docs" / "reference" / "api.md").read_text("utf-8")
+    manual = reference[reference.index("### class Report") : reference.index("### class SessionMap")]
     frames = (report.runs, report.steps, report.facts, report.pairs, report.verdicts, report.summary())
     assert [column for frame in frames for column in frame if f"`{column}`" not in manual] == []

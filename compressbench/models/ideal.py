@@ -22,6 +22,7 @@ _CUE_CHARACTERS = range(6, 41)
 
 _ToolUse = tuple[str, dict[str, Any]]
 
+
 @settings
 class IdealReader(Model):
     """No language model: it shows what survives compression, not what a model would do with it.
@@ -52,6 +53,7 @@ class IdealReader(Model):
             "the ideal reader is no language model: it can play a scenario, but cannot summarize or pick "
             'ranges. Name a real model for that, such as "deepseek:deepseek-flash" or LocalModel().'
         )
+
 
 class _Player(Model):
     """Plays one run. It remembers what it has done, so that it never loops, but not what it has seen."""
@@ -196,6 +198,7 @@ class _Player(Model):
     def __repr__(self) -> str:
         return f"<{self.reader!r} at prompt {self._prompt} of {len(self.case.task)}>"
 
+
 class _RowPlayer(_Player):
     """Plays a row of a data set, where the evidence of any one accepted answer is enough."""
 
@@ -211,6 +214,7 @@ class _RowPlayer(_Player):
             if searches := self._reads(offers) or list(self._look_up(path, first)):
                 return self._call(searches)
         return Reply(message=Message("assistant", answer or NOT_SEEN))
+
 
 def _lines_with(evidence: Evidence, lines: list[str], line: int) -> tuple[int, int]:
     """A short range of lines that shows the evidence. Its label may stand above, and a passage may run on."""

@@ -108,22 +108,83 @@ class Report:
 
     @property
     def runs(self) -> "pd.DataFrame":
-        """A row per run, finished or not, by scenario, repetition and declared side."""
+        """A row per run, finished or not. A value that is unknown is missing, never 0.
+
+        - `scenario`, `side`, `repetition`, `reducer`, `model`: What ran.
+        - `seed`, `case`, `position`: The case's seed and fingerprint, and the run's place in its pair, from
+          0.
+        - `status`, `error`, `answer`: How it ended, why, and its final answer.
+        - `input_tokens`, `output_tokens`: Over all calls to the conversation's model: local estimates or, in
+          a replay, recorded sizes. `other_input_tokens` and `other_output_tokens` are those of other models.
+        - `provider_input_tokens`, `provider_output_tokens`, `provider_cache_read_tokens`: The provider's
+          counts for the conversation's model. Input includes cached tokens.
+        - `turns`, `tool_calls`, `tool_failures`: The agent's model calls, its tool calls, and those that
+          failed.
+        - `repeated_calls`: Tool calls made again after their result was compressed.
+        - `reductions`: The calls before which the reducer changed something. `characters_before` and
+          `characters_after` are the size of the messages that it changed, and of what took their place.
+        - `facts`, `facts_correct`, `fact_coverage`: Facts at stake, those right, and their share. Only a
+          completed run has them.
+        - `judge_input_tokens`, `judge_output_tokens`, `judge_cost`: The calls that graded the answer, if any.
+        - `cost`, `provider_cost`: Dollars by the model of the cache, and by the provider's usage.
+        - `rereads`, `input_tokens_with_rereads`, `cost_with_rereads`: In a replay, the calls that would fetch
+          lost facts again, and the totals with them.
+        - `relative_cost`, `relative_provider_cost`: The bill in fresh input tokens, rereads included, with
+          the usual ratios for any model that has no price.
+        - `system_tokens`, `prompts_tokens`, `agent_tokens`, `results_tokens`: The agent's input, by part.
+        - `cut_parts`, `untestable_parts`, `tested_parts`: The parts that lost content, those of them that a
+          replay cannot judge, and the parts in which a right fact lay.
+        - `seconds`, `reducer_seconds`, `retries`: Time less waits on retries and queues, the reducer's part
+          of it (less imports and loading a model), and further attempts at calls.
+        - `log`, `time`, `project`, `outcome`: In a replay, those of the session.
+        - `unit`, `proxy`, `sampling`: For `summarize`. Runs with one `unit` are copies and count once, and a
+          `proxy` side is measured by the provider's columns. `sampling` decides the intervals: it is `fixed`,
+          `until-settled` or `replay`.
+        """
         return self._results.runs.copy()
 
     @property
     def steps(self) -> "pd.DataFrame":
-        """A row per model call, a reducer's own included."""
+        """A row per model call, a reducer's own included. Columns that `runs` has too mean the same.
+
+        - `thread`, `turn`: 0 is the main thread, and turns count from 1.
+        - `purpose`: `agent`, a reducer's (`picker`, `summary`, `digest`), or `retry` for an attempt that was
+          billed and gave no reply.
+        - `hidden_tokens`: In a replay, the part of the input that the log omits.
+        - `reduced`, `removed_tokens`: Whether the reducer acted just before this call, and its net cut.
+        - `prefix_tokens`, `idle_seconds`: How much repeats the start of the last request, and how long ago
+          that was.
+        - `cache_read_tokens`, `cache_write_tokens`: By the model of the cache. `provider_cache_write_tokens`
+          is the provider's count.
+        - `payback_calls`: The later calls that this rewrite needs to pay back. Missing if it never does, or
+          has no price.
+        - `failed`: A logged request that got no reply. It counts as sent, and costs nothing unless it is a
+          `retry`.
+        """
         return self._results.steps.copy()
 
     @property
     def facts(self) -> "pd.DataFrame":
-        """A row per fact of each completed run: its outcome, and the fate of its evidence."""
+        """A row per `fact` of each completed run, with its `kind` and `value`.
+
+        - `outcome`, `score`: How it was answered, and what that adds to coverage. Between 0 and 1 the outcome
+          is `partial`.
+        - `fate`, `removed_at`: What became of its evidence, and the first call that went without it.
+        - `part`, `depth`: The part of the context in which it lay, and where it stands in its file or
+          conversation, from 0 to 1.
+        - `compactions`: The rounds of replacement that it went through.
+        - `log`, `thread`, `tool`: In a replay, where it came from.
+        """
         return self._results.facts.copy()
 
     @property
     def pairs(self) -> "pd.DataFrame":
-        """A row per repetition of each side, compared with the baseline."""
+        """A row per repetition of each side, compared with the baseline.
+
+        It tells whether the pair is `complete` and ran `baseline_first`, and has its `token_savings`,
+        `cost_savings` and `fact_loss`. The two answers are compared in `answer_similarity` (of character
+        bigrams, from 0 to 1), `lines_only_in_baseline` and `lines_only_in_side`.
+        """
         return self._results.pairs.copy()
 
     @property
@@ -133,7 +194,12 @@ class Report:
 
     @property
     def ranking(self) -> "pd.DataFrame":
-        """A row per side over all scenarios, best first, with its reducer's settings as further columns."""
+        """A row per side over all scenarios, best first, with its reducer's settings as further columns.
+
+        It has the `verdict`, `token_savings`, `cost_savings`, `fact_loss` (the mean of the scenarios),
+        `worst_fact_loss` and `worst_scenario`. The savings are before rereads; a replay adds
+        `token_savings_after_rereads` and `cost_savings_after_rereads`.
+        """
         return self._results.ranking.copy()
 
     @property
@@ -263,6 +329,8 @@ class Report:
 
     def summary(self, baseline: str | None = None, confidence: float = CONFIDENCE) -> "pd.DataFrame":
         """Token savings, fact loss and cost savings with intervals: a row per scenario, side and metric.
+
+        Each `metric` has an `estimate`, its `low` and `high` end, and the `pairs` that it rests on.
 
         Args:
             baseline: Another side to compare with, to rank two reducers. Left out, the study's baseline.

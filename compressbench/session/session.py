@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 _claiming = threading.Lock()
 
+
 @dataclass(frozen=True, slots=True)
 class Checkpoint:
     """One replacement: the nodes that it took off the surface, and those that it put there."""
@@ -45,6 +46,7 @@ class Checkpoint:
     replacement: tuple[int, ...]
     by: str
     round: int
+
 
 class Session:
     """A conversation: its full history, its compactions, and what the model saw at each call.
@@ -288,6 +290,7 @@ class Session:
 
         return session_html(self)
 
+
 class Moment(Struct, frozen=True, gc=False):
     """One event of a timeline. Messages are given as nodes: their places in `Session.nodes`.
 
@@ -302,6 +305,7 @@ class Moment(Struct, frozen=True, gc=False):
     tools: tuple[Tool, ...]
     added: Sequence[int] = ()
     removed: Sequence[int] = ()
+
 
 class Timeline:
     """Iterating again goes on from where it stopped, so a timeline can follow a session as it grows."""
@@ -335,6 +339,7 @@ class Timeline:
                 self._tools = event.tools if isinstance(event, OfferTools) else self._tools
                 yield Moment(event, None, self._turn, surface, self._tools)
 
+
 def check_session(session: object) -> Session:
     if not isinstance(session, Session):
         raise ConfigError(
@@ -343,7 +348,9 @@ def check_session(session: object) -> Session:
         )
     return session
 
+
 SCHEMA = "compressbench/session@3"
+
 
 @dataclass
 class _SavedSession:
@@ -359,6 +366,7 @@ class _SavedSession:
     project: str | None = None
     outcome: float | str | None = None
     limits: list[LimitShare] = field(default_factory=list)
+
 
 def session_to_data(session: Session) -> dict[str, Any]:
     return {
@@ -376,6 +384,7 @@ def session_to_data(session: Session) -> dict[str, Any]:
         "log": [asdict(event) for event in session.log],
         "threads": {name: session_to_data(thread) for name, thread in session.threads.items()},
     }
+
 
 def session_from_data(data: Any, source: StrPath) -> Session:
     """`source` names the file in errors."""
