@@ -33,7 +33,7 @@ from compressbench.settings import Count, PositiveOrZero, check
 from compressbench.shipping.follower import Follower, closest, record_usage, system_digest
 from compressbench.shipping.state import HistoryDigests, SavedCompressor, SavedConversation, digest_of
 from compressbench.wire.content import json_bytes
-from compressbench.wire.history import AgentRequest, Body, Form, Outgoing, form_of, read_history
+from compressbench.wire.history import AgentRequest, Body, Form, Outgoing, form_of, list_field, read_history
 from compressbench.wire.reasoning import encrypted_reasoning
 from compressbench.wire.replies import reported_by
 
@@ -254,7 +254,7 @@ class Compressor:
     async def _compress_body(
         self, body: Body, form: Form | None, model: str | None, now: float | None, key: ConversationKey
     ) -> tuple[Body, _ConversationSlot | None]:
-        name = "input" if "input" in body else "messages"
+        name = list_field(body)
         given = body.get(name)
         with self._lock:
             slots = self._with_key(key)[::-1]

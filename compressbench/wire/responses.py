@@ -11,7 +11,7 @@ from typing import Any
 
 from compressbench.errors import ConfigError
 from compressbench.message import Message, Tool, ToolCall, Usage
-from compressbench.wire.content import as_text, merged, split_blocks
+from compressbench.wire.content import as_text, fields_of, merged, split_blocks
 from compressbench.wire.openai import role_from_openai, tool_to_openai, usage_from_openai
 
 Item = Mapping[str, Any]
@@ -96,17 +96,18 @@ def _items(message: Message) -> list[Item]:
     items = [
         item
         for item in received
-        if not _is_reasoning(item) or item.get("encrypted_content") or item.get("content")
+        if not is_reasoning(item) or item.get("encrypted_content") or item.get("content")
     ]
     if original != message or len(items) < len(received):
         items = _edited_reply(message, received, items if original.reasoning == message.reasoning else [])
-    while items and _is_reasoning(items[-1]):  # refused unless what it led to follows it
+    while items and is_reasoning(items[-1]):  # refused unless what it led to follows it
         items.pop()
     return items
 
 
-def _is_reasoning(item: Item) -> bool:
-    return item.get("type") == "reasoning"
+def is_reasoning(item: Any) -> bool:
+    """The item may be a dict or an SDK's object."""
+    return bool(fields_of(item).get("type") == "reasoning")
 
 
 def _edited_input(message: Message, received: Item) -> Item:
@@ -128,12 +129,12 @@ def _input_part(block: Item) -> Item | None:
 
 def _edited_reply(message: Message, received: Sequence[Item], kept: Sequence[Item]) -> list[Item]:
     """A reply that was edited or came from elsewhere. It keeps its reasoning, and has no item ids."""
-    items: list[Item] = list(filter(_is_reasoning, kept))
+    items: list[Item] = list(filter(is_reasoning, kept))
     if message.text:
-        phases = [{"phase": item["phase"]} for item in kept if item.get("phase")]
-        items.append(
-            {"type": "message", "role": "assistant", "content": message.text, **(phases or [{}])[-1]}
-        )
+        said = {"type": "message", "role": "assistant", "content": message.text}
+        if phases := [item["phase"] for item in kept if item.get("phase")]:
+            said["phase"] = phases[-1]
+        items.append(said)
     custom = {item.get("call_id") for item in received if item.get("type") == "custom_tool_call"}
     for call in message.tool_calls:
         kind, field = ("custom_tool_call", "input") if call.id in custom else ("function_call", "arguments")
