@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from compressbench.analysis.decision import TUNE_MARGIN, Kind, Policy, objections
+from compressbench.analysis.decision import Kind, Policy, objections
 from compressbench.analysis.overall import Overall, usual_measure
 from compressbench.analysis.ranking import Ranked, best
 from compressbench.analysis.wording import By, interval, percent, savings_text
@@ -19,6 +19,7 @@ _HEADLINES: dict[Kind, tuple[str, str]] = {
     "stopped": ("A stopped study cannot judge {}", "A stopped study cannot choose among these"),
     "loss-unsettled": ("{} is not shown to be safe", "None of these is shown to save safely"),
     "saving-unsettled": ("{} is not shown to save", "None of these is shown to save safely"),
+    "other-sessions": ("{} is not shown to be safe", "None of these is shown to save safely"),
 }
 _REFUSALS = ("Do not use {}", "Use none of these")
 
@@ -103,13 +104,11 @@ def _safety(chosen: Overall, policy: Policy) -> str:
     if not chosen.replayed:
         return f"It is shown to lose at most {limit} of the facts{_where(chosen)}."
     if len(chosen.scenarios) > 1:
-        text = f"Its loss was within the limit of {limit}{_where(chosen)}."
-    elif ends := interval(chosen.scenarios[0].effects["fact_loss"]):
-        text = f"In these logs its loss is within the limit of {limit}; in other sessions it could be {ends}."
-    else:
-        text = f"In these logs its loss is within the limit of {limit}."
-    doubts = objections(chosen, replace(policy, margin=TUNE_MARGIN))
-    return f"{text} But tune would not advise it. {doubts[0].text}" if doubts else text
+        return f"Its loss was within the limit of {limit}{_where(chosen)}."
+    text = f"In these logs its loss is within the limit of {limit}"
+    if ends := interval(chosen.scenarios[0].effects["fact_loss"]):
+        return f"{text}; in other sessions it could be {ends}."
+    return f"{text}."
 
 
 def _assumption(side: Overall) -> str:

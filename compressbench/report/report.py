@@ -274,7 +274,8 @@ class Report:
 
         With limits, only those are checked, in every scenario where the side acts; a loss that the study
         could not have caught does not meet `max_loss`. A side that raises the bill or changed nothing always
-        fails, and so does a study that was stopped by hand. A replay's savings are those after rereads.
+        fails, and so does a study that was stopped by hand. Limits hold a replay to the totals of its own
+        logs, after rereads.
 
         Args:
             max_loss: The most fact loss.
@@ -294,13 +295,14 @@ class Report:
             Traceback (most recent call last):
             compressbench.errors.RequirementError: not met: on: It loses 33% ...
         """
-        from compressbench.analysis.decision import Policy, kinds, objections
+        from compressbench.analysis.decision import TUNE_MARGIN, Policy, kinds, objections
 
         __tracebackhide__ = True
         no_limit = max_loss is None and min_savings is None and min_cost_savings is None
         policy = Policy(
             max_loss=self.tolerance if no_limit else max_loss,
             must_save=no_limit,
+            margin=TUNE_MARGIN if no_limit else 0,
             binds_compaction=not no_limit,
             min_savings=min_savings,
             min_cost_savings=min_cost_savings,

@@ -23,6 +23,16 @@ from compressbench.settings import check
 
 MAX_SCENARIO_BYTES = 16 * 2**20
 
+_EXAMPLE = """
+    task = "Look through the files of this folder."
+    folder = "."
+    plant = 5  # hides 5 new values in a copy of the files for each repetition, and asks for them
+
+To test a question of your own, make it the task, and add each value that a good answer holds:
+
+    [[facts]]
+    name = "pooler port"
+    value = 6432"""
 _TABLE = Annotated[dict[str, Any], "a table"]
 _TEXTS = Annotated[str | list[str], "text or a list of texts"]
 _KEYS: dict[str, Any] = {
@@ -57,6 +67,10 @@ def read_scenario_file(path: StrPath) -> ScenarioParts:
     file = Path(path).expanduser()
     if file.is_dir():
         file /= "scenario.toml"
+        if not file.exists():
+            raise FileError(
+                f"{path} has no scenario.toml to say what to test. Write {file}, as in:\n{_EXAMPLE}"
+            )
     try:
         data = tomllib.loads(read_text(file, max_bytes=MAX_SCENARIO_BYTES), parse_float=_Decimal)
     except ValueError as error:

@@ -29,6 +29,7 @@ from compressbench.session.events import (
     Replace,
 )
 from compressbench.session.program import LimitShare, ProgramInfo
+from compressbench.text import count
 from compressbench.wire.foreign import from_any
 from compressbench.wire.openai import to_openai
 
@@ -157,7 +158,7 @@ class Session:
         import pandas as pd
 
         rows = [{"model": call.model, "failed": call.failed, **asdict(call.usage)} for call in self.calls]
-        types = {"model": "str", "failed": "bool"} | {count.name: "Int64" for count in fields(Usage)}
+        types = {"model": "str", "failed": "bool"} | {column.name: "Int64" for column in fields(Usage)}
         types |= {"cost": "float64", "fast": "bool", "us_only": "bool"}
         return pd.DataFrame(rows, columns=list(types)).astype(types)
 
@@ -279,10 +280,11 @@ class Session:
         return write_atomic(path, json.dumps(session_to_data(self), ensure_ascii=False))
 
     def __repr__(self) -> str:
+        rewrites = len({checkpoint.round for checkpoint in self.checkpoints})
         return (
             f"<Session {self.name!r} ({self.format}): {len(self.surface)} of {len(self.nodes)} messages "
-            f"visible, {len(self.calls)} calls, {len(self.checkpoints)} checkpoints, "
-            f"{len(self.threads)} subagent threads>"
+            f"visible, {count(len(self.calls), 'call')}, {count(rewrites, 'rewrite')}, "
+            f"{count(len(self.threads), 'subagent thread')}>"
         )
 
     def _repr_html_(self) -> str:

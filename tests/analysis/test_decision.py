@@ -208,3 +208,14 @@ def test_what_a_side_removed_is_unknown_when_none_of_its_runs_finished():
     broken = cb.Reducer.from_text(lambda text: 1 / 0)
     report = cb.compare(cb.scenarios.large_read(size=1_000), broken, progress=False)
     assert report.removed["share"].isna().tolist() == [True] * 4
+
+
+def test_a_replay_does_not_advise_a_side_whose_loss_hangs_on_one_session():
+    rows = [("off", n, 1000, 1.0) for n in range(8)] + [("on", n, 500, 0.4 if n else 1.0) for n in (0, 1)]
+    rows += [("on", n, 500, 1.0) for n in range(2, 8)]
+    runs = pd.DataFrame(rows, columns=["side", "repetition", "input_tokens", "fact_coverage"])
+    report = cb.Report(runs.assign(scenario="logs", status="completed", sampling="replay", facts=50))
+    assert kinds(report) == {"on": ["other-sessions"]}
+    assert repr(report).startswith("on is not shown to be safe")
+    assert (report.best(), report.best(allow="other-sessions")) == (None, "on")
+    assert (passes(report), passes(report, max_loss=0.1)) == (False, True)

@@ -275,3 +275,15 @@ def test_a_command_that_is_called_from_python_leaves_the_collector_alone(shell):
     shell("--help")
     assert gc.get_threshold() == usual
     assert usual[0] < 100_000  # nor did an earlier command change it
+
+
+def test_an_ordinary_folder_is_told_the_scenario_file_that_makes_it_run(shell, tmp_path):
+    (folder := tmp_path / "notes").mkdir()
+    (folder / "pool.md").write_text("The pooler port is 6432.\n" + "Nothing else changed.\n" * 400, "utf-8")
+    with pytest.raises(cb.errors.FileError) as refusal:
+        cb.Scenario.from_file("notes")
+    assert shell("run", "-s", "notes") == (1, " ".join(f"error: {refusal.value}".split()))
+    example = [line for line in str(refusal.value).splitlines() if line.startswith("    ")]
+    (folder / "scenario.toml").write_text("\n".join(example), "utf-8")
+    assert shell("run", "-s", "notes", "-r", "lines:limit=1000", "-n", 3)[0] == 0
+    assert cb.load(saved()[0]).runs.query("side == 'off'")["facts_correct"].tolist() == [6, 6, 6]

@@ -1,5 +1,6 @@
 import json
 from dataclasses import astuple
+from statistics import median
 
 import pytest
 import zstandard
@@ -12,6 +13,8 @@ from compressbench.session.overview import MOST_BARS, Totals, measure
 from compressbench.session.sizes import counter_for
 from compressbench.session.tokens import TokenCounter
 from tests.support.squeezing import conversation
+
+CLEARED_THEN_COMPACTED = "70d782f7-b303-4e48-9512-6bec16c37abd.jsonl.zst"
 
 
 def sized(tokens):
@@ -72,25 +75,52 @@ def test_the_size_before_a_squeeze_has_the_hidden_part_of_the_call_before_it():
     assert [(one.before, one.after) for one in data.squeezes] == [(1_150, 1_060), (1_060, 5_020)]
 
 
+def claude_code_records(log):
+    with zstandard.open(log, "rt", encoding="utf-8") as lines:
+        return [json.loads(line) for line in lines]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("folder", "compactions"), [("history/claude-code", 28), ("other-teams", 4)])
+@pytest.mark.parametrize(("folder", "compactions"), [("history/claude-code", 26), ("other-teams", 4)])
 def test_the_size_before_a_real_compaction_is_the_one_that_claude_code_logged(samples, folder, compactions):
-    checked, stale = 0, 0
-    for log in (samples / folder).iterdir():
-        with zstandard.open(log, "rt", encoding="utf-8") as lines:
-            records = [json.loads(line) for line in lines if '"compactMetadata"' in line]
+    checked = 0
+    for log in (log for log in (samples / folder).iterdir() if log.name != CLEARED_THEN_COMPACTED):
+        records = [record for record in claude_code_records(log) if "compactMetadata" in record]
         logged = {record["uuid"]: record["compactMetadata"]["preTokens"] for record in records}
         session = cb.read_session(log)
         data = measure(session, counter_for(session))
         squeezes = [one for one in data.squeezes if data.changes[one.changes[0]].by == "claude-code compact"]
-        for squeeze, tokens in zip(squeezes, logged.values(), strict=True):
-            checked += 1
-            if sum(other.calls == squeeze.calls for other in data.squeezes) > 1:
-                stale += 1  # results were cleared since the last call, which Claude Code's figure overlooks
-            else:
-                assert squeeze.before == pytest.approx(tokens, rel=0.05), log.name
+        assert [one.before for one in squeezes] == pytest.approx(list(logged.values()), rel=0.05), log.name
+        checked += len(squeezes)
     assert checked == compactions
-    assert stale <= 2
+
+
+def test_where_claude_code_misjudges_the_size_before_a_compaction_the_map_follows_the_usage(samples):
+    """Its figure takes unsent results at 4 characters a token, and overlooks those that it just cleared."""
+    log = samples / "history/claude-code" / CLEARED_THEN_COMPACTED
+    sent, unsent, rates, compactions = 0, 0, [], []
+    for record in claude_code_records(log):
+        message = record.get("message", {})
+        if usage := message.get("usage"):
+            request = sum(value for name, value in usage.items() if name.endswith("input_tokens"))
+            if sent and unsent > 20_000:
+                rates.append(unsent / (request - sent))
+            sent, unsent = request + usage["output_tokens"], 0
+        elif record["type"] == "user" and isinstance(message["content"], list):
+            unsent += sum(len(block.get("content", "")) for block in message["content"])
+        elif "compactMetadata" in record:
+            compactions.append((record["compactMetadata"]["preTokens"], sent, unsent))
+            sent = 0
+    session = cb.read_session(log)
+    squeezes = measure(session, counter_for(session)).squeezes
+    assert len(compactions) == 2
+    for (logged, sent, unsent), clearing, compaction in zip(
+        compactions, squeezes[::2], squeezes[1::2], strict=True
+    ):
+        assert logged == pytest.approx(sent + unsent / 4, rel=0.002)
+        assert clearing.before == pytest.approx(sent + unsent / median(rates), rel=0.01)
+        assert compaction.before == clearing.after
+    assert "4 rewrites" in repr(session)
 
 
 def test_a_result_that_was_pruned_before_it_was_sent_has_the_size_that_it_has_unpruned(samples):
