@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Any, NamedTuple
 
 from compressbench.analysis.decision import RECIPE
@@ -86,6 +87,7 @@ class HarnessPlan:
     prefix_price: MaybeNumber
     version_note: str
     trials: list[Trial]
+    dates: tuple[date, date] | None = None
     steps: list[PlanStep] = field(default_factory=list)
     bolder: list[PlanStep] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
