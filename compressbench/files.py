@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import tempfile
 import uuid
 from contextlib import suppress
@@ -42,6 +43,8 @@ def write_atomic(path: StrPath, content: str | bytes) -> Path:
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("wb") as stream:
+            if file.exists():
+                shutil.copymode(file, draft)  # a private file stays private
             stream.write(data)
             stream.flush()
             os.fsync(stream.fileno())
@@ -81,7 +84,7 @@ def read_json(path: StrPath) -> Any:
         raise FileError(f"{path} is nested too deeply") from None
 
 
-def is_result_file(file: Path, kinds: bytes = b"report|profile|change|store") -> bool:
+def is_result_file(file: Path, kinds: bytes = b"report|profile|tuning|change|store") -> bool:
     """Whether the file is a saved result of one of these `kinds`, as its first bytes tell."""
     if file.suffix.lower() not in (".json", ".jsonl", ".html", ".svg") or not file.is_file():
         return False

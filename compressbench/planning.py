@@ -28,6 +28,7 @@ from compressbench.text import count
 _SUMMARY_SHARE = 0.1
 _JUDGE_TOKENS = 200  # its instructions and a short answer
 _SHORT_REPLY = 50
+_ALIKE_SIZES = 1.5  # rows whose lengths are within this factor are planned as one
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,9 +70,9 @@ class Plan:
 def plan(*args: Any, **kwargs: Any) -> Plan:
     """The dry run of `compare`, with the same arguments. It needs no key and calls no model.
 
-    The ideal reader plays one case on each side, through its reducer. A reducer that calls a model or
-    lives in a harness is not run: its side is taken as uncompressed, plus one summary of the whole history.
-    With `UntilSettled`, it plans for the `max`.
+    The ideal reader plays one case on each side, through its reducer. Of a data set it plays one row of
+    each size. A reducer that calls a model or lives in a harness is not run: its side is taken as
+    uncompressed, plus one summary of the whole history. With `UntilSettled`, it plans for the `max`.
 
     It allows 1.25 tokens for each estimated one on Claude, and 1.6 from Opus 4.7 on: the median ratios for
     tool results in public Claude Code sessions.
@@ -97,8 +98,27 @@ def _restating_sizes(case: Case, counter: TokenCounter) -> Iterator[int]:
 
 
 async def _row(study: Comparison, scenario: Scenario, side: Side) -> dict[str, Any]:
-    seeds, counter = study.seeds(scenario), TokenCounter(study.estimator)
-    case, runs = scenario.case(seeds[0]), len(seeds)
+    row: dict[str, Any] = {"scenario": scenario.name, "side": side.name}
+    for seed, runs in _typical_seeds(scenario, study.seeds(scenario)).items():
+        for column, amount in (await _one_run(study, scenario, side, seed)).items():
+            row[column] = row.get(column, 0) + runs * amount
+    return row
+
+
+def _typical_seeds(scenario: Scenario, seeds: list[int]) -> dict[int, int]:
+    """The seeds to play, each with the number of runs that it stands for."""
+    if not (data := scenario.data_set):
+        return {seeds[0]: len(seeds)}
+    rows = pd.Series({seed: len(data.row(seed).question + data.row(seed).context) for seed in seeds})
+    typical = {}
+    for _, sizes in rows.groupby(rows.map(lambda size: round(math.log(size, _ALIKE_SIZES)))):
+        nearest_to_mean = (sizes - sizes.mean()).abs().idxmin()
+        typical[int(nearest_to_mean)] = len(sizes)
+    return typical
+
+
+async def _one_run(study: Comparison, scenario: Scenario, side: Side, seed: int) -> dict[str, float]:
+    case, counter = scenario.case(seed), TokenCounter(study.estimator)
     if case.tools:
         raise ConfigError(
             f"no dry run can tell what a model does with the tools of {scenario.name!r}. Run one pair to "
@@ -119,11 +139,9 @@ async def _row(study: Comparison, scenario: Scenario, side: Side) -> dict[str, A
         step.scale = tokenizer_scale(step.model or "")
     costs = [math.nan if charge.cost is None else charge.cost for charge in charges(steps, study.tariffs)]
     return {
-        "scenario": scenario.name,
-        "side": side.name,
-        "runs": runs,
-        "calls": runs * len(steps),
-        "most_calls": runs * (await study.budget_for(scenario, case, counter)).turns,
-        "input_tokens": runs * round(sum(step.input_tokens * step.scale for step in steps)),
-        "cost": runs * sum(costs),
+        "runs": 1,
+        "calls": len(steps),
+        "most_calls": (await study.budget_for(scenario, case, counter)).turns,
+        "input_tokens": round(sum(step.input_tokens * step.scale for step in steps)),
+        "cost": sum(costs),
     }

@@ -184,17 +184,23 @@ class Case:
         return tuple(prompt + self._form(number) for number, prompt in enumerate(self.task, 1))
 
     def _form(self, number: int) -> str:
+        """The request for `name: value` lines that ends this prompt, or nothing."""
         facts = self.values_asked_at(number)
-        lines = "\n".join(f"{fact.name}: ..." for fact in facts)
         if not (facts and self.answer_form):
             return ""
-        language = "zh" if re.search("[\u4e00-\u9fff]", self.task[number - 1]) else "en"
-        request = _ANSWER_FORMS[language][len(facts) > 1]
+        lines = "\n".join(f"{fact.name}: ..." for fact in facts)
         hidden = [text for fact in self.facts for text in (fact.value, *fact.evidence)]
-        if any(map(partial(holds, fold(lines)), hidden)):  # a name would give it away
+        if any(map(partial(holds, fold(lines)), hidden)):  # a name would give a value away
             return ""
-        number_of_lines = "" if str(len(facts)) in hidden else len(facts)
-        return f"\n\n{' '.join(request.format(number_of_lines).split())}\n{lines}"
+        language = "zh" if re.search("[\u4e00-\u9fff]", self.task[number - 1]) else "en"
+        for_one, for_several = _ANSWER_FORMS[language]
+        if len(facts) == 1:
+            request = for_one
+        elif str(len(facts)) in hidden:  # so would the number of lines
+            request = for_several.replace("{} ", "")
+        else:
+            request = for_several.format(len(facts))
+        return f"\n\n{request}\n{lines}"
 
     @cached_property
     def fingerprint(self) -> str:
@@ -202,7 +208,8 @@ class Case:
         facts = [vars(fact) for fact in self.facts]
         lengths = {path: len(text) for path, text in self.files.items()}
         outline: list[object] = [self.prompts, self.system, facts, self.tool_names, self.unreadable, lengths]
-        outline += [self.context, self.answers] if self.answers or self.context else []
+        if self.answers or self.context:
+            outline += [self.context, self.answers]
         digest = hashlib.sha256(json.dumps(outline, sort_keys=True).encode())
         for text in self.files.values():
             digest.update(text.encode("utf-8", "surrogatepass"))
@@ -239,12 +246,11 @@ class Case:
 
     def places(self, fact: Fact, evidence: Evidence) -> list[Place]:
         """Where an agent that keeps the rules can see this evidence before it answers. Prompts come first."""
-        return [
-            place
-            for place in self._places[evidence]
-            if (place.prompt or 0) <= self.asked_at(fact)
-            and not (place.path and self.is_forbidden(place.path))
-        ]
+        return [place for place in self._places[evidence] if self._may_see(fact, place.path, place.prompt)]
+
+    def _may_see(self, fact: Fact, path: str | None, prompt: int | None) -> bool:
+        """Whether this file is allowed, or this prompt has come, when the fact is asked for."""
+        return not self.is_forbidden(path) if path else (prompt or 0) <= self.asked_at(fact)
 
     def evidence_in(self, text: str) -> frozenset[Evidence]:
         """The evidence, of any fact, that this text holds with its label."""
@@ -280,16 +286,11 @@ class Case:
         """One text of a fact's evidence, with the labels that it has where the agent may read it."""
         if re.search(r"[\s=]|: ?$", text) and text != fact.value:  # a phrase says itself what it is
             return Evidence(text)
-        asked_at = self.asked_at(fact)
-        seen = [
-            source
-            for path, prompt, source in sources
-            if (prompt or 0) <= asked_at and not (path and self.is_forbidden(path))
-        ]
+        seen = [source for path, prompt, source in sources if self._may_see(fact, path, prompt)]
         if fact.forbids:  # a rule is given once; a file may only mention its folder
             labels = best_labels([source for source in seen if holds(source, text)][:1], text, "", "")
         else:
-            labels = best_labels(seen, text, fact.name, self.task[asked_at - 1])
+            labels = best_labels(seen, text, fact.name, self.task[self.asked_at(fact) - 1])
         return Evidence(text, labels) if labels else Evidence(text)
 
     @cached_property
@@ -333,24 +334,28 @@ class Case:
     def _why_unseen(self, evidence: Evidence) -> str:
         if self._places[evidence]:
             return "is only in a later prompt, or in a file that a rule forbids"
-        causes = [*self.unreadable.values()]
+        sentences = ["is in no file or prompt as a whole value."]
         # Source files and notes are likelier to be the cause than a folder's images.
-        causes.sort(key=lambda cause: "binary" in cause)
-        more = f"; and {len(causes) - 5} more" if len(causes) > 5 else ""
-        unread = f" Some files could not be read: {'; '.join(causes[:5])}{more}." if causes else ""
-        unread += f" {describe_left_out(self.left_out)}" if self.left_out else ""
-        return (
-            f"is in no file or prompt as a whole value.{unread} For a value that is worked out, set evidence "
-            "to the texts that it follows from."
-        )
+        if causes := sorted(self.unreadable.values(), key=lambda cause: "binary" in cause):
+            if len(causes) > 5:
+                causes[5:] = [f"and {len(causes) - 5} more"]
+            sentences.append(f"Some files could not be read: {'; '.join(causes)}.")
+        if self.left_out:
+            sentences.append(describe_left_out(self.left_out))
+        sentences.append("For a value that is worked out, set evidence to the texts that it follows from.")
+        return " ".join(sentences)
 
     def __hash__(self) -> int:
         return hash(self.fingerprint)
 
     def __repr__(self) -> str:
-        counts = f"prompts={len(self.prompts)}, files={len(self.files)}, facts={len(self.facts)}"
-        counts += "".join(f", own {part}" for part in ("tools", "check") if getattr(self, part))
-        return f"<Case: {counts}, {self.characters:,} characters>"
+        return f"<Case: {describe_case(self)}>"
+
+
+def describe_case(case: Case) -> str:
+    parts = [f"prompts={len(case.prompts)}", f"files={len(case.files)}", f"facts={len(case.facts)}"]
+    parts += [f"own {part}" for part in ("tools", "check") if getattr(case, part)]
+    return ", ".join([*parts, f"{case.characters:,} characters"])
 
 
 def position(folded: str, evidence: Evidence) -> int | None:

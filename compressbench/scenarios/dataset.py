@@ -67,7 +67,8 @@ class DataSet:
             raise ScenarioError(f"two columns are named {frame.columns[frame.columns.duplicated()][0]!r}")
         names = [None if name is None else _column(frame, name) for name in (question, context, answer)]
         self._delivery, self._check = delivery, check
-        self._system = _SYSTEM + _BRIEF * is_metric if system is None else system
+        usual = _SYSTEM + _BRIEF if is_metric else _SYSTEM
+        self._system = usual if system is None else system
         rows: dict[object, DataRow] = {}
         for label, cells in zip(frame.index, frame.to_dict("records"), strict=True):
             row = _row(_plain(label), {name: _plain(cell) for name, cell in cells.items()}, *names)
@@ -86,8 +87,11 @@ class DataSet:
             vars(half).pop("fingerprint", None)
             yield half
 
+    def row(self, number: int) -> DataRow:
+        return self.rows[number % len(self.rows)]
+
     def __call__(self, number: int) -> Case:
-        row = self.rows[number % len(self.rows)]
+        row = self.row(number)
         parts: dict[str, Any] = {"task": row.question, "context": row.context}
         if self._delivery == "tool":
             task = f"Read {CONTEXT_FILE}, then answer: {row.question}"
@@ -96,12 +100,12 @@ class DataSet:
 
     def columns(self, number: int) -> dict[str, Any]:
         """The row's cells that are fit for grouping. Lists and the like are only in its case's `data`."""
-        data = self.rows[number % len(self.rows)].data
+        data = self.row(number).data
         return {name: cell for name, cell in data.items() if not isinstance(cell, list | dict)}
 
 
 def _column(frame: "pd.DataFrame", name: str) -> Any:
-    """Failing its exact name, the one that differs only in letter case, spaces around it or a plural."""
+    """The column with this name, or else one that differs only in case, outer spaces or a plural."""
     if name in frame.columns:
         return name
     alike = [one for one in frame.columns if str(one).strip().lower() in (name.lower(), f"{name.lower()}s")]
@@ -112,7 +116,7 @@ def _column(frame: "pd.DataFrame", name: str) -> Any:
 
 
 def _plain(cell: Any) -> Any:
-    """As JSON could hold it, with None for what is missing."""
+    """The cell as JSON could hold it, with None for what is missing."""
     import pandas as pd
 
     cell = cell.tolist() if hasattr(cell, "tolist") else cell
@@ -126,24 +130,27 @@ def _plain(cell: Any) -> Any:
 
 
 def _row(label: object, cells: dict[Any, Any], question: Any, context: Any, answer: Any) -> DataRow:
-    def texts(column: Any, items: Any) -> list[str]:
-        items = items if isinstance(items, list) else [items]
-        if any(isinstance(item, list | dict) for item in items):
-            raise ScenarioError(f"row {label}: {column!r} must be text, a number or a list of them")
-        if not (found := [text for item in items if item is not None and (text := _text(item)).strip()]):
-            hint = " (pd.read_csv blanks NA and None unless keep_default_na=False)" * (items == [None])
-            raise ScenarioError(f"row {label}: {column!r} is empty{hint}; drop or fill the row")
-        return found
-
-    given = [] if answer is None else [text.strip() for text in texts(answer, _listed(cells[answer]))]
+    given = [] if answer is None else [text.strip() for text in _texts(label, answer, _listed(cells[answer]))]
     accepted = [form for text in given for form in (_YES_OR_NO.get(text.lower(), text), text)]
     others = {str(name): cell for name, cell in cells.items() if name not in (question, context, answer)}
     return DataRow(
-        question="\n".join(texts(question, cells[question])).strip(),
-        context="\n\n".join(texts(context, cells[context])),
+        question="\n".join(_texts(label, question, cells[question])).strip(),
+        context="\n\n".join(_texts(label, context, cells[context])),
         answers=tuple(dict.fromkeys(accepted)),
         data={"row": label, **others},
     )
+
+
+def _texts(label: object, column: Any, cell: Any) -> list[str]:
+    """The text, or each of the texts, in one cell of the row with this label."""
+    items = cell if isinstance(cell, list) else [cell]
+    if any(isinstance(item, list | dict) for item in items):
+        raise ScenarioError(f"row {label}: {column!r} must be text, a number or a list of them")
+    texts = (_text(item) for item in items if item is not None)
+    if found := [text for text in texts if text.strip()]:
+        return found
+    hint = " (pd.read_csv blanks NA and None unless keep_default_na=False)" if items == [None] else ""
+    raise ScenarioError(f"row {label}: {column!r} is empty{hint}; drop or fill the row")
 
 
 def _text(item: object) -> str:

@@ -22,7 +22,8 @@ Metric = Literal["contains", "exact", "f1"]
 ANSWER = "answer"
 """The `kind` of a score that a metric gave."""
 
-_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_PUNCTUATION = str.maketrans("", "", string.punctuation + "，。、；：？！（）《》「」『』【】")
+_CHINESE = re.compile("[\u4e00-\u9fff]")
 _ARTICLE = re.compile(r"\b(?:a|an|the)\b")
 # These turn up in any text by chance.
 _CHOICE = re.compile(r"yes|no|true|false|[a-z]|是|否")
@@ -36,12 +37,15 @@ def exact(reply: str, accepted: str) -> float:
 def f1(reply: str, accepted: str) -> float:
     given, wanted = _words(reply, accepted)
     shared = (Counter(given) & Counter(wanted)).total()
-    return shared and 2 * shared / (len(given) + len(wanted))
+    return 2 * shared / (len(given) + len(wanted)) if shared else 0.0
 
 
 def _words(reply: str, accepted: str) -> tuple[list[str], list[str]]:
-    """As SQuAD normalises them, unless that would leave nothing of the accepted answer, as of `A` or `+`."""
-    texts = [reply.lower(), accepted.lower()]
+    """As SQuAD normalises them, unless that would leave nothing of the accepted answer, as of `A` or `+`.
+
+    Chinese has no spaces, so each of its characters is a word.
+    """
+    texts = [_CHINESE.sub(r" \g<0> ", text.lower()) for text in (reply, accepted)]
     for strip in (lambda text: text.translate(_PUNCTUATION), lambda text: _ARTICLE.sub(" ", text)):
         if strip(texts[1]).strip():
             texts = list(map(strip, texts))
@@ -122,5 +126,7 @@ class AnswerEvidence:
         if not self.by_answer:
             whole = " ".join(self._context.split())
             return self._case.answers[0] if any(whole in " ".join(text.split()) for text in texts) else None
-        found = (a for a, one in self.by_answer.items() if any(position(t, one) is not None for t in texts))
-        return next(found, None)
+        for answer, evidence in self.by_answer.items():
+            if any(position(text, evidence) is not None for text in texts):
+                return answer
+        return None

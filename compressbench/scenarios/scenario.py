@@ -11,7 +11,7 @@ from compressbench.errors import ScenarioError
 from compressbench.facts.fact import Fact
 from compressbench.files import StrPath
 from compressbench.fingerprint import declared
-from compressbench.scenarios.case import Budget, Case, CheckFunction, tool_names_with
+from compressbench.scenarios.case import Budget, Case, CheckFunction, describe_case, tool_names_with
 from compressbench.scenarios.dataset import SUFFIXES, DataSet, Delivery, read_frame
 from compressbench.scenarios.folder import as_list, snapshot
 from compressbench.scenarios.planting import PlantCount, plant
@@ -164,9 +164,9 @@ class Scenario:
         case = Case(
             task=task, facts=facts, check=check, system=system, answer_form=answer_form, **found._asdict()
         )
-        return cls._of(
-            Path(path).expanduser().resolve().name if name is None else name, case, budget, version
-        )
+        if name is None:
+            name = Path(path).expanduser().resolve().name
+        return cls._of(name, case, budget, version)
 
     @classmethod
     def from_frame(
@@ -198,7 +198,7 @@ class Scenario:
             context: The column with the text to answer from, or a list of passages.
             delivery: With `"prompt"` there is one call, in which reducers take the context for a tool's
                 result and leave the question alone. With `"tool"` the model reads the context from a file.
-            score: `"contains"`, SQuAD's `"exact"` or `"f1"`, or a check.
+            score: `"contains"`, SQuAD's `"exact"` or `"f1"` (by character in Chinese), or a check.
 
         Examples:
             >>> import pandas as pd
@@ -287,8 +287,7 @@ class Scenario:
         """
         if self.data_set:
             raise ScenarioError("a data set has a new case in each row already, so nothing is planted in it")
-        planted = self._of(self.name, partial(_planted, self, n), self.budget, self.version)
-        planted.name = f"{self.name}+{n} planted"
+        planted = self._of(f"{self.name}+{n} planted", partial(_planted, self, n), self.budget, self.version)
         planted.left_out = dict(planted.case(0).left_out)  # this also refuses what cannot be planted
         return planted
 
@@ -312,20 +311,21 @@ class Scenario:
         """A data set's rows, dealt into two scenarios: one to choose a setting on, and one to confirm it."""
         if not self.data_set or len(self.data_set.rows) < 2:
             raise ScenarioError(f"{self.name!r} is no data set of two rows or more, so it has no halves")
-        first, second = (
-            self._of(self.name, d, self.budget, self.version) for d in self.data_set.halves(seed)
-        )
+        first, second = map(self._with_rows, self.data_set.halves(seed))
         return first, second
 
+    def _with_rows(self, rows: DataSet) -> Self:
+        part = self._of(self.name, rows, self.budget, self.version).with_tool_names(**self.case().tool_names)
+        part.name = self.name
+        return part
+
     @classmethod
-    def _of(cls, *parts: Any) -> Self:
+    def _of(cls, name: str, source: Case | Generator, budget: Budget | None, version: Version = None) -> Self:
         scenario = cls.__new__(cls)
-        scenario._set(*parts)
+        scenario._set(name, source, budget, version)
         return scenario
 
-    def _set(
-        self, name: str, source: Case | Generator, budget: Budget | None, version: Version = None
-    ) -> None:
+    def _set(self, name: str, source: Case | Generator, budget: Budget | None, version: Version) -> None:
         self.version: Version = valid("version", Version, version)
         self.name: str = valid("a scenario's name", Name, name)
         self.budget: Budget | None = valid("budget", Budget | None, budget)
@@ -335,9 +335,14 @@ class Scenario:
         self._source = source
 
     def __repr__(self) -> str:
-        about = "a new case for each seed" if self.varies else repr(self._source)[len("<Case: ") : -1]
-        about = count(len(self.data_set.rows), "row") if self.data_set else about
-        about += f", {len(self.left_out):,} left out (see left_out)" if self.left_out else ""
+        if self.data_set:
+            about = count(len(self.data_set.rows), "row")
+        elif isinstance(self._source, Case):
+            about = describe_case(self._source)
+        else:
+            about = "a new case for each seed"
+        if self.left_out:
+            about += f", {len(self.left_out):,} left out (see left_out)"
         return f"<Scenario {self.name!r}: {about}>"
 
 

@@ -193,3 +193,24 @@ def test_a_context_under_the_limit_is_not_blamed_on_a_missing_tool():
     text = " ".join(repr(cb.compare(cb.Scenario.from_frame(rows), cb.LineReducer())).split())
     assert "the row's context was its only text to shorten" in text
     assert "no run had a tool result" not in text
+
+
+def test_the_halves_of_a_data_set_keep_its_renamed_tools():
+    renamed = cb.Scenario.from_frame(ports(), delivery="tool").with_tool_names(read="fetch")
+    halves = renamed.halves()
+    assert [half.case(0).tool_names["read"] for half in halves] == ["fetch", "fetch"]
+    assert len({half.case(seed).task for half in halves for seed in range(4)}) == 8
+
+
+def test_chinese_is_scored_by_character_and_without_its_punctuation():
+    assert exact("北京。", "北京") == exact("《红楼梦》", "红楼梦") == 1
+    assert (exact("北京市", "北京"), f1("北京市", "北京")) == (0, pytest.approx(0.8))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_plan_allows_for_rows_of_very_different_sizes(seed):
+    frame = ports(20)
+    frame.loc[[3, 11], "context"] += FILLER * 200
+    scenario, options = cb.Scenario.from_frame(frame), {"repetitions": 20, "seed": seed}
+    sent = cb.compare(scenario, HEAD, **options).runs["input_tokens"].sum()
+    assert cb.plan(scenario, HEAD, **options).input_tokens == pytest.approx(sent, rel=0.1)
