@@ -79,7 +79,7 @@ class Worker:
     async def call(self, function: Callable[[], Any]) -> Any:
         """Cancelling it raises `SystemExit` in the function, so that an endless loop ends."""
         self._thread = self._thread or _start(self._serve)[1]
-        outcome = _running()
+        outcome = _running_future()
         self._jobs.put(partial(_settle, outcome, function))
         try:
             return await asyncio.wrap_future(outcome)
@@ -101,14 +101,15 @@ def _interrupt(thread: int) -> None:
 
 def _start(work: Callable[[], T]) -> tuple[Future[T], int]:
     """The work's future, and its thread's id."""
-    outcome = _running()
+    outcome = _running_future()
     run = partial(_settle, outcome, work)
     thread = threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True)
     thread.start()
     return outcome, thread.ident or 0
 
 
-def _running() -> Future[Any]:
+def _running_future() -> Future[Any]:
+    """A future that a cancelled waiter cannot cancel."""
     outcome: Future[Any] = Future()
     outcome.set_running_or_notify_cancel()
     return outcome

@@ -25,13 +25,10 @@ def declared(*values: object) -> str | None:
 
 @lru_cache(maxsize=256)
 def _own_fields(kind: type) -> list[str] | None:
-    """None unless it is one of this library's dataclasses."""
-    is_own = kind.__module__.startswith("compressbench.")
-    return (
-        [field.name for field in dataclasses.fields(kind)]
-        if is_own and dataclasses.is_dataclass(kind)
-        else None
-    )
+    """The names of its fields, if it is one of this library's dataclasses."""
+    if kind.__module__.startswith("compressbench.") and dataclasses.is_dataclass(kind):
+        return [field.name for field in dataclasses.fields(kind)]
+    return None
 
 
 def _plain(value: Any) -> object:

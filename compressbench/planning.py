@@ -1,9 +1,11 @@
 """`plan`: the calls, tokens and dollars that a comparison is likely to take. It calls no model."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
@@ -109,11 +111,15 @@ def _typical_seeds(scenario: Scenario, seeds: list[int]) -> dict[int, int]:
     """The seeds to play, each with the number of runs that it stands for."""
     if not (data := scenario.data_set):
         return {seeds[0]: len(seeds)}
-    rows = pd.Series({seed: len(data.row(seed).question + data.row(seed).context) for seed in seeds})
+    sizes = {seed: len(data.row(seed).question + data.row(seed).context) for seed in seeds}
+    alike: defaultdict[int, list[int]] = defaultdict(list)
+    for seed, size in sizes.items():
+        alike[round(math.log(size, _ALIKE_SIZES))].append(seed)
     typical = {}
-    for _, sizes in rows.groupby(rows.map(lambda size: round(math.log(size, _ALIKE_SIZES)))):
-        nearest_to_mean = (sizes - sizes.mean()).abs().idxmin()
-        typical[int(nearest_to_mean)] = len(sizes)
+    for group in alike.values():
+        mean = fmean(sizes[seed] for seed in group)
+        _, nearest = min((abs(sizes[seed] - mean), seed) for seed in group)
+        typical[nearest] = len(group)
     return typical
 
 

@@ -15,6 +15,7 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote
 
 HIDDEN = "[secret]"
+_KEY_MARK = "[key]"  # for a key whose value is known
 
 _SECRET_NAME = re.compile(
     r"(?:^|[_.-])(?:\w*(?:key|token|secret|password|passwd)|auth|authorization|bearer|cookie|credentials?"
@@ -104,7 +105,7 @@ def without_keys(data: Any, keys: Sequence[str]) -> Any:
     """Text or parsed JSON with exactly these keys replaced, and nothing else touched."""
     if isinstance(data, str):
         for key in keys:
-            data = data.replace(key, "[key]")
+            data = data.replace(key, _KEY_MARK)
     elif keys and isinstance(data, list):
         return [without_keys(item, keys) for item in data]
     elif keys and isinstance(data, dict):
@@ -129,11 +130,9 @@ def scrub(text: str, secrets: Iterable[str] = ()) -> str:
 
 def _hide_if_secret(found: re.Match[str]) -> str:
     name, equals, quote = found.groups()
-    return (
-        f"{name}{equals}{quote}{HIDDEN}{quote}"
-        if is_secret_name(name) and "[key]" not in found[0]
-        else found[0]
-    )
+    if is_secret_name(name) and _KEY_MARK not in found[0]:
+        return f"{name}{equals}{quote}{HIDDEN}{quote}"
+    return found[0]
 
 
 def _public_address(found: re.Match[str]) -> str:

@@ -137,17 +137,17 @@ def _wanted(kind: Any) -> str:
 def describe(value: Any, **shown_as: object) -> str:
     """`Name(field=...)`, with the dataclass fields that differ from their defaults, and no secret."""
     fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
-    values = {field: shown_as.get(field.name, getattr(value, field.name)) for field in fields if field.repr}
-    changed = ", ".join(
-        f"{field.name}={text}"
-        for field, given in values.items()
-        if (text := _show(field.name, given)) != _show("", field.default)
-    )
-    return f"{type(value).__name__}({changed and scrub(changed)})"
+    changed = []
+    for field in fields:
+        if field.repr:
+            text = _show(field.name, shown_as.get(field.name, getattr(value, field.name)))
+            if text != _show("", field.default):
+                changed.append(f"{field.name}={text}")
+    return f"{type(value).__name__}({scrub(', '.join(changed)) if changed else ''})"
 
 
 def _show(name: str, value: object) -> str:
-    """The same in every process, since it names a side."""
+    """The value as text that is the same in every process, since it may be part of a side's name."""
     if is_secret(name, value):
         return repr(HIDDEN)
     if inspect.isroutine(value):

@@ -14,7 +14,7 @@ from compressbench.engine.meter import RECORDED
 from compressbench.engine.recorder import Recorder, StopRun
 from compressbench.errors import ConfigError, ContextOverflowError, ModelAccessError, ModelError, SetupError
 from compressbench.message import Message
-from compressbench.models.apis import speaking
+from compressbench.models.apis import in_form
 from compressbench.models.base import Model, Reply, Request
 from compressbench.models.providers import public_name
 from compressbench.models.served import ServedModel
@@ -54,7 +54,7 @@ class Server:
 
     def __init__(self, recorder: Recorder, model: Model, *, any_form: bool) -> None:
         self.key = f"cb-{secrets.token_urlsafe(24)}"
-        self.conversations: list[_ServedThread] = []
+        self.conversations: list[ServedThread] = []
         self.ended: asyncio.Future[BaseException | None] = asyncio.get_running_loop().create_future()
         self.failure: ModelError | None = None
         self.refusal: str | None = None
@@ -107,9 +107,8 @@ class Server:
         if (call := self._undelivered.pop((form, content), None)) is None:
             if self.ended.done():
                 return _respond(_run_ended(form))
-            self._calls.add(
-                call := asyncio.create_task(self._answer(form, body, _forwarded_headers(request)))
-            )
+            call = asyncio.create_task(self._answer(form, body, _forwarded_headers(request)))
+            self._calls.add(call)
             call.add_done_callback(self._calls.discard)
         try:
             answer = await asyncio.shield(call)
@@ -151,9 +150,11 @@ class Server:
                 raise ConfigError("a request must hold messages, and cannot run in the background")
         except ConfigError as error:
             raise SetupError(f"the agent's request cannot be measured: {error}") from None
-        return read_history(history.opened_with(nonce), form) if (nonce := self._recorder.nonce) else history
+        if nonce := self._recorder.nonce:
+            return read_history(history.opened_with(nonce), form)
+        return history
 
-    def _conversation(self, history: AgentRequest) -> "_ServedThread":
+    def _conversation(self, history: AgentRequest) -> "ServedThread":
         """The conversation that this request goes on with, or else a new one."""
         fits = [(fit, one) for one in self.conversations if not one.busy and (fit := one.fit(history))]
         if fits:
@@ -163,11 +164,11 @@ class Server:
             outlines = {id(one.follower.outline): one.follower for one in self.conversations}
             found = closest(HistoryDigests(history.messages), (one.outline for one in outlines.values()))
             earlier = found and outlines[id(found)].saved()
-        self.conversations.append(_ServedThread(self._recorder, earlier))
+        self.conversations.append(ServedThread(self._recorder, earlier))
         return self.conversations[-1]
 
     async def _call(
-        self, conversation: "_ServedThread", history: AgentRequest, headers: Mapping[str, str]
+        self, conversation: "ServedThread", history: AgentRequest, headers: Mapping[str, str]
     ) -> _HttpReply:
         thread, outgoing = conversation.thread, await conversation.reduce(history)
         if history.body.get("model") not in (None, self.model_name):
@@ -180,30 +181,41 @@ class Server:
             raise
         except ModelError as error:  # the agent may recover, as by compacting after an overflow
             self.failure = error
-            status, said = error.response or (502, None)
-            status, overflow = status if status >= 400 else 502, isinstance(error, ContextOverflowError)
-            if self._model_for(history.form) and isinstance(said, dict):
-                return _HttpReply(status, said)
-            status = 400 if overflow else status
-            return _HttpReply(status, error_body(history.form, status, str(error), overflow=overflow))
+            return self._error_reply(error, history.form)
         self.failure = None
         conversation.add(reply)
         if stop := thread.review(request, reply):
             raise stop
-        name = f"reply_{secrets.token_hex(8)}"  # LangGraph takes a reply with a known id for an edit
-        made = (history.form, reply.message, reply.finish, reply.usage)
-        return _HttpReply(200, reply.body or reply_body(*made, model=self.model_name, id=name))
+        reply_id = f"reply_{secrets.token_hex(8)}"  # LangGraph takes a reply with a known id for an edit
+        body = reply.body or reply_body(
+            history.form, reply.message, reply.finish, reply.usage, model=self.model_name, id=reply_id
+        )
+        return _HttpReply(200, body)
+
+    def _error_reply(self, error: ModelError, form: Form) -> _HttpReply:
+        """The provider's own status and body if they are in the agent's form, and else a translation."""
+        status, body = error.response or (502, None)
+        if status < 400:
+            status = 502
+        if self._model_for(form) and isinstance(body, dict):
+            return _HttpReply(status, body)
+        if isinstance(error, ContextOverflowError):
+            return _HttpReply(400, error_body(form, 400, str(error), overflow=True))
+        return _HttpReply(status, error_body(form, status, str(error)))
 
     def _model_for(self, form: Form) -> Model | None:
         """The model as a client of this API, or None if requests in it must be translated."""
-        if form not in self._models and isinstance(model := self._recorder.model, ServedModel):
-            other = speaking(model, form) if self._any_form and model.form != form else None
-            self._models[form] = model if model.form == form else other
+        model = self._recorder.model
+        if form not in self._models and isinstance(model, ServedModel):
+            if model.form == form:
+                self._models[form] = model
+            elif self._any_form:
+                self._models[form] = in_form(model, form)
         return self._models.get(form)
 
     async def _forward(
         self,
-        conversation: "_ServedThread",
+        conversation: "ServedThread",
         history: AgentRequest,
         outgoing: Sequence[Outgoing],
         request: Request,
@@ -225,7 +237,7 @@ class Server:
         return None
 
     async def _translate(
-        self, conversation: "_ServedThread", history: AgentRequest, request: Request
+        self, conversation: "ServedThread", history: AgentRequest, request: Request
     ) -> Reply:
         model, body = self._recorder.model, history.body
         assert model
@@ -234,7 +246,7 @@ class Server:
             tool.get("type", "function") for tool in body.get("tools") or () if "input_schema" not in tool
         }
         if kinds - {"function"} or any(message.attachments for message in request.messages):
-            raise SetupError(f"{about}, which only text and function tools can be; use a model of that API")
+            raise SetupError(f"{about}, and only text and function tools can be; use a model of that API")
         conversation.thread.notes[about + _left_out(body)] = False
         limit = next((body[name] for name in _LIMITS if body.get(name)), None)
         # What only the agent's own API can read is left out, and its tools are in the request's.
@@ -284,7 +296,7 @@ def _echoes(reply: Reply, message: Message) -> bool:
 
 
 @dataclass(eq=False)
-class _ServedThread:
+class ServedThread:
     """One of the agent's conversations. Its `follower` is a compressor's, and its `thread` is the record.
 
     A reply joins the record with the next request, as the agent sends it back, since that is what is billed.
@@ -301,7 +313,10 @@ class _ServedThread:
         self.follower = Follower(self.recorder.reducer, self.thread)
 
     def fit(self, history: AgentRequest) -> tuple[bool, bool, int] | None:
-        """How well a request fits here, or None. An agent may have edited or rewound what came before."""
+        """How well a request fits this conversation, as a key to sort by, or None if it does not.
+
+        An agent may have edited or rewound what came before.
+        """
         follower, last = self.follower, _last_reply(history)
         if not last or not follower.is_same_agent(history.messages, history.tools):
             return None
@@ -312,6 +327,7 @@ class _ServedThread:
         return None
 
     def _holds(self, message: Message) -> bool:
+        """Whether the message is an earlier reply in this conversation."""
         is_own = any(_echoes(reply, message) for reply in self.replies)
         return is_own and any(is_same(known, message) for known in self.follower.history)
 
@@ -335,9 +351,10 @@ class _ServedThread:
             outgoing = await self.follower.follow(
                 messages, history.tools, call_for(history, self.recorder.label)
             )
-        if known and not grew:
-            is_retry = leads and known == len(messages)
-            start, surface = (start, self.follower.session.messages) if is_retry else self.follower.last_reply
+        if leads and known == len(messages):  # a retry
+            self._rewind(self.follower.session.messages, history)
+        elif known and not grew:
+            start, surface = self.follower.last_reply
             self._rewind(surface, history)
         self._copy([event for event in log[start:] if not (grew and _appends(event, messages[known]))])
         return outgoing
@@ -348,9 +365,11 @@ class _ServedThread:
             self.record_reply(last if last and _echoes(self._unrecorded, last) else None)
 
     def _rewind(self, surface: list[Message], history: AgentRequest) -> None:
-        session = self.thread.session
-        for at, (old, new) in enumerate(zip(session.messages, surface := surface.copy(), strict=False)):
-            surface[at] = old if is_same(old, new) else new
+        """Bring the record to this surface. It keeps each message that a model would read the same."""
+        session, surface = self.thread.session, surface.copy()
+        for at, (old, new) in enumerate(zip(session.messages, surface, strict=False)):
+            if is_same(old, new):
+                surface[at] = old
         session.rewrite(surface, by=RECORDED)
         if history.tools != session.tools:
             session.record(OfferTools(history.tools))
@@ -361,7 +380,8 @@ class _ServedThread:
             if isinstance(event, Replace):
                 if event.round != last_round:
                     session.end_round()
-                by, last_round = RECORDED if event.by == BY_AGENT else event.by, event.round
+                last_round = event.round
+                by = RECORDED if event.by == BY_AGENT else event.by
                 session.replace(event.start, event.stop, event.messages, by=by)
             elif not isinstance(event, Call):  # real calls are logged as they are made
                 session.record(event)

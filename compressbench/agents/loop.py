@@ -85,10 +85,9 @@ class Loop(Agent[Case]):
             for prompt in task.prompts:
                 session.append(Message("user", prompt))
                 while calls := (await recorder.complete(thread)).message.tool_calls:
-                    allowed = (
-                        recorder.budget.tool_calls - thread.meter.tool_calls if recorder.budget else None
-                    )
-                    for call in calls[:allowed]:
+                    if recorder.budget:
+                        calls = calls[: recorder.budget.tool_calls - thread.meter.tool_calls]
+                    for call in calls:
                         session.append(await workspace.run(call))
                     thread.notes |= dict.fromkeys(workspace.notes(), False)
         if thread.stash and not task.has_file_tools:
@@ -170,9 +169,8 @@ async def _renew(scenario: Scenario, task: Task, recorder: Recorder) -> Task:
         case = case.replace(tools=tools) if callable(case.tools) else case
     except ScenarioError as error:
         raise SetupError(f"{scenario.name}: {error}") from None
-    return replace(
-        task, work=case, checks=[*task.checks, *([FunctionCheck(case.check)] if case.check else [])]
-    )
+    own_checks = [FunctionCheck(case.check)] if case.check else []
+    return replace(task, work=case, checks=[*task.checks, *own_checks])
 
 
 async def dry_run(
@@ -216,10 +214,8 @@ def check_budget(name: str, budget: Budget, baseline: Meter, *, ideal: bool) -> 
         "tool_calls": baseline.tool_calls - spare + 1,  # reaching the limit would stop the answer
     }
     before_last_call = baseline.input_tokens - baseline.steps[-1].input_tokens
-    if (
-        before_last_call < budget.input_tokens
-        and baseline.input_tokens <= budget.input_tokens * _LAST_CALL_OVERRUN
-    ):
+    fits_with_overrun = baseline.input_tokens <= budget.input_tokens * _LAST_CALL_OVERRUN
+    if before_last_call < budget.input_tokens and fits_with_overrun:
         del needs["input_tokens"]
     for limit, need in needs.items():
         if (allowed := getattr(budget, limit)) < need:

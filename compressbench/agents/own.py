@@ -30,7 +30,7 @@ from compressbench.session.events import AGENT
 from compressbench.shipping.compressor import refuse_recoverable
 
 if TYPE_CHECKING:
-    from compressbench.agents.endpoint import Server
+    from compressbench.agents.endpoint import ServedThread, Server
 
 _SECONDS_TO_CLEAN_UP = 0.5
 _NO_RESULT = (
@@ -47,9 +47,9 @@ class Endpoint:
     are retried, and the agent gets any other with the provider's status and body. A run whose last call
     failed is a failed run, whatever it returns.
 
-    An agent that speaks another API than the model's is passed on as it is to a `"NAME@URL"`, unless that
-    answers 404, and to `"openai:NAME"` in either of OpenAI's APIs. Otherwise it is translated, with its text,
-    reasoning, function tools and output limit.
+    A request in another API than the model's is translated, with its text, reasoning, function tools and
+    output limit. Two kinds of model get it untranslated: `"NAME@URL"`, unless that server answers 404, and
+    `"openai:NAME"` in either of OpenAI's APIs.
 
     A request belongs to the conversation whose reply it sends back. The one that gave the answer is the run's
     transcript, and the others are its `threads`.
@@ -109,7 +109,7 @@ class OwnAgent(Loop):
         return None if version is None else [version, self.any_form, super().identity()]
 
     def checks(self, case: Case) -> list[Check]:
-        return [InAnyThread(case.check if isinstance(case.check, AnswerScore) else OwnFacts(case))]
+        return [CheckOfAllThreads(case.check if isinstance(case.check, AnswerScore) else OwnFacts(case))]
 
     def check(self, side: Side) -> None:
         if side.reducer:
@@ -120,7 +120,8 @@ class OwnAgent(Loop):
         with recorder.stopwatch.paused():
             from compressbench.agents.endpoint import Server
 
-        server, returned = Server(recorder, self.model, any_form=self.any_form), None
+        server = Server(recorder, self.model, any_form=self.any_form)
+        returned = None
         recorder.secrets.append(server.key)
         try:
             async with server.listening() as address:
@@ -196,15 +197,13 @@ def _finish_threads(server: "Server", recorder: Recorder, case: Case, returned: 
     for conversation in server.conversations:
         conversation.record_reply()
     recorder.steps()
-    conversations = sorted(
-        server.conversations,
-        reverse=True,
-        key=lambda one: (
-            any(case.task[-1] in message.text for message in one.follower.history),
-            bool(one.replies) and one.replies[-1].message.text.strip() == answer,
-            len(one.replies),
-        ),
-    )
+
+    def likeness_to_main(one: "ServedThread") -> tuple[bool, bool, int]:
+        was_asked = any(case.task[-1] in message.text for message in one.follower.history)
+        gave_answer = bool(one.replies) and one.replies[-1].message.text.strip() == answer
+        return was_asked, gave_answer, len(one.replies)
+
+    conversations = sorted(server.conversations, key=likeness_to_main, reverse=True)
     recorder.threads = [conversation.thread for conversation in conversations]
     for number, conversation in enumerate(conversations):
         thread, replies = conversation.thread, iter(conversation.replies)
@@ -232,7 +231,7 @@ def _answers(returned: object, case: Case) -> list[str]:
 
 
 @dataclass(frozen=True)
-class InAnyThread:
+class CheckOfAllThreads:
     """A check of each of the run's conversations. The first that saw a fact tells its fate."""
 
     check: CaseFacts | AnswerScore

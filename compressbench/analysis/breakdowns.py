@@ -65,13 +65,11 @@ def runs_by_side(evidence: Sequence[SideResult]) -> dict[tuple[str, str], list[R
 def losses(evidence: SideResult) -> list[Loss]:
     found: list[Loss] = []
     for off, on in counted_runs(evidence):
-        # By place, since two threads of one log can use the same value.
-        pairs = zip(off.facts, on.facts, strict=False)
+        baseline = off.facts  # a replay's are matched by place, since two threads can use the same value
         if not evidence.section.traits.replayed:  # a check may name other scores in each run
             by_name = {(fact.kind, fact.fact): fact for fact in off.facts}
-            pairs = zip(
-                [by_name.get((fact.kind, fact.fact), fact) for fact in on.facts], on.facts, strict=True
-            )
+            baseline = [by_name.get((fact.kind, fact.fact), fact) for fact in on.facts]
+        pairs = zip(baseline, on.facts, strict=False)
         found += (Loss(on, after) for before, after in pairs if after.credit < before.credit)
     return found
 
@@ -159,7 +157,7 @@ def sweep(evidence: Sequence[SideResult], setting: str | None) -> Sweep:
         same_kind = [e for e in sides if e.section is side.section and _kind(e.side) == _kind(side.side)]
         # A value that comes twice means a grid, in which the other settings tell the curves apart.
         grid = len({e.side.settings[setting] for e in same_kind}) < len(same_kind)
-        curves[_without(side.side, setting) if grid else _kind(side.side)].append(side)
+        curves[_label_without(side.side, setting) if grid else _kind(side.side)].append(side)
     also = {name for curve in curves.values() for name in swept_settings(curve)} - {setting}
     return Sweep(setting, dict(curves), sorted(also))
 
@@ -169,7 +167,7 @@ def _kind(side: SideRecord) -> str:
     return " ".join(re.findall(r"([\w.]+)\(", side.reducer or "")) or side.reducer or ""
 
 
-def _without(side: SideRecord, setting: str) -> str:
+def _label_without(side: SideRecord, setting: str) -> str:
     label = re.sub(rf"\b{re.escape(setting)}=[^,)]*(, )?", "", side.reducer or "")
     return short_label(label.replace(", )", ")"))
 
@@ -184,13 +182,14 @@ def by_call(section: Section, runs: Mapping[str, Sequence[Run]]) -> pd.DataFrame
     rows = []
     for side, of_side in runs.items():
         for run in of_side:
-            calls = [
-                (step.thread, step.provider_input_tokens, step.provider_cache_read_tokens)
-                if reported
-                else (step.thread, step.input_tokens, charge.cache_read_tokens)
-                for step, charge in zip(run.steps, charges(run.steps, section.tariffs), strict=True)
-                if step.purpose == AGENT and not step.failed
-            ]
+            calls: list[tuple[int, float | None, float | None]] = []
+            for step, charge in zip(run.steps, charges(run.steps, section.tariffs), strict=True):
+                if step.purpose != AGENT or step.failed:
+                    continue
+                if reported:
+                    calls.append((step.thread, step.provider_input_tokens, step.provider_cache_read_tokens))
+                else:
+                    calls.append((step.thread, step.input_tokens, charge.cache_read_tokens))
             calls.sort(key=lambda call: call[0])
             rows += [(side, number, *call) for number, call in enumerate(calls, 1)]
     frame = pd.DataFrame(rows, columns=["side", "call", "thread", "tokens", "cached"])
@@ -210,7 +209,7 @@ class Share(NamedTuple):
 
 
 def by_session(evidence: SideResult, column: str) -> list[Share]:
-    """First those that move the totals most, by their part of all the change in `column` and of the loss."""
+    """Each session's part in the change of `column` and in the loss. Those that matter most come first."""
     lost = Counter(loss.run.repetition for loss in losses(evidence))
     off, on = evidence.contrast.values(column)
     shares = [
@@ -258,7 +257,7 @@ def _tool_tokens(runs: Iterable[Run]) -> Counter[str]:
 
 
 def _deciding_first(shares: Sequence[Share]) -> list[Share]:
-    """By their part of all that was saved or added, and of all that was lost."""
+    """Sorted by their part of all that was saved or added, and of all that was lost."""
     moved = np.nansum([abs(share.saved) for share in shares]) or 1
     lost = sum(share.lost for share in shares) or 1
     return sorted(shares, key=lambda share: -abs(np.nan_to_num(share.saved)) / moved - share.lost / lost)

@@ -36,7 +36,7 @@ class Contrast(Pairs):
         return self.on["repetition"]
 
     def metrics(self, confidence: float = CONFIDENCE) -> dict[str, Effect]:
-        """As frames give them: only at known prices and, for a replay, both before and after rereads."""
+        """The effects for frames: only at known prices and, in a replay, before and after rereads."""
         metrics = {
             "token_savings": self.savings("input_tokens", confidence),
             "fact_loss": self.effects(confidence).fact_loss,
@@ -61,7 +61,7 @@ def _names(cells: Iterable[str | None]) -> set[str]:
 
 
 def contrast(scenario: str, runs: pd.DataFrame, baseline: str, side: str) -> Contrast:
-    """From one scenario's runs. Their `sampling` decides which intervals hold."""
+    """The contrast of two sides in one scenario's runs. Their `sampling` decides which intervals hold."""
     off, on = (runs[runs["side"].astype("str").eq(name)] for name in (baseline, side))
     sampling = next((name for name in _METHODS if name in set(runs.get("sampling", ()))), "fixed")
     return Contrast(
@@ -101,17 +101,20 @@ def pairs_frame(contrasts: Iterable[Contrast]) -> pd.DataFrame:
 
 
 def _rows(contrast: Contrast) -> Iterator[tuple[Any, ...]]:
-    tokens, coverage, cost, position = (
-        zip(*contrast.measured(column), strict=True)
-        for column in ("input_tokens", "fact_coverage", "cost", "position")
-    )
-    answers = zip(contrast.off["answer"], contrast.on["answer"], strict=True)
-    for repetition, complete, sent, found, paid, ran, said in zip(
-        contrast.repetitions, contrast.complete, tokens, coverage, cost, position, answers, strict=True
-    ):
-        effects = (_saved(*sent), found[0] - found[1], _saved(*paid), *_answer_difference(*said))
+    off_tokens, on_tokens = contrast.measured("input_tokens")
+    off_coverage, on_coverage = contrast.measured("fact_coverage")
+    off_cost, on_cost = contrast.measured("cost")
+    off_position, on_position = contrast.measured("position")
+    for at, (repetition, complete) in enumerate(zip(contrast.repetitions, contrast.complete, strict=True)):
+        effects = (
+            _saved(off_tokens[at], on_tokens[at]),
+            off_coverage[at] - on_coverage[at],
+            _saved(off_cost[at], on_cost[at]),
+            *_answer_difference(contrast.off["answer"][at], contrast.on["answer"][at]),
+        )
         known = effects if complete else [None] * len(effects)
-        yield contrast.scenario, contrast.side, repetition, complete, bool(ran[0] < ran[1]), *known
+        baseline_first = bool(off_position[at] < on_position[at])
+        yield contrast.scenario, contrast.side, repetition, complete, baseline_first, *known
 
 
 def _saved(off: float, on: float) -> float:

@@ -61,28 +61,27 @@ def cross_fit(
 def _choice(sides: Sequence[SideResult], policy: Policy, by: By, rows: np.ndarray) -> SideResult | None:
     """The side that these rows alone would choose."""
 
-    def total(side: SideResult) -> float:
+    def change(side: SideResult) -> float:
         contrast = side.contrast
         off, on = contrast.measured(contrast.cost_column if by == "cost" else contrast.token_column)
         return float(np.nansum((on - off)[rows & contrast.counted]))
 
     # Half of the sessions have a larger standard error, so this is the margin that all of them get.
     policy = replace(_on_a_part(policy), margin=policy.margin / 2**0.5)
-    for side in sorted(sides, key=total):
-        if total(side) >= 0:
+    for side in sorted(sides, key=change):
+        if change(side) >= 0:
             break
-        if not objections(
-            Overall(side.side.name, [replace(side, contrast=side.contrast.rows(rows))]), policy
-        ):
+        on_rows = replace(side, contrast=side.contrast.rows(rows))
+        if not objections(Overall(side.side.name, [on_rows]), policy):
             return side
     return None
 
 
 def _on_a_part(policy: Policy) -> Policy:
-    """What the logs could have caught was judged on all of them."""
+    """The policy for a part of the logs. Whether a side is `untested` was judged on all of them."""
     return replace(policy, allow=[*policy.allow, "untested"])
 
 
 def _column(side: SideResult | None, other: SideResult, column: str) -> np.ndarray:
-    """Where no side was chosen, nothing changes, so the baseline's runs stand in."""
+    """A column of the chosen side's runs. Where none was chosen, the baseline's runs stand in."""
     return side.contrast.on[column] if side else other.contrast.off[column]

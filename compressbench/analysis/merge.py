@@ -146,7 +146,8 @@ def _each_pair_once(group: Sequence[Section], keys: list[_SideKeys]) -> list[_Pa
     first_ids: dict[tuple[Hashable, str], str] = {}
     twins: Counter[Hashable] = Counter()
     for pair in _pairs(group):
-        section, side, first, length = group[pair.source], keys[pair.source][pair.side], pair.runs[0], 0
+        section, side, first = group[pair.source], keys[pair.source][pair.side], pair.runs[0]
+        length = 0
         observation: Hashable = first.seed
         if section.traits.replayed:
             twins[alike := (pair.source, side, first.case)] += 1  # one study's sessions are all distinct

@@ -51,7 +51,7 @@ class Overall:
 
     @cached_property
     def worst_case(self) -> Effects:
-        """The same, with each run that only this side failed counted as a total loss."""
+        """As `shown`, with each run that only this side failed counted as a total loss."""
         if not any(side.contrast.failed_alone.any() for side in self.scenarios):
             return self.shown
         return self._combined([side.contrast.worst_case for side in self.scenarios])
@@ -136,7 +136,7 @@ class Overall:
         ]
         tolerance = self.scenarios[0].tolerance
         losses = [effects.fact_loss for effects in shown]
-        loss = max(losses, key=lambda e: (e.low >= 0 and e.estimate >= tolerance, math.isnan(e.high), e.high))
+        loss = max(losses, key=lambda e: (e.reaches(tolerance), math.isnan(e.high), e.high))
         tokens = [pairs.token_column for pairs in contrasts]
         costs = ["relative_cost" if self.assumes_prices else pairs.cost_column for pairs in contrasts]
         return Effects(

@@ -23,6 +23,7 @@ _COLUMNS = {
     "worst_fact_loss": "float64",
     "worst_scenario": "str",
 }
+# A side with one of these objections ranks after all others, in this order.
 _LAST = ("no-saving", "not-applied", "bill-rises", "control")
 
 
@@ -36,7 +37,7 @@ def rank(sides: Sequence[Overall], policy: Policy, by: By | None = None) -> list
 
 
 def in_order(judged: Sequence[Ranked], by: By) -> list[Ranked]:
-    """First the sides that may be used, by their saving. The others follow, the nearest to that first."""
+    """First the sides that may be used, by their saving. Then the others, the least grave first."""
 
     def place(ranked: Ranked) -> tuple[float, ...]:
         side, kinds = ranked.side, [objection.kind for objection in ranked.objections]

@@ -203,7 +203,7 @@ def _regraded(
         question, files = case.task[number - 1], list(case.files.values())
     answer = run.unpasted.get(number, run.answers[number - 1])
     outcome: str = outcomes(asked, answer, question, files, run.restated.get(number, ""))[asked.index(fact)]
-    # The run had the files and its model to grade this value by.
+    # The run's own grade stands where it may be better informed: it had the files and its model.
     if before and before.value == fact.value and outcome != "correct":
         has_credit = before.outcome == "correct" and fact.found_in(run.answers[number - 1])
         if outcome == "unclear" or has_credit:
@@ -213,6 +213,7 @@ def _regraded(
 
 
 def _with_fate(new: FactRecord, old: FactRecord | None) -> FactRecord:
+    """The new grade, with what the old record knew of the same value's fate."""
     if old is None or old.value != new.value:  # its fate would need the transcript
         return new
     if old.fate in ("kept", "kept but unused"):

@@ -88,5 +88,5 @@ class Results:
         return caveats(self.sections, self.evidence, self.pairs)
 
     def sides_of(self, scenario: str | None = None) -> list[SideResult]:
-        """Left out, the first scenario's."""
+        """The sides' results in this scenario, or else in the first."""
         return [e for e in self.evidence if e.section.scenario == (scenario or self.sections[0].scenario)]

@@ -50,7 +50,7 @@ class Line(NamedTuple):
             case "dollars":
                 return dollars(value)
             case "seconds":
-                return f"{value:,.1f} s" if value >= 1 else f"{value * 1000:.{0 if value >= 0.01 else 1}f} ms"
+                return _duration(value)
         return f"{value:,.0f}" if value >= 100 or value == round(value) else f"{value:.3g}"
 
     @property
@@ -67,31 +67,38 @@ class Line(NamedTuple):
         return sign + (percent(abs(gap) / self.off) if self.off else self.show(abs(gap)))
 
 
+def _duration(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:,.1f} s"
+    return f"{seconds * 1000:.0f} ms" if seconds >= 0.01 else f"{seconds * 1000:.1f} ms"
+
+
 def usage(contrast: Contrast) -> dict[str, Line]:
     """Means over the pairs that the verdict counts, by the name of their column in `runs`."""
     lines = {}
     for column, (label, unit) in _ITEMS.items():
-        weights = contrast.weights if column == "fact_coverage" else np.ones(contrast.pairs)
-        means = (
-            tool_success(contrast) if column == "tool_success" else _means(*contrast.values(column), weights)
-        )
+        if column == "tool_success":
+            means = tool_success(contrast)
+        elif column == "fact_coverage":
+            means = _means(*contrast.values(column), contrast.weights)
+        else:
+            means = _means(*contrast.values(column), np.ones(contrast.pairs))
         lines[column] = Line(label, unit, *means)
     return lines
 
 
 def tool_success(contrast: Contrast) -> tuple[float, float]:
     """The share of the baseline's and the side's tool calls that worked."""
-    off, on = (
-        1 - failures.sum() / calls.sum() if calls.sum() else np.nan
-        for calls, failures in zip(
-            contrast.values("tool_calls"), contrast.values("tool_failures"), strict=True
-        )
-    )
-    return float(off), float(on)
+    off, on = map(_share_that_worked, contrast.values("tool_calls"), contrast.values("tool_failures"))
+    return off, on
+
+
+def _share_that_worked(calls: Values, failures: Values) -> float:
+    return float(1 - failures.sum() / calls.sum()) if calls.sum() else math.nan
 
 
 def _means(off: Values, on: Values, weights: Values) -> tuple[float, float]:
-    """Over the pairs in which both are known, if there are any."""
+    """The weighted means over the pairs in which both are known, if there are any."""
     if (both := ~np.isnan(off + on)).any():
         off, on, weights = off[both], on[both], weights[both]
     if not weights.sum() > 0:

@@ -41,7 +41,7 @@ class SideResult:
 
     @cached_property
     def effects(self) -> dict[str, Effect]:
-        """As views show them. A side that can have lost nothing has no interval for its loss."""
+        """The effects as views show them. A side that can have lost nothing has no interval for its loss."""
         effects, traits = self.contrast.effects(), self.section.traits
         idle = self.verdict == "not-applied" and (traits.deterministic or traits.replayed)
         cuts_nothing = traits.replayed and not self.section.sides[0].reducer and not self._may_cut
@@ -125,9 +125,9 @@ def verdict_text(evidence: SideResult, *, labelled: bool = False) -> str:
     traits = evidence.section.traits
     failures = _uneven_failures(evidence, evidence.side.name if labelled else evidence.side.title)
     sentences = [part(evidence) for part in (_figures, _rereads, _payback, conclusion)]
-    return " ".join(
-        filter(None, [failures, *sentences, traits.label if labelled and traits.deterministic else ""])
-    )
+    if labelled and traits.deterministic:
+        sentences.append(traits.label)
+    return " ".join(filter(None, [failures, *sentences]))
 
 
 def failures_text(failures: Counter[str]) -> str:
@@ -138,11 +138,10 @@ def _uneven_failures(evidence: SideResult, side: str) -> str:
     if not evidence.fails_unevenly:
         return ""
     contrast = evidence.contrast
-    parts = [
-        f"{name} left {failures.total():,} of {count(len(contrast.repetitions), 'run')} unfinished"
-        + (f" ({failures_text(failures)})" if failures else "")
-        for name, failures in zip((contrast.baseline, side), evidence.failures, strict=True)
-    ]
+    parts, runs = [], count(len(contrast.repetitions), "run")
+    for name, failures in zip((contrast.baseline, side), evidence.failures, strict=True):
+        causes = f" ({failures_text(failures)})" if failures else ""
+        parts.append(f"{name} left {failures.total():,} of {runs} unfinished{causes}")
     if evidence.failures[1].total() >= evidence.failures[0].total():
         parts.reverse()
     return f"The sides failed unevenly: {parts[0]}, and {parts[1]}."
@@ -176,9 +175,9 @@ def _bill_basis(evidence: SideResult, *, every_pair: bool) -> str:
         return " at the usual price ratios"
     off, on = contrast.known(contrast.cost_column)
     text = f" ({dollars(off.sum())} to {dollars(on.sum())})" if contrast.exact else ""
-    return (
-        text if every_pair else f"{text} in the {count(len(off), evidence.section.traits.unit)} with a price"
-    )
+    if every_pair:
+        return text
+    return f"{text} in the {count(len(off), evidence.section.traits.unit)} with a price"
 
 
 def _losses(evidence: SideResult) -> str:
@@ -208,7 +207,7 @@ def _rereads(evidence: SideResult) -> str:
 
 
 def _payback(evidence: SideResult) -> str:
-    """For the rewrites that broke the cache: how many calls the median one needs to earn that back."""
+    """How many calls the median rewrite that broke the cache needs to pay for itself."""
     section = evidence.section
     if not evidence.effects["cost_savings"].pairs:
         return ""
@@ -232,11 +231,13 @@ def conclusion(evidence: SideResult) -> str:
         return why_not_applied(evidence)
     control = "This is an A/A control, so any difference is noise. " if evidence.side.control else ""
     if evidence.verdict == "inconclusive":
-        return control + _doubt(evidence)
-    return control + (_of_logs(evidence) if evidence.contrast.exact else _of_pairs(evidence))
+        return control + _why_inconclusive(evidence)
+    return control + (
+        _conclusion_of_replay(evidence) if evidence.contrast.exact else _conclusion_of_pairs(evidence)
+    )
 
 
-def _of_logs(evidence: SideResult) -> str:
+def _conclusion_of_replay(evidence: SideResult) -> str:
     if evidence.verdict == "costs-more":
         return "It raises the bill for these logs."
     if evidence.verdict == "no-saving":
@@ -247,16 +248,15 @@ def _of_logs(evidence: SideResult) -> str:
     return f"The loss is {place} the tolerance of {percent(evidence.tolerance)}{others}."
 
 
-def _of_pairs(evidence: SideResult) -> str:
+def _conclusion_of_pairs(evidence: SideResult) -> str:
     loss, saving = evidence.effects["fact_loss"], evidence.contrast.effects().saving
     tolerance = f"the tolerance of {percent(evidence.tolerance)}"
     match evidence.verdict:
         case "single-run":
             return "This is one observation, so it has no interval."
         case "costs-more":
-            return (
-                f"It raises the bill by {with_interval(Effect(-saving.estimate, -saving.high, -saving.low))}."
-            )
+            rise = Effect(-saving.estimate, -saving.high, -saving.low)
+            return f"It raises the bill by {with_interval(rise)}."
         case "no-saving":
             ends = f", {interval(saving)}," if interval(saving) else ""
             least = percent(LEAST_CHANGE)
@@ -272,7 +272,7 @@ def _measure(evidence: SideResult) -> str:
     return "the tokens" if math.isnan(evidence.effects["cost_savings"].estimate) else "the bill"
 
 
-def _doubt(evidence: SideResult) -> str:
+def _why_inconclusive(evidence: SideResult) -> str:
     contrast = evidence.contrast
     shown = contrast.shown()
     if math.isnan(shown.token_savings.low):
@@ -287,11 +287,9 @@ def _doubt(evidence: SideResult) -> str:
     else:
         high, tolerance = percent(shown.fact_loss.high), percent(evidence.tolerance)
         doubt = f"Fact loss could be up to {high}, over the tolerance of {tolerance}"
-    return (
-        f"{doubt}."
-        if contrast.exact
-        else f"{doubt}; {more_pairs_text(contrast.pairs_to_settle(evidence.tolerance))}."
-    )
+    if contrast.exact:
+        return f"{doubt}."
+    return f"{doubt}; {more_pairs_text(contrast.pairs_to_settle(evidence.tolerance))}."
 
 
 def more_pairs_text(needed: int | None) -> str:

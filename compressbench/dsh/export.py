@@ -33,11 +33,11 @@ def export_session(session: Session, home: StrPath, *, cwd: StrPath, compress: b
     project = str(Path(cwd).expanduser().resolve())
     name, now = f"session-{uuid.uuid4()}", round(time.time() * 1000)
     header = {"type": "session", "version": NEWEST_FORMAT, "id": name, "createdAt": now, "cwd": project}
-    events = [
-        {"type": kind, "seq": seq, "time": now, "data": data}
-        | ({"surfaceOp": "append"} if kind in EVENT_TYPES.values() else {})
-        for seq, (kind, data) in enumerate(_events(messages))
-    ]
+    events = []
+    for seq, (kind, data) in enumerate(_events(messages)):
+        events.append({"type": kind, "seq": seq, "time": now, "data": data})
+        if kind in EVENT_TYPES.values():
+            events[-1]["surfaceOp"] = "append"
     # DSH wants the header alone in the first frame.
     frames = [_lines([header | {"isSeeded": False, "delegationDepth": 0}]), _lines(events)]
     if compress:

@@ -39,6 +39,7 @@ _MOST_RUNTIMES = 4  # each takes about 300 MB
 _TRIAL_WINDOW = 128_000
 _NAME = f"DeepSeek Harness {VERSION}"
 _SESSION = "run"
+_IDLE = {"sessionId": _SESSION, "status": "idle"}
 _BY = "dsh plugin"
 _LINE_NUMBER = re.compile(r"^(?:Line )?\d+: ", re.MULTILINE)
 _PROVIDER = "compressbench"
@@ -246,11 +247,11 @@ class _Relay:
             elif method == "result":
                 self._transcript.add_result(params)
             elif method == "session.event" and params["sessionId"] == _SESSION:
-                self._transcript.add_event(event := params["event"])
-                ending = event["data"]["reason"] if event["type"] == "turn/end" else ending
-            elif (
-                method == "session.status" and params == {"sessionId": _SESSION, "status": "idle"} and ending
-            ):
+                event = params["event"]
+                self._transcript.add_event(event)
+                if event["type"] == "turn/end":
+                    ending = event["data"]["reason"]
+            elif ending and method == "session.status" and params == _IDLE:
                 break
         if ending["kind"] != "completed":
             cause = scrub(ending.get("error", {}).get("message", ending["kind"]), runtime.secrets)
@@ -270,14 +271,12 @@ class _Relay:
             self._failure = error
             code = "CONTEXT_WINDOW_EXCEEDED" if isinstance(error, ContextOverflowError) else "MODEL_ERROR"
             return {"reason": {"kind": "error", "failure": {"code": code, "message": str(error)}}}
-        self._failure, self._natives[call["call"]] = None, reply.message.native
-        kind = (
-            "max-tokens" if reply.finish != "stop" else "tool-calls" if reply.message.tool_calls else "stop"
-        )
+        self._failure = None
+        self._natives[call["call"]] = reply.message.native
         return {
             "blocks": blocks(reply.message),
             "usage": usage_to_dsh(reply.usage),
-            "reason": {"kind": kind},
+            "reason": {"kind": _finish_kind(reply)},
             "replayState": {"response": call["call"]},
         }
 
@@ -315,8 +314,11 @@ class _Transcript:
     def add_event(self, event: Mapping[str, Any]) -> None:
         self._events.append(event)
         kind = event["type"]
-        self._open_compactions += (kind == "compaction/start") - (kind == "compaction/end")
-        if kind in ("step/start", "assistant/message", "step/end"):
+        if kind == "compaction/start":
+            self._open_compactions += 1
+        elif kind == "compaction/end":
+            self._open_compactions -= 1
+        elif kind in ("step/start", "assistant/message", "step/end"):
             self.awaits_reply = kind == "step/start"
 
     def add_result(self, result: Mapping[str, Any]) -> None:
@@ -356,6 +358,12 @@ class _Transcript:
         finally:
             if differs:
                 session.rewrite([*logged, *session.messages[len(sent) :]], by=_BY)
+
+
+def _finish_kind(reply: Reply) -> str:
+    if reply.finish != "stop":
+        return "max-tokens"
+    return "tool-calls" if reply.message.tool_calls else "stop"
 
 
 def _bare(message: Message) -> Message:

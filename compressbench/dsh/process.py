@@ -111,7 +111,7 @@ class Runtime:
             rows = await asyncio.wait_for(asyncio.wrap_future(ready), _START_SECONDS)
         except (TimeoutError, RuntimeFault) as error:
             raise SetupError(str(error) or f"DeepSeek Harness did not start in {_START_SECONDS} s") from None
-        absent = [(name, self._stderr() or "it is disabled") for name in expect if not _runs(name, rows)]
+        absent = [(name, self._stderr() or "it is disabled") for name in expect if not _is_loaded(name, rows)]
         if faults := [f"{name} did not load: {fault}" for name, fault in (*rows, *absent) if fault]:
             raise SetupError(scrub(f"in DeepSeek Harness, {'; '.join(faults)}", self.secrets))
 
@@ -220,7 +220,7 @@ def _in_json(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)[1:-1]
 
 
-def _runs(package: str, rows: Iterable[Sequence[str]]) -> bool:
+def _is_loaded(package: str, rows: Iterable[Sequence[str]]) -> bool:
     return any(
         name == package or name.startswith(f"{package}/") or f"/{package}/" in name for name, _ in rows
     )

@@ -83,6 +83,7 @@ class Route(Model):
         self._client()  # a bad address fails now
 
     def _client(self, key: str = "") -> ServedModel | None:
+        """The library's own client for this route, or None if the route needs the runtime."""
         settings, official = self.settings, self.route == DEEPSEEK
         listed = (entry for entry in settings.get("models") or () if isinstance(entry, dict))
         entry = next((entry for entry in listed if str(entry.get("id")) == self.name), {})
@@ -94,14 +95,13 @@ class Route(Model):
             kind = _CLIENTS[settings["api"]]
         else:
             return None
+        limit = entry.get("maxTokens") or settings.get("maxTokens") or settings.get("defaultMaxTokens")
         return kind(
             self.name,
             base_url=settings.get("baseURL"),
             api_key=key,
             provider="deepseek" if official else None,
-            max_tokens=entry.get("maxTokens")
-            or settings.get("maxTokens")
-            or settings.get("defaultMaxTokens"),
+            max_tokens=limit,
             headers=settings.get("headers"),
         )
 

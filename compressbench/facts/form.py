@@ -84,7 +84,7 @@ def named_values(names: Sequence[str], text: str) -> dict[str, list[str]]:
 
 
 def form_values(names: Sequence[str], answer: str) -> dict[str, list[str]]:
-    """As `named_values`, but of lines only for the names in those with which the answer ends.
+    """As `named_values`, for the names that are in the `name: value` lines at the answer's end.
 
     A name's earlier lines count too, so that an answer which gives two values is not read as giving one.
     """
@@ -123,5 +123,9 @@ def _line_fields(answer: str) -> list[tuple[str, str]]:
 
 
 def _key(name: str) -> str:
-    """The same for `admin port`, `admin_port` and `AdminPort`."""
-    return re.sub(r"[\s_-]", "", plain(name)) or name
+    return name_key(plain(name)) or name
+
+
+def name_key(name: str) -> str:
+    """The same for `admin port`, `admin_port` and `adminport`."""
+    return re.sub(r"[\s_-]", "", name)

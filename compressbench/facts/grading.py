@@ -43,7 +43,7 @@ def needs_restating(
 
 
 def _verbatim(facts: Sequence[Fact], answer: str) -> list[Outcome] | None:
-    """The outcomes of an answer that is just the values as they are, bare or in the form, as most are."""
+    """The outcomes of the usual answer: the exact values, bare or in the form. None for any other."""
     if _BETWEEN_VALUES.split(answer.strip()) == [fact.value for fact in facts]:
         return ["correct"] * len(facts)
     lines = set(fold(answer).split("\n"))

@@ -19,7 +19,7 @@ from compressbench.wire.anthropic import (
 
 _VERSION = "2023-06-01"  # the later one refuses a temperature on every model
 _MAX_TOKENS = 16_000
-_BOUND = "bound to a different conversation"
+_THINKING_IS_BOUND = "bound to a different conversation"
 _DROPPED = "the provider dropped thinking blocks after history was edited, so the model lost that reasoning"
 _FINISHES: dict[str, Literal["length", "refused"]] = {
     "max_tokens": "length",
@@ -77,7 +77,7 @@ class AnthropicMessages(ServedModel):
             thinking = {"type": "disabled" if is_deepseek else thinking_off(self.name)}
         if thinking.get("type") in ("disabled", "between_tools"):
             return thinking
-        if _BOUND in amendments or (binds_thinking(self.name) and not is_deepseek):
+        if _THINKING_IS_BOUND in amendments or (binds_thinking(self.name) and not is_deepseek):
             # On every request and both sides; otherwise the first edit of history is a 400.
             return {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
         return thinking
@@ -93,7 +93,7 @@ class AnthropicMessages(ServedModel):
         return headers
 
     def _amendment_for(self, refusal: str) -> str | None:
-        return _BOUND if _BOUND in refusal else super()._amendment_for(refusal)
+        return _THINKING_IS_BOUND if _THINKING_IS_BOUND in refusal else super()._amendment_for(refusal)
 
     def _parse(self, data: Any, request: Request) -> Reply:
         reason = str(data.get("stop_reason"))

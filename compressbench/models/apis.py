@@ -13,6 +13,6 @@ APIS: dict[Form, type[ServedModel]] = {
 }
 
 
-def speaking(model: ServedModel, form: Form) -> ServedModel | None:
+def in_form(model: ServedModel, form: Form) -> ServedModel | None:
     """The model through another API at the same address, unless its maker is known to have none."""
-    return APIS[form](**model.settings()) if model.may_speak(form) else None
+    return APIS[form](**model.settings()) if model.may_serve(form) else None

@@ -203,10 +203,12 @@ def _kind_and_text(status: int, body: str, *, asks_for_retry: bool) -> tuple[Fai
 
 def retry_after(headers: Mapping[str, str], body: str = "") -> float | None:
     """The seconds that the server asks for: as milliseconds, seconds, a date, or Gemini's `retryDelay`."""
-    plain, in_body = headers.get("retry-after", ""), _RETRY_DELAY.search(body)
-    for text, unit in ((headers.get("retry-after-ms", ""), 0.001), (plain, 1), (in_body and in_body[1], 1)):
+    plain = headers.get("retry-after", "")
+    waits = [(headers.get("retry-after-ms", ""), 0.001), (plain, 1.0)]
+    waits += [(text, 1.0) for text in _RETRY_DELAY.findall(body)]
+    for text, unit in waits:
         with suppress(ValueError):
-            if 0 <= (seconds := float(text or "") * unit) < math.inf:
+            if 0 <= (seconds := float(text) * unit) < math.inf:
                 return seconds
     with suppress(ValueError, OverflowError):
         if then := parsedate_tz(plain):

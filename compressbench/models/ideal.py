@@ -17,8 +17,9 @@ from compressbench.scenarios.qa import AnswerEvidence
 from compressbench.scenarios.scoring import CaseFacts
 from compressbench.settings import settings
 
-_OFFER = re.compile(r"full text is at (omitted/\d+)")
+_STASH_PATH = re.compile(r"full text is at (omitted/\d+)")  # as `Recoverable` words it
 _CUE_CHARACTERS = range(6, 41)
+_CUES_IN_A_SEARCH = 24  # grep limits a pattern's length
 
 _ToolUse = tuple[str, dict[str, Any]]
 
@@ -124,13 +125,13 @@ class _Player(Model):
 
     def _evidence(self, messages: Sequence[Message]) -> frozenset[Evidence]:
         """What the context shows, apart from the reader's own answers. A name that it coined counts."""
-        self._shown = {
-            message: self._shown[message]
-            if message in self._shown
-            else CaseFacts(self.case).shown(message, self._calls.get(message.tool_call_id))
-            for message in messages
-            if not (message.role == "assistant" and message.text in self._replies)
-        }
+        known, self._shown = self._shown, {}
+        for message in messages:
+            if message.role == "assistant" and message.text in self._replies:
+                continue
+            if (shown := known.get(message)) is None:
+                shown = CaseFacts(self.case).shown(message, self._calls.get(message.tool_call_id))
+            self._shown[message] = shown
         return frozenset().union(*self._shown.values())
 
     def _searches(self, lost: list[tuple[Fact, Evidence]], messages: Sequence[Message]) -> list[_ToolUse]:
@@ -142,7 +143,7 @@ class _Player(Model):
         for message in messages:
             call = self._calls.get(message.tool_call_id)
             source = json.loads(call.arguments)["path"] if call else None
-            offers.setdefault(source, []).extend(_OFFER.findall(message.text))
+            offers.setdefault(source, []).extend(_STASH_PATH.findall(message.text))
         steps: list[_ToolUse] = []
         for path, texts in by_file.items():
             if offers.get(path):
@@ -167,8 +168,8 @@ class _Player(Model):
             else:
                 cues[re.escape(cue).replace("\\ ", " ")] = None
         patterns = list(cues)
-        for start in range(0, len(patterns), 24):  # grep limits a pattern's length
-            yield "grep", {"pattern": "|".join(patterns[start : start + 24]), "path": path}
+        for start in range(0, len(patterns), _CUES_IN_A_SEARCH):
+            yield "grep", {"pattern": "|".join(patterns[start : start + _CUES_IN_A_SEARCH]), "path": path}
 
     def _gives_away(self, cue: str) -> bool:
         return bool(self.case.evidence_in(cue)) or any(fact.found_in(cue) for fact in self.case.facts)
@@ -208,8 +209,9 @@ class _RowPlayer(_Player):
         evidence = AnswerEvidence(self.case)
         answer = evidence.shown(message for message in request.messages if not message.tool_calls)
         if answer is None and self.reader.refetch and self.case.files and not self._searched:
-            self._searched, (path, *_) = True, self.case.files
-            offers = [offer for message in request.messages for offer in _OFFER.findall(message.text)]
+            self._searched = True
+            path = next(iter(self.case.files))
+            offers = [offer for message in request.messages for offer in _STASH_PATH.findall(message.text)]
             first = list(evidence.by_answer.values())[:1]
             if searches := self._reads(offers) or list(self._look_up(path, first)):
                 return self._call(searches)

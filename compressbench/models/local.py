@@ -172,7 +172,7 @@ class LocalModel(Model):
 
 @cache
 def _load(source: str) -> tuple[Any, Any]:
-    # The second would ask a service on the Hub to convert a model's weights.
+    # Left on, the conversion would ask a service on the Hub to rewrite a model's weights.
     os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", DISABLE_SAFETENSORS_CONVERSION="1")
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # threads that spin crawl on a busy machine
     import huggingface_hub.constants

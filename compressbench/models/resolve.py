@@ -7,9 +7,6 @@ from compressbench.errors import ConfigError
 from compressbench.models.base import Model
 
 _AT_ADDRESS = re.compile(r"(.+?)@(https?://.*)", re.IGNORECASE | re.DOTALL)
-# Prefixes that other parts of the library serve. Each names, as an entry point does, a function from the rest
-# of the string to a model. It is loaded only when a string has that prefix.
-_REGISTRY = {"dsh": "compressbench.dsh:model"}
 
 
 def resolve_model(spec: str | Model) -> Model:
@@ -32,10 +29,18 @@ def resolve_model(spec: str | Model) -> Model:
         from compressbench.models.local import LocalModel
 
         return LocalModel(name) if name else LocalModel()
-    if prefix.lower() in _REGISTRY:
-        model: Model = pkgutil.resolve_name(_REGISTRY[prefix.lower()])(name)
+    if prefix.lower() == "dsh":  # that part is built on this one, so it is named as an entry point is
+        model: Model = pkgutil.resolve_name("compressbench.dsh:model")(name)
         return model
     return _served(spec.strip())
+
+
+def resolve_setting(name: str, spec: str | Model) -> Model:
+    """The model that a reducer's setting holds. An error names the setting."""
+    try:
+        return resolve_model(spec)
+    except ConfigError as error:
+        raise ConfigError(f"{name}: {error}") from None
 
 
 def _served(spec: str) -> Model:

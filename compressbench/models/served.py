@@ -160,12 +160,9 @@ class ServedModel(Model):
 
     def _with_breakpoint(self, system: str) -> str | list[dict[str, Any]]:
         """The system prompt, marked so that it is still read from the cache once the history is edited."""
-        marker = self._cache_control()
-        return (
-            [{"type": "text", "text": system, "cache_control": marker}]
-            if marker and system.strip()
-            else system
-        )
+        if (marker := self._cache_control()) and system.strip():
+            return [{"type": "text", "text": system, "cache_control": marker}]
+        return system
 
     def _amendment_for(self, refusal: str) -> str | None:
         """The name of a change to later requests that would avoid this refusal, if there is one."""
@@ -263,7 +260,7 @@ class ServedModel(Model):
             headers[_BETA] = ",".join(dict.fromkeys(flags))
         return headers
 
-    def may_speak(self, form: Form) -> bool:
+    def may_serve(self, form: Form) -> bool:
         """False if this model's maker is known not to serve that API."""
         return self._maker == CUSTOM or (self._maker == "openai" and form != "anthropic")
 
@@ -284,8 +281,10 @@ class ServedModel(Model):
         """The key and its source. It is read at each call, so it can be set late and is not pickled."""
         variables = [(os.environ.get(name, ""), name) for name in self._key_variables]
         given = variables if self.api_key is None else [(self.api_key, "api_key")]
-        keys = ((key.strip(" \t\r\n\ufeff\"'"), source) for key, source in given)
-        return next((found for found in keys if found[0]), ("", ""))
+        for pasted, source in given:
+            if key := pasted.strip(" \t\r\n\ufeff\"'"):
+                return key, source
+        return "", ""
 
     def check(self) -> None:
         key, source = self._key_and_source()
@@ -342,9 +341,11 @@ class ServedModel(Model):
         }
 
     def __repr__(self) -> str:
-        given = [item for item in fields(self)[1:] if item.init and getattr(self, item.name) != item.default]
-        shown = (f"{item.name}={repr(getattr(self, item.name)) if item.repr else '...'}" for item in given)
-        return f"{type(self).__name__}({', '.join([repr(public_name(self.name)), *shown])})"
+        shown = [repr(public_name(self.name))]
+        for item in fields(self)[1:]:
+            if item.init and (value := getattr(self, item.name)) != item.default:
+                shown.append(f"{item.name}={value!r}" if item.repr else f"{item.name}=...")
+        return f"{type(self).__name__}({', '.join(shown)})"
 
 
 def _decoded(raw: bytes, keys: tuple[str, ...]) -> Any:

@@ -10,7 +10,7 @@ from compressbench.session.tokens import TokenCounter
 # A tokenizer's count is usually within these multiples of the estimate, and never under the least.
 _LOW, _HIGH, _LEAST = 0.7, 1.5, 0.5
 _LEAST_SHORTFALL = 1000
-_TELLING_REASONING = 200
+_TELLING_REASONING = 200  # new tokens of reasoning; fewer cannot show whether the server reads it
 
 
 @dataclass(frozen=True, slots=True)

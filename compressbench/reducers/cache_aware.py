@@ -69,7 +69,7 @@ class CacheAware(Reducer):
         if not cache.sent:
             proposed = await propose(self.reducer, conversation_of(context), draft := draft_of(context))
             return (draft or context.session).messages if proposed is None else proposed
-        if self._pays:
+        if self._costs_to_try:
             conversation_of(context).is_unrepeatable = True
             return before
         after = await preview(self.reducer, context, Draft(before, context.fresh_results()))
@@ -86,7 +86,7 @@ class CacheAware(Reducer):
         return after if calls is not None and calls <= most else free
 
     @cached_property
-    def _pays(self) -> bool:
+    def _costs_to_try(self) -> bool:
         """Whether merely trying the reducer would cost money."""
         return bool(self.models()) or any(getattr(part, "summarizes", False) for part in nested(self.reducer))
 
@@ -99,6 +99,7 @@ class CacheAware(Reducer):
 
 
 def _unsent_only(before: list[Message], after: list[Message], sent: int) -> list[Message]:
+    """`before`, with only those of the changes that reword a message which was never sent."""
     unsent = before[sent:]
     if unsent == after[len(after) - len(unsent) :]:
         return before
@@ -141,7 +142,7 @@ class CacheState:
         ttl: float | None,
         prices: Prices | str | None = None,
     ) -> "CacheState":
-        """So many `idle` seconds after the last call. None means that this model has not been called."""
+        """The cache `idle` seconds after the last call. None means that this model has not been called."""
         tariff = _tariff(model or "", prices)
         ttl = ttl or tariff.cache.expiry or HOUR
         sent = 0 if idle is None or idle > ttl else _unchanged(context, tariff)
@@ -177,14 +178,15 @@ class CacheState:
 
 def _unchanged(context: Context, tariff: Tariff) -> int:
     """How many messages are as the last call sent them, and in a prefix that the provider stored."""
-    length, first = len(context.session.surface), len(context.session.surface)
+    length = first = len(context.session.surface)
     for event in reversed(context.session.log):
         if isinstance(event, Call) and event.purpose == AGENT:
             break
         if isinstance(event, Append):
             length -= 1
         elif isinstance(event, Replace):
-            length, first = length - len(event.messages) + event.stop - event.start, min(first, event.start)
+            length += event.stop - event.start - len(event.messages)
+            first = min(first, event.start)
         elif isinstance(event, OfferTools):
             return 0
     if first >= length:

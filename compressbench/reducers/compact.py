@@ -11,7 +11,7 @@ from compressbench.models.resolve import resolve_model
 from compressbench.reducers.base import Reducer
 from compressbench.reducers.cache_aware import CacheState
 from compressbench.reducers.context import Context, conversation_of, explain_if_idle
-from compressbench.reducers.squeeze.prompts import checkpoint, without_thinking
+from compressbench.reducers.squeeze.prompts import checkpoint, without_leading_thinking
 from compressbench.reducers.what_if import (
     KEPT,
     USUAL_READING,
@@ -149,7 +149,7 @@ class Compact(Reducer):
         return [*before, checkpoint(summary), *after]
 
     def _keeps(self, context: Context) -> Keeps:
-        """With a summarizer it must do what it does when shipped, where there is no log."""
+        """What stays beside the summary. With a summarizer, that is as when shipped, whatever the log."""
         keeps = Keeps() if self.summarizer else KEPT.get(context.session.format, Keeps())
         if conversation_of(context).what_if.dropped_last_round:
             return keeps._replace(last_round=False)
@@ -172,7 +172,7 @@ class Compact(Reducer):
         return USUAL_SIZE
 
     def _own_reading(self, model: str | None, removed: int) -> Reading:
-        """The same as `reading`, for a compaction that this made."""
+        """What the agent reads again after a compaction of this reducer's, as against one of the log's."""
         return self.reading(model, removed)
 
     async def _summarize(self, context: Context, model: Model, messages: list[Message]) -> str:
@@ -183,7 +183,7 @@ class Compact(Reducer):
         if reply.finish != "stop":
             context.warn("The summary was cut off or withheld, so the history was not compacted then.")
             return ""
-        if not (summary := without_thinking(reply.message.text).strip()):
+        if not (summary := without_leading_thinking(reply.message.text).strip()):
             context.warn("The summarizer wrote no summary, so the history was not compacted then.")
         return summary
 

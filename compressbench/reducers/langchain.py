@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any, Self
 
-from compressbench.errors import ConfigError, ContextOverflowError
+from compressbench.errors import ContextOverflowError
 from compressbench.message import Message
 from compressbench.models.base import Model, Request
 from compressbench.models.providers import PROVIDERS
-from compressbench.models.resolve import resolve_model
+from compressbench.models.resolve import resolve_setting
 from compressbench.reducers.base import Reducer
 from compressbench.reducers.context import Context, conversation_of, explain_if_idle
 from compressbench.reducers.third_party import package_version, preload, use
@@ -157,7 +157,8 @@ class LangChainSummarize(_LangChain):
         self.models()
 
     async def reduce(self, context: Context) -> Sequence[Message]:
-        messages, package = context.messages, await use(context, _load, lambda package: package)
+        messages = context.messages
+        package = await use(context, _load, lambda package: package)
         from langchain_core import exceptions
 
         middleware = package.SummarizationMiddleware(
@@ -189,10 +190,7 @@ class LangChainSummarize(_LangChain):
         return {**super().details(), "summarizer": self.models()[0].label}
 
     def models(self) -> Sequence[Model]:
-        try:
-            return [resolve_model(self.summarizer)]
-        except ConfigError as error:
-            raise ConfigError(f"summarizer: {error}") from None
+        return [resolve_setting("summarizer", self.summarizer)]
 
 
 @dataclass(frozen=True)

@@ -121,11 +121,8 @@ def _keeping_seeds() -> Iterator[None]:
     import torch
 
     cudnn = torch.backends.cudnn
-    flags, python_state, numpy_state = (
-        (cudnn.deterministic, cudnn.benchmark),
-        random.getstate(),
-        np.random.get_state(),
-    )
+    flags = cudnn.deterministic, cudnn.benchmark
+    python_state, numpy_state = random.getstate(), np.random.get_state()
     with environment({"PYTHONHASHSEED": None}), torch.random.fork_rng():
         try:
             yield

@@ -53,7 +53,8 @@ _ALL: dict[str, Callable[..., Reducer]] = {
     "langchain-summarize": LangChainSummarize,
 }
 _WRAPPERS: dict[str, Callable[[Reducer], Reducer]] = {"recoverable": Recoverable, "cache-aware": CacheAware}
-NAMED = {name: kind for short, kind in _ALL.items() for name in (short, kind.__name__.lower())}
+_SHORT_NAMES = {name: short for short, kind in _ALL.items() for name in (short, kind.__name__.lower())}
+NAMED = {name: _ALL[short] for name, short in _SHORT_NAMES.items()}
 """Each class by its short name, and by its own in lower case."""
 
 _FILE = re.compile(r"(?P<path>.+\.py):(?P<name>\w+)")
@@ -97,8 +98,7 @@ def _one(spec: str, defaults: Defaults) -> Reducer:
         return _from_file(Path(match["path"]).expanduser(), match["name"])
     if spec.lower().endswith(".json") and "=" not in rest:
         return load_reducer(spec)
-    name = next((name for name, kind in _ALL.items() if given.lower() in (name, kind.__name__.lower())), None)
-    if name is None:
+    if (name := _SHORT_NAMES.get(given.lower())) is None:
         raise ConfigError(
             f"no reducer is named {given!r}; use one of {', '.join(_ALL)}, FILE.json or FILE.py:NAME"
         )
@@ -114,8 +114,9 @@ def _with_settings(name: str, text: str, options: dict[str, Any]) -> Reducer:
                 f"{name} takes SETTING=VALUE for {', '.join(known) or 'no setting'}, not {item!r}"
             )
         options[setting] = parse_value(value)
-    if missing := [s for s, p in known.items() if p.default is inspect.Parameter.empty and s not in options]:
-        raise ConfigError(f"{name} needs a setting, as in {name}:{missing[0]}=...")
+    for setting, parameter in known.items():
+        if parameter.default is parameter.empty and setting not in options:
+            raise ConfigError(f"{name} needs a setting, as in {name}:{setting}=...")
     return _ALL[name](**options)
 
 

@@ -20,13 +20,12 @@ _TUPLES = ("parts", "tools")
 
 
 def save_reducer(reducer: "Reducer", path: StrPath) -> Path:
-    return write_atomic(
-        path, json.dumps({"schema": SCHEMA, "reducer": reducer_data(reducer)}, indent=2) + "\n"
-    )
+    data = {"schema": SCHEMA, "reducer": reducer_data(reducer)}
+    return write_atomic(path, json.dumps(data, indent=2) + "\n")
 
 
 def reducer_data(reducer: "Reducer", more: Collection[type] = ()) -> Any:
-    """As plain data. `more` has classes that may be saved besides the built-in ones."""
+    """The reducer as plain data. `more` has classes that may be saved besides the built-in ones."""
     data = _to_data(reducer, more)
     if any(secret in json.dumps(data) for secret in reducer.secrets()):
         raise ConfigError(
@@ -45,11 +44,8 @@ def _to_data(value: Any, more: Collection[type]) -> Any:
         return dict(value)
     kind = type(value)
     is_built_in = kind.__module__.startswith("compressbench.reducers.") and not hasattr(value, "function")
-    if not (
-        is_built_in
-        or kind in more
-        or (kind.__name__ in _SETTINGS and kind.__module__.startswith("compressbench."))
-    ):
+    is_setting = kind.__name__ in _SETTINGS and kind.__module__.startswith("compressbench.")
+    if not (is_built_in or is_setting or kind in more):
         raise ConfigError(
             f"{value!r} cannot be saved: a reducer's file holds built-in reducers and models, and no code"
         )

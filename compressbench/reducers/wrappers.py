@@ -78,6 +78,7 @@ def _with_path(context: Context, edit: Edit, before: list[Message]) -> list[Mess
         marker = _stash(context, [*cut, *(Message("assistant", text) for text in gone)])
         added = [added[0].with_text(f"{added[0].text.removesuffix(marker).rstrip()}\n{marker}")]
     elif cut and all(message.role != "tool" for message in [cut[0], *before[edit.stop :][:1]]):
+        # A message of its own must not come between a call and its results.
         added.append(Message("user", _stash(context, cut), origin="injected"))
     return cut if added == cut else added
 

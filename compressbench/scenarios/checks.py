@@ -1,4 +1,4 @@
-"""`Check`: the seam through which a finished run is scored, and a user's function as one."""
+"""`Check`, which scores a finished run, and a user's function as a check."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
@@ -57,9 +57,11 @@ class FunctionCheck:
 
     async def score(self, run: RunView) -> list[FactRecord]:
         assert run.call
-        given, name = await run.call(partial(self.function, run)), name_of(self.function)
-        scores = given if isinstance(given, Mapping) and given else {CHECK if "<" in name else name: given}
-        scores = {name: await one if inspect.isawaitable(one) else one for name, one in scores.items()}
+        given = await run.call(partial(self.function, run))
+        if not (isinstance(given, Mapping) and given):
+            name = name_of(self.function)
+            given = {CHECK if "<" in name else name: given}  # a lambda has no name
+        scores = {name: await one if inspect.isawaitable(one) else one for name, one in given.items()}
         return [scored(str(name), CHECK, scores[name]) for name in sorted(scores, key=str)]
 
 

@@ -111,7 +111,7 @@ class FunctionTool:
 
 
 def _plain(value: Any) -> object:
-    """For what JSON has no form for. `str` would cut a frame or an array short, and hide a row's values."""
+    """A value in a form that JSON can hold. `str` would cut a frame short, and hide a row's values."""
     if hasattr(value, "to_csv"):
         return value.to_csv()
     if hasattr(value, "tolist"):

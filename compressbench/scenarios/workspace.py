@@ -28,6 +28,8 @@ MAX_GREP_CHARACTERS = 2_000_000
 GREP_SECONDS = 2.0
 GREP_CHARACTERS_A_SECOND = 2_000_000
 
+_RECURSION = re.compile(r"(?<!\\)(?:\\\\)*\(\?(?:R|[+-]?[0-9]|&|P[>&])")
+
 
 def _tool(name: str, description: str, required: list[str], **properties: tuple[str, str]) -> Tool:
     described = {key: {"type": kind, "description": text} for key, (kind, text) in properties.items()}
@@ -118,7 +120,7 @@ class Workspace:
     def _read(self, path: str, offset: int = 1, limit: int | None = None) -> str:
         text = self._stash.get(path, self.case.files.get(path))
         if text is None:
-            self._under(path)
+            self._under(path)  # this refuses a path that leads nowhere
             folder = f"{path or '.'!r} is a folder; use {self.case.tool_names['list']} to see its files"
             raise _ToolError(self.case.unreadable.get(path, folder))
         if offset < 0 or (limit is not None and limit < 1):
@@ -183,9 +185,7 @@ def _compile(pattern: str) -> Any:
 
     if len(pattern) > MAX_PATTERN_CHARACTERS:
         raise _ToolError(f"the pattern is over {MAX_PATTERN_CHARACTERS:,} characters long")
-    if re.search(
-        r"(?<!\\)(?:\\\\)*\(\?(?:R|[+-]?[0-9]|&|P[>&])", pattern
-    ):  # it fills memory before it times out
+    if _RECURSION.search(pattern):  # it fills memory before it times out
         raise _ToolError("recursive patterns are not supported")
     # Compiling unrolls counted repeats, and has no timeout. A verbose pattern may space their digits out.
     spaced = re.findall(r"\{(?=((?:[0-9\s]|#.*\n)+))", pattern)

@@ -76,15 +76,15 @@ class CompressorStats:
 class _ConversationSlot:
     """One conversation of a compressor's, live or as saved.
 
-    `busy` is the history of a call in progress, and what is done when that call is. `stand_ins` pairs each
-    of the latest results with the history that it came from.
+    `busy` has the history of the call in progress, and a future that ends with that call. `results` pairs
+    each of the latest compressed lists with the whole history that it came from.
     """
 
     key: ConversationKey
     kept: Follower | SavedConversation
     request: AgentRequest | None = None
     busy: tuple[Sequence[Message], Future[None]] | None = None
-    stand_ins: list[tuple[list[Any], list[Any]]] = field(default_factory=list)
+    results: list[tuple[list[Any], list[Any]]] = field(default_factory=list)
 
     @property
     def outline(self) -> SavedConversation:
@@ -115,7 +115,7 @@ class Compressor:
         self.reducer, self.stats = reducer, CompressorStats()
         self._label = _name_of(reducer)
         self._form: Form | None = check("form", Form | None, form)
-        self._most: int = check("conversations", Count, conversations)
+        self._most_conversations: int = check("conversations", Count, conversations)
         self._slots = [] if state is None else self._read_state(state)  # the latest comes last
         self._lock = threading.Lock()
         self._user_code_lock = _user_code_locks.setdefault(id(reducer), threading.Lock())
@@ -202,7 +202,11 @@ class Compressor:
         return ChainMap(*(follower.conversation.stash for follower in followers))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Compressor, (self.reducer, self._form, self._most, self.state()), {"stats": self.stats}
+        return (
+            Compressor,
+            (self.reducer, self._form, self._most_conversations, self.state()),
+            {"stats": self.stats},
+        )
 
     def __repr__(self) -> str:
         return f"<Compressor: {self._label}>"
@@ -215,7 +219,8 @@ class Compressor:
         if saved.reducer != self._label:
             raise ConfigError(f"this state belongs to {saved.reducer}, not {self._label}; start without it")
         return [
-            _ConversationSlot(key, conversation) for key, conversation in saved.conversations[-self._most :]
+            _ConversationSlot(key, conversation)
+            for key, conversation in saved.conversations[-self._most_conversations :]
         ]
 
     def _with_key(self, key: ConversationKey) -> list[_ConversationSlot]:
@@ -242,7 +247,7 @@ class Compressor:
         if not isinstance(history, list | tuple):
             raise ConfigError(f"a history must be a list of messages, not {type(history).__name__}")
         if history and (hook := _HOOKS.get(type(history[0]).__module__.partition(".")[0])):
-            raise wrong_way(hook)
+            raise use_hook_error(hook)
         body = {"messages": history, "tools": tools}
         if not system:
             return body, self._form
@@ -270,11 +275,11 @@ class Compressor:
             sent = request.write(outgoing)
         slot.request = request
         if isinstance(given, list | tuple):
-            # Only a message made here proves it: conversations may share the caller's own objects.
-            own = set(map(id, whole := [*body[name]]))
-            slot.stand_ins = [
-                ([*one], whole) for one in (sent[name], given) if not own.issuperset(map(id, one))
-            ]
+            # Conversations may share the caller's objects, so only a message made here marks a result.
+            whole = list(body[name])
+            own = set(map(id, whole))
+            made_here = (one for one in (sent[name], given) if not own.issuperset(map(id, one)))
+            slot.results = [(list(one), whole) for one in made_here]
         return sent, slot
 
     async def reduce(
@@ -292,7 +297,8 @@ class Compressor:
         key: ConversationKey,
         usage: Usage = NO_USAGE,
     ) -> tuple[list[Outgoing], _ConversationSlot]:
-        key, done = check("conversation", ConversationKey, key), Future[None]()
+        key = check("conversation", ConversationKey, key)
+        done = Future[None]()
         done.set_running_or_notify_cancel()  # so that a waiter which is cancelled does not cancel it
         while isinstance(taken := self._take(messages, tools, key, done), Future):
             await asyncio.wrap_future(taken)
@@ -325,7 +331,9 @@ class Compressor:
             idle = [slot for slot in slots if not slot.busy]
             slot, follower = _continued(idle, messages, tools) or self._resumed(idle, messages, tools, key)
             slot.kept, slot.busy = follower, (messages, done)
-            self._slots = [*(other for other in self._slots if other is not slot), slot][-self._most :]
+            self._slots = [*(other for other in self._slots if other is not slot), slot][
+                -self._most_conversations :
+            ]
         return slot, follower
 
     def _resumed(
@@ -336,14 +344,16 @@ class Compressor:
         key: ConversationKey,
     ) -> tuple[_ConversationSlot, Follower]:
         """A new follower, which takes over what it can from the conversation that is most like this one."""
-        follower = Follower(self.reducer, _Production(lock=self._user_code_lock, reducer=self.reducer))
-        digests, agent = HistoryDigests(messages), (system_digest(messages), digest_of(tools))
-        related = [
-            slot
-            for slot in slots
-            if key is not None or _may_share(slot.outline, agent, digests, len(messages))
-        ]
-        related.sort(key=lambda slot: slot.outline.system != agent[0])
+        follower = Follower(
+            self.reducer, _ShippedConversation(lock=self._user_code_lock, reducer=self.reducer)
+        )
+        digests, system, offered = HistoryDigests(messages), system_digest(messages), digest_of(tools)
+        related = slots
+        if key is None:
+            related = [
+                one for one in slots if _may_share(one.outline, system, offered, digests, len(messages))
+            ]
+        related = sorted(related, key=lambda slot: slot.outline.system != system)
         earlier = closest(digests, (slot.outline for slot in related))
         parent = next((slot for slot in related if slot.outline is earlier), None)
         try:
@@ -409,13 +419,16 @@ def _continued(
 
 
 def _may_share(
-    saved: SavedConversation, agent: tuple[str, str], digests: HistoryDigests, length: int
+    saved: SavedConversation, system: str, tools: str, digests: HistoryDigests, length: int
 ) -> bool:
-    """A summary may quote its system prompt, so under another one it serves only the agent that goes on."""
-    if saved.system == agent[0]:
+    """Whether a history with these digests may take over a saved conversation's work.
+
+    A summary may quote its system prompt, so under another prompt it serves only the same conversation.
+    """
+    if saved.system == system:
         return True
     is_longer = bool(saved.calls) and length > saved.calls[-1].length
-    return is_longer and saved.tools == agent[1] and _is_continued(saved, digests)
+    return is_longer and saved.tools == tools and _is_continued(saved, digests)
 
 
 def _is_continued(saved: SavedConversation, digests: HistoryDigests) -> bool:
@@ -440,14 +453,14 @@ def _is_signed(message: Message) -> bool:
 def _whole_history(given: Sequence[Any], slots: list[_ConversationSlot]) -> list[Any]:
     """A caller may keep a result in place of its history. That is read as the history it came from."""
     for slot in slots:
-        for short, whole in slot.stand_ins:
+        for short, whole in slot.results:
             if len(given) >= len(short) and all(map(operator.is_, given, short)):
                 return [*whole, *given[len(short) :]]
     return list(given)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class _Production(Conversation):
+class _ShippedConversation(Conversation):
     """How a shipped reducer calls models and users' code. Calls may come from many event loops."""
 
     lock: "threading.Lock"
@@ -473,8 +486,8 @@ class _Production(Conversation):
             return function(*arguments)
 
 
-def wrong_way(hook: str) -> ConfigError:
-    """For a framework's messages, which only its hook can read."""
+def use_hook_error(hook: str) -> ConfigError:
+    """The error for a framework's messages, which only its hook can read."""
     if hook == "langchain":
         return ConfigError("for LangChain's messages, pass middleware=[cb.hooks.langchain(reducer)]")
     return ConfigError(

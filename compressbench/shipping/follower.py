@@ -102,7 +102,7 @@ class Follower:
         self._outgoing: list[Outgoing] = []  # by node
         self._positions: dict[int, int] = {}  # by the `id` of a message of the history
         self._replies = self._last_reply_at = 0
-        self._has_guessed = False
+        self._has_guessed = False  # whether a past call was made again with no record of its time
 
     def is_same_agent(self, messages: Sequence[Message], tools: tuple[Tool, ...]) -> bool:
         """An agent may change its system prompt or its tools as it goes. A side call changes both."""
@@ -133,7 +133,8 @@ class Follower:
         """
         calls, call = self._saved.calls, call.made()
         if calls and calls[-1].length == len(messages):  # a retry
-            calls[-1].time, self.rewrote = round(call.time or 0, 3), False
+            calls[-1].time = round(call.time or 0, 3)
+            self.rewrote = False
         else:
             self._digests.extend(messages)
             self._take_usage(usage)
@@ -197,10 +198,9 @@ class Follower:
         for call in earlier.calls[calls:known]:
             model, ttl = earlier.models[call.model]
             self._past[call.replies] = _PastCall(NextCall(model, call.time, ttl), call.usage, call.length)
-        answers = sorted(earlier.answers, key=lambda answer: not 0 <= answer.call < calls)
-        used = sum(0 <= answer.call < calls for answer in answers)
-        self.conversation.answers = answers[:used]
-        self.conversation.spare = [replace(answer, call=-1) for answer in answers[used:]]
+        used = range(calls)
+        self.conversation.answers = [one for one in earlier.answers if one.call in used]
+        self.conversation.spare = [replace(one, call=-1) for one in earlier.answers if one.call not in used]
         if calls:
             self._restore(earlier, calls, messages, tools)
 
@@ -306,7 +306,8 @@ class Follower:
     async def _call(self, call: NextCall, *, is_past: bool) -> None:
         session, conversation, saved = self.session, self.conversation, self._saved
         last = conversation.last_call
-        model, time = call.model or (last and last.model) or None, round(call.time or 0, 3)
+        model = call.model or (last.model if last else None)
+        time = round(call.time or 0, 3)
         conversation.next_call = NextCall(model, time, call.cache_ttl)
         events, checkpoints, sent = len(session.log), len(session.checkpoints), conversation.seen
         if self._has_guessed and not is_past:
@@ -372,7 +373,8 @@ class Follower:
         session = self.session
         for at in changed:
             self._positions.pop(id(self.history[at]), None)
-            self.history[at], self._positions[id(messages[at])] = messages[at], at
+            self.history[at] = messages[at]
+            self._positions[id(messages[at])] = at
             for position, node in enumerate(session.surface):
                 if self._outgoing[node].source == at:
                     session.replace(position, position + 1, [messages[at]], by=BY_AGENT)
@@ -420,6 +422,7 @@ def record_usage(saved: SavedConversation, model: str | None, usage: Usage) -> N
 
 
 def _index(items: list[Any], item: object) -> int:
+    """The item's position in the list, which gains it if need be."""
     if item not in items:
         items.append(item)
     return items.index(item)

@@ -18,7 +18,7 @@ from compressbench.message import Message, Tool
 from compressbench.reducers.base import Reducer
 from compressbench.reducers.context import NextCall
 from compressbench.session.edits import tool_of
-from compressbench.shipping.compressor import Compressor, refuse_recoverable, wrong_way
+from compressbench.shipping.compressor import Compressor, refuse_recoverable, use_hook_error
 from compressbench.wire.content import fields_of, part, plain_copy
 from compressbench.wire.history import SERVER_STATE, Form, Outgoing, is_same, read_tools
 from compressbench.wire.langchain import edited_langchain, from_langchain, to_langchain, usage_from_langchain
@@ -43,7 +43,7 @@ def langchain(reducer: Reducer, *, conversations: int = _CONVERSATIONS, state: S
 
     Args:
         reducer: The reducer to apply.
-        conversations: For how many it keeps state, as for `Reducer.compressor`.
+        conversations: How many conversations it keeps state for, as in `Reducer.compressor`.
         state: What another hook's `compressor.state()` gave.
 
     Examples:
@@ -55,11 +55,11 @@ def langchain(reducer: Reducer, *, conversations: int = _CONVERSATIONS, state: S
 def pydantic_ai(reducer: Reducer, *, conversations: int = _CONVERSATIONS, state: State = None) -> Any:
     """A capability for a pydantic-ai `Agent`, to use in place of `ProcessHistory`.
 
-    That one replaces the run's history with its result, and a compressor must be given the whole of it.
+    `ProcessHistory` would overwrite the run's history, and a compressor needs the whole history at each call.
 
     Args:
         reducer: The reducer to apply.
-        conversations: For how many it keeps state, as for `Reducer.compressor`.
+        conversations: How many conversations it keeps state for, as in `Reducer.compressor`.
         state: What another hook's `compressor.state()` gave.
 
     Examples:
@@ -78,7 +78,7 @@ def openai_agents(
 
     Args:
         reducer: The reducer to apply.
-        conversations: For how many it keeps state, as for `Reducer.compressor`.
+        conversations: How many conversations it keeps state for, as in `Reducer.compressor`.
         state: What another hook's `compressor.state()` gave.
 
     Examples:
@@ -126,7 +126,7 @@ def _pydantic_ai_hook(compress: Compressor) -> Any:
             return await _reduced(compress, _PydanticHistory(request_context))
 
         def __call__(self, messages: Any) -> Any:  # as ProcessHistory would
-            raise wrong_way("pydantic_ai")
+            raise use_hook_error("pydantic_ai")
 
         def __reduce__(self) -> tuple[Any, ...]:
             return _pydantic_ai_hook, (compress,)

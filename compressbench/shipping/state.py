@@ -53,6 +53,7 @@ class TextPatch(Struct, array_like=True, frozen=True):
 
 
 def _common_start(one: str, other: str) -> int:
+    """The length of the start that both texts share, or 0 if that is too short to keep."""
     if len(other) < _LEAST_KEPT or not one.startswith(other[:_LEAST_KEPT]):
         return 0
     return bisect_left(range(len(other)), True, key=lambda at: not one.startswith(other[: at + 1]))

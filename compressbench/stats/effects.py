@@ -18,6 +18,10 @@ class Effect(NamedTuple):
     high: float = math.nan
     pairs: int = 0
 
+    def reaches(self, limit: float) -> bool:
+        """Whether the estimate is at the limit or over it, and the interval has nothing below 0."""
+        return self.low >= 0 and self.estimate >= limit
+
 
 class Method(Protocol):
     """Intervals for one way of choosing pairs. The values hold no NaN.

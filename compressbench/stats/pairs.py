@@ -41,7 +41,7 @@ class Effects(NamedTuple):
 
     @property
     def saving(self) -> Effect:
-        """That of the bill. Tokens stand in only where nothing tells of a bill."""
+        """The saving on the bill. Tokens stand in only where nothing tells of a bill."""
         return self.token_savings if math.isnan(self.cost_savings.estimate) else self.cost_savings
 
     @property
@@ -57,7 +57,7 @@ def verdict_of(shown: Effects, worst_case: Effects, tolerance: float) -> Verdict
         return "no-saving"
     if all(effects.saving_shown and effects.fact_loss.high <= tolerance for effects in (shown, worst_case)):
         return "saves"
-    if shown.saving_shown and shown.fact_loss.low >= 0 and shown.fact_loss.estimate >= tolerance:
+    if shown.saving_shown and shown.fact_loss.reaches(tolerance):
         return "saves-with-loss"
     return "inconclusive"
 
@@ -107,12 +107,12 @@ class Pairs:
         return numbers(self.off, column), numbers(self.on, column)
 
     def values(self, column: str) -> tuple[Values, Values]:
-        """The same, in the counted pairs."""
+        """The baseline's and the side's values in the counted pairs."""
         off, on = self.measured(column)
         return off[self.counted], on[self.counted]
 
     def known(self, column: str) -> tuple[Values, Values]:
-        """The same, where both are known."""
+        """The baseline's and the side's values in the counted pairs where both are known."""
         off, on = self.values(column)
         both = ~np.isnan(off + on)
         return off[both], on[both]
@@ -124,8 +124,14 @@ class Pairs:
 
     @cached_property
     def weights(self) -> Values:
-        """Of each counted pair's loss."""
+        """The weight of each counted pair's loss."""
         return self.values("facts")[0] if self.exact else np.ones(self.pairs)
+
+    @cached_property
+    def _losses_at_stake(self) -> tuple[Values, Values]:
+        """The losses and weights of the pairs that had a fact to lose."""
+        at_stake = ~np.isnan(self.losses) & (self.weights > 0)
+        return self.losses[at_stake], self.weights[at_stake]
 
     @cached_property
     def token_column(self) -> str:
@@ -144,8 +150,7 @@ class Pairs:
     @cached_property
     def loss_error(self) -> float:
         """The standard error of the pooled loss, from the spread between pairs."""
-        at_stake = ~np.isnan(self.losses) & (self.weights > 0)
-        losses, weights = self.losses[at_stake], self.weights[at_stake]
+        losses, weights = self._losses_at_stake
         if len(losses) < 2:
             return 0.0
         residuals = (losses - np.average(losses, weights=weights)) * weights
@@ -190,13 +195,12 @@ class Pairs:
         return replace(self, on=on)
 
     def verdict(self, tolerance: float, scale: float = 1) -> Verdict:
-        """For a side that changed something."""
+        """The verdict on a side that changed something."""
         if self.pairs == 1 and not self.exact:
             return "single-run"
         shown = self.shown(scale)
-        return verdict_of(
-            shown, shown if self.worst_case is self else self.worst_case.shown(scale), tolerance
-        )
+        worst = shown if self.worst_case is self else self.worst_case.shown(scale)
+        return verdict_of(shown, worst, tolerance)
 
     def pairs_to_settle(self, tolerance: float, most: int = MOST_PAIRS) -> int | None:
         """About how many pairs like these would give a verdict, or None if even `most` would not."""
@@ -216,8 +220,7 @@ class Pairs:
         return _THROUGH_PROXY.get(column, column) if self.through_proxy else column
 
     def _effects(self, confidence: float, scale: float) -> Effects:
-        at_stake = ~np.isnan(self.losses) & (self.weights > 0)
-        loss = self.method.loss(self.losses[at_stake], self.weights[at_stake], confidence, scale)
+        loss = self.method.loss(*self._losses_at_stake, confidence, scale)
         tokens = self.savings(self.token_column, confidence, scale)
         return Effects(tokens, loss, self.savings(self.cost_column, confidence, scale))
 

@@ -26,7 +26,8 @@ _SHARES = np.array([1 - 1e-9, 0.75, 0.4, 0.1])
 _STAKES = np.array([0.6, 0.25, 0.1, 0.05])
 # Of the error rate. Most goes to the upper end, since showing that a side is safe takes the most pairs.
 _UPPER_PART = 0.8
-# A side that has done nothing so far may still act on some cases. After this many, on under one in seven.
+# A side that has done nothing so far may still act on some cases. After this many pairs, it is
+# shown to act on fewer than one in seven.
 _PATIENCE = 20
 
 
@@ -73,7 +74,8 @@ def more_pairs(pairs: Pairs, tolerance: float, *, idle: bool = False, among_othe
 
 
 def _is_open(loss: Effect, tolerance: float) -> bool:
-    return loss.high > tolerance and not (loss.low >= 0 and loss.estimate >= tolerance)
+    """Whether the loss is not yet shown to be within the tolerance, nor to reach it."""
+    return loss.high > tolerance and not loss.reaches(tolerance)
 
 
 def _halfway(pairs: Pairs, forecast: int | None) -> int:

@@ -1,5 +1,5 @@
 """Reads English and Chinese prose by its cue words, only to veto the credit that a restatement would give.
 
 A small model restates a denial, a guess or another thing's value as the answer. This reader never gives
-credit, and it is frozen: no list of cue words is complete, so add none.
+credit. Its lists of cue words are frozen: no such list is complete, so add none.
 """

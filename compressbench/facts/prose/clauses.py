@@ -74,9 +74,8 @@ class ProseAnswer:
         self.name_words = {fact.name: stems(fold(fact.name)) for fact in facts}
         for asked in map(str.strip, re.findall(r"[^\n.!?。]{8,300}\?", question)):
             answer = answer if f"{asked}:" in answer else answer.replace(asked, "")
-        self.whole = without_markup(answer)
         self.text = text = readable(answer, facts)
-        self.values = {fact.name: self.find(fact, text) for fact in facts}
+        self.values = {fact.name: self._find(fact, text) for fact in facts}
         self.decoys = {f.name: [span for decoy in f.decoys for span in spans(text, decoy)] for f in facts}
         for fact in (fact for fact in facts if fold(fact.value) in TRUTH):
             self.decoys[fact.name] += self._yes_or_no(fact, text, not TRUTH[fold(fact.value)])
@@ -84,7 +83,7 @@ class ProseAnswer:
         self.names = self._names()
         self.clauses = self._clauses()
 
-    def find(self, fact: Fact, text: str) -> list[Span]:
+    def _find(self, fact: Fact, text: str) -> list[Span]:
         """Where the text gives the fact's value."""
         name, found = fold(fact.name), list[Span]()
         source = "\n".join([self.question, self.source, *map(fold, fact.decoys)])
@@ -189,10 +188,10 @@ class ProseAnswer:
         return not (is_origin or is_former or re.match(r" ?(?:→|->)", after))
 
     def beside(self, value: str) -> Words:
-        return stems(self._beside(value))
-
-    def _beside(self, value: str) -> str:
         """The words that the files give with a value."""
+        return stems(self._text_beside(value))
+
+    def _text_beside(self, value: str) -> str:
         sides = []
         for start, end in islice(spans(self.source, value), 3):
             sides.append(_CLAUSE_END.split(self.source[max(0, start - 60) : start])[-1])
@@ -263,7 +262,7 @@ class ProseAnswer:
         for kind, words in BOUNDS.items():
             for start, end in self.values[fact.name]:
                 for found in re.compile(words).finditer(self.text, max(0, start - 25), end + 30):
-                    called = f"{fold(fact.name)}\n{self._beside(fact.value)}\n{self._asked_of(fact)}"
+                    called = f"{fold(fact.name)}\n{self._text_beside(fact.value)}\n{self._asked_of(fact)}"
                     if re.search(f"{kind}|{words}", called):
                         yield found.span()
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from itertools import takewhile
 
 from compressbench.facts.fact import Fact
-from compressbench.facts.form import NUMBERING, without_markup
+from compressbench.facts.form import NUMBERING, name_key, without_markup
 from compressbench.facts.matching import fold
 
 # An answer that is longer than this, and than its facts need, is read only at its start and end.
@@ -14,21 +14,16 @@ _SPARE_BYTES, _SPARE_LINES = 1200, 18
 _TABLE = re.compile(r"^((?=.*\|).*+)\n(?=.*\|)[-|: ]++\n((?:(?=.*\|).++\n?)+)|^((?:\|.*\n?)+)", re.MULTILINE)
 
 
-def _spelling(name: str) -> str:
-    """The same for `admin port`, `admin_port` and `adminport`."""
-    return re.sub(r"[\s_-]", "", name)
-
-
 def readable(text: str, facts: Sequence[Fact]) -> str:
     """The answer as plain lines. Of a long one, only the start and the end."""
-    names = {_spelling(without_markup(fold(fact.name))) for fact in facts}
+    names = {name_key(without_markup(fold(fact.name))) for fact in facts}
     text = _TABLE.sub(lambda table: _rows(table[1] or "", table[2] or table[3], names), without_markup(text))
-    text = re.sub(r"<([\w -]+)>", lambda tag: f"\n{tag[1]}: " if _spelling(tag[1]) in names else tag[0], text)
+    text = re.sub(r"<([\w -]+)>", lambda tag: f"\n{tag[1]}: " if name_key(tag[1]) in names else tag[0], text)
     lines: list[str] = []
     for line in map(str.strip, NUMBERING.sub("", text).split("\n")):
         if not line.strip("-=|: "):
             continue
-        if lines and _spelling(lines[-1].rstrip(":")) in names and _spelling(line.split(":")[0]) not in names:
+        if lines and name_key(lines[-1].rstrip(":")) in names and name_key(line.split(":")[0]) not in names:
             line = f"{lines.pop().rstrip(':')}: {line}"  # the line under a heading
         lines.append(line)
     return _shortened(lines, facts, names)
@@ -49,21 +44,21 @@ def _shortened(lines: list[str], facts: Sequence[Fact], names: Collection[str]) 
 def _fields(lines: list[str], names: Collection[str]) -> list[str]:
     """The `name: value` lines at or near the start, with those before them."""
     for at in range(3):
-        if fields := list(takewhile(lambda line: _spelling(line.split(":")[0]) in names, lines[at:])):
+        if fields := list(takewhile(lambda line: name_key(line.split(":")[0]) in names, lines[at:])):
             return [*lines[:at], *fields]
     return []
 
 
 def _rows(header: str, body: str, names: Collection[str]) -> str:
     heads, *rows = map(_cells, (header, *body.splitlines()))
-    if not header and sum(_spelling(cell) in names for cell in rows[0]) > 1:
+    if not header and sum(name_key(cell) in names for cell in rows[0]) > 1:
         heads, *rows = rows
     column = next(
         (at for at, head in enumerate(heads) if re.fullmatch("value|answer|result|.?值|答案", head)), 1
     )
     lines = []
     for row in rows:
-        if _spelling(row[0]) in names and len(row) > column > 0:  # the further cells are comment
+        if name_key(row[0]) in names and len(row) > column > 0:  # the further cells are comment
             lines.append(f"{row[0]}: {row[column]} ({', '.join(row[1:column] + row[column + 1 :])})")
         elif len(heads) != len(row) or (len(row) == 2 and len(rows) > 1):
             lines.append(f"{row[0]}: {' '.join(row[1:])}")

@@ -8,7 +8,6 @@ it counts.
 
 import re
 from collections.abc import Sequence
-from typing import Literal
 
 from compressbench.facts.fact import Fact
 from compressbench.facts.matching import Span, fold
@@ -30,8 +29,6 @@ from compressbench.facts.prose.wording import (
 )
 from compressbench.facts.spellings import TRUTH
 
-_Verdict = Literal["correct", "wrong", "missing", "unclear"]
-
 _EMPHASIS = re.compile(r"(?:there is )?no doubt|i would say|毫?无疑问?")  # these only look like doubts
 _LONGER_NAME = re.compile(r": ?\0{2,3}(?![市区县省了的])[\u4e00-\u9fff]\W*\Z")  # 王建国 is not 王建
 _COMMON_WORDS = ("none", "on", "off", "无", "有")
@@ -47,17 +44,10 @@ def not_vetoed(
     """
     read = ProseAnswer(facts, _EMPHASIS.sub("", fold(answer)), fold(question), files)
     readings = {fact.name: _FactInProse(read, fact) for fact in facts if fact.name in claimed}
-    stated = {name for name, reading in readings.items() if reading.outcome() == "correct"}
+    stated = {name for name, reading in readings.items() if reading.is_stated()}
     if stated == claimed:
         return stated
     return {name for name in stated if not readings[name].has_foreign_label()}
-
-
-def _without_statement(line: list[Clause], first: Clause | None, held: list[Mention]) -> _Verdict:
-    """The verdict on a fact's own line that does not state its value. `first` is its first sure clause."""
-    if first and first is line[0] and all(mention.clause is not first for mention in held):
-        return "wrong"
-    return "unclear" if held else "missing"
 
 
 class _FactInProse:
@@ -75,12 +65,11 @@ class _FactInProse:
             self.mentions = [mention for mention in self.mentions if mention.span[0] >= start]
         self.rivals = [m for m in self.mentions if not (m.is_value or self._denies(m.text))]
 
-    def outcome(self) -> _Verdict:
-        found = set(map(self._read_field, self.fields)) if self.fields else {self._read_prose()}
-        if found := found - {"missing"}:  # each of its lines is read apart, and they must agree
-            return "unclear" if len(found) > 1 else found.pop()
-        is_unread = not (self.fields or self.answer.values[self.fact.name]) and len(self.value) > 1
-        return "unclear" if is_unread and self.answer.find(self.fact, self.answer.whole) else "missing"
+    def is_stated(self) -> bool:
+        """Each of the fact's own lines must state it, or give no answer. Without any, the prose decides."""
+        if not self.fields:
+            return self._is_stated_in_prose()
+        return set(map(self._is_stated_in_field, self.fields)) - {None} == {True}
 
     def has_foreign_label(self) -> bool:
         """Whether the value stands only in prose of another language than the fact's name."""
@@ -97,33 +86,33 @@ class _FactInProse:
         in_files = mention.label & self.answer.beside(self.value)
         return bool(self._fit(mention.label) or self._stress(mention) or in_files)
 
-    def _read_field(self, field: Span) -> _Verdict:
-        """The line must start with the value. What follows is comment, unless it offers another."""
+    def _is_stated_in_field(self, field: Span) -> bool | None:
+        """The line must start with the value. What follows is comment, unless it offers another.
+
+        None for a line that gives no answer at all.
+        """
         line = [c for c in self.clauses if c.field == field and stems(self.text[field[1] : c.end])]
         held = [mention for mention in self.mentions if mention.is_value and mention.clause.field == field]
-        best = next(filter(self._states, held), None)
-        first = next((clause for clause in line if not self._doubts(clause.text)), None)
-        if not best:
-            return _without_statement(line, first, held)
-        if verdict := self._read_lead(field, line, first, best):
-            return verdict
-        if any(self._is_offered(rival, best, field) for rival in self.rivals) or self._is_taken_back(best):
-            return "unclear"
-        return "correct"
-
-    def _read_lead(
-        self, field: Span, line: list[Clause], first: Clause | None, best: Mention
-    ) -> _Verdict | None:
-        """The verdict, if what stands before the value on its line decides it."""
+        first_sure = next((clause for clause in line if not self._doubts(clause.text)), None)
+        if (best := next(filter(self._states, held), None)) is None:
+            opens_with_answer = first_sure is not None and first_sure is line[0]
+            return False if held or opens_with_answer else None
         if any(HEDGE.search(clause.text) for clause in line if clause.start < best.clause.start):
-            return "unclear"  # as the end of a range is
-        if not first or first.start >= best.clause.start:
-            return None
-        if re.search(r"\w", best.text):  # only another word for it may come first
-            return "wrong"
+            return False  # it is the end of a range, or a second guess
+        if first_sure and self._follows_another_answer(best, first_sure, field):
+            return False
+        is_one_of_several = any(self._is_offered(rival, best, field) for rival in self.rivals)
+        return not (is_one_of_several or self._is_taken_back(best))
+
+    def _follows_another_answer(self, best: Mention, first: Clause, field: Span) -> bool:
+        """Whether the line's `first` sure clause stands before the value, and is no other word for it."""
+        if first.start >= best.clause.start:
+            return False
+        if re.search(r"\w", best.text):
+            return True
         lead, source = self.text[field[1] : first.end].strip(":= ("), self.answer.source
         is_gloss = best.clause.is_bracketed and source and lead not in source
-        return "unclear" if self.is_name and not is_gloss else None
+        return self.is_name and not is_gloss
 
     def _is_offered(self, rival: Mention, best: Mention, field: Span) -> bool:
         """Whether a rival is given as an answer beside the value of a fact's own line."""
@@ -138,16 +127,14 @@ class _FactInProse:
         is_comment = is_labelled or self.text[best.span[0] : rival.span[1]] in self.answer.source
         return not is_comment or bool(HEDGE.search(rival.text)) or self._stress(rival) > 1
 
-    def _read_prose(self) -> _Verdict:
+    def _is_stated_in_prose(self) -> bool:
         """The value must be stated, and must beat every rival."""
         stating = [mention for mention in self.mentions if mention.is_value and self._states(mention)]
         if not stating:
-            if any(not is_unsure(rival.clause.text) for rival in self.rivals):
-                return "wrong"
-            return "unclear" if any(mention.is_value for mention in self.mentions) else "missing"
+            return False
         best = max(stating, key=lambda mention: self._fit(mention.label) + self._stress(mention))
-        is_beaten = any(self._beats(rival, best) for rival in self.rivals) or self._is_misplaced(best)
-        return "unclear" if is_beaten or self._is_taken_back(best) else "correct"
+        is_beaten = any(self._beats(rival, best) for rival in self.rivals)
+        return not (is_beaten or self._is_misplaced(best) or self._is_taken_back(best))
 
     def _last_correction(self) -> int:
         """Where the answer starts anew: between two answers, it admits a mistake or explains the first."""
@@ -248,7 +235,7 @@ class _FactInProse:
         return not self._has_own_words(best) and any(label <= best.words for label in labels)
 
     def _has_look_alikes_words(self, best: Mention) -> bool:
-        """Whether it has a word that sets a look-alike apart in the files, and none that sets it apart."""
+        """Whether its words are those that the files give with a look-alike, and not with the value."""
         if self.named <= best.label:
             return False
         ours = self.answer.beside(self.value)

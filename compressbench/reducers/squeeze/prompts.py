@@ -25,7 +25,7 @@ def content(message: Message) -> str:
 
 
 def quoted(entries: Sequence[str]) -> str:
-    """Between tags that no entry can close."""
+    """The entries between tags that none of them can close."""
     return "<transcript>\n{}\n</transcript>".format(_OWN_TAG.sub("&lt;", "\n\n".join(entries)))
 
 
@@ -99,8 +99,8 @@ def _asking(span: Sequence[Message], words: int) -> Message:
     return Message("user", f"{transcript}\n\n{_SUMMARY_TASK.format(words=words)}")
 
 
-def without_thinking(text: str) -> str:
-    """Some servers leave a model's reasoning at the front of its text."""
+def without_leading_thinking(text: str) -> str:
+    """Some servers leave a model's reasoning at the front of its text. Later tags may be quoted, and stay."""
     return text[thinking.end() :].strip() if (thinking := _THINKING.match(text)) else text.strip()
 
 
@@ -171,7 +171,7 @@ def digest_prompt(messages: Sequence[Message], counter: TokenCounter, cap: int, 
 
 
 def digest_position(messages: Sequence[Message]) -> int:
-    """After every summary, and before the latest prompt where it can be, so that the user speaks last."""
+    """Where the digest goes: after every summary and, if it can, before the latest prompt."""
     summaries = (at + 1 for at, message in enumerate(messages) if message.origin == "checkpoint")
     prompts = (at for at, message in enumerate(messages) if message.is_prompt)
     wanted, cuts = max([*summaries, *prompts]), balanced_cuts(messages)

@@ -12,7 +12,7 @@ from compressbench.blocking import run_blocking
 from compressbench.errors import ConfigError, ModelError, SessionError, SetupError
 from compressbench.message import Message
 from compressbench.models.base import Model, Reply, Request
-from compressbench.models.resolve import resolve_model
+from compressbench.models.resolve import resolve_model, resolve_setting
 from compressbench.models.transport import connections
 from compressbench.models.truncation import TruncationCheck
 from compressbench.pricing.cache import Split
@@ -29,7 +29,7 @@ from compressbench.reducers.squeeze.prompts import (
     is_digest,
     read_summary,
     summary_prompt,
-    without_thinking,
+    without_leading_thinking,
 )
 from compressbench.reducers.squeeze.results import Outcome, Status
 from compressbench.reducers.squeeze.spans import Planner, picker_request, read_picks, span_name
@@ -122,8 +122,10 @@ class Squeeze(Reducer):
         history = context.counter.messages(m for m in context.messages if m.role != "system")
         freed = min(history, context.tokens() - budget) if budget else 0
         # The summarizer reads what goes, at its own prices, or else at the conversation's.
-        tariff = Catalogue().tariff(_label(self.summarizer) or "", main=False) if self.summarizer else None
-        fee = (tariff if tariff and cache.is_listed else cache.tariff).cost(Split(0, 0, freed), freed // 10)
+        tariff = cache.tariff
+        if cache.is_listed and (summarizer := _label(self.summarizer)):
+            tariff = Catalogue().tariff(summarizer, main=False) or tariff
+        fee = tariff.cost(Split(0, 0, freed), freed // 10)
         return {
             "warm_seconds": cache.ttl - idle if cache.sent else 0.0,
             "payback_calls": cache.payback(0, freed, fee) if freed > 0 else None,
@@ -162,14 +164,8 @@ class Squeeze(Reducer):
         return describe(self, model=_label(self.model), summarizer=_label(self.summarizer))
 
     def models(self) -> Sequence[Model]:
-        models = []
-        for name in ("model", "summarizer"):
-            try:
-                if (given := getattr(self, name)) is not None:
-                    models.append(resolve_model(given))
-            except ConfigError as error:
-                raise ConfigError(f"{name}: {error}") from None
-        return models
+        given = {"model": self.model, "summarizer": self.summarizer}
+        return [resolve_setting(name, spec) for name, spec in given.items() if spec is not None]
 
     def check(self) -> None:
         if unset := self._unset(self.budget_tokens):
@@ -365,7 +361,8 @@ class SqueezeJob:
         prompt = digest_prompt(messages, counter, self._squeeze.max_span_input_tokens, self._digest_tokens)
         try:
             note = digest(await self._write(prompt, "digest"))
-            if size + counter.message(note) > (self._target if size <= self._target else self._before - 1):
+            most = self._target if size <= self._target else self._before - 1
+            if size + counter.message(note) > most:
                 raise Rejected("it is too long for the room that the squeeze made")
         except Rejected as rejection:
             self._fail("the digest", "a digest", rejection)
@@ -377,13 +374,13 @@ class SqueezeJob:
         """The summarizer's whole, non-empty answer to all of the prompt."""
         request = Request(prompt, (), self._squeeze.max_summary_tokens, self._squeeze.reasoning_effort)
         reply = await self._ask(self._summarizer, request, purpose)
-        if reply.finish != "stop":
-            raise Rejected(
-                "it was cut off at max_summary_tokens" if reply.finish == "length" else "it was withheld"
-            )
+        if reply.finish == "length":
+            raise Rejected("it was cut off at max_summary_tokens")
+        if reply.finish == "refused":
+            raise Rejected("it was withheld")
         if TruncationCheck(TokenCounter()).evidence(request, reply.usage):
             raise Rejected("the server read only part of the request; lower max_span_input_tokens")
-        if not (text := without_thinking(reply.message.text)):
+        if not (text := without_leading_thinking(reply.message.text)):
             raise Rejected("it is empty")
         return text
 

@@ -50,7 +50,7 @@ class Planner:
                     pieces = [piece for piece in self._split(free) if self._is_worth_a_call(piece)]
                     planned.update(*pieces)
                     spans += pieces
-        return self._announced(sorted(spans, key=lambda span: span.start))
+        return self._noting_oversized(sorted(spans, key=lambda span: span.start))
 
     def oldest(self, excess: int, spared: Container[int]) -> list[range]:
         """The oldest spans that should free `excess` tokens, around the `spared` positions.
@@ -78,10 +78,13 @@ class Planner:
             spans.append(self._enough_of(piece, excess))
             if (excess := excess - self._frees(spans[-1])) <= 0:
                 break
-        return self._announced(spans)
+        return self._noting_oversized(spans)
 
     def _enough_of(self, piece: range, excess: int) -> range:
-        """On to the next prompt, since half a task has no telling end-state, unless that doubles the span."""
+        """The start of the piece that frees `excess` tokens.
+
+        It runs on to the next prompt, since half a task has no telling end-state, unless that doubles it.
+        """
         least = 2 if self.messages[piece.start].origin == "checkpoint" else 1
         starts = (range(piece.start, cut) for cut in self._cuts_within(piece))
         enough = [span for span in starts if len(span) >= least and self._frees(span) >= excess] or [piece]
@@ -158,7 +161,7 @@ class Planner:
             )
         return not too_small
 
-    def _announced(self, spans: list[range]) -> list[range]:
+    def _noting_oversized(self, spans: list[range]) -> list[range]:
         self.notes += (
             f"{span_name(span)}: sent whole, over max_span_input_tokens, as no balanced cut lies inside"
             for span in spans

@@ -28,8 +28,12 @@ def built_in(name: str, build: Builder, language: str, size: int, *, default: in
     check("language", Literal["en", "zh"], language)
     wanted = f"a whole number of bytes from {minimum:,} to {MAX_SIZE:,}"
     size = check("size", Annotated[int, Interval(ge=minimum, le=MAX_SIZE), wanted], size)
-    variant = ("" if language == "en" else f"-{language}") + ("" if size == default else f"-{size}")
-    scenario = Scenario.generated(name + variant, partial(_case, name, build, language, size))
+    parts = [name]
+    if language != "en":
+        parts.append(language)
+    if size != default:
+        parts.append(str(size))
+    scenario = Scenario.generated("-".join(parts), partial(_case, name, build, language, size))
     scenario.built_in = True
     return scenario
 
@@ -43,7 +47,7 @@ _label = lru_cache(maxsize=1024)(Label.of)
 
 
 def labelled(fact: Fact, own: str, words: str = "", **more: Any) -> Fact:
-    """The fact, with its value as such evidence."""
+    """The fact, with its value as its evidence. The other arguments are those of `evidence`."""
     return fact.with_labels(evidence(fact.value, own, words, **more))
 
 

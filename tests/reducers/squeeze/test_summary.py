@@ -1,7 +1,12 @@
 import pytest
 
 from compressbench.message import Message
-from compressbench.reducers.squeeze.prompts import Rejected, read_summary, summary_prompt, without_thinking
+from compressbench.reducers.squeeze.prompts import (
+    Rejected,
+    read_summary,
+    summary_prompt,
+    without_leading_thinking,
+)
 
 
 @pytest.mark.parametrize(
@@ -64,10 +69,10 @@ def test_a_span_may_share_the_examples_topic():
     "thinking", ["<thinking>Hm.</thinking>", "<thought>Hm.</thought>", "Hm.\n</think>\n"]
 )
 def test_reasoning_in_the_text_is_no_part_of_a_summary(thinking):
-    assert without_thinking(f"{thinking}It is 5432.") == "It is 5432."
-    assert without_thinking(thinking) == ""
+    assert without_leading_thinking(f"{thinking}It is 5432.") == "It is 5432."
+    assert without_leading_thinking(thinking) == ""
 
 
 def test_a_summary_may_speak_of_reasoning_tags():
     for text in ("We strip </think> now.", "The template is:\n<think>\n</think>\nIt works."):
-        assert without_thinking(text) == text
+        assert without_leading_thinking(text) == text
