@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from compressbench.analysis.decision import Kind, Policy, objections
+from compressbench.analysis.decision import Kind, Objection, Policy, objections
 from compressbench.analysis.overall import Overall, usual_measure
 from compressbench.analysis.ranking import Ranked, best
 from compressbench.analysis.wording import By, interval, percent, savings_text
 from compressbench.text import count
 
-# By the gravest objection to the nearest side: the headline for a lone side, and for several.
+# The objections that leave a side open, each with the headline for a lone side and for several.
 _HEADLINES: dict[Kind, tuple[str, str]] = {
     "not-applied": ("{} changed nothing", "None of these changed anything"),
     "too-few": ("One pair cannot judge {}", "One pair cannot choose among these"),
@@ -45,7 +45,7 @@ def answer(ranked: Sequence[Ranked], policy: Policy) -> Answer:
         return Answer(f"Use {chosen.title}: {figures(chosen, by)}", reason, chosen, recommended=True)
     nearest, against = measured[0]
     of_one, of_several = _HEADLINES.get(against[0].kind, _REFUSALS)
-    reason = " ".join(objection.text for objection in against)
+    reason = " ".join(objection.text for objection in deciding(against))
     shown = f": {figures(nearest, by)}" if nearest.acting else ""
     if len(ranked) == 1:
         return Answer(of_one.format(nearest.title) + shown, reason, nearest)
@@ -53,6 +53,13 @@ def answer(ranked: Sequence[Ranked], policy: Policy) -> Answer:
         of_several = _REFUSALS[1]
     lead = f"The nearest is {nearest.title}{shown}." if shown else f"{nearest.title}:"
     return Answer(of_several, f"{lead} {reason}", nearest)
+
+
+def deciding(against: Sequence[Objection]) -> list[Objection]:
+    """The objections that the answer gives. Once a side is ruled out, it asks for no further test of it."""
+    if against and against[0].kind not in _HEADLINES:
+        return [objection for objection in against if objection.kind not in _HEADLINES]
+    return list(against)
 
 
 def figures(side: Overall, by: By) -> str:
@@ -112,7 +119,7 @@ def _safety(chosen: Overall, policy: Policy) -> str:
 
 
 def _assumption(side: Overall) -> str:
-    return "The bill is at the usual price ratios; give prices= for your own." if side.assumes_prices else ""
+    return "Where no price is known, the bill is at the usual price ratios." if side.assumes_prices else ""
 
 
 def _where(side: Overall) -> str:

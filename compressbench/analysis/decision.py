@@ -40,7 +40,7 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 TUNE_MARGIN = 2.5
 """A few sessions hold most of a loss, and the best of many sides is often one that was spared them."""
 
-RECIPE = '"Compare two settings on your own tasks" in docs/reference/harnesses.md'
+RECIPE = '"Compare two settings on your own tasks" in the compressbench manual'
 
 PART_NAMES: dict[ContextPart, str] = {
     "system": "the system prompt",
@@ -207,6 +207,8 @@ def _bill(side: Overall, *, must_save: bool) -> Iterator[Objection]:
         yield Objection("no-saving", "Its savings are unknown; use a provider that reports its usage.")
     elif saving.estimate <= LEAST_CHANGE:
         text = f"It saves {percent(saving.estimate)} of {measure}{basis}, which is not over {least}"
+        if saving.estimate <= 0:
+            text = f"It saves none of {measure}{basis}"
         yield Objection("no-saving", f"{text}; change nothing, or try another reducer.")
     elif not min(saving.low, worst_case.low) > LEAST_CHANGE:
         text = f"Its saving of {percent(saving.estimate)} of {measure} is not shown to be over {least}"

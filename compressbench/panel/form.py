@@ -29,6 +29,7 @@ from compressbench.panel.source import (
     typed_reducer,
 )
 from compressbench.panel.widgets import box, checkbox, choices, field, lines, markup, reveal, ticked
+from compressbench.planning import Plan
 from compressbench.pricing.prices import Catalogue, parse_prices
 from compressbench.reducers.base import Reducer
 from compressbench.reducers.names import BUILT_IN
@@ -60,6 +61,10 @@ _MODELS = {
     "Ideal reader that searches again": "ideal:refetch",
     "Small local model": "local",
     "Another model…": "",
+}
+_ALLOWED = {
+    "small-window": "Also advise compacting sooner than the program does on its smaller models.",
+    "untested": "Also advise cuts whose harm logs cannot show, such as a limit on tool output.",
 }
 _LANGUAGES = {"English": "en", "中文": "zh"}
 _FIRST_CHOICES = ("LineReducer", "HeadTailPruner")
@@ -109,6 +114,7 @@ class Form:
         self.language = w.Dropdown(options=list(_LANGUAGES.items()))
         self.seed = w.BoundedIntText(0, min=0, max=2**31)
         self.max_loss = w.Text(placeholder="5 for a reducer")
+        self.allow = {kind: checkbox(kind, False) for kind in _ALLOWED}
         self.at = w.Text(placeholder="2026-03-04, or yesterday")
         self.later_logs = w.Textarea(rows=1, placeholder="If they are kept apart from the earlier ones")
         self.applied = w.Textarea(
@@ -131,6 +137,7 @@ class Form:
             "scenarios": work.widget,
             "reducers": field("Reducers", listed, self.typed_reducers),
             "candidates": field("Candidates", self.candidates),
+            "allow": field("Allow", choices(self.allow, _ALLOWED)),
             "model": field("Model", self.model, self.typed_model).add_class("cb-broad"),
             "repetitions": field("Repetitions", self.repetitions, self.until_settled),
             "order": field("Order", self.order),
@@ -153,7 +160,7 @@ class Form:
 
     def on_change(self, listener: Callable[[], object]) -> None:
         fields = (getattr(self, name) for name in _FIELDS)
-        for control in (*fields, *self.scenarios.values(), *self.reducers.values()):
+        for control in (*fields, *self.scenarios.values(), *self.reducers.values(), *self.allow.values()):
             control.observe(lambda _: listener(), "value")
 
     def values(self) -> dict[str, Any]:
@@ -162,7 +169,7 @@ class Form:
         for name in ("logs", "later_logs", "applied", "typed_scenarios", "typed_reducers", "candidates"):
             typed = lines(getattr(self, name))
             values[name] = "\n".join(portable(line) if Path(line).is_absolute() else line for line in typed)
-        return values | {"scenarios": ticked(self.scenarios), "reducers": ticked(self.reducers)}
+        return values | {name: ticked(getattr(self, name)) for name in ("scenarios", "reducers", "allow")}
 
     def fill(self, values: Mapping[str, Any]) -> None:
         """What was ticked in a panel that had more to tick is typed instead."""
@@ -172,6 +179,8 @@ class Form:
         for name in (name for name in _FIELDS if name in values):
             with suppress(TraitError):
                 getattr(self, name).value = values[name]
+        for kind, tick in self.allow.items():
+            tick.value = kind in values.get("allow", [])
         for name, typed in (("scenarios", self.typed_scenarios), ("reducers", self.typed_reducers)):
             boxes, chosen = getattr(self, name), values.get(name, [])
             for label, tick in boxes.items():
@@ -192,9 +201,8 @@ class Form:
         options = self._options(self._is_priced(self._models(work.value, sides.value)))
         if action == "compare":
             options["store"] = Source(store, repr(portable(store)))
-        own = {source.value.name: source.value for source in chosen if source.own} | _own_reducers(
-            sides.value
-        )
+        own: dict[str, object] = {source.value.name: source.value for source in chosen if source.own}
+        own.update(_own_reducers(sides.value))
         return Submission(action, [work, sides] if sides.value else [work], options, self.values(), own)
 
     def plan(self) -> tuple[str, bool]:
@@ -212,20 +220,16 @@ class Form:
         priced = self._is_priced(models)
         options = {name: option.value for name, option in self._options(priced).items()}
         cap = options.pop("max_cost", math.inf)
-        if self.action.value != "compare":
-            size, cost = "A reducer calls a model, as often as the logs make it.", 0.0
-        else:
+        size, cost = "A reducer calls a model, as often as the logs make it.", 0.0
+        if self.action.value == "compare":
             sides = {str(number): side for number, side in enumerate(chosen or [cb.Control()])}
             plan = cb.plan(scenarios, sides, **options)
-            cost, price = plan.cost, "" if math.isnan(plan.cost) else f"{dollars(plan.cost)} for "
-            size = (
-                f"Estimate{', if no side settles early' if self.until_settled.value else ''}: about {price}"
-                f"{count(plan.calls, 'call')} and {plan.input_tokens:,} input tokens. "
-                "A model that explores or reasons takes more."
-            )
+            size, cost = _estimate(plan, settles=self.until_settled.value), plan.cost
         if not priced:
             return f"{size} No price is known, so there is no cap; if it is paid for, give its prices.", False
-        return size + " The cap will stop it early." * (cost > cap), True
+        if cost > cap:
+            return f"{size} The cap will stop it early.", True
+        return size, True
 
     def show_plan(self, text: str, capped: bool) -> None:
         self.estimate.say(text)
@@ -244,7 +248,7 @@ class Form:
             "compare": ["scenarios", "reducers", "model", "repetitions", "order", "language", "seed"],
             "profile": ["logs"],
             "replay": ["logs", "reducers"],
-            "tune": ["logs", "candidates", "max_loss", "seed"],
+            "tune": ["logs", "candidates", "allow", "max_loss", "seed"],
             "before_after": ["logs", "change", "applied"],
         }[action]
         shown += ["prices", "max_cost"] if self._capped else ["prices"]
@@ -268,21 +272,15 @@ class Form:
             self.repetitions.value = self._typed_repetitions
 
     def _options(self, priced: bool) -> dict[str, Source]:
-        options = {}
-        if self.action.value == "compare":
-            most = self.repetitions.value
-            until = Source(cb.UntilSettled(max=most), f"cb.UntilSettled(max={most})")
-            options["model"] = self._model()
-            options["repetitions"] = until if self.until_settled.value else literal(most)
-            options |= {"order": literal(self.order.value), "seed": literal(self.seed.value)}
-        if self.action.value == "tune":
-            if loss := self.max_loss.value.strip().rstrip("%"):
-                options["max_loss"] = literal(_percentage(loss) / 100)
-            options["seed"] = literal(self.seed.value)
-        if self.action.value == "before_after":
-            options |= self._change()
-        if self.action.value != "compare":
-            options |= self._selection()
+        match self.action.value:
+            case "compare":
+                options = self._comparison()
+            case "tune":
+                options = self._goal() | self._selection()
+            case "before_after":
+                options = self._change() | self._selection()
+            case _:
+                options = self._selection()
         if prices := self._prices():
             options["prices"] = Source(prices, repr(prices).replace("Prices(", "cb.Prices("))
         if (cap := self.max_cost.value.strip().lstrip("$")) and priced:
@@ -291,6 +289,22 @@ class Form:
             except ValueError:
                 raise ConfigError(f"The cost cap is a number of dollars, not {cap!r}.") from None
         return options
+
+    def _comparison(self) -> dict[str, Source]:
+        most = self.repetitions.value
+        repetitions = literal(most)
+        if self.until_settled.value:
+            repetitions = Source(cb.UntilSettled(max=most), f"cb.UntilSettled(max={most})")
+        order, seed = literal(self.order.value), literal(self.seed.value)
+        return {"model": self._model(), "repetitions": repetitions, "order": order, "seed": seed}
+
+    def _goal(self) -> dict[str, Source]:
+        options = {}
+        if loss := self.max_loss.value.strip().rstrip("%"):
+            options["max_loss"] = literal(_percentage(loss) / 100)
+        if allowed := ticked(self.allow):
+            options["allow"] = literal(allowed)
+        return options | {"seed": literal(self.seed.value)}
 
     def _change(self) -> dict[str, Source]:
         at = self.at.value.strip()
@@ -336,7 +350,9 @@ class Form:
     def _chosen_reducers(self, *, files: bool = True) -> Iterator[Source]:
         """Without `files`, a reducer in a Python file is not loaded, and the control stands for it."""
         texts = [*ticked(self.reducers), *lines(self.typed_reducers)]
-        for text in lines(self.candidates) if self.action.value == "tune" else texts:
+        if self.action.value == "tune":
+            texts = lines(self.candidates)
+        for text in texts:
             if reducer := self._reducers.get(text):
                 yield given_reducer(reducer, f"{self._panel_code()}.reducers[{text!r}]")
             elif ".py:" in text and not files:
@@ -347,6 +363,14 @@ class Form:
                 yield source._replace(code=f"cb.Panel.private[{name!r}]")
             else:
                 yield typed_reducer(text)
+
+
+def _estimate(plan: Plan, *, settles: bool) -> str:
+    lead = "Estimate, if no side settles early" if settles else "Estimate"
+    size = f"{count(plan.calls, 'call')} and {plan.input_tokens:,} input tokens"
+    if not math.isnan(plan.cost):
+        size = f"{dollars(plan.cost)} for {size}"
+    return f"{lead}: about {size}. A model that explores or reasons takes more."
 
 
 def _logs(typed: w.Textarea) -> list[Source]:

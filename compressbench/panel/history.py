@@ -53,9 +53,9 @@ class History:
         form["answer"] = headline(job.result)
         name = f"{result_name(job.result)}.json"
         # Only the newest counts, so that the first line is always what was shown last.
-        for newest in self._files()[:1] if job.ran_nothing else ():
-            if newest.name == name and saved_form(newest) == form:
-                return newest
+        newest = next(iter(self._files()), None)
+        if job.ran_nothing and newest and newest.name == name and saved_form(newest) == form:
+            return newest
         folder = new_folder(self._folder)
         write_atomic(folder / _FORM, json.dumps(form))
         return Path(job.result.save(folder / name))

@@ -16,7 +16,9 @@ class Markup(w.HTML):  # type: ignore[misc]
 
     def __init__(self, *, styled: bool = True) -> None:
         super().__init__(layout={"display": "none"})
-        self._classes = "tex2jax_ignore mathjax_ignore" + " cb-text" * styled
+        self._classes = "tex2jax_ignore mathjax_ignore"
+        if styled:
+            self._classes += " cb-text"
 
     def show(self, html: str) -> None:
         self.value = f'<div class="{self._classes}">{visible(html)}</div>' if html else ""

@@ -1,7 +1,7 @@
 """The plan for one harness's settings, as plain data that can be saved, and in words."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Any, NamedTuple
@@ -70,8 +70,8 @@ class HarnessPlan:
     """What to change in one harness. `harness` is the format of its logs, and `file` holds its settings.
 
     Dollars are over the `priced_sessions`: as `logged`, and as the same work would cost `today`. That is
-    at the defaults, unless a log `shows_setting`. The logs span so many `months`, if that is enough to give a
-    pace. `bolder` has changes that are not advised. `prefix_price` is given where no trim is known.
+    at the defaults, unless a log `shows_setting`. `months` is the length of their `dates`, if that is enough
+    to give a pace. `bolder` has changes that are not advised. `prefix_price` is given where no trim is known.
     `chosen` names the sides of its steps, and that of all of them together.
     """
 
@@ -114,20 +114,25 @@ class HarnessPlan:
 
     @property
     def basis(self) -> str:
-        """What the savings are measured against."""
-        today = "today's defaults"
-        if self.shows_setting:
-            today += " and the settings that your latest logs show"
+        """Which sessions were measured, and the bill that savings are taken from."""
         sessions = count(self.sessions, f"{self.name} session")
+        if self.dates:
+            sessions += f" from {' to '.join(dict.fromkeys(map(str, self.dates)))}"
+        sentences = [f"The figures are totals over your {sessions}."]
         if not self.priced_sessions:
-            return f"Savings are for your {sessions}, measured against {today}. No price is known for them."
-        if self.priced_sessions < self.sessions:
-            sessions = f"{count(self.priced_sessions, f'{self.name} session')} with a known price"
-        spent = f"Your {sessions} cost {money(self.logged_dollars)} at API prices."
-        if math.isclose(self.today_dollars, self.logged_dollars, rel_tol=_SAME_BILL):
-            return f"{spent} Savings are measured against {today}."
-        would_cost = f"With {today}, the same work would cost {money(self.today_dollars)}"
-        return f"{spent} {would_cost}, and savings are measured from there."
+            return " ".join([*sentences, "No price is known for them, so there are no dollars."])
+        if unpriced := self.sessions - self.priced_sessions:
+            sentences.append(f"The dollars leave out {count(unpriced, 'session')} with no known price.")
+        today = "its defaults and what your latest logs show" if self.shows_setting else "its defaults"
+        sentences.append(
+            f"With {self.name} as it is set today ({today}), that work costs {money(self.today_dollars)}."
+        )
+        if not math.isclose(self.today_dollars, self.logged_dollars, rel_tol=_SAME_BILL):
+            sentences.append(
+                f"It cost {money(self.logged_dollars)} when it ran, because {self.name} compacted or cached "
+                "differently then; no saving counts that difference."
+            )
+        return " ".join(sentences)
 
     @property
     def refusal(self) -> str:
@@ -136,7 +141,7 @@ class HarnessPlan:
         best = max((trial for trial in safe if trial.savings > 0), key=lambda one: one.savings, default=None)
         if not best:
             tried = count(len(self.trials), "setting")
-            return f"Of {tried} that were tried, none is both safe and cheaper."
+            return f"The search tried {tried}, and found none that is both safe and cheaper."
         reasons = " ".join(objection.text for objection in best.objections)
         return f"The nearest setting is {best.side}, which saves {percent(best.savings)}. {reasons}"
 
@@ -151,9 +156,11 @@ class HarnessPlan:
         return [self._text(step, [("Risk", _risk(step)), ("Undo", step.undo)]) for step in self.steps]
 
     def bolder_texts(self) -> list[StepText]:
-        return [
-            self._text(step, [("Risk", _RISKS[step.kind].format(name=self.name))]) for step in self.bolder
-        ]
+        return [self._text(step, [("Risk", self._bolder_risk(step))]) for step in self.bolder]
+
+    def _bolder_risk(self, step: PlanStep) -> str:
+        reason = _RISKS[step.kind].format(name=self.name)
+        return f"{_left_out(step)} {reason}".lstrip()
 
     def _text(self, step: PlanStep, last: list[tuple[str, str]]) -> StepText:
         saving = percent(step.saving)
@@ -183,23 +190,14 @@ class HarnessPlan:
             outcome = f"saves {percent(cautious)}" if cautious >= 0 else f"costs {percent(-cautious)} more"
             yield f"That includes reading files again; if the agent rereads twice as much, it {outcome}."
         if percent(step.low) != percent(step.high):
-            yield f"In other sessions like these it could save {percent(step.low)} to {percent(step.high)}."
+            yield f"In other sessions like these it could {_outcomes(step)}."
         if step.saving < _LEAST_NOTICEABLE:
             yield f"A saving under {percent(_LEAST_NOTICEABLE)} may not show in practice."
 
     @property
     def limits(self) -> list[str]:
-        """What a reader must know before following it."""
+        """What a reader must know of this harness before following it."""
         sentences = []
-        if any(step.kind in _RISKS for step in (*self.steps, *self.bolder)):
-            sentences.append(
-                "Logs cannot show whether the work stays as good. To check that on your own tasks, follow "
-                f"{RECIPE}."
-            )
-        if self.steps:
-            sentences.append(
-                "As a check, each change was chosen on half of your tasks, and also saved on the other half."
-            )
         if self.prefix_price > 0:
             sentences.append(
                 "Every call starts with the system prompt, the tools and your instruction files. Making "
@@ -208,15 +206,41 @@ class HarnessPlan:
         return [*sentences, self.version_note]
 
 
-def _risk(step: PlanStep) -> str:
-    if step.kind == "output":
-        return "The model does not see what is cut, and logs cannot show the harm of that."
+def shared_limits(plans: Sequence[HarnessPlan]) -> Iterator[str]:
+    """What a reader must know of any plan. It is said once, however many there are."""
+    steps = [step for plan in plans for step in (*plan.steps, *plan.bolder)]
+    if any(step.kind in _RISKS for step in steps):
+        yield (
+            "Logs cannot show whether the work stays as good. A week or two after a change, before_after "
+            "shows from your logs what it saved, and whether calls, rereads or tool errors rose. For a "
+            f"controlled test, follow {RECIPE}."
+        )
+    if any(plan.steps for plan in plans):
+        yield "Each advised change was chosen on half of your tasks, and also saved on the other half."
+
+
+def _outcomes(step: PlanStep) -> str:
+    """The interval of its saving, with no negative saving for a reader to puzzle over."""
+    if step.low < 0 < step.high:
+        return f"save up to {percent(step.high)}, or cost up to {percent(-step.low)} more"
+    return f"save {percent(step.low)} to {percent(step.high)}"
+
+
+def _left_out(step: PlanStep) -> str:
     if step.kind != "window" or not step.fact_loss > 0:
         return ""
     return (
-        f"A summary leaves things out: up to {percent(step.fact_loss)} more of the names and values that the "
-        "agent later used. The saving allows for reading them again, but the work may get worse."
+        f"Its summaries leave out up to {percent(step.fact_loss)} more of the names and values that the "
+        "agent later used."
     )
+
+
+def _risk(step: PlanStep) -> str:
+    if step.kind == "output":
+        return "The model does not see what is cut, and logs cannot show the harm of that."
+    if left_out := _left_out(step):
+        return f"{left_out} The saving allows for reading them again, but the work may get worse."
+    return ""
 
 
 def _costs(step: PlanStep) -> str:
@@ -231,4 +255,6 @@ def money(amount: float) -> str:
     """Cents would claim more than a prediction knows."""
     if amount < 0:
         return f"-{money(-amount)}"
-    return f"${amount:,.0f}" if amount >= 20 else dollars(amount)
+    if amount >= 20:
+        return f"${amount:,.0f}"
+    return f"${amount:.2f}" if amount >= 0.1 else dollars(amount)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from compressbench.analysis.answer import deciding
 from compressbench.analysis.caveats import CAUSE, Place
 from compressbench.analysis.overall import Overall, usual_measure
 from compressbench.analysis.results import Results
@@ -77,8 +78,8 @@ def ranking_table(results: Results) -> RankingTable:
         described.add(side.record.about)
         if len(set(sizes)) > 1:
             about.append(count(size, unit(results.sections)))
-        # The answer has given the objections to the side that it speaks of.
         spoken_of = side is results.answer.side
+        in_the_answer = deciding(against) if spoken_of else []
         rows.append(
             RankingRow(
                 title=side.title,
@@ -86,7 +87,7 @@ def ranking_table(results: Results) -> RankingTable:
                 cells=_cells(side, measures),
                 about=" · ".join(about),
                 starred=spoken_of and results.answer.recommended,
-                objections=[] if spoken_of else [objection.text for objection in against],
+                objections=[objection.text for objection in against if objection not in in_the_answer],
             )
         )
     return RankingTable(_headings(measures), rows, _footnote(results, rows))
@@ -144,6 +145,7 @@ def _loss(side: Overall) -> Cell:
 def _footnote(results: Results, rows: Sequence[RankingRow]) -> str:
     cells, parts = [cell for row in rows for cell in row.cells], []
     if any(side.replayed and side.loss > 0 for side in results.ranked):
+        parts.append("A fact is a name or a value that the agent went on to use.")
         parts.append("Savings are after rereads, the calls that would fetch the lost facts again.")
     if len(results.sections) > 1:
         parts.append("Facts lost is the mean over scenarios; the worst one decides the verdict.")

@@ -26,6 +26,11 @@ if TYPE_CHECKING:
     import altair as alt
 
 _ROWS = 8
+_SOURCES = (
+    '"System and tools" is the system prompt, the definitions of the tools and any reminders. "Output" is '
+    "what the model writes, as it is billed then. Every later call pays to send that again, as replies, "
+    "reasoning and tool arguments. A cache miss is a call that paid in full for text sent before."
+)
 _GROUPINGS: tuple[By, ...] = ("project", "folder", "session", "thread", "model")
 
 
@@ -214,6 +219,7 @@ class Profile:
         width = terminal_width()
         blocks = [wrap(self.headline, width), wrap(" ".join(self._spending.headline), width)]
         blocks += (table_lines(table, width) for table in _tables(self._spending, quoting=True))
+        blocks.append(wrap(_SOURCES, width))
         if not math.isnan(self.prefix_price):
             blocks.append(wrap(_prefix_price(self._spending), width))
         blocks += (wrap(note, width) for note in _basis(self._spending))
@@ -236,6 +242,7 @@ class Profile:
             steps=self.next_steps,
             headline=spending.headline,
             shares=Figure("Shares by source", partial(share_chart, spending, "source")),
+            terms=_SOURCES,
             over_time=period and Figure("Spend over time", partial(time_chart, spending, period)),
             basis=_basis(spending),
             growth=Figure("Context size and cache misses, call by call", partial(growth_chart, spending)),
@@ -254,24 +261,30 @@ def _tables(spending: Spending, *, quoting: bool) -> Iterator[TextTable]:
     if len(definitions := spending.by("definition")):
         yield table("Fixed prefix", _prefix_note(spending), definitions.drop(columns="sessions"))
     if len(causes := spending.causes):
-        note = "What should have come from the cache, and what it cost more than a hit. Sources include it."
+        note = "By cause: the tokens that should have come from the cache, and their extra cost."
         yield table("Cache misses", note, causes)
     if len(repeats := spending.repeats):
         yield table("Read again", "Results that repeat an earlier one, or answer a repeated call.", repeats)
     if len(items := spending.dearest(_ROWS)):
         items = items.assign(session=items["session"].map(spending.titles)).fillna({"tool": ""})
         labels = [_label(item, quoting=quoting) for item in items.to_dict("records")]
-        yield table("Largest single items", "Each for its whole life.", items.set_axis(labels))
+        yield table("Largest single items", "Each over all the calls that sent it.", items.set_axis(labels))
     if period := spending.usual_period:
         note = "The latest first, by the local time of each call."
         yield table(f"By {period}", note, spending.by(period).sort_index(ascending=False))
     for key in _GROUPINGS:
         if len(totals := spending.by(key)) > 1:
-            yield table(f"By {key}", "", totals.rename(index=spending.titles if key == "session" else {}))
+            yield table(f"By {key}", "", totals.rename(index=partial(_title, spending.titles)))
     if len(spending.limits):
         yield _limits_table(spending.limit_use)
     if len(spending.prices):
         yield _prices_table(spending.prices)
+
+
+def _title(titles: Mapping[str, str], name: str) -> str:
+    """A group's name, with a session's title in place of its file. A subagent's is "session: thread"."""
+    session, colon, thread = name.partition(": ")
+    return titles.get(name) or f"{titles.get(session, session)}{colon}{thread}"
 
 
 def _limits_table(limits: pd.DataFrame) -> TextTable:
@@ -297,11 +310,16 @@ def _basis(spending: Spending) -> list[str]:
     sentences = [
         f"List prices are from {edition}. A subscription is not billed by them." for edition in editions
     ]
+    if spending.priced and len(spending.unpriced):
+        sentences.append('"Unpriced" counts the tokens that a cost leaves out.')
     return [*sentences, *filter(None, [spending.estimated_output])]
 
 
 def _prefix_note(spending: Spending) -> str:
-    note = "What every call sends before the conversation, with how often each tool or skill was called."
+    note = (
+        "What every call sends before the conversation, with how often each tool or skill was called. What "
+        'is "not in the log" was billed but not written down: mostly the system prompt and the tools.'
+    )
     if not math.isnan(spending.prefix_price):
         return f"{note} {_prefix_price(spending)}"
     return note
@@ -324,8 +342,10 @@ def _label(item: Mapping[Any, Any], *, quoting: bool) -> str:
 def _table(title: str, note: str, frame: pd.DataFrame, *, priced: bool) -> TextTable:
     counts = ("number", "size", "sends", "calls", "tokens")
     formats: dict[str, Callable[[float], str]] = dict.fromkeys(counts, rounded)
-    formats |= {"cost": dollars} if priced else {}
-    formats |= {"share": percent} | ({UNPRICED: rounded} if priced else {})
+    if priced:
+        formats |= {"cost": dollars, "share": percent, UNPRICED: rounded}
+    else:
+        formats |= {"share": percent}
     shown = [column for column in formats if column in frame]
 
     def cells(figures: "pd.Series[Any]") -> list[str]:

@@ -18,7 +18,7 @@ from compressbench.files import StrPath, write_atomic
 from compressbench.pages import render
 from compressbench.reducers.base import Reducer
 from compressbench.report.advice import MEASURES, Advice, Star, Trial
-from compressbench.report.harness_plan import HarnessPlan, PlanStep, StepText, money
+from compressbench.report.harness_plan import HarnessPlan, PlanStep, StepText, money, shared_limits
 from compressbench.report.labels import TONES, wrap
 from compressbench.report.report import Report
 from compressbench.report.tables import csv_text
@@ -41,6 +41,10 @@ _STEP_COLUMNS = {
     "does": "str",
     "undo": "str",
 }
+_PRICES = (
+    "Dollars are at API prices. On a subscription you pay the same as before: a saving may let you reach its "
+    "usage limits later, but logs cannot show by how much."
+)
 _TERMS = (
     "A fact is a name or a value that the agent went on to use, and a reread is a call that fetches a lost "
     "one again. A range in brackets is a 95% interval."
@@ -145,6 +149,7 @@ class Tuning:
         blocks = [wrap(self.headline, _WIDTH)]
         for plan in self._plans:
             blocks += _plan_blocks(plan)
+        blocks += (wrap(text, _WIDTH) for text in (self._prices_note, *shared_limits(self._plans)))
         if advice := self._advice:
             blocks.append(wrap(f"{advice.title}: {advice.text}", _WIDTH))
             blocks += [_indented(advice.lines), wrap(advice.note, _WIDTH)]
@@ -204,6 +209,10 @@ class Tuning:
         return names
 
     @property
+    def _prices_note(self) -> str:
+        return _PRICES if any(plan.priced_sessions for plan in self._plans) else ""
+
+    @property
     def _own_caveats(self) -> list[str]:
         return list(dict.fromkeys([*self._caveats, *(self._advice.caveats if self._advice else ())]))
 
@@ -211,11 +220,13 @@ class Tuning:
         from compressbench.report.charts.drawing import Figure
         from compressbench.report.charts.frontier import frontier_chart
 
-        script = render("copy.js") if any(plan.steps for plan in self._plans) else ""
+        script = render("copy.js") if self._stars else ""
         page = render(
             template,
             headline=self.headline,
             plans=self._plans,
+            prices_note=self._prices_note,
+            limits=list(shared_limits(self._plans)),
             advice=self._advice,
             aside=self._advice_is_aside,
             terms=_TERMS,

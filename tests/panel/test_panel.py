@@ -19,6 +19,7 @@ from compressbench.agents.recorded import load_log
 from compressbench.errors import ConfigError
 from tests.support.drawn import NASTY
 from tests.support.server import ModelServer, error, reading_agent
+from tests.tuning.test_harness_plan import logs as harness_logs
 
 pytestmark = pytest.mark.slow
 
@@ -514,6 +515,24 @@ def test_logs_are_tuned_on_a_typed_grid():
     panel.history.open.click()
     assert panel.wait(60) is not tuning
     assert (panel.report.advice, panel.code) == (tuning.advice, ran)
+
+
+def test_allow_has_tune_advise_what_it_had_shown_as_bolder(tmp_path):
+    (tmp_path / "logs").mkdir()
+    for session in harness_logs(pause=900):
+        session.save(tmp_path / "logs" / f"{session.name}.json")
+    panel = cb.Panel()
+    panel.form.action.value, panel.form.logs.value = "tune", "logs"
+    bolder = run(panel).bolder["setting"][0]
+    assert "small-window" in panel.result.overview.value
+    panel.form.allow["small-window"].value = True
+    assert run(panel).steps["setting"][0] == bolder
+    assert "allow=['small-window']" in panel.code
+
+    panel.history.list.index = 1
+    panel.history.open.click()
+    panel.wait(60)
+    assert not panel.form.allow["small-window"].value
 
 
 def test_tune_names_its_stages_and_before_and_after_looks_for_its_advice():

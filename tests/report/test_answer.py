@@ -204,3 +204,11 @@ def test_a_replay_with_a_live_study_gives_the_bill_and_the_loss_that_decided():
     )
     assert f"In {side['worst_scenario']}, it loses {percent(side['worst_fact_loss'])}" in reason
     assert "not shown" not in reason
+
+
+def test_the_answer_asks_for_no_further_test_of_a_side_that_it_rules_out():
+    made = cb.replay(ROOT / "fixtures/logs", cb.LineReducer(limit=1_000))
+    texts = made.objections.set_index("kind")["text"]
+    assert texts["bill-rises"] in made._results.answer.reason
+    assert texts["untested"] not in made._results.answer.reason
+    assert texts["untested"] in " ".join(repr(made).split())

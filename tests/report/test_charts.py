@@ -8,7 +8,7 @@ import pytest
 
 import compressbench as cb
 from compressbench.errors import ChartError, ConfigError
-from compressbench.report.charts import drawing
+from compressbench.report.charts import drawing, parts
 from compressbench.report.charts.label_layout import LabelLayout, Spot
 from compressbench.report.charts.sweep import sweep_chart
 from compressbench.report.charts.tradeoff import tradeoff_chart
@@ -269,3 +269,13 @@ def test_in_a_crowded_corner_no_name_stands_under_another_point():
         box = layout.place(own, 80)
         assert box.left < own.x < box.right
         assert not box.left < other.x < box.right
+
+
+def test_a_name_that_is_cut_short_keeps_the_setting_that_tells_it_apart():
+    names = [f"CacheAware(MaskOldResults(keep={keep}), payback=0)" for keep in (1, 30)]
+    labels = parts.short_names([*names, "LineReducer(limit=9)"], 130)
+    assert [label.strip() for label in labels.values()] == [
+        "CacheAware… keep=1",
+        "CacheAware… keep=30",
+        "LineReducer(limit=9)",
+    ]

@@ -94,7 +94,7 @@ def test_on_a_phone_a_replay_shows_its_savings_by_tool_and_each_sides_gravest_ob
     gravest, *others = made.objections.query("side == @made.ranking.side[1]")["text"]
     assert gravest in page.inner_text(".ranking")
     assert others[0] not in page.inner_text(".ranking")
-    page.get_by_text("more objection").click()
+    page.get_by_text("more objection").last.click()
     assert others[0] in page.inner_text(".ranking")
     assert page.evaluate("document.documentElement.scrollWidth") == 390
 

@@ -79,3 +79,21 @@ def texts(picture):
     """Each line of text in a chart or an SVG file."""
     svg = picture if isinstance(picture, bytes) else drawing.svg(picture)
     return [text.strip() for text in ElementTree.fromstring(svg).itertext() if text.strip()]
+
+
+_BROKEN_WORDS = """root => {
+  const broken = [], walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
+  while (walker.nextNode())
+    for (const word of walker.currentNode.data.matchAll(/\\w+/g)) {
+      const range = new Range();
+      range.setStart(walker.currentNode, word.index);
+      range.setEnd(walker.currentNode, word.index + word[0].length);
+      if (new Set([...range.getClientRects()].map(box => box.top)).size > 1) broken.push(word[0]);
+    }
+  return broken;
+}"""
+
+
+def broken_words(locator):
+    """The words and numbers in this part of a page that the browser split over two lines."""
+    return locator.evaluate(_BROKEN_WORDS)

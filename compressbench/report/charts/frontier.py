@@ -29,7 +29,7 @@ def frontier_chart(tuning: "Tuning", width: int = WIDE) -> alt.TopLevelMixin:
     notes = list(_notes(limit, len(trials), shown, starred=bool(advised)))
     if tuning._plans:
         notes.append(
-            "A harness's setting is measured against that harness today, and its window may lose more."
+            "Compacting sooner may be advised above the band, since today's compactions lose facts too."
         )
     heading = parts.title("Savings against fact loss", notes, [], width)
     if not shown and not advised:

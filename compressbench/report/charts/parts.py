@@ -4,12 +4,13 @@ Users' text only ever enters a chart as a value in its data or title, never as a
 """
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle, islice
 from typing import Any
 
 import altair as alt
-from rich.cells import cell_len
+from rich.cells import cell_len, chop_cells
 
 from compressbench.analysis.verdicts import SideResult
 from compressbench.engine.records import Section
@@ -18,7 +19,10 @@ from compressbench.report.labels import one_line, player_labels, source, subject
 
 Row = Mapping[Any, Any]
 
+USUAL_RATIOS = "Where no price is known, the bill is at the usual ratios."
+
 _COLOURS = ("#2a7fb8", "#e07b27", "#2f9e77", "#c9508f", "#8468cf", "#b59a12", "#d1493f", "#35aebf", "#94705a")
+_SETTING = re.compile(r"\b\w+=[\w.]+")
 _COLUMN = 6.2  # pixels that a column of 12px text takes
 
 
@@ -37,12 +41,28 @@ def pixels_of(text: str) -> float:
 def short_names(names: Iterable[str], pixels: float) -> dict[str, str]:
     """Labels that fit, and that differ wherever the names do."""
     labels: dict[str, str] = {}
-    for name in dict.fromkeys(names):
-        label = one_line(name, columns_in(pixels))
+    settings = {name: _SETTING.findall(name) for name in names}
+    for name, own in settings.items():
+        alike = [theirs for other, theirs in settings.items() if _kind(other) == _kind(name)]
+        telling = [setting for setting in own if not all(setting in theirs for theirs in alike)]
+        label = _shortened(name, telling, columns_in(pixels))
         # Vega keeps labels as the keys of plain objects, where "constructor" and its like are taken.
         label += "\N{NO-BREAK SPACE}"
         labels[name] = f"{label}#{len(labels) + 1}" if label in labels.values() else label
     return labels
+
+
+def _kind(name: str) -> str:
+    return name.partition("(")[0]
+
+
+def _shortened(name: str, settings: Sequence[str], most: int) -> str:
+    """A name that is too long keeps its start and these settings, as in "CacheAware… keep=3"."""
+    name, tail = one_line(name), one_line(", ".join(settings))
+    room = most - cell_len(f"… {tail}")
+    if cell_len(name) <= most or not tail or room < 2:
+        return one_line(name, most)
+    return f"{chop_cells(_kind(name) or name, room)[0]}… {tail}"
 
 
 def data(rows: Iterable[Row]) -> alt.InlineData:
@@ -83,7 +103,11 @@ def percent_axis(text: str | None, **options: Any) -> alt.Axis:
 
 def grid(panels: int, width: int, most: int) -> tuple[int, int]:
     """How many columns of panels there are, and the width of each."""
-    columns = 1 if width <= NARROW else 2 if panels == 4 else min(panels, most)
+    columns = min(panels, most)
+    if width <= NARROW:
+        columns = 1
+    elif panels == 4:
+        columns = 2
     return columns, (width - 50) // columns - 24
 
 

@@ -30,17 +30,8 @@ def share_chart(spending: Spending, by: By = "source", width: int = WIDE) -> alt
     totals = totals.head(_BARS).rename(index=spending.titles if by == "session" else {})
     names, rows = parts.short_names(totals.index, width * 0.33), list[dict[str, Any]]()
     for name, row in zip(names.values(), totals.to_dict("records"), strict=True):
-        figures = [percent(row["share"]), *([dollars(row["cost"])] if priced else []), rounded(row["tokens"])]
-        if priced and math.isnan(row["cost"]):
-            figures[1] = "no price"
-        figures = [*figures[:-1], f"{figures[-1]} tokens"] if width > NARROW else figures[-2:]
-        rows.append(
-            {
-                "name": name,
-                "share": 0 if math.isnan(row["share"]) else row["share"],
-                "label": " · ".join(figures),
-            }
-        )
+        share = 0 if math.isnan(row["share"]) else row["share"]
+        rows.append({"name": name, "share": share, "label": _bar_label(row, priced=priced, width=width)})
     # The labels stand beyond their bars, in room that is kept for them.
     taken = sum(max(parts.pixels_of(row[key]) for row in rows) for key in ("name", "label"))
     axis = alt.Axis(title=None, labelLimit=0, labelFontSize=12, labelColor=INK)
@@ -56,11 +47,25 @@ def share_chart(spending: Spending, by: By = "source", width: int = WIDE) -> alt
     return Layers(data=parts.data(rows), layer=layers, title=heading, width=plot, height=_ROW * len(rows))
 
 
+def _bar_label(row: parts.Row, *, priced: bool, width: int) -> str:
+    """Such as "38% · $367.12 · 533M tokens". A phone has room for the first two."""
+    figures = [percent(row["share"])]
+    if priced:
+        figures.append("no price" if math.isnan(row["cost"]) else dollars(row["cost"]))
+    figures.append(f"{rounded(row['tokens'])} tokens")
+    return " · ".join(figures if width > NARROW else figures[:2])
+
+
 def time_chart(spending: Spending, period: Period, width: int = WIDE) -> alt.TopLevelMixin:
     """A bar for each period from the first to the last, split by project."""
     totals, measure = spending.over_time(period, _PROJECTS), spending.measure
     is_timeless = totals["period"].eq(NO_TIME)
-    notes = ["By the local time of each call." + (" A week starts on Monday." if period == "week" else "")]
+    notes = ["By the local time of each call."]
+    if period == "week":
+        notes.append("A week starts on Monday.")
+    if totals["project"].nunique() > 1:
+        notes.append("Each colour is a project.")
+    notes = [" ".join(notes)]
     if is_timeless.any():
         share = percent(totals.loc[is_timeless, measure].sum() / (getattr(spending, measure) or math.nan))
         notes.append(f"{share} is in logs with no times, and is not drawn.")

@@ -19,7 +19,7 @@ _AXES = {
 }
 # The cells keep their colours in a dark theme, and so must the text on them.
 _CELLS, _ON_CELLS = ["#e8825f", "#f6dfa9", "#c5e3d6"], "#20252a"
-_LEAST_CELL_WIDTH = 30  # pixels, for "100%"
+_LEAST_CELL_WIDTH = 30  # pixels, for "99.9%" in the smaller font
 
 
 def survival_chart(
@@ -68,9 +68,10 @@ def survival_chart(
         tooltip=[alt.Tooltip("facts:Q", title="Facts")],
     )
     colour = alt.Color("share:Q", scale=alt.Scale(domain=[0, 0.7, 1], range=_CELLS), legend=None)
+    font_size = 11 if plot / most > 1.2 * _LEAST_CELL_WIDTH else 9.5
     layers = [
         base.mark_rect(stroke=PAPER, strokeWidth=2, cornerRadius=3).encode(color=colour),
-        base.mark_text(color=_ON_CELLS, fontSize=11).encode(text="text:N"),
+        base.mark_text(color=_ON_CELLS, fontSize=font_size).encode(text="text:N"),
     ]
     chart: alt.TopLevelMixin = parts.assemble(
         rows, layers, heading, (plot, len(sides) * (30 if len(panels) == 1 else 22)), columns

@@ -22,7 +22,9 @@ def sweep_chart(
     results: Results, setting: str | None = None, width: int = WIDE, *, alone: bool = True
 ) -> alt.TopLevelMixin:
     found = sweep(results.evidence, setting)
-    metrics = list(_METRICS)[0 if usual_measure(results.overall) == "cost" else 1 :]
+    metrics = list(_METRICS)
+    if usual_measure(results.overall) != "cost":
+        metrics.remove(METRIC["cost"])
     columns, plot = parts.grid(len(metrics), width, most=3)
     names = parts.short_names(found.curves, width - 90)
     rows = list(_rows(results, found, metrics, names, plot))
@@ -81,6 +83,10 @@ def _notes(found: Sweep) -> Iterator[str]:
         yield f"Bars are {percent(CONFIDENCE)} intervals."
     elif any(side.contrast.pairs for side in sides):
         yield "One observation, so no interval."
+    if any(side.section.traits.replayed for side in sides):
+        yield "Savings are after rereads."
+    if any(side.contrast.assumes_prices for side in sides):
+        yield parts.USUAL_RATIOS
     if any(not side.contrast.pairs for side in sides):
         yield "A side with no complete pair is not drawn."
     if any(side.fails_unevenly and side.contrast.pairs for side in sides):

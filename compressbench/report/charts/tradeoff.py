@@ -102,7 +102,7 @@ def _figure_notes(points: Sequence[_Point], x: By) -> Iterator[str]:
     if any(point.savings.estimate < _FLOOR for point in points):
         yield "A triangle lies far off the scale, at the figure beside its name."
     if x == "cost" and any(point.side.assumes_prices for point in points):
-        yield "Where no price is known, the bill is at the usual ratios."
+        yield parts.USUAL_RATIOS
 
 
 def _why_not(point: _Point) -> str:
