@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,15 @@ class SettingChange:
     before: int | float | str
     after: int | float | str
     dollars: float | None
+    text: str
+
+
+@dataclass(frozen=True)
+class UnclearSetting:
+    """A setting that may have changed. It adds nothing to the saving, and widens that interval."""
+
+    harness: str
+    setting: str
     text: str
 
 
@@ -68,17 +77,20 @@ class ChangeData:
     savings: dict[str, Measured]
     observed: dict[str, Measured]
     warnings: list[str]
+    unclear: list[UnclearSetting] = field(default_factory=list)
 
 
 def saving(earlier: Values, later: Values, doubt: Values) -> Measured:
     """Of each session's total. `doubt` is how much lower and higher the sum of `earlier` could be."""
     whole, paid = float(earlier.sum()), float(later.sum())
-    if np.array_equal(earlier, later):
+    if not paid:
         return Measured(0, 0, 0, whole, paid)
-    estimate, low, high, _ = Replayed().savings(earlier, later, CONFIDENCE)
     least, most = 1 - paid / np.maximum(whole + doubt, 1e-12)
+    if np.array_equal(earlier, later):
+        return _measured(0, least, most, whole, paid)
+    estimate, low, high, _ = Replayed().savings(earlier, later, CONFIDENCE)
     low = estimate - math.hypot(estimate - low, estimate - least)
-    high = min(1, estimate + math.hypot(high - estimate, most - estimate)) if not math.isnan(high) else high
+    high = np.minimum(1, estimate + math.hypot(high - estimate, most - estimate))
     return _measured(estimate, low, high, whole, paid)
 
 

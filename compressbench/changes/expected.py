@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from compressbench.analysis.wording import duration
-from compressbench.changes.differences import MARGIN, Periods, SeenLog
+from compressbench.changes.periods import MARGIN, Periods, SeenLog
 from compressbench.changes.signs import CODEX_CHARACTERS
 from compressbench.errors import ConfigError
 from compressbench.harnesses.base import HarnessFacts
@@ -59,8 +59,11 @@ def checked_expected(given: object) -> Expected:
     return given
 
 
-def sets_window(settings: Mapping[str, Any]) -> bool:
-    return any(path in _WINDOWS for path, _ in _leaves(settings))
+def settings_changed(settings: Mapping[str, Any]) -> set[str]:
+    """What these settings change. All but a window, a cache life and an output limit may hide definitions."""
+    kinds = dict.fromkeys(_WINDOWS, "window") | dict.fromkeys(_OUTPUT_LIMITS, "output limit")
+    kinds[_CACHE_LIFE] = "cache life"
+    return {kinds.get(path, "definitions") for path, _ in _leaves(settings)}
 
 
 def check_applied(settings: Mapping[str, Any], periods: Periods) -> Iterator[Applied]:

@@ -1,122 +1,235 @@
-"""Whether the fixed prefix differs between two sets of sessions, and by how much.
+"""Whether the fixed prefix differs between two periods, and by how much.
 
 A prefix also varies with the project and the model's tokenizer, so sessions are compared within a project.
+There its sizes lie in tight clusters, one for each person's tools and each version. A change moves all of
+them, and so shows in sessions being nearer to those of their own period than to those of the other.
 """
 
-import math
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from statistics import mean, median
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from compressbench.stats.effects import Effect, Values
+from compressbench.analysis.log_profile import ThreadProfile
+from compressbench.changes.periods import CHANCE, ENOUGH_APART, RECENT, Difference, Periods, SeenLog, Support
+from compressbench.pricing.prices import tokenizer_scale
+from compressbench.stats import CONFIDENCE
+from compressbench.stats.effects import Values
 
-LEAST_SHIFT, _LEAST_SHARE = 200, 0.01  # in tokens, and of the prefix
-_ERRORS = 2.58  # a rank test at 1%
-_OWN_SHIFT = 3  # sessions on each side, from which a project is not taken to be like the others
-_MOST_SESSIONS = 30  # of a project, on each side
-_RESAMPLES = 400
+_LEAST_SHIFT, _LEAST_SHARE = 200, 0.01  # in tokens, and of the prefix
+_NOTABLE_SHARE = 0.05  # of the prefix; a result says so where a change of this size could hide
+_MOST_SESSIONS = 30  # of a project, in each period
+_SHIFTS_TRIED, _SHUFFLES = 41, 1000
+_PROBE = 1000  # tokens, which are replayed to price a shift of unknown size
+_OTHER_PROJECTS = "No project has sessions in both periods, so the prefix may differ for that reason alone."
 
 
-class SeenPrefix(NamedTuple):
+class _Prefix(NamedTuple):
     """One session's. `scale` is its model's tokens for each estimated one."""
 
-    project: str | None
-    tokens: int
+    tokens: float
     scale: float
 
 
-class PrefixShift(NamedTuple):
-    """The tokens by which the prefix was larger before: `pooled`, and in projects with enough sessions."""
+class _ProjectPrefixes(NamedTuple):
+    before: Sequence[_Prefix]
+    after: Sequence[_Prefix]
 
-    pooled: Effect
-    by_project: dict[str | None, float]
-    shares_projects: bool
-
-    def of(self, project: str | None) -> int:
-        return round(self.by_project.get(project, self.pooled.estimate))
+    def less(self, shift: float) -> "_ProjectPrefixes":
+        return self._replace(before=[_Prefix(one.tokens - shift, one.scale) for one in self.before])
 
 
-def prefix_shift(before: Sequence[SeenPrefix], after: Sequence[SeenPrefix]) -> PrefixShift | None:
-    """None unless the sessions show a shift beyond their own spread. Each list runs from oldest to latest."""
+def prefix_difference(periods: Periods) -> Difference | None:
+    before, after = map(_by_project, periods.both)
     if not before or not after:
         return None
-    shared = _shared_projects(before, after)
-    groups = {
-        name: (earlier[-_MOST_SESSIONS:], later[-_MOST_SESSIONS:])
-        for name, (earlier, later) in (shared or {None: (list(before), list(after))}).items()
-    }
-    gaps = {name: _gaps(*sides) for name, sides in groups.items()}
-    shift = _median(list(gaps.values()))
-    if abs(shift) < max(LEAST_SHIFT, _LEAST_SHARE * float(np.median([one.tokens for one in after]))):
+    projects = _shared_projects(before, after)
+    everyone = _ProjectPrefixes(_latest(periods.before), _latest(periods.after))
+    compared = list(projects.values()) or [everyone]
+    now = round(median(one.tokens for one in everyone.after))
+    least = max(_LEAST_SHIFT, _LEAST_SHARE * now)
+
+    pooled, support = _shift(compared), _support(compared, everyone)
+    if not projects and min(len(before), len(after)) < ENOUGH_APART:  # two projects differ as a rule
+        support = min(support, Support.APART)
+    if abs(pooled) < least or not periods.is_clear("prefix", support):
+        pooled = 0
+    own = _own_shifts(projects, pooled, least)
+    low, high = _interval(compared, everyone)
+    if pooled or own:
+        doubt = (0.0, 0.0) if own else _doubt(low / pooled - 1, high / pooled - 1)
+        difference = replace(_shifted(periods, now, pooled, own), doubt=doubt)
+        return difference if projects else replace(difference, caveat=_OTHER_PROJECTS)
+    if listed := _listed_shift(periods):
+        return _shifted(periods, now, listed, {})
+    return _unclear(now, low, high)
+
+
+def _unclear(now: int, low: float, high: float) -> Difference | None:
+    """The prefix may have been larger by anything from `low` to `high` tokens."""
+    if max(-low, high) < max(_LEAST_SHIFT, _NOTABLE_SHARE * now):
         return None
-    if not (
-        _ranks_differ(list(groups.values())) or _lie_apart(list(groups.values()), shift, (before, after))
-    ):
-        return None
-    own = {name: float(np.median(gap)) for name, gap in gaps.items() if min(gap.shape) >= _OWN_SHIFT}
-    return PrefixShift(Effect(shift, *_interval(list(gaps.values()))), own, bool(shared))
+    low, high = min(0, low), max(0, high)
+    ends = " or ".join(_fewer(end) for end in (round(low, -2), round(high, -2)) if end)
+    text = f"Its size varies between sessions, and the later ones could have up to {ends} tokens."
+    doubt = low / _PROBE, high / _PROBE
+    return Difference(
+        "prefix", now, now, text, lambda _: {"more_prefix": _PROBE}, is_clear=False, doubt=doubt
+    )
+
+
+def _shifted(periods: Periods, now: int, pooled: float, own: Mapping[str | None, float]) -> Difference:
+    """The prefix was larger by `pooled` tokens before, or by a project's `own` number."""
+
+    def shift_of(log: SeenLog) -> int:
+        return round(own.get(log.profile.info.project, pooled))
+
+    def undo(log: SeenLog) -> dict[str, Any]:
+        return {"more_prefix": max(shift_of(log), 1 - (log.signs.prefix or now))}
+
+    shift = round(mean(map(shift_of, periods.after)))
+    average = " on average, by different amounts in different projects" if own else ""
+    text = f"Each request starts with {_fewer(shift)} tokens{average}."
+    return Difference("prefix", now + shift, now, text, undo)
+
+
+def _fewer(shift: float) -> str:
+    return f"{abs(round(shift)):,} {'fewer' if shift > 0 else 'more'}"
+
+
+def _doubt(one: float, other: float) -> tuple[float, float]:
+    return min(one, other), max(one, other)
+
+
+def _by_project(sessions: Sequence[SeenLog]) -> dict[str | None, list[_Prefix]]:
+    projects = defaultdict(list)
+    for log in sessions:
+        if log.signs.prefix:
+            projects[log.profile.info.project].append(_prefix_of(log))
+    return projects
 
 
 def _shared_projects(
-    before: Sequence[SeenPrefix], after: Sequence[SeenPrefix]
-) -> dict[str | None, tuple[list[SeenPrefix], list[SeenPrefix]]]:
-    """The earlier and the later sessions of each project that has both."""
-    projects: defaultdict[str | None, tuple[list[SeenPrefix], list[SeenPrefix]]] = defaultdict(
-        lambda: ([], [])
-    )
-    for side, sessions in enumerate((before, after)):
-        for session in sessions:
-            projects[session.project][side].append(session)
-    return {name: sides for name, sides in projects.items() if all(sides)}
+    before: Mapping[str | None, list[_Prefix]], after: Mapping[str | None, list[_Prefix]]
+) -> dict[str | None, _ProjectPrefixes]:
+    return {
+        name: _ProjectPrefixes(before[name][-_MOST_SESSIONS:], later[-_MOST_SESSIONS:])
+        for name, later in after.items()
+        if name in before
+    }
 
 
-def _gaps(first: Sequence[SeenPrefix], second: Sequence[SeenPrefix]) -> Values:
+def _latest(sessions: Sequence[SeenLog]) -> list[_Prefix]:
+    return [_prefix_of(log) for log in sessions if log.signs.prefix][-_MOST_SESSIONS:]
+
+
+def _prefix_of(log: SeenLog) -> _Prefix:
+    return _Prefix(log.signs.prefix or 0, tokenizer_scale(log.profile.threads[0].calls[0].model))
+
+
+def _own_shifts(
+    projects: Mapping[str | None, _ProjectPrefixes], pooled: float, least: float
+) -> dict[str | None, float]:
+    """The shifts of the projects that clearly did not move with the others."""
+    if len(projects) == 1:
+        return {}
+    own = {}
+    for name, project in projects.items():
+        rest = project.less(pooled)
+        if _support([rest], rest, CHANCE / len(projects)) == Support.BEYOND_CHANCE:
+            own[name] = _shift([project])
+    return {name: shift for name, shift in own.items() if abs(shift - pooled) >= least}
+
+
+def _gaps(first: Sequence[_Prefix], second: Sequence[_Prefix]) -> Values:
     """How much larger each of `first` is than each of `second`, less what a tokenizer could explain."""
-    tokens, scales = (
-        np.array([[getattr(one, name)] for one in first], float) for name in ("tokens", "scale")
-    )
-    others, other_scales = np.array([(one.tokens, one.scale) for one in second], float).T
+    tokens, scales = np.array(first, float).T[:, :, np.newaxis]
+    others, other_scales = np.array(second, float).T
     counted, converted = tokens - others, tokens * other_scales / scales - others
     return np.asarray(np.median([counted, converted, np.zeros_like(counted)], axis=0))
 
 
-def _median(gaps: Sequence[Values]) -> float:
-    """Hodges and Lehmann's estimate of a shift."""
-    return float(np.median(np.concatenate([gap.ravel() for gap in gaps])))
+def _all_gaps(projects: Sequence[_ProjectPrefixes]) -> Values:
+    return np.concatenate([_gaps(*project).ravel() for project in projects])
 
 
-def _ranks_differ(groups: Sequence[tuple[list[SeenPrefix], list[SeenPrefix]]]) -> bool:
-    """Van Elteren's test: Wilcoxon's, within each project."""
-    total = variance = 0.0
-    for earlier, later in groups:
-        sessions, size = [*earlier, *later], len(earlier) + len(later)
-        ranks = np.sign(_gaps(sessions, sessions)).sum(axis=1) / (size + 1)
-        total += ranks[: len(earlier)].sum()
-        variance += len(earlier) * len(later) / (size * (size - 1)) * np.square(ranks).sum()
-    return abs(total) > _ERRORS * math.sqrt(variance)
+def _shift(projects: Sequence[_ProjectPrefixes]) -> float:
+    """Hodges and Lehmann's estimate."""
+    return float(np.median(_all_gaps(projects)))
 
 
-def _lie_apart(
-    groups: Sequence[tuple[list[SeenPrefix], list[SeenPrefix]]],
-    shift: float,
-    periods: Sequence[Sequence[SeenPrefix]],
-) -> bool:
-    """For sessions too few to rank: every gap between the sides is far beyond every gap within one."""
-    samples = [side for sides in groups for side in sides if len(side) > 1] or periods
-    within = max(np.abs(_gaps(side, side)).max() for side in samples)
-    return all((_gaps(*sides) * np.sign(shift)).min() > 2 * within for sides in groups)
+def _fewest_sessions(projects: Sequence[_ProjectPrefixes]) -> int:
+    return min(sum(len(one.before) for one in projects), sum(len(one.after) for one in projects))
 
 
-def _interval(gaps: Sequence[Values]) -> tuple[float, float]:
-    """From a bootstrap of the sessions."""
-    generator = np.random.default_rng(0)
+def _support(
+    projects: Sequence[_ProjectPrefixes], everyone: _ProjectPrefixes, chance: float = CHANCE
+) -> Support:
+    if _chance_of_separation(projects) <= chance:
+        return Support.BEYOND_CHANCE
+    # With sessions too few for that test, every gap between the periods must be far beyond every gap in one.
+    gaps, spread = _all_gaps(projects), _spread(projects, everyone)
+    if gaps.min() <= 2 * spread and gaps.max() >= -2 * spread:
+        return Support.NONE
+    return Support.BEYOND_CHANCE if _fewest_sessions(projects) >= ENOUGH_APART else Support.APART
 
-    def resampled(gap: Values) -> Values:
-        rows, columns = (generator.integers(size, size=size) for size in gap.shape)
-        return gap[np.ix_(rows, columns)]
 
-    shifts = [_median(list(map(resampled, gaps))) for _ in range(_RESAMPLES)]
-    low, high = np.quantile(shifts, [0.025, 0.975])
-    return float(low), float(high)
+def _spread(projects: Sequence[_ProjectPrefixes], everyone: _ProjectPrefixes) -> float:
+    """The widest gap within a period: in a project if one has several sessions there, or else across all."""
+    samples = [period for project in projects for period in project if len(period) > 1] or list(everyone)
+    return max(float(np.abs(_gaps(period, period)).max()) for period in samples)
+
+
+def _chance_of_separation(projects: Sequence[_ProjectPrefixes]) -> float:
+    """A kernel two-sample test (Gretton and others, 2012), with the periods shuffled within each project."""
+    sessions = [[*project.before, *project.after] for project in projects]
+    distances = [np.abs(_gaps(both, both)) for both in sessions]
+    pairs = np.concatenate([one[np.triu_indices_from(one, 1)] for one in distances])
+    cluster_width = max(1, float(np.quantile(pairs, 0.25)))
+    generator, scores = np.random.default_rng(0), np.zeros(_SHUFFLES)
+    for project, distance in zip(projects, distances, strict=True):
+        nearness = np.exp(-distance / cluster_width) - np.eye(len(distance))
+        is_earlier = np.arange(len(distance)) < len(project.before)
+        labels = np.tile(is_earlier - is_earlier.mean(), (_SHUFFLES, 1))
+        labels[1:] = generator.permuted(labels[1:], axis=1)  # the first row stays as it was observed
+        scores += ((labels @ nearness) * labels).sum(axis=1)
+    return float(np.mean(scores >= scores[0] - 1e-9))
+
+
+def _interval(projects: Sequence[_ProjectPrefixes], everyone: _ProjectPrefixes) -> tuple[float, float]:
+    """The shifts that the test cannot rule out. With sessions too few to test, as far as they spread."""
+    shift = _shift(projects)
+    if _fewest_sessions(projects) <= ENOUGH_APART:
+        spread = _spread(projects, everyone)
+        return shift - spread, shift + spread
+    possible = [shift]
+    for tried in np.quantile(_all_gaps(projects), np.linspace(0, 1, _SHIFTS_TRIED)):
+        if _chance_of_separation([project.less(tried) for project in projects]) > 1 - CONFIDENCE:
+            possible.append(float(tried))
+    return min(possible), max(possible)
+
+
+def _listed_shift(periods: Periods) -> int:
+    """The tokens of the tools and skills that every session of one period lists, and none of the other.
+
+    They show a change that is too small to stand out from the spread of the prefixes.
+    """
+    before = [log.profile.threads[0] for log in periods.before[-RECENT:]]
+    after = [log.profile.threads[0] for log in periods.after]
+    if not all(thread.offered for thread in (*before, *after)):
+        return 0
+    shift = _only_in(before, after) - _only_in(after, before)
+    is_enough = min(len(before), len(after)) >= ENOUGH_APART
+    is_clear = is_enough or periods.is_clear("definitions", Support.APART)
+    return shift if is_clear and abs(shift) >= _LEAST_SHIFT else 0
+
+
+def _only_in(threads: Sequence[ThreadProfile], others: Sequence[ThreadProfile]) -> int:
+    """The tokens of the definitions that all of `threads` were offered, and none of the `others`."""
+    always = frozenset.intersection(*(one.offered for one in threads))
+    names = always.difference(*(one.offered for one in others))
+    sizes = {bill.definition: bill.size for bill in threads[-1].definitions}
+    return sum(sizes.get(name, 0) for name in names)

@@ -5,7 +5,7 @@ A call is a reread if it changes no file, and half or more of its results are li
 
 import re
 from bisect import bisect_right
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
@@ -13,9 +13,10 @@ from typing import NamedTuple
 from compressbench.agents.recorded import RecordedThread
 from compressbench.session.events import Append
 
-HORIZON = 80
-"""The calls after a compaction within which a reread may be put down to it."""
+SPAN_ENDS = (2, 5, 10, 20, 40, 80)
+"""The calls after a compaction are counted in spans that end here. No later reread is put down to it."""
 
+_HORIZON = SPAN_ENDS[-1]
 _SHORTEST_LINE = 12  # characters; shorter lines, such as "}", are alike by nature
 _FEWEST_LINES = 3  # fewer are a tool's usual words, such as that all tests passed
 _SHORTEST_CONTROL = 4  # calls
@@ -29,6 +30,10 @@ class Rereads(NamedTuple):
     calls: int = 0
     rereads: int = 0
     tokens: int = 0
+
+
+def summed(parts: Iterable[Rereads]) -> Rereads:
+    return Rereads(*map(sum, zip(*parts, strict=True)))
 
 
 @dataclass
@@ -75,16 +80,16 @@ class ThreadRounds:
             seen |= one.lines
         return rereads
 
-    def after_compactions(self) -> dict[int, range]:
-        """For each automatic compaction, by the first call after it, the calls that it may have affected."""
+    def after_compactions(self) -> list[range]:
+        """For each automatic compaction, the calls that it may have affected."""
         automatic = (point for point, is_automatic in self._compactions.items() if is_automatic)
-        return {point: self._horizon(point) for point in automatic if point < len(self.rounds)}
+        return [self._horizon(point) for point in automatic if point < len(self.rounds)]
 
     def controls(self) -> list[range]:
         """The like after points at which nothing was compacted, and which no compaction can have affected."""
         spans = []
         for start, end in pairwise(self._ends):
-            point = max((start + end) // 2, end - HORIZON, start + HORIZON if start else 0)
+            point = max((start + end) // 2, end - _HORIZON, start + _HORIZON if start else 0)
             if end - point >= _SHORTEST_CONTROL:
                 spans.append(self._horizon(point))
         return spans
@@ -99,12 +104,18 @@ class ThreadRounds:
             gone -= one.lines
         return found
 
-    def total(self, spans: Collection[range]) -> Rereads:
-        found = [call for calls in spans for call in self.rereads_in(calls)]
-        return Rereads(sum(map(len, spans)), len(found), sum(self.rounds[call].tokens for call in found))
+    def by_span(self, stretches: Collection[range]) -> list[Rereads]:
+        """The rereads in these stretches of calls, for each span of calls from a stretch's start."""
+        spans: list[list[Rereads]] = [[] for _ in SPAN_ENDS]
+        for calls in stretches:
+            rereads = set(self.rereads_in(calls))
+            for call in calls:
+                counts = Rereads(1, 1, self.rounds[call].tokens) if call in rereads else Rereads(1)
+                spans[bisect_right(SPAN_ENDS, call - calls.start)].append(counts)
+        return list(map(summed, spans))
 
     def _horizon(self, point: int) -> range:
-        return range(point, min(point + HORIZON, self._ends[bisect_right(self._ends, point)]))
+        return range(point, min(point + _HORIZON, self._ends[bisect_right(self._ends, point)]))
 
 
 def _is_reread(one: Round, repeated: set[int]) -> bool:

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from compressbench.agents.recorded import RecordedThread
 from compressbench.changes.outputs import tool_outputs
-from compressbench.changes.rereading import Rereads, ThreadRounds
+from compressbench.changes.rereading import Rereads, ThreadRounds, summed
 from compressbench.engine.bill import UNNAMED
 from compressbench.engine.pair import Task
 from compressbench.pricing.cache import cache_rules
 from compressbench.reducers.context import long_life
+from compressbench.session.events import Call
 from compressbench.session.session import Session
 
 CODEX_CHARACTERS = 4.8
@@ -18,12 +19,17 @@ CODEX_CHARACTERS = 4.8
 
 
 class SeenCompaction(NamedTuple):
-    """An automatic one. It came `at` a size of request, whereas the `last` request had been let through."""
+    """An automatic one. It came `at` a size of request, whereas the `last` request had been let through.
+
+    `instructions` are the tokens that asked for the summary, where its call is `billed`.
+    """
 
     last: int
     at: int
     summary: int
     put_back: int
+    instructions: int
+    kept_last_round: bool
     billed: bool
 
 
@@ -42,7 +48,7 @@ class Signs(NamedTuple):
     compactions: list[SeenCompaction]
     longest_output: int
     cut_at: int | None
-    after_compactions: Rereads
+    after_compactions: list[Rereads]
     controls: Rereads
     prompts: int
     calls: int
@@ -66,8 +72,8 @@ async def signs_of(task: Task) -> Signs:
         compactions=_compactions(main),
         longest_output=longest_output,
         cut_at=cut_at,
-        after_compactions=rounds[0].total(rounds[0].after_compactions().values()),
-        controls=rounds[0].total(rounds[0].controls()),
+        after_compactions=rounds[0].by_span(rounds[0].after_compactions()),
+        controls=summed(rounds[0].by_span(rounds[0].controls())),
         prompts=sum(message.is_prompt for message in main.session.history),
         calls=sum(len(thread.calls) for thread in threads),
         rereads=sum(one.all_rereads() for one in rounds),
@@ -96,12 +102,18 @@ def _cache_life(thread: RecordedThread, model: str) -> float | None:
 
 
 def _compactions(thread: RecordedThread) -> list[SeenCompaction]:
-    found, last = [], 0
+    found, last, summarized = [], 0, 0
     for moment in thread.session.timeline():
+        event = moment.event
         if moment.call:
-            last = moment.call.usage.input_tokens or last
-        elif last and (one := thread.compactions.get(id(moment.event))) and not one.manual:
-            found.append(SeenCompaction(last, max(last, one.at), *one.size, one.billed))
+            last, summarized = moment.call.usage.input_tokens or last, 0
+        elif isinstance(event, Call) and event.purpose == "summary":
+            summarized = event.usage.input_tokens or 0
+        elif last and (one := thread.compactions.get(id(event))) and not one.manual:
+            at = max(last, one.at)
+            history = last if one.kept_last_round else at
+            instructions = max(0, summarized - history)
+            found.append(SeenCompaction(last, at, *one.size, instructions, one.kept_last_round, one.billed))
     return found
 
 

@@ -8,10 +8,18 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from compressbench.analysis.change import AppliedSetting, ChangeData, SettingChange, observed, saving
+from compressbench.analysis.change import (
+    AppliedSetting,
+    ChangeData,
+    SettingChange,
+    UnclearSetting,
+    observed,
+    saving,
+)
 from compressbench.api import Logs, profiled_logs
-from compressbench.changes.differences import Difference, Periods, SeenLog
-from compressbench.changes.expected import Expected, check_applied, checked_expected, sets_window
+from compressbench.changes.differences import differences
+from compressbench.changes.expected import Expected, check_applied, checked_expected, settings_changed
+from compressbench.changes.periods import Difference, Periods, SeenLog
 from compressbench.changes.signs import Signs, signs_of
 from compressbench.changes.undo import EarlierSettings, SessionTotals, totals_under
 from compressbench.engine.pair import LogNote
@@ -74,12 +82,17 @@ def before_after(
 class _Undone(NamedTuple):
     """One harness's differences, and for each later session its totals as they are undone one by one.
 
-    `totals[session, n]` has tokens and dollars with the differences from number `n` on undone. So the first
-    is under the earlier settings, and the last as recorded.
+    `totals[session, n]` has tokens and dollars with the differences from number `n` on undone. So the last
+    is as recorded.
     """
 
     differences: list[Difference]
     totals: np.ndarray
+
+    @property
+    def under_earlier(self) -> np.ndarray:
+        """With only the clear differences undone."""
+        return self.totals[:, sum(not one.is_clear for one in self.differences)]
 
 
 class _ChangeStudy:
@@ -149,9 +162,7 @@ class _ChangeStudy:
         harnesses = {}
         for format in dict.fromkeys([*formats[1], *applied]):
             before, after = ([log for log in logs if _format(log) == format] for logs in (earlier, later))
-            harnesses[format] = Periods(
-                format, before, after, sets_window=sets_window(applied.get(format, {}))
-            )
+            harnesses[format] = Periods(format, before, after, settings_changed(applied.get(format, {})))
         return harnesses
 
     def _settle_prices(self, later: Sequence[SeenLog]) -> bool:
@@ -168,17 +179,17 @@ class _ChangeStudy:
         return True
 
     def _undo(self, periods: Periods) -> _Undone:
-        differences, jobs = periods.differences(), []
-        self._warnings += (one.caveat for one in differences if one.caveat)
+        found, jobs = differences(periods), []
+        self._warnings += (one.caveat for one in found if one.caveat and one.is_clear)
         for log in periods.after:
             stages = [EarlierSettings()]
-            for difference in reversed(differences):
+            for difference in reversed(found):
                 stages.insert(0, replace(stages[0], **(difference.undo(log) if difference.undo else {})))
             prices = self._catalogue.digest(log.profile.models, log.profile.main_models)
             work = partial(totals_under, stages=stages, catalogue=self._catalogue)
             jobs.append(LogJob(log.source, fingerprint("undo", repr(stages), prices), work))
         totals = self._run(jobs, list[SessionTotals], "Replaying under the earlier settings")
-        return _Undone(differences, np.array(totals, float))
+        return _Undone(found, np.array(totals, float))
 
     def _run(self, jobs: Sequence[LogJob[Any]], kind: Any, stage: str) -> list[Any]:
         with counting(self._progress, len(jobs), stage) as on_done:
@@ -198,17 +209,23 @@ def _applied_settings(applied: Expected, harnesses: Mapping[str, Periods]) -> li
 
 
 def _savings(undone: Mapping[str, _Undone]) -> dict[str, Any]:
-    earlier, later = (np.concatenate([one.totals[:, at] for one in undone.values()]) for at in (0, -1))
-    changes, doubts = [], []
-    for format, (differences, totals) in undone.items():
+    earlier = np.concatenate([one.under_earlier for one in undone.values()])
+    later = np.concatenate([one.totals[:, -1] for one in undone.values()])
+    changes, unclear = [], []
+    doubt = np.zeros((2, 2))  # how much lower and higher the tokens and the dollars of `earlier` could be
+    for format, (found, totals) in undone.items():
         steps = -np.diff(totals.sum(axis=0), axis=0)
-        for one, saved in zip(differences, steps, strict=True):
+        for one, saved in zip(found, steps, strict=True):
+            doubt += np.sort(np.outer(saved, one.doubt or (0, not one.is_clear)))
+            if not one.is_clear:
+                unclear.append(UnclearSetting(format, one.setting, one.text))
+                continue
             dollars = float(saved[1]) if one.undo else None
             changes.append(SettingChange(format, one.setting, one.before, one.after, dollars, one.text))
-            doubts.append(np.sort(np.outer(saved, one.doubt)))
-    token_doubt, cost_doubt = np.sum(doubts, axis=0) if doubts else np.zeros((2, 2))
+    token_doubt, cost_doubt = doubt
     return {
         "settings": changes,
+        "unclear": unclear,
         "cost_under_earlier": float(earlier[:, 1].sum()),
         "cost": float(later[:, 1].sum()),
         "savings": {

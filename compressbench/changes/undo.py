@@ -24,11 +24,33 @@ from compressbench.message import Message
 from compressbench.pricing.cache import cache_rules
 from compressbench.pricing.prices import Catalogue
 from compressbench.reducers.compact import Compact
-from compressbench.reducers.context import long_life
+from compressbench.reducers.context import Context, conversation_of, long_life
+from compressbench.reducers.what_if import KEPT, Keeps, Reading, SummarySize
 from compressbench.session.events import Append, Call, Replace
 from compressbench.session.session import Moment, Session
 from compressbench.session.sizes import counter_for
 from compressbench.session.tokens import TokenCounter
+from compressbench.settings import settings
+
+
+@settings
+class EarlierCompact(Compact):
+    """A what-if that does what the user's own compactions did. `rereads` is as `Reading.over` takes it."""
+
+    instruction_tokens: int
+    keeps_last_round: bool
+    rereads: Sequence[Sequence[float]]
+
+    def reading(self, model: str | None, removed: int) -> Reading:
+        return Reading.over(self.rereads)
+
+    def _keeps(self, context: Context) -> Keeps:
+        return KEPT.get(context.session.format, Keeps())._replace(last_round=self.keeps_last_round)
+
+    def _what_if(self, context: Context, asked: list[Message], size: SummarySize, removed: int) -> str:
+        word_tokens = max(1, conversation_of(context).counter.text(" and" * 100)) / 100
+        instructions = Message("user", " and" * round(self.instruction_tokens / word_tokens))
+        return super()._what_if(context, [*asked[:-1], instructions], size, removed)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,8 +87,8 @@ async def totals_under(
     task: Task, stages: Sequence[EarlierSettings], catalogue: Catalogue
 ) -> list[SessionTotals]:
     """The session's totals under each of these settings."""
-    totals = {settings: await _totals(task.work, settings, catalogue) for settings in dict.fromkeys(stages)}
-    return [totals[settings] for settings in stages]
+    totals = {stage: await _totals(task.work, stage, catalogue) for stage in dict.fromkeys(stages)}
+    return [totals[stage] for stage in stages]
 
 
 async def _totals(
@@ -157,7 +179,7 @@ class _Rewriter:
     def _caused_rereads(self, rounds: ThreadRounds) -> Iterator[int]:
         """Nothing tells which they are, so the share is taken evenly from all."""
         due = 0.5
-        for calls in rounds.after_compactions().values():
+        for calls in rounds.after_compactions():
             for call in rounds.rereads_in(calls):
                 if (due := due + self._earlier.caused_share) >= 1:
                     due -= 1

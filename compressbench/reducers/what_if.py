@@ -25,19 +25,32 @@ class SummarySize(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """Tokens that an agent reads again, and the calls that it adds to do so."""
+    """Tokens that an agent reads again after a compaction, and the calls that it adds to do so.
+
+    `spans` tells when: each has the last of some calls, and the shares of the tokens and of the added calls
+    that fall on each of those. With none, it is as usual.
+    """
 
     tokens: float = 0
     calls: float = 0
+    spans: Sequence[tuple[float, float, float]] = ()
+
+    @classmethod
+    def over(cls, amounts: Sequence[Sequence[float]]) -> "Reading":
+        """From rows of a span's last call, and the tokens and the calls that are added within that span."""
+        tokens, calls = sum(row[1] for row in amounts), sum(row[2] for row in amounts)
+        spans, start = [], 0.0
+        for end, span_tokens, span_calls in amounts:
+            length, start = end - start, end
+            spans.append((end, span_tokens / (tokens or 1) / length, span_calls / (calls or 1) / length))
+        return cls(tokens, calls, spans)
 
     def scaled(self, factor: float) -> "Reading":
-        return Reading(self.tokens * factor, self.calls * factor)
+        return Reading(self.tokens * factor, self.calls * factor, self.spans)
 
 
 USUAL_SIZE = SummarySize(wrote=3340, put_back=8750)
-# By the last call of each span after a compaction: what is read again within that span.
-_SPANS = {10: Reading(8000, 1.2), 20: Reading(3900, 0.7), 40: Reading(2600, 0.7), 80: Reading(4900, 1.8)}
-USUAL_READING = Reading(*map(sum, zip(*_SPANS.values(), strict=True)))
+USUAL_READING = Reading.over([(10, 8000, 1.2), (20, 3900, 0.7), (40, 2600, 0.7), (80, 4900, 1.8)])
 
 _has_finer_tokens = re.compile(r"claude-(opus-4[-.][7-9]|[a-z]+-[5-9])").search
 
@@ -49,12 +62,9 @@ def token_scale(model: str | None) -> float:
 
 def reading_at(call: int, total: Reading) -> Reading:
     """The part of `total` that falls on this call after a compaction, counted from 1."""
-    start = 0
-    for end, span in _SPANS.items():
+    for end, token_share, call_share in total.spans or USUAL_READING.spans:
         if call <= end:
-            tokens = total.tokens * span.tokens / USUAL_READING.tokens
-            return Reading(tokens, total.calls * span.calls / USUAL_READING.calls).scaled(1 / (end - start))
-        start = end
+            return Reading(total.tokens * token_share, total.calls * call_share)
     return Reading()
 
 

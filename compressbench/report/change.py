@@ -39,6 +39,10 @@ _NOT_SEEN = (
     "The logs show no clear difference in window, prefix, cache life or output limit. A window or a limit "
     "shows only in sessions that reach it, and a reducer in an agent of your own is not looked for."
 )
+_UNCLEAR = (
+    "What only perhaps changed is not counted in the saving. More sessions can settle it. For a setting that "
+    "you applied, so can giving that as expected."
+)
 _OBSERVATION = (
     "This is an observation, not an experiment: the tasks differ between the periods, and so may the model. "
     "The intervals are by session."
@@ -59,12 +63,15 @@ class Change:
 
     @property
     def headline(self) -> str:
-        """The answer in a sentence or two. A setting that did not take effect comes first."""
-        failed = [one for one in self._data.expected if one.took_effect is False]
-        if not failed:
-            return self._answer()
-        where = " in some sessions" if all(one.sessions_held for one in failed) else ""
-        return f"{joined([one.setting for one in failed])} did not take effect{where}. {self._answer()}"
+        """The answer in a few sentences. A setting that did not take effect comes first."""
+        sentences = []
+        if failed := [one for one in self._data.expected if one.took_effect is False]:
+            where = " in some sessions" if all(one.sessions_held for one in failed) else ""
+            sentences.append(f"{joined([one.setting for one in failed])} did not take effect{where}.")
+        sentences.append(self._answer())
+        if unclear := list(dict.fromkeys(one.setting for one in self._data.unclear)):
+            sentences.append(f"The logs cannot tell whether the {joined(unclear)} changed.")
+        return " ".join(sentences)
 
     @property
     def settings(self) -> pd.DataFrame:
@@ -98,6 +105,7 @@ class Change:
         `cost_savings` and `token_savings` are shares of the later work's totals under the earlier settings.
         There `before` is that total, and `after` the recorded one. For `calls_per_prompt`, `reread_share` and
         `tool_error_share`, the estimate is the rise from the earlier logs to the later ones.
+        A setting that only perhaps changed adds nothing to a saving's estimate, and widens its interval.
         """
         metrics = self._data.savings | self._data.observed
         frame = typed_frame(
@@ -181,10 +189,13 @@ class Change:
 
     def _answer(self) -> str:
         data = self._data
+        if not (data.settings or data.unclear):
+            return "No setting differs, so nothing was saved."
         if not self._undone:
             others = list(dict.fromkeys(one.setting for one in data.settings))
+            clearly = " clearly" if data.unclear else ""
             but = f" but the {joined(others)}" if others else ""
-            return f"No setting differs{but}, so {'no saving is claimed' if others else 'nothing was saved'}."
+            return f"No setting{clearly} differs{but}, so no saving is claimed."
         saved, what = _effect(data.savings["cost_savings"]).estimate, f"The new {joined(self._undone)}"
         if not abs(saved) >= 0.0005:
             return f"{what} made no difference to the bill of the later work."
@@ -199,10 +210,15 @@ class Change:
 
     def _changes(self) -> Iterator[str]:
         for one in self._data.settings:
-            harness = HARNESSES[one.harness].NAME if one.harness in HARNESSES else one.harness
             kept = " Both bills keep the later one." if one.dollars is None else ""
-            yield f"{harness}, {one.setting}: {one.text}{kept}"
-        if not self._undone:
+            yield f"{_name_of(one.harness)}, {one.setting}: {one.text}{kept}"
+        for unclear in self._data.unclear:
+            yield f"{_name_of(unclear.harness)}, perhaps {unclear.setting}: {unclear.text}"
+        if self._data.unclear:
+            yield _UNCLEAR
+            if not self._undone and (ends := interval(_effect(self._data.savings["cost_savings"]))):
+                yield f"If it did change, the saving could be anywhere from {ends}."
+        elif not self._undone:
             yield _NOT_SEEN
 
     def _saving(self) -> str:
@@ -242,6 +258,10 @@ def read_change(data: Any, source: StrPath) -> Change:
     if "cost_savings" not in change.savings:
         raise FileError(f"{source} is damaged: it holds no cost_savings")
     return Change(change)
+
+
+def _name_of(harness: str) -> str:
+    return HARNESSES[harness].NAME if harness in HARNESSES else harness
 
 
 def _effect(measured: Measured) -> Effect:

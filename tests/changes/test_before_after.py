@@ -148,7 +148,77 @@ def test_a_larger_window_is_undone_by_compacting_as_the_earlier_logs_did():
     """Where each added compaction falls among the pauses is chance, and moves the bill by a few percent."""
     change, truth = compared(Setup(trigger=167_000), Setup(), calls=220)
     assert change.settings["before"].tolist() == pytest.approx([167_000], rel=0.02)
-    assert saved(change)["before"] == pytest.approx(saved(change)["after"] / (1 - truth), rel=0.05)
+    assert saved(change)["before"] == pytest.approx(saved(change)["after"] / (1 - truth), rel=0.03)
+    assert any("cannot tell at just which calls" in warning for warning in change.warnings)
+
+
+@pytest.mark.slow
+def test_a_larger_window_is_found_within_two_points_once_that_chance_evens_out():
+    change, truth = compared(Setup(trigger=167_000), Setup(), number=20, calls=220)
+    assert saved(change)["estimate"] == pytest.approx(truth, abs=0.02)
+
+
+def with_prefixes(prefixes, project="shop"):
+    made = sessions(Agent(Setup(prefix=prefix), seed, seed, 5) for seed, prefix in enumerate(prefixes))
+    for session in made:
+        session.project = project
+    return made
+
+
+def test_a_prefix_shift_shows_among_peoples_prefixes_that_lie_further_apart():
+    people = [20_000, 35_000, 50_000] * 4
+    change = cb.before_after(with_prefixes(people), with_prefixes(size - 4000 for size in people))
+    (prefix,) = change.settings.itertuples()
+    assert prefix.before - prefix.after == pytest.approx(4000, abs=300)
+
+
+def test_a_prefix_that_changed_in_one_project_is_priced_there_alone():
+    def logs(shop):
+        return [*with_prefixes([shop] * 4), *with_prefixes([41_000] * 8, "blog")]
+
+    before, after = logs(30_000), logs(20_000)
+    change = cb.before_after(before, after, prices=PRICES)
+    truth = 1 - cb.profile(after, prices=PRICES).cost / cb.profile(before, prices=PRICES).cost
+    assert saved(change)["estimate"] == pytest.approx(truth, abs=0.005)
+
+
+def test_a_prefix_shift_that_hides_in_the_spread_is_not_claimed_and_not_ruled_out():
+    before, after = with_prefixes([25_000, 38_000, 52_000]), with_prefixes([20_000, 33_000, 47_000])
+    change = cb.before_after(before, after, prices=PRICES)
+    truth = 1 - cb.profile(after, prices=PRICES).cost / cb.profile(before, prices=PRICES).cost
+    assert change.settings.empty
+    assert change.headline.endswith("no saving is claimed. The logs cannot tell whether the prefix changed.")
+    assert saved(change)["low"] < saved(change)["estimate"] == 0 < truth < saved(change)["high"]
+
+
+def test_two_sessions_of_mixed_versions_settle_a_setting_only_once_it_is_expected(tmp_path):
+    before, after = sessions(period(Setup(), number=2)), sessions(period(Setup(ttl=3600), number=2))
+    before[0].program.version = after[0].program.version = "2.1.300"
+    unclear = cb.load(cb.before_after(before, after).save(tmp_path / "change.json"))
+    assert "cannot tell whether the cache life changed" in unclear.headline
+    applied = {"claude-code": {"env": {"CLAUDE_CODE_PROMPT_CACHE_TTL": "1h"}}}
+    clear = cb.before_after(before, after, expected=applied)
+    assert saved(unclear)["estimate"] == 0
+    assert saved(unclear)["high"] == pytest.approx(saved(clear)["estimate"])
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later", "differs"),
+    [
+        ([7, 7], [8, 8], True),
+        ([8, 8], [7, 7], True),
+        ([1, 2, 3, 4, 5, 6], [6, 7, 8, 9, 10, 11], True),
+        ([1, 3, 5], [2, 6, 7], False),
+    ],
+)
+def test_a_version_differs_only_where_the_periods_lie_apart(earlier, later, differs):
+    def logs(versions):
+        made = with_prefixes([30_000] * len(versions))
+        for session, version in zip(made, versions, strict=True):
+            session.program.version = f"2.1.{version}"
+        return made
+
+    assert cb.before_after(logs(earlier), logs(later)).settings["setting"].tolist() == ["version"] * differs
 
 
 def test_a_tool_that_is_no_longer_listed_shows_among_prefixes_that_vary_more():

@@ -61,11 +61,15 @@ def bill(program, settings, tasks, steps):
 def test_a_change_is_found_within_two_points_of_the_providers_bill(fresh, format, settings, steps, changed):
     bill(before := fresh(format), {}, [0, 1], steps)
     paid = bill(after := fresh(format), settings, [2, 3], steps)
-    truth = 1 - paid / bill(fresh(format), {}, [2, 3], steps)
+    by_default = bill(reverted := fresh(format), {}, [2, 3], steps)
     change = cb.before_after(before.logs, after.logs, prices=PRICES, expected={format: settings})
     assert change.settings["setting"].tolist() == changed
     assert change.expected["took_effect"].fillna(False).all()
-    assert change.summary()["estimate"][0] == pytest.approx(truth, abs=0.02)
+    assert change.summary()["estimate"][0] == pytest.approx(1 - paid / by_default, abs=0.02)
+    # Taken back, each is a change too: a larger window, prefix or limit, and a shorter cache life.
+    change = cb.before_after(after.logs, reverted.logs, prices=PRICES)
+    assert change.settings["setting"].tolist() == changed
+    assert change.summary()["estimate"][0] == pytest.approx(1 - by_default / paid, abs=0.02)
 
 
 def test_settings_that_the_program_never_read_are_said_not_to_have_taken_effect(fresh):
