@@ -43,7 +43,7 @@ from compressbench.session.events import AGENT, Call
 from compressbench.session.program import SKILL
 from compressbench.session.session import Session
 from compressbench.wire.anthropic import from_anthropic
-from compressbench.wire.content import part, whole
+from compressbench.wire.content import json_bytes, part, whole
 
 CLEARED = "[Old tool result content cleared]"
 FROM_PROGRESS = (
@@ -398,7 +398,7 @@ class _Tree:
     def _was_counted(self, key: str, line: _LogLine) -> bool:
         """A gateway can give many replies one id, so a copy must also have the same input or beginning."""
         content = line.message["content"]
-        began = f"{key} {hash(str(content[:1] if isinstance(content, list) else content))}"
+        began = f"{key} {hash(json_bytes(content[:1] if isinstance(content, list) else content))}"
         sent = _input_tokens(line.message.get("usage"))
         sized = f"{key} of {sent}"
         was_counted = (sized if sent else began) in self.counted
@@ -473,7 +473,8 @@ def _is_another_reply(line: _LogLine, reply: _ReplyNode, parent: _Node | None) -
 
 
 def _input_tokens(usage: Any) -> int:
-    return sum(whole(part(usage, name)) or 0 for name in _INPUT_COUNTS)
+    counts = map(usage.get, _INPUT_COUNTS) if isinstance(usage, dict) else ()
+    return sum(filter(None, map(whole, counts)))
 
 
 def _skills(attachment: dict[str, Any]) -> dict[str, str]:

@@ -111,7 +111,10 @@ class Records:
         return self.of(Any)
 
     def of(self, kind: Any) -> Iterator[Any]:
-        """The records as this type. The fields that a `msgspec.Struct` leaves out are quick to pass over."""
+        """The records as this type. The fields that a `msgspec.Struct` leaves out are quick to pass over.
+
+        With a type, the reader checks the depth of the values that it keeps.
+        """
         cursor = self.cursor
         with cursor.locating_errors():
             if self._whole is None:
@@ -157,8 +160,8 @@ class Records:
                 if 2 * len(self.broken) - read > _MAX_BROKEN_LINES:
                     raise cursor.damaged("most of the lines up to here are not JSON") from None
             else:
-                if _may_be_too_deep(line):
-                    _check_record_depth(record if kind is Any else _with_every_field(line))
+                if kind is Any and _may_be_too_deep(line):
+                    _check_record_depth(record)
                 yield record
 
     def _keep_whole(self, values: list[Any]) -> None:
@@ -302,13 +305,6 @@ class Records:
 
     def __repr__(self) -> str:
         return f"Records({self.path.name!r})"
-
-
-def _with_every_field(line: bytes) -> Any:
-    try:
-        return msgspec.json.decode(line)
-    except ValueError:  # a field that is not read may hold anything
-        return json.loads(line.decode(errors="replace"), parse_int=str)
 
 
 def _document(data: bytearray) -> Iterable[Any]:
