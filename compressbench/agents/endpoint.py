@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 
 from aiohttp import web
 
-from compressbench.engine.meter import RECORDED
 from compressbench.engine.recorder import Recorder, StopRun
 from compressbench.errors import ConfigError, ContextOverflowError, ModelAccessError, ModelError, SetupError
+from compressbench.facts.tracker import RECORDED
 from compressbench.message import Message
 from compressbench.models.apis import in_form
 from compressbench.models.base import Model, Reply, Request

@@ -5,17 +5,18 @@ import math
 from collections.abc import Sequence
 
 from compressbench.agents.recorded import LoggedCompaction, RecordedThread, is_summary
-from compressbench.engine.meter import RECORDED, fresh_tokens
+from compressbench.engine.meter import fresh_tokens
 from compressbench.engine.pair import Agent
 from compressbench.engine.recorder import Recorder, Thread
 from compressbench.engine.records import BY_LOG, BY_WHAT_IF, Recorded, Step
 from compressbench.engine.side import Side
 from compressbench.errors import ConfigError
 from compressbench.facts.record import part_of
+from compressbench.facts.tracker import RECORDED
 from compressbench.message import Usage
 from compressbench.pricing.cache import cache_rules
 from compressbench.pricing.prices import billed_as
-from compressbench.reducers.base import Reducer, chained, nested
+from compressbench.reducers.base import Reducer, chained, nested, reads_usage
 from compressbench.reducers.compact import Compact
 from compressbench.reducers.context import NextCall, long_life
 from compressbench.reducers.what_if import Rereading
@@ -95,6 +96,9 @@ class _ThreadReplay:
         self._reducer = None if recorded.was_compressed or not recorded.session.nodes else recorder.reducer
         if recorded.was_compressed and recorder.reducer:
             thread.notes[_NOT_AGAIN] = False
+        self._learns = self._reducer is not None and reads_usage(self._reducer)
+        if not self._learns:
+            thread.sizes = thread.counter
         self._compact = _earliest_compact(self._reducer)
         self._what_if = _WhatIfReplay(recorded, thread, self._compact)
         if self._reducer and any(isinstance(part, Compact) for part in nested(self._reducer)):
@@ -145,7 +149,7 @@ class _ThreadReplay:
         self._session.record(call)
         thread.meter.read()
         step = thread.meter.steps[-1]
-        if self._reducer:
+        if self._learns:
             # The reducer learns what the provider would have reported for this side's request.
             thread.learn(_as_reported(usage, step.input_tokens))
         self._what_if.note(step)

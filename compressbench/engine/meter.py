@@ -6,15 +6,13 @@ from msgspec import Struct, field
 
 from compressbench.engine.records import Recorded, Step
 from compressbench.engine.removal import Removal
+from compressbench.facts.tracker import RECORDED
 from compressbench.message import Message, Usage
 from compressbench.pricing.prices import billed_as
 from compressbench.session.edits import system_length
-from compressbench.session.events import AGENT, RETRY, Append, Call, OfferTools, Replace
+from compressbench.session.events import AGENT, NO_USAGE, RETRY, Append, Call, OfferTools, Replace
 from compressbench.session.session import Moment, Session
 from compressbench.session.tokens import TokenCounter
-
-RECORDED = "the recorded log"
-"""The author of a replacement that a replayed log made itself. It is no work of the side's reducer."""
 
 _NOWHERE = 2**62
 
@@ -31,15 +29,22 @@ class Meter:
     ) -> None:
         self.steps: list[Step] = []
         self.sizes: list[int] = []
-        self.removal = Removal(session.nodes, self.sizes)
         self.turns = self.tool_calls = self.input_tokens = self.untouched_tokens = self.dropped_tokens = 0
         self._counter, self.model, self._thread = counter, model, thread
-        self._timeline, self._nodes = session.timeline(), session.nodes
+        self._session, self._timeline, self._nodes = session, session.timeline(), session.nodes
         self._tokens = self._blocks = 0  # of the messages on the surface
+        self._preambles = 0  # the tokens of all calls that were in no message
+        self._system: int | None = None  # the tokens of the system prompt, until that may have changed
         self._last: Step | None = None
         self._last_time: float | None = None
         self._last_request: list[int] = []
-        self._changes = _Changes()
+        self._changes: _Changes | None = None
+        self._has_new_tools = False
+
+    def removal(self) -> Removal:
+        """What the session has sent and lost of each part."""
+        self.read()
+        return Removal(self._session, self.sizes, self._preambles)
 
     def read(self) -> None:
         """Take in the events that are new since the last time."""
@@ -51,13 +56,14 @@ class Meter:
             elif isinstance(event, Replace):
                 self._replace(event, moment)
             elif isinstance(event, OfferTools):
-                self._changes.new_tools = True
+                self._has_new_tools = True
 
     def _append(self, message: Message) -> None:
         self.sizes.append(size := self._counter.message(message))
-        self.removal.append(message, size, self.turns)
         self._tokens += size
         self._blocks += _blocks(message)
+        if message.role == "system":
+            self._system = None
         if step := self._last:
             if message.role == "assistant":
                 step.output_tokens += size
@@ -66,11 +72,12 @@ class Meter:
             step.tool_failures += message.is_error
 
     def _replace(self, event: Replace, moment: Moment) -> None:
-        changes, old = self._changes, self._messages(moment.removed)
+        changes = self._changes = self._changes or _Changes()
+        old = self._messages(moment.removed)
         self.sizes += map(self._counter.message, event.messages)
-        self.removal.replace(moment, by_reducer=event.by != RECORDED)
         removed = self._size(moment.removed) - self._size(moment.added)
         self._tokens -= removed
+        self._system = None
         self._blocks += sum(map(_blocks, event.messages)) - sum(map(_blocks, old))
         if event.by == RECORDED:
             changes.first_by_log = min(changes.first_by_log, event.start)
@@ -107,7 +114,7 @@ class Meter:
         usage, by_agent = call.usage, call.purpose == AGENT
         model = call.model or (self.model if by_agent else None)
         # A wasted attempt is on the bill, but says nothing of what a reducer saves.
-        sized = Usage() if call.purpose == RETRY else usage
+        sized = NO_USAGE if call.purpose == RETRY else usage
         return Step(
             thread=self._thread,
             turn=self.turns + 1,
@@ -127,30 +134,35 @@ class Meter:
         )
 
     def _turn(self, step: Step, call: Call, moment: Moment) -> None:
-        changes, self._changes, last, surface = self._changes, _Changes(), self._last, moment.surface
+        last, surface, changes = self._last, moment.surface, self._changes
         preamble = self._counter.preamble(moment.tools, self.turns) - self.dropped_tokens
-        self.removal.call(preamble)
-        first_change = min(changes.first_by_log, changes.first_by_reducer)
-        step.input_tokens, step.messages, step.blocks = preamble + self._tokens, len(surface), self._blocks
+        self._preambles += preamble
+        if self._system is None:
+            self._system = self._size(surface[: system_length(map(self._nodes.__getitem__, surface))])
+        step.input_tokens = self.untouched_tokens = preamble + self._tokens
+        step.messages, step.blocks, step.system_tokens = len(surface), self._blocks, preamble + self._system
         step.hidden_tokens = max(0, preamble - self._counter.tools(moment.tools))
-        opening = system_length(map(self._nodes.__getitem__, surface))
-        step.system_tokens = preamble + self._size(surface[:opening])
-        step.scale = last.scale if last else 1.0
+        if last:
+            step.scale = last.scale
         # Tools come first in a request, and each model has a cache of its own.
-        if last and last.model == step.model and not changes.new_tools:
-            step.prefix_messages = self._repeated(first_change, surface)
-            whole = step.prefix_messages == last.messages
-            repeated = step.input_tokens - (0 if whole else self._size(surface[step.prefix_messages :]))
-            step.prefix_tokens = min(last.input_tokens, repeated)
-        self.untouched_tokens = step.input_tokens
-        if changes.removed_tokens or (changes.untouched and self._differs(changes.untouched, surface)):
+        if last and last.model == step.model and not self._has_new_tools:
+            self._note_prefix(step, last, surface)
+        if changes and (changes.removed_tokens or self._differs(changes.untouched, surface)):
             self._note_reduction(step, changes, surface)
         if call.time is not None and self._last_time is not None:
             step.idle_seconds = max(0.0, round(call.time - self._last_time, 3))
         self.turns += 1
         self._last, self._last_time = step, call.time
-        kept = min(first_change, len(self._last_request))
+        kept = min(changes.first, len(self._last_request)) if changes else len(self._last_request)
         self._last_request[kept:] = surface[kept:]
+        self._changes, self._has_new_tools = None, False
+
+    def _note_prefix(self, step: Step, last: Step, surface: list[int]) -> None:
+        """Note how much of the call repeats the last one."""
+        messages = self._repeated(self._changes.first, surface) if self._changes else last.messages
+        unrepeated = 0 if messages == last.messages else self._size(surface[messages:])
+        step.prefix_messages = messages
+        step.prefix_tokens = min(last.input_tokens, step.input_tokens - unrepeated)
 
     def _note_reduction(self, step: Step, changes: "_Changes", surface: list[int]) -> None:
         last = self._last
@@ -170,7 +182,7 @@ class Meter:
         return min(first_change, end)
 
     def _differs(self, before: Sequence[int], after: list[int]) -> bool:
-        return self._messages(before) != self._messages(after)
+        return bool(before) and self._messages(before) != self._messages(after)
 
     def _messages(self, nodes: Iterable[int]) -> list[Message]:
         return list(map(self._nodes.__getitem__, nodes))
@@ -195,11 +207,15 @@ class _Changes(Struct):
 
     first_by_log: int = _NOWHERE
     first_by_reducer: int = _NOWHERE
-    new_tools: bool = False
     removed_tokens: int = 0
     untouched: Sequence[int] = ()  # the surface before the reducer acted, if it did
     taken: dict[int, Message] = field(default_factory=dict)
     given: dict[int, Message] = field(default_factory=dict)
+
+    @property
+    def first(self) -> int:
+        """The first position on the surface that was changed."""
+        return min(self.first_by_log, self.first_by_reducer)
 
     def note(self, old: Sequence[Message], new: Sequence[Message], removed_tokens: int) -> None:
         self.removed_tokens += removed_tokens

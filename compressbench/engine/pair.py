@@ -194,8 +194,8 @@ class Pair:
         run.steps, run.retries, run.sent = recorder.steps(), recorder.retries, scrub_data(recorder.sent, keys)
         run.seconds = recorder.stopwatch.seconds if recorder.model else None
         run.reducer_seconds = recorder.reducer_seconds
-        run.parts = removal.total(thread.meter.removal for thread in recorder.threads)
-        by_tool = removal.tool_total(thread.meter.removal for thread in recorder.threads)
+        removals = [thread.meter.removal() for thread in recorder.threads]
+        run.parts, by_tool = removal.total(removals), removal.tool_total(removals)
         run.tool_tokens = {scrub(tool, keys): tokens for tool, tokens in by_tool.items()}
         notes = {
             scrub(n, keys): private for thread in recorder.threads for n, private in thread.notes.items()

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Sequence
 
 from compressbench.engine.records import PartRecord
 from compressbench.facts.record import PARTS, ContextPart, part_of
+from compressbench.facts.tracker import NEVER, RECORDED, Tracker
 from compressbench.message import Message
-from compressbench.session.session import Moment
+from compressbench.session.events import Replace
+from compressbench.session.session import Moment, Session
 
 RECENT_CALLS = 10
 """The agent's own words hold its plan for so many calls, and no used value stands for a plan."""
@@ -16,65 +18,68 @@ _LONGEST_POINTER = 200  # characters
 
 
 class Removal:
-    """Follows one session for its `Meter`, which sizes the nodes.
+    """Of one finished session, whose nodes have these `sizes` and whose calls had `preambles` tokens more.
 
-    `parts` is the result so far, and `tool_tokens` is how much of each tool's results was sent.
+    `parts` is the result, and `tool_tokens` is how much of each tool's results was sent.
     """
 
-    def __init__(self, nodes: Sequence[Message], sizes: Sequence[int]) -> None:
+    def __init__(self, session: Session, sizes: Sequence[int], preambles: int) -> None:
         self.parts = {part: PartRecord() for part in PARTS}
         self.tool_tokens: Counter[str] = Counter()
-        self._nodes, self._sizes = nodes, sizes
-        self._held = dict.fromkeys(PARTS, 0)  # tokens on the surface
-        self._held_of_tools: Counter[str] = Counter()
-        self._part: list[ContextPart] = []
-        self._tool: list[str | None] = []  # for each node, the tool whose result it is
-        self._tools_by_call: dict[str | None, str] = {}
-        self._arrived: list[float] = []  # for each node, the calls that had been made when it came
+        self._nodes = session.nodes
+        self._part = list(map(part_of, session.nodes))
+        self._arrived: list[float] = list(session.node_turns)  # a rewritten message is as old as it was
         self._inserted: set[int] = set()  # nodes that the reducer added in the place of nothing
+        self.parts["system"].sent = preambles
+        self._add_up(Tracker(session), sizes, session.turns)
+        if any(checkpoint.by != RECORDED for checkpoint in session.checkpoints):
+            for moment in session.timeline():
+                if isinstance(moment.event, Replace):
+                    self._replace(moment, by_reducer=moment.event.by != RECORDED)
 
-    def append(self, message: Message, size: int, turn: float) -> None:
-        self._add(message, size, turn, self._tools_by_call.get(message.tool_call_id))
-
-    def _add(self, message: Message, size: int, turn: float, tool: str | None) -> None:
-        part = part_of(message)
-        self._held[part] += size
-        self._part.append(part)
-        self._arrived.append(turn)
-        for call in message.tool_calls:
-            self._tools_by_call[call.id] = call.name
-        self._tool.append(tool)
-        if tool:
-            self._held_of_tools[tool] += size
-
-    def call(self, preamble: int) -> None:
-        self.parts["system"].sent += preamble
-        for part, tokens in self._held.items():
+    def _add_up(self, tracker: Tracker, sizes: Sequence[int], calls: int) -> None:
+        stays = zip(sizes, tracker.entered, tracker.left, strict=True)
+        sent = [size * ((calls + 1 if left == NEVER else left) - entered) for size, entered, left in stays]
+        for part, tokens in zip(self._part, sent, strict=True):
             self.parts[part].sent += tokens
-        for tool, tokens in self._held_of_tools.items():
-            self.tool_tokens[tool] += tokens
+        for node, tool in self._tools(tracker).items():
+            self.tool_tokens[tool] += sent[node]
 
-    def replace(self, moment: Moment, *, by_reducer: bool) -> None:
+    def _tools(self, tracker: Tracker) -> dict[int, str]:
+        """For each result, the tool that wrote it."""
+        by_node: dict[int, str] = {}
+        by_call: dict[str | None, str] = {}
+        ambiguous: set[str | None] = set()  # some models use one id for many calls
+        for node, message in enumerate(self._nodes):
+            for call in message.tool_calls:
+                if by_call.get(call.id, call.name) != call.name:
+                    ambiguous.add(call.id)
+                by_call[call.id] = call.name
+            tool = by_call.get(message.tool_call_id)
+            if message.tool_call_id in ambiguous:  # a result that is replaced keeps the tool that it had
+                for old in tracker.replaced.get(node, ()):
+                    if self._nodes[old].tool_call_id == message.tool_call_id:
+                        tool = by_node.get(old, tool)
+            if tool:
+                by_node[node] = tool
+        return by_node
+
+    def _replace(self, moment: Moment, *, by_reducer: bool) -> None:
         arrived = {self._nodes[node].place: self._arrived[node] for node in moment.removed}
-        # Some models use one id for many calls, so a result that is replaced keeps the tool that it had.
-        tools = {self._nodes[node].tool_call_id: self._tool[node] for node in moment.removed}
         for node in moment.added:
             message = self._nodes[node]
             if message.origin == "checkpoint":
                 # The harness's summary is all that is left of earlier prompts, so it never grows old.
-                turn = -math.inf if by_reducer else math.inf
+                self._arrived[node] = -math.inf if by_reducer else math.inf
             else:
-                turn = arrived.get(message.place, moment.turn)
-            tool = tools.get(message.tool_call_id) or self._tools_by_call.get(message.tool_call_id)
-            self._add(message, self._sizes[node], turn, tool if message.is_result else None)
-        if by_reducer and not moment.removed:
+                self._arrived[node] = arrived.get(message.place, moment.turn)
+        if not by_reducer:
+            return
+        if not moment.removed:
             self._inserted.update(moment.added)
         for node in moment.removed:
-            self._held[self._part[node]] -= self._sizes[node]
-            if tool := self._tool[node]:
-                self._held_of_tools[tool] -= self._sizes[node]
             # A note of the reducer's own, such as a squeeze's digest, was never in the baseline's context.
-            if by_reducer and node not in self._inserted:
+            if node not in self._inserted:
                 self._note(node, moment)
 
     def _note(self, node: int, moment: Moment) -> None:

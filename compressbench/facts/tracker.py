@@ -1,6 +1,7 @@
 """When each message of a session came into the context and left it, and so what became of a fact."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from compressbench.session.events import Replace
@@ -40,26 +41,18 @@ class Tracker:
     """
 
     def __init__(self, session: Session) -> None:
-        self.entered: list[int] = []
+        self._session = session
+        self.entered = [turn + 1 for turn in session.node_turns]
         self.left = [NEVER] * len(session.nodes)
         self.replaced: dict[int, Sequence[int]] = {}
         self.left_with_log: set[int] = set()
-        self._rounds_at_node: list[int] = []
-        self._rounds_at_call: dict[int, int] = {}
-        rounds: set[int] = set()
-        for moment in session.timeline():
-            if moment.call:
-                self._rounds_at_call[moment.turn] = len(rounds)
-            elif isinstance(moment.event, Replace):
-                rounds.add(moment.event.round)
-                self.replaced.update(dict.fromkeys(moment.added, moment.removed))
-                for node in moment.removed:
-                    self.left[node] = moment.turn + 1
-                if moment.event.by == RECORDED:
-                    self.left_with_log.update(moment.removed)
-            for _ in moment.added:
-                self.entered.append(moment.turn + 1)
-                self._rounds_at_node.append(len(rounds))
+        for checkpoint in session.checkpoints:
+            for node in checkpoint.replacement:
+                self.replaced[node] = checkpoint.shadowed
+            for node in checkpoint.shadowed:
+                self.left[node] = checkpoint.turn + 1
+            if checkpoint.by == RECORDED:
+                self.left_with_log.update(checkpoint.shadowed)
 
     def sees(self, call: int, node: int) -> bool:
         return self.entered[node] <= call < self.left[node]
@@ -87,4 +80,19 @@ class Tracker:
 
     def rounds_between(self, node: int, call: int) -> int:
         """The rounds of replacement between a node's arrival and a call."""
-        return self._rounds_at_call[call] - self._rounds_at_node[node]
+        at_node, at_call = self._rounds
+        return at_call[call] - at_node[node]
+
+    @cached_property
+    def _rounds(self) -> tuple[list[int], dict[int, int]]:
+        """How many rounds there had been when each node came, and at each call."""
+        at_node: list[int] = []
+        at_call: dict[int, int] = {}
+        rounds: set[int] = set()
+        for moment in self._session.timeline():
+            if moment.call:
+                at_call[moment.turn] = len(rounds)
+            elif isinstance(moment.event, Replace):
+                rounds.add(moment.event.round)
+            at_node += [len(rounds)] * len(moment.added)
+        return at_node, at_call

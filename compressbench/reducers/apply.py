@@ -65,7 +65,7 @@ def _repair(
     # A result that is cut as it arrives is still what a pointer to it means.
     if results := [one for one in gone if one.role == "tool" and id(one) not in unseen]:
         after = with_live_pointers(before, after, results)
-    if after != session.messages:
+    if not session.shows(after):
         _commit(conversation, edits(session.messages, after), by)
     remove_stale_thinking(conversation, before)
 
@@ -85,8 +85,10 @@ async def propose(
 ) -> list[Message] | None:
     """Run a reducer without making its result the surface. None means that it changed nothing."""
     result = await conversation.call(reducer.reduce, Context(conversation, reducer, draft))
-    if result == (before := (draft or conversation.session).messages):  # the usual case, and quick to tell
+    is_same = result == draft.messages if draft else conversation.session.shows(result)
+    if is_same:  # the usual case, and quick to tell
         return None
+    before = (draft or conversation.session).messages
     after = list(result) if isinstance(result, Sequence) else None
     if after is None or not {Message}.issuperset(map(type, after[shared(before, after) :])):
         raise TypeError(f"{reducer.label} must return a list of Message")

@@ -227,6 +227,14 @@ def nested(reducer: Reducer) -> list[Reducer]:
     return [reducer, *(inner for part in wrapped(reducer) for inner in nested(part))]
 
 
+def reads_usage(reducer: Reducer) -> bool:
+    """False if every part declares `_reads_usage = False`, so that a replay need not work that usage out.
+
+    Such a class reads neither token counts nor the cache's life. A subclass inherits no declaration.
+    """
+    return any(vars(type(part)).get("_reads_usage", True) for part in nested(reducer))
+
+
 class TextReducer(Reducer):
     """A reducer that rewrites each tool result once, as it arrives."""
 
@@ -251,6 +259,7 @@ class Chain(Reducer):
     """Reducers that run one after the other."""
 
     version = 1
+    _reads_usage = False
     parts: Annotated[tuple[Reducer, ...], MinLen(1), "one or more reducers"]
 
     def __post_init__(self) -> None:
@@ -276,6 +285,7 @@ class Chain(Reducer):
 @dataclass(frozen=True, repr=False)
 class Only(Reducer):
     version = 2
+    _reads_usage = False
     reducer: Reducer
     tools: Annotated[tuple[Name, ...], MinLen(1), 'one or more names, such as "Bash", "Read"']
 
@@ -333,6 +343,7 @@ class Only(Reducer):
 @dataclass(frozen=True, repr=False)
 class Excluding(Only):
     version = 1
+    _reads_usage = False
 
     def covers(self, tool: str | None) -> bool:
         return tool not in self.tools

@@ -43,6 +43,7 @@ class MaskOldResults(Reducer):
     """
 
     version = 2
+    _reads_usage = False
     keep: CountOrZero = 10
     every: Count = 1
     arguments: bool = False
@@ -113,6 +114,7 @@ class Dedupe(Reducer):
     """
 
     version = 2
+    _reads_usage = False
 
     async def reduce(self, context: Context) -> Sequence[Message]:
         messages, copies = context.messages, cache_of(context).setdefault("copies", Counter())

@@ -24,6 +24,7 @@ class Control(Reducer):
     """
 
     version = 1
+    _reads_usage = False
 
     async def reduce(self, context: Context) -> Sequence[Message]:
         return context.messages
@@ -47,6 +48,7 @@ class LineReducer(TextReducer):
     """
 
     version = 1
+    _reads_usage = False
     # Below this, the omission line could outgrow the cut.
     limit: Annotated[int, Ge(300), "a whole number of at least 300"] = 12_000
 
@@ -81,6 +83,7 @@ class HeadTailPruner(TextReducer):
     """
 
     version = 1
+    _reads_usage = False
     threshold: Count = 8192
     head: CountOrZero | None = None
     tail: CountOrZero | None = None
@@ -174,6 +177,7 @@ class MinifyJSON(TextReducer):
     """
 
     version = 1
+    _reads_usage = False
 
     def shorten(self, text: str, context: Context) -> str:
         return minified(text)

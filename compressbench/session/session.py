@@ -41,12 +41,13 @@ _claiming = threading.Lock()
 
 @dataclass(frozen=True, slots=True)
 class Checkpoint:
-    """One replacement: the nodes that it took off the surface, and those that it put there."""
+    """One replacement, made after `turn` calls: the nodes that it took off the surface and put there."""
 
     shadowed: tuple[int, ...]
     replacement: tuple[int, ...]
     by: str
     round: int
+    turn: int
 
 
 class Session:
@@ -91,12 +92,14 @@ class Session:
         self.skipped: Counter[str] = Counter()
         self.log: list[Event] = []
         self.nodes: list[Message] = []
+        self.node_turns: list[int] = []  # by node, how many calls had been made when it came
         self.surface: list[int] = []
         self.checkpoints: list[Checkpoint] = []
         self.tools: tuple[Tool, ...] = ()
         self.turns = 0
         self.open_compactions: set[str] = set()
         self._visible: list[Message] = []
+        self._calls: list[Call] = []
         self._made_by: dict[int, Checkpoint] = {}
         self._round_is_open = False
         self._holder: str | None = None
@@ -127,6 +130,10 @@ class Session:
         """The surface: what the model would see now."""
         return self._visible.copy()
 
+    def shows(self, messages: object) -> bool:
+        """Whether the surface is this list of messages."""
+        return messages == self._visible
+
     @property
     def history(self) -> list[Message]:
         """Every message as it arrived, whether or not it was compacted later."""
@@ -135,7 +142,7 @@ class Session:
     @property
     def calls(self) -> list[Call]:
         """The agent's own model calls."""
-        return [event for event in self.log if isinstance(event, Call) and event.purpose == AGENT]
+        return self._calls.copy()
 
     def timeline(self) -> "Timeline":
         """The one walk over the log: each event, with the surface as it then stood.
@@ -221,11 +228,14 @@ class Session:
         if isinstance(event, Append):
             self.surface.append(len(self.nodes))
             self.nodes.append(event.message)
+            self.node_turns.append(self.turns)
             self._visible.append(event.message)
             self._round_is_open = False
         elif isinstance(event, Call):
-            self._round_is_open &= event.purpose != AGENT
-            self.turns += event.purpose == AGENT
+            if event.purpose == AGENT:
+                self._calls.append(event)
+                self.turns += 1
+                self._round_is_open = False
         elif isinstance(event, Replace):
             self._apply(event)
         elif isinstance(event, OfferTools):
@@ -240,10 +250,11 @@ class Session:
         self._check_slice(event.start, event.stop)
         span = slice(event.start, event.stop)
         added = tuple(range(len(self.nodes), len(self.nodes) + len(event.messages)))
-        checkpoint = Checkpoint(tuple(self.surface[span]), added, event.by, event.round)
+        checkpoint = Checkpoint(tuple(self.surface[span]), added, event.by, event.round, self.turns)
         self.checkpoints.append(checkpoint)
         self._made_by.update(dict.fromkeys(added, checkpoint))
         self.nodes += event.messages
+        self.node_turns += [self.turns] * len(added)
         self.surface[span] = added
         self._visible[span] = event.messages
         self._round_is_open = True
