@@ -98,7 +98,7 @@ class _ThreadReplay:
             thread.notes[_NOT_AGAIN] = False
         self._learns = self._reducer is not None and reads_usage(self._reducer)
         if not self._learns:
-            thread.sizes = thread.counter
+            thread.sizes = recorder.counter  # the plain estimate, which learns nothing
         self._compact = _earliest_compact(self._reducer)
         self._what_if = _WhatIfReplay(recorded, thread, self._compact)
         if self._reducer and any(isinstance(part, Compact) for part in nested(self._reducer)):

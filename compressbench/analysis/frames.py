@@ -5,8 +5,9 @@ from operator import attrgetter
 from typing import Any
 
 import pandas as pd
+from msgspec.structs import astuple
 
-from compressbench.engine.bill import Charge, charges, provider_cost
+from compressbench.engine.bill import Charge, provider_cost
 from compressbench.engine.records import Run, Section, SideRecord
 from compressbench.engine.totals import PART_TOKENS, run_row
 
@@ -131,11 +132,12 @@ def steps_frame(sections: Sequence[Section]) -> pd.DataFrame:
             run.side,
             run.repetition,
             *recorded(step),
-            *charge,
+            *astuple(charge),
+            payback,
             provider_cost(step, section.tariffs),
         )
         for section, _, run in _ordered(sections)
-        for step, charge in zip(run.steps, charges(run.steps, section.tariffs), strict=True)
+        for step, (charge, payback) in zip(run.steps, paybacks(run.steps, section.tariffs), strict=True)
     ]
     return typed_frame(rows, STEP_COLUMNS)
 

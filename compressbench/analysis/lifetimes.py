@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from compressbench.agents.recorded import RecordedThread
 from compressbench.analysis.definitions import UNLOGGED, DefinitionBill, PrefixLayout
-from compressbench.engine.bill import UNNAMED, Charge, charges, output_tokens
+from compressbench.engine.bill import UNNAMED, charges, output_tokens
 from compressbench.engine.records import Step
 from compressbench.logs.selection import time_of
 from compressbench.message import Message, Tool, ToolCall
@@ -200,7 +200,7 @@ class ThreadBill:
             cause = change
         else:
             cause = self._unlogged_cause(number, new)
-        paid = _split(step.input_tokens, charge)
+        paid = charge.split(step.input_tokens)
         written = max(0, paid.written - missed)
         hit = Split(paid.read + missed, written, step.input_tokens - paid.read - missed - written)
         share = step.long_write_share
@@ -299,11 +299,6 @@ class ThreadBill:
 
 def _columns(parts: list[Part]) -> list[tuple[Any, ...]]:
     return list(zip(*map(astuple, parts), strict=True))
-
-
-def _split(tokens: int, charge: Charge) -> Split:
-    read, written = charge.cache_read_tokens, charge.cache_write_tokens
-    return Split(read, written, tokens - read - written)
 
 
 def _places(nodes: NDArray[Any], starts: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -12,7 +12,7 @@ import pandas as pd
 from compressbench.analysis.contrast import Contrast
 from compressbench.analysis.frames import typed_frame
 from compressbench.analysis.wording import dollars, interval, percent, savings_text, span, with_interval
-from compressbench.engine.bill import charges
+from compressbench.engine.bill import paybacks
 from compressbench.engine.records import RAN_LATER, Run, Section, SideRecord
 from compressbench.engine.side import settings_differ
 from compressbench.engine.totals import PART_TOKENS, changed_nothing
@@ -212,10 +212,10 @@ def _payback(evidence: SideResult) -> str:
     if not evidence.effects["cost_savings"].pairs:
         return ""
     waits = sorted(
-        math.inf if charge.payback_calls is None else charge.payback_calls
+        math.inf if calls is None else calls
         for run in section.runs
         if run.side == evidence.side.name and run.status == "completed"
-        for step, charge in zip(run.steps, charges(run.steps, section.tariffs), strict=True)
+        for step, (charge, calls) in zip(run.steps, paybacks(run.steps, section.tariffs), strict=True)
         if step.reduced and step.broken_tokens and charge.cost is not None
     )
     if not waits or not (median := waits[len(waits) // 2]):

@@ -1,10 +1,11 @@
 """Prices a run's steps, live or replayed, on every side alike."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
-from typing import NamedTuple
+from functools import cache, lru_cache
+
+from msgspec import Struct
 
 from compressbench.engine.records import Section, Step
 from compressbench.message import Usage
@@ -15,13 +16,17 @@ from compressbench.session.events import AGENT, RETRY
 UNNAMED = "an unnamed model"
 
 
-class Charge(NamedTuple):
-    """One step's line on the bill. `payback_calls` is for a call that follows a rewrite."""
+class Charge(Struct, gc=False):
+    """One step's line on the bill."""
 
     cache_read_tokens: int
     cache_write_tokens: int
     cost: float | None
-    payback_calls: int | None
+
+    def split(self, tokens: int) -> Split:
+        """Of a request of so many tokens."""
+        read, written = self.cache_read_tokens, self.cache_write_tokens
+        return Split(read, written, tokens - read - written)
 
 
 def priced(section: Section, catalogue: Catalogue) -> Section:
@@ -38,23 +43,39 @@ def tariffs_for(steps: Iterable[Step], catalogue: Catalogue) -> dict[str, Tariff
 
 
 def charges(steps: Iterable[Step], tariffs: Mapping[str, Tariff]) -> Iterator[Charge]:
-    fee: float | None = 0.0  # for the reducer's own calls since the agent's last one
     caches: defaultdict[int, _ThreadCache] = defaultdict(_ThreadCache)
-    for step in steps:
-        model = step.model or UNNAMED
+
+    @cache
+    def terms(model: str, ttl: float | None) -> tuple[Tariff | None, CacheRules]:
         tariff = tariffs.get(model)
-        rules = _rules(tariff.cache if tariff else model, step.cache_ttl)
+        return tariff, _rules(tariff.cache if tariff else model, ttl)
+
+    for step in steps:
+        tariff, rules = terms(step.model or UNNAMED, step.cache_ttl)
         split = caches[step.thread].split(step, rules)
-        cost, payback = None, None
-        if tariff:
-            if step.purpose == RETRY:
-                cost = provider_cost(step, tariffs)
-            else:
-                cost = 0.0 if step.failed else tariff.cost(split, output_tokens(step), step.long_write_share)
-            if step.reduced and fee is not None:
-                payback = tariff.payback(_untouched(step, split, rules), split, fee, step.long_write_share)
-        fee = 0.0 if step.purpose == AGENT else None if fee is None or cost is None else fee + cost
-        yield Charge(split.read, split.written, cost, payback)
+        if tariff is None:
+            cost = None
+        elif step.purpose == RETRY:
+            cost = provider_cost(step, tariffs)
+        else:
+            cost = 0.0 if step.failed else tariff.cost(split, output_tokens(step), step.long_write_share)
+        yield Charge(split.read, split.written, cost)
+
+
+def paybacks(steps: Sequence[Step], tariffs: Mapping[str, Tariff]) -> Iterator[tuple[Charge, int | None]]:
+    """Each step's charge and, if it follows a rewrite that ever pays back, after how many calls."""
+    fee: float | None = 0.0  # for the reducer's own calls since the agent's last one
+    for step, charge in zip(steps, charges(steps, tariffs), strict=True):
+        calls = None
+        if step.reduced and fee is not None and (tariff := tariffs.get(step.model or UNNAMED)):
+            split = charge.split(round(step.input_tokens * step.scale))
+            untouched = _untouched(step, split, _rules(tariff.cache, step.cache_ttl))
+            calls = tariff.payback(untouched, split, fee, step.long_write_share)
+        if step.purpose == AGENT:
+            fee = 0.0
+        elif fee is not None:
+            fee = None if charge.cost is None else fee + charge.cost
+        yield charge, calls
 
 
 def provider_cost(step: Step, tariffs: Mapping[str, Tariff]) -> float | None:

@@ -7,6 +7,8 @@ import uuid
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from msgspec import Struct, convert
+
 from compressbench.facts.record import ContextPart, FactRecord
 from compressbench.pricing.prices import Tariff
 from compressbench.text import short_label
@@ -17,8 +19,7 @@ BY_LOG, BY_WHAT_IF = "log", "what-if"
 RAN_LATER = "it ran later than the rest of its pair, which came from the store, so its order is not balanced"
 
 
-@dataclass(kw_only=True, slots=True)
-class Recorded:
+class Recorded(Struct, kw_only=True, gc=False):
     """How a log says that a call was billed, carried over to one side's request.
 
     `read` is the most that the cache can have served, and just that if the request is `intact` so far.
@@ -31,8 +32,7 @@ class Recorded:
     output: int | None = None
 
 
-@dataclass(kw_only=True, slots=True)
-class Step:
+class Step(Struct, kw_only=True, gc=False):
     """One model call. The `provider_` fields are what the provider reported.
 
     Sizes are local estimates, which the provider counts `scale` times over; in a replay they come from the
@@ -81,6 +81,15 @@ class Step:
     compacted: str | None = None
     reread_tokens: int = 0
     reread_calls: float = 0.0
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: object, handler: object) -> Any:
+        """A study has many steps, so they are msgspec's structs. This lets pydantic load a run with them."""
+        return {"type": "function-plain", "function": {"type": "no-info", "function": cls._from_data}}
+
+    @classmethod
+    def _from_data(cls, data: object) -> "Step":
+        return convert(data, cls, strict=False)
 
 
 @dataclass(kw_only=True, slots=True)

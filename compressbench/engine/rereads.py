@@ -62,8 +62,7 @@ def measured_rereads(steps: Sequence[Step], bill: Sequence[Charge], tariffs: Map
 
 def _holding_cost(step: Step, before: Step, charge: Charge, tariff: Tariff) -> float:
     """What its rereads add to a call. Those of the call before meet the same cache as the history does."""
-    read, written = charge.cache_read_tokens, charge.cache_write_tokens
-    fresh = step.input_tokens - read - written
+    read, written, fresh = without = charge.split(step.input_tokens)
     history = min(before.input_tokens, step.input_tokens) - step.system_tokens
     served = min(1, max(0, read - step.system_tokens) / history) if history > 0 else 0
     more_read = 0 if step.compacted else round(served * before.reread_tokens)
@@ -73,7 +72,6 @@ def _holding_cost(step: Step, before: Step, charge: Charge, tariff: Tariff) -> f
         if written
         else Split(read + more_read, 0, fresh + unread)
     )
-    without = Split(read, written, fresh)
     return tariff.cost(whole, 0, step.long_write_share) - tariff.cost(without, 0, step.long_write_share)
 
 
@@ -105,7 +103,7 @@ def _fetched(run: Run, bill: Sequence[Charge], tariffs: Mapping[str, Tariff]) ->
         if step.purpose != AGENT:
             continue
         held, sizes = carried[step.thread], due.get((step.thread, step.turn), [])
-        if tariff := tariffs.get(step.model or UNNAMED):
+        if (held or sizes) and (tariff := tariffs.get(step.model or UNNAMED)):
             cost += held * _token_price(step, charge, tariff)
             cost += _fetch_cost(step, held, sizes, tariff)
         if sizes:
@@ -118,9 +116,7 @@ def _fetched(run: Run, bill: Sequence[Charge], tariffs: Mapping[str, Tariff]) ->
 
 def _token_price(step: Step, charge: Charge, tariff: Tariff) -> float:
     """What a call paid for a token of input, on average."""
-    read, written = charge.cache_read_tokens, charge.cache_write_tokens
-    split = Split(read, written, step.input_tokens - read - written)
-    return tariff.cost(split, 0, step.long_write_share) / max(1, step.input_tokens)
+    return tariff.cost(charge.split(step.input_tokens), 0, step.long_write_share) / max(1, step.input_tokens)
 
 
 def _fetch_cost(step: Step, held: int, sizes: Sequence[int], tariff: Tariff) -> float:

@@ -2,18 +2,18 @@
 
 import re
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
-from typing import NamedTuple
+
+from msgspec import Struct, field
 
 from compressbench.facts.arguments import Argument, argument_places, plain_arguments, text_beside
 from compressbench.facts.labels import Label, labels_of, words_in
 from compressbench.facts.matching import Span, fold
 from compressbench.facts.record import FactRecord, part_of
-from compressbench.facts.values import WrittenValue, coins, position, read_reply, with_keys, words
+from compressbench.facts.values import WrittenValue, coins, position, read_reply, with_keys
+from compressbench.facts.word_index import WordIndex, words
 from compressbench.message import Message
 from compressbench.session.events import Append
 from compressbench.session.session import Session
@@ -28,12 +28,12 @@ _BARE_VALUE = r"(?=[\w./-]*?(?:[_/\d]|\w[.-]\w|[a-z][A-Z]))[\w./-]++"
 _LIST = re.compile(rf"(?<![^\s,]){_BARE_VALUE}(?:[\s,]++{_BARE_VALUE}){{4,}}(?![^\s,])", re.ASCII)
 
 
-@dataclass(eq=False)
-class FactText:
+class FactText(Struct, eq=False, gc=False):
     """What to look for in a message: a `value`, or the `lines` of a passage.
 
     `fact` is the fact's place in `FactIndex.facts`. Every text that holds it has the word `anchor`. A plain
-    argument counts only beside one of the stems `near`.
+    argument counts only beside one of the stems `near`. `places` has, for each node that was searched, where
+    the fact stands in it.
     """
 
     fact: int
@@ -41,37 +41,21 @@ class FactText:
     value: str = ""
     lines: tuple[str, ...] = ()
     near: frozenset[str] | None = None
+    places: dict[int, int | None] = field(default_factory=dict)
 
-    @cached_property
+    @property
     def keys(self) -> tuple[bytes, ...]:
         """Words of which a rewritten text must hold one, though it changed case, spacing or thousands."""
-        key = max(fold(self.anchor.decode()).encode().split(b"_"), key=len)
+        key = max(self.anchor.lower().split(b"_"), key=len)
         return (key, key[-3:]) if self.value.isdigit() else (key,)
 
 
-class FactUse(NamedTuple):
+class FactUse(Struct, gc=False):
     """The agent wrote a fact in the node `reply`. The node `witness` showed it to that call."""
 
     text: FactText
     reply: int
     witness: int
-
-
-class WordIndex(defaultdict[bytes, list[int]]):
-    """For each wanted word, the nodes that hold it, in order. The empty word stands for any other script."""
-
-    def __init__(self, wanted: Iterable[bytes]) -> None:
-        super().__init__(list)
-        self._wanted = set(wanted)
-
-    def add(self, node: int, text: str) -> None:
-        for word in self._wanted.intersection(words(text)):
-            self[word].append(node)
-        if not text.isascii():
-            self[b""].append(node)
-
-    def rarest(self, wanted: Iterable[bytes]) -> bytes:
-        return min(filter(None, wanted), key=lambda word: (len(self[word]), -len(word)), default=b"")
 
 
 class MessageText:
@@ -156,8 +140,9 @@ class FactIndex:
         self._anchors = _line_anchors(self._passages.values())
         forms = {form for reply in self._replies.values() for value in reply.values for form in value.forms}
         forms |= {argument.value for arguments in self._arguments.values() for argument in arguments}
-        self.holders = WordIndex([*self._anchors.values(), *words(" ".join(forms))])
+        self.holders = WordIndex([*self._anchors.values(), *words(" ".join(forms))], self.texts)
         self._live: set[int] = set()
+        self._newest = -1  # of the nodes that have been read
         self._known: dict[object, FactText] = {}  # by a value's form or forms, an argument, or lines
         self._witness: dict[FactText, int] = {}
         self._no_fact: dict[object, int] = {}  # a value is none while this node is in the context
@@ -171,9 +156,8 @@ class FactIndex:
             elif self.uses and isinstance(moment.event, Append) and moment.added[0] in self._replies:
                 self.uses[-1] += self._uses_in(moment.added[0])
             self._live.difference_update(moment.removed)
-            for node in moment.added:
-                self._live.add(node)
-                self.holders.add(node, self.texts[node])
+            self._live.update(moment.added)
+            self._newest += len(moment.added)
 
     def _uses_in(self, reply: int) -> Iterator[FactUse]:
         for value in self._replies[reply].values:
@@ -231,7 +215,8 @@ class FactIndex:
         self._no_fact[key] = reply
         text = FactText(len(self.facts), self.holders.rarest(words(value)), value, near=argument.key_words)
         if argument.is_distinct and not self._is_supplied(text, reply):
-            text.near = self._words_beside(text, reply, argument.key_words)
+            near = self._words_beside(text, reply, argument.key_words)
+            text = FactText(text.fact, text.anchor, value, near=near)
         first = self._first_holder(text)
         if first is None or self.nodes[first].role in ("system", "assistant"):
             return None
@@ -249,7 +234,7 @@ class FactIndex:
 
     def _words_beside(self, text: FactText, reply: int, key_words: frozenset[str]) -> frozenset[str]:
         """The key's words and those beside the value where it was last supplied, if it had any."""
-        anywhere = replace(text, near=frozenset())
+        anywhere = FactText(text.fact, text.anchor, text.value, near=frozenset())
         if (node := next(self.holding(anywhere, reply, self._is_supplier), None)) is None:
             return key_words
         source = self.source(node)
@@ -273,7 +258,7 @@ class FactIndex:
         """A passage that no one message holds, as after an edit inside it, is followed in halves."""
         if sum(map(len, lines)) < _SHORTEST_PASSAGE:
             return
-        text = FactText(fact, self.holders.rarest(map(self._anchors.__getitem__, lines)), lines=lines)
+        text = FactText(fact, self.holders.rarest([self._anchors[line] for line in lines]), lines=lines)
         if (witness := next(self.holding(text, reply, self._live.__contains__), None)) is not None:
             yield FactUse(text, reply, witness)
         elif half := len(lines) // 2:
@@ -282,12 +267,16 @@ class FactIndex:
 
     def _first_holder(self, text: FactText) -> int | None:
         """The oldest node in the context that contains the fact."""
-        live = filter(self._live.__contains__, self.holders[text.anchor])
-        return next((node for node in live if self.place(text, node) is not None), None)
+        for node in self.holders[text.anchor]:
+            if node > self._newest:
+                break
+            if node in self._live and self.place(text, node) is not None:
+                return node
+        return None
 
     def _add(self, kind: str, value: str, text: FactText, first: int) -> int:
         """Record a new fact, which came with the node `first`. Gives the node that supplied it."""
-        node = self.supplier(text, len(self.nodes), self._live.__contains__)
+        node = self.supplier(text, self._newest + 1, self._live.__contains__)
         message = self.nodes[node]
         calls = [message.tool_call_id, *(call.id for call in message.tool_calls)]
         self.facts.append(
@@ -323,6 +312,11 @@ class FactIndex:
 
     def place(self, text: FactText, node: int) -> int | None:
         """Where the node's text contains the fact, if it does."""
+        if node not in text.places:
+            text.places[node] = self._search(text, node)
+        return text.places[node]
+
+    def _search(self, text: FactText, node: int) -> int | None:
         if text.lines:
             return passage_position(text.lines, self.texts[node])
         if text.near is not None:

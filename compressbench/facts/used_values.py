@@ -5,7 +5,7 @@ held the fact has gone.
 """
 
 from bisect import bisect_right
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -18,7 +18,6 @@ from compressbench.facts.index import (
     FactText,
     FactUse,
     MessageText,
-    WordIndex,
     passage_position,
 )
 from compressbench.facts.labels import Label, keeps, label_at
@@ -26,6 +25,7 @@ from compressbench.facts.matching import fold, holds
 from compressbench.facts.record import FactRecord, Reread
 from compressbench.facts.tracker import RECORDED, Tracker
 from compressbench.facts.values import position, written
+from compressbench.facts.word_index import WordIndex
 from compressbench.message import Message
 from compressbench.session.session import Session
 from compressbench.session.tokens import TokenCounter
@@ -85,13 +85,13 @@ class _SideThread:
         self._log, self._index, self._nodes = log, log.index, thread.nodes
         self._tracker = Tracker(thread)
         self._copies: defaultdict[int, list[int]] = defaultdict(list)  # of each recorded node
-        self._unindexed: deque[int] = deque()
+        self._rewritten: list[int] = []
         for node, message in enumerate(thread.nodes):
             originals = self._index.node_of.get(id(message), ())
             for original in originals:
                 self._copies[original].append(node)
             if not originals:
-                self._unindexed.append(node)
+                self._rewritten.append(node)
         self._rewrites: dict[int, _Rewrite] = {}
         self._keeper: dict[FactText, int] = {}  # the rewrite that last kept a fact
         self._fetched: dict[int, int] = {}  # for each recorded node that was read again, its last call
@@ -127,7 +127,7 @@ class _SideThread:
         if next(self._index.holding(use.text, use.reply, partial(self._is_intact, call)), None) is not None:
             return True
         for node in self._likely_rewrites(use.text, call):
-            if self._tracker.sees(call, node) and self._rewrites[node].keeps(use):
+            if self._tracker.sees(call, node) and self._rewrite(node).keeps(use):
                 self._keeper[use.text] = node
                 return True
         return False
@@ -140,7 +140,7 @@ class _SideThread:
         def has_fact(node: int) -> bool:
             if node in recorded:
                 return index.place(use.text, recorded[node]) is not None
-            return self._rewrites[node].keeps(use)
+            return self._rewrite(node).keeps(use)
 
         nodes = {*recorded, *self._likely_rewrites(use.text, call)} - tracker.left_with_log
         last = tracker.last_to_leave(nodes, call, has_fact)
@@ -164,17 +164,21 @@ class _SideThread:
 
     @cached_property
     def _rewrite_words(self) -> WordIndex:
-        return WordIndex(self._index.keys)
+        """By place in `_rewritten`."""
+        texts = [fold(written(self._nodes[node])).replace("_", " ") for node in self._rewritten]
+        return WordIndex(self._index.keys, texts)
 
     def _likely_rewrites(self, text: FactText, call: int) -> Iterator[int]:
         """The rewrites that were made before the call and have a word of the fact, newest first."""
-        while self._unindexed and self._tracker.entered[self._unindexed[0]] <= call:
-            node = self._unindexed.popleft()
-            rewrite = _Rewrite(self._index, self._tracker, self._nodes, node)
-            self._rewrites[node] = rewrite
-            self._rewrite_words.add(node, fold(rewrite.text).replace("_", " "))
         for key in text.keys:
-            yield from reversed(self._rewrite_words[key])
+            for at in reversed(self._rewrite_words[key]):
+                if self._tracker.entered[node := self._rewritten[at]] <= call:
+                    yield node
+
+    def _rewrite(self, node: int) -> "_Rewrite":
+        if node not in self._rewrites:
+            self._rewrites[node] = _Rewrite(self._index, self._tracker, self._nodes, node)
+        return self._rewrites[node]
 
 
 class _SeenResults:
@@ -260,8 +264,9 @@ class _Rewrite(MessageText):
             return True
         # Of a value's many places, one that says next to nothing of it must not set the standard.
         enough = min(_TELLING_WORDS, max(map(_size, labels)))
-        was_listed = not enough or any(value in source.lists for source in sources)
-        text = self.folded if was_listed else self.unlisted
+        text = self.folded
+        if enough and self.unlisted != text and not any(value in source.lists for source in sources):
+            text = self.unlisted
         return any(keeps(text, value, label) for label in labels if _size(label) >= enough)
 
     def _around(self, value: str) -> Iterator[str]:

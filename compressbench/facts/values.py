@@ -2,7 +2,6 @@
 
 import json
 import re
-import string
 import tomllib
 import unicodedata
 from collections.abc import Iterator
@@ -12,18 +11,11 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from compressbench.facts.matching import UNSPACED
+from compressbench.facts.word_index import WORD, keeping
 from compressbench.message import Message
 
-_WORD = frozenset(string.ascii_letters + string.digits + "_")
 _LONGEST_VALUE = 300
-
-
-def _keeping(characters: frozenset[str]) -> bytes:
-    return bytes(code if chr(code) in characters else ord(" ") for code in range(256))
-
-
-_WORDS = _keeping(_WORD)
-_TOKENS = _keeping(_WORD | set("./-@:") | set(map(chr, range(128, 256))))
+_TOKENS = keeping(WORD | set("./-@:") | set(map(chr, range(128, 256))))
 
 _COMMON = {
     name: frozenset(listed.split())
@@ -139,7 +131,9 @@ def coins(reply: AgentText, name: str) -> bool:
             return True
     end = 0
     while (start := position(name, reply.text, end)) is not None:
-        if _NAMING.search(reply.text, max(0, start - _LONGEST_NAMING), start):
+        earliest = max(0, start - _LONGEST_NAMING)
+        line = max(earliest, reply.text.rfind("\n", earliest, start) + 1)
+        if _NAMING.search(reply.text, line, start):
             return True
         end = start + len(name)
     return False
@@ -166,11 +160,6 @@ def _leaves(key: str, data: Any) -> Iterator[tuple[str, str]]:
         yield key, str(data)
 
 
-def words(text: str) -> list[bytes]:
-    """The ASCII words. Every other character parts two of them."""
-    return text.encode("ascii", "replace").translate(_WORDS).split()
-
-
 def position(value: str, text: str, start: int = 0) -> int | None:
     """Where the value next stands in the text, exactly and whole."""
     while (start := text.find(value, start)) >= 0:
@@ -182,7 +171,7 @@ def position(value: str, text: str, start: int = 0) -> int | None:
 
 def values_in(text: str) -> list[WrittenValue]:
     tokens = dict.fromkeys(text.encode("utf-8", "replace").translate(_TOKENS).split())
-    return list(chain.from_iterable(map(_classify, tokens)))
+    return list(chain.from_iterable(filter(None, map(_classify, tokens))))
 
 
 @lru_cache(maxsize=2**16)

@@ -68,8 +68,11 @@ class Tariff:
 
     def at(self, tokens: int) -> Prices:
         """The prices for a request of so many input tokens."""
-        tier = max((start for start in self.above if tokens > start), default=None) if self.above else None
-        return self.prices if tier is None else self.above[tier]
+        tier, prices = -1, self.prices
+        for start in self.above:
+            if tier < start < tokens:
+                tier, prices = start, self.above[start]
+        return prices
 
     def cost(self, split: Split, output_tokens: int = 0, long_share: float = 0) -> float:
         return self.at(sum(split)).cost(split, output_tokens, long_share)
