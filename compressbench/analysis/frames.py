@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from msgspec.structs import astuple
 
-from compressbench.engine.bill import Charge, provider_cost
+from compressbench.engine.bill import paybacks, provider_cost
 from compressbench.engine.records import Run, Section, SideRecord
 from compressbench.engine.totals import PART_TOKENS, run_row
 
@@ -83,7 +83,10 @@ _RECORDED_STEP = {
 STEP_COLUMNS = {
     **_KEY,
     **_RECORDED_STEP,
-    **dict(zip(Charge._fields, ("int64", "int64", "float64", "Int64"), strict=True)),
+    "cache_read_tokens": "int64",
+    "cache_write_tokens": "int64",
+    "cost": "float64",
+    "payback_calls": "Int64",
     "provider_cost": "float64",
 }
 _RECORDED_FACT = {
