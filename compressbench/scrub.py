@@ -8,8 +8,8 @@ import math
 import os
 import re
 import traceback
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote
@@ -118,12 +118,22 @@ def scrub(text: str, secrets: Iterable[str] = ()) -> str:
 
     An address loses its login and query, and an absolute path its folders.
     """
+    return scrubber(secrets)(text)
+
+
+def scrubber(secrets: Iterable[str] = ()) -> Callable[[str], str]:
+    """`scrub` for many texts. It reads the environment once."""
     from_environment = [os.environ[name] for name in os.environ if name != "PWD" and is_secret_name(name)]
-    text = without_keys(text, real_keys(secret.strip() for secret in (*secrets, *from_environment)))
+    keys = real_keys(secret.strip() for secret in (*secrets, *from_environment))
+    return partial(_scrub, keys, (str(Path.cwd()), str(Path.home())))
+
+
+def _scrub(keys: Sequence[str], folders: Sequence[str], text: str) -> str:
+    text = without_keys(text, keys)
     text = _HEADERS.sub(lambda found: found[1] + _HEADER_VALUE.sub(rf"\1\2{HIDDEN}\2", found[2]), text)
     text = _NAMED_VALUE.sub(_hide_if_secret, text)
     text = _SCHEME_AND_KEY.sub(rf"\1 {HIDDEN}", text)
-    for folder in map(str, (Path.cwd(), Path.home())):
+    for folder in folders:
         text = text.replace(folder, folder.replace(" ", "_"))  # or an unquoted path would end at the space
     return _FOLDERS.sub("", _ADDRESS.sub(_public_address, text))
 

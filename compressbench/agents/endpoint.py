@@ -345,12 +345,15 @@ class ServedThread:
         if not leads:
             earlier, self.follower = self.follower.saved(), Follower(self.recorder.reducer, self.thread)
         log, start = self.follower.session.log, len(self.follower.session.log)
-        with self.recorder.reducing():
+        started = self.recorder.start_reducing()
+        try:
             if earlier:
                 self.follower.resume(earlier, messages, history.tools, HistoryDigests(messages))
             outgoing = await self.follower.follow(
                 messages, history.tools, call_for(history, self.recorder.label)
             )
+        finally:
+            self.recorder.stop_reducing(started)
         if leads and known == len(messages):  # a retry
             self._rewind(self.follower.session.messages, history)
         elif known and not grew:

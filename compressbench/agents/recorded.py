@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 from statistics import median
@@ -96,15 +96,7 @@ class RecordedThread:
     @cached_property
     def uncounted(self) -> list[Call]:
         """Its calls as a reducer leaves them: the reply is the recorded one, but nobody counted the input."""
-        return [
-            replace(
-                call,
-                usage=Usage(
-                    output_tokens=call.usage.output_tokens, fast=call.usage.fast, us_only=call.usage.us_only
-                ),
-            )
-            for call in self.calls
-        ]
+        return list(map(_uncounted, self.calls))
 
     @cached_property
     def system_limit(self) -> float:
@@ -124,6 +116,8 @@ class RecordedThread:
     def compactions(self) -> dict[int, LoggedCompaction]:
         """Those that its harness made, by the `id` of their `Replace`."""
         found: dict[int, LoggedCompaction] = {}
+        if not self.session.checkpoints:
+            return found
         start = summarizer = None
         for moment in self.session.timeline():
             if isinstance(event := moment.event, CompactionStart | CompactionEnd):
@@ -180,6 +174,11 @@ class RecordedThread:
         reads = not bills_writes and any(call.usage.cache_read_tokens for call in calls)
         unrecorded = not isinstance(self.counter, RecordedCounter)
         return all(call.time is not None for call in calls) and (self.writes or reads or unrecorded)
+
+
+def _uncounted(call: Call) -> Call:
+    usage = Usage(output_tokens=call.usage.output_tokens, fast=call.usage.fast, us_only=call.usage.us_only)
+    return Call(model=call.model, usage=usage, time=call.time, seconds=call.seconds, failed=call.failed)
 
 
 def is_summary(message: Message) -> bool:

@@ -22,7 +22,7 @@ from compressbench.models.base import Model
 from compressbench.scenarios.case import Budget, Case
 from compressbench.scenarios.checks import Check, RunView
 from compressbench.scenarios.scoring import answers, repeated_calls
-from compressbench.scrub import describe_error, scrub, scrub_data, trace
+from compressbench.scrub import describe_error, scrub, scrub_data, scrubber, trace
 from compressbench.session.session import Session, session_to_data
 from compressbench.session.tokens import Estimator, TokenCounter
 
@@ -189,17 +189,15 @@ class Pair:
             recorder.close()
 
     def _fill_in(self, run: Run, recorder: Recorder) -> None:
-        keys = recorder.secrets
+        keys, public = recorder.secrets, scrubber(recorder.secrets)
         recorder.note_cost()
         run.steps, run.retries, run.sent = recorder.steps(), recorder.retries, scrub_data(recorder.sent, keys)
         run.seconds = recorder.stopwatch.seconds if recorder.model else None
         run.reducer_seconds = recorder.reducer_seconds
         removals = [thread.meter.removal() for thread in recorder.threads]
         run.parts, by_tool = removal.total(removals), removal.tool_total(removals)
-        run.tool_tokens = {scrub(tool, keys): tokens for tool, tokens in by_tool.items()}
-        notes = {
-            scrub(n, keys): private for thread in recorder.threads for n, private in thread.notes.items()
-        }
+        run.tool_tokens = {public(tool): tokens for tool, tokens in by_tool.items()}
+        notes = {public(n): private for thread in recorder.threads for n, private in thread.notes.items()}
         run.notes, run.private_notes = list(notes), [note for note, private in notes.items() if private]
         if self.stored:
             self._relate_to_store(run, self.stored, recorder.replies)

@@ -2,8 +2,8 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -107,7 +107,8 @@ class Recorder:
             truncation=None if self.through_proxy else TruncationCheck(pieces),
         )
         if self.threads:
-            thread.notes, thread.idle = self.threads[0].notes, self.threads[0].idle
+            main = self.threads[0]
+            thread.notes, thread.idle, thread.labels = main.notes, main.idle, main.labels
         self.threads.append(thread)
         return thread
 
@@ -122,18 +123,20 @@ class Recorder:
     async def reduce(self, thread: "Thread") -> None:
         """Apply the side's reducer, if it has one, for the agent's next call."""
         if self.reducer:
-            with self.reducing():
+            started = self.start_reducing()
+            try:
                 await prepare_call(self.reducer, thread)
+            finally:
+                self.stop_reducing(started)
 
-    @contextmanager
-    def reducing(self) -> Iterator[None]:
-        """Count this time as the reducer's, if the side has one."""
-        started = self.last_activity = self.stopwatch.seconds
-        try:
-            yield
-        finally:
-            if self.reducer:
-                self.reducer_seconds = (self.reducer_seconds or 0) + max(0, self.stopwatch.seconds - started)
+    def start_reducing(self) -> float:
+        self.last_activity = self.stopwatch.seconds
+        return self.last_activity
+
+    def stop_reducing(self, started: float) -> None:
+        """Count the time since then as the reducer's, if the side has one."""
+        if self.reducer:
+            self.reducer_seconds = (self.reducer_seconds or 0) + max(0, self.stopwatch.seconds - started)
 
     async def send(self, thread: "Thread", request: Request) -> Reply:
         """Make and log one of the agent's calls. A reply that cannot be used ends the run."""

@@ -23,7 +23,7 @@ MOST_PLACES = 12
 
 _SHORTEST_PASSAGE = 24
 _LONGEST_PREFIX = 200  # between two lines of a passage: line numbers, or a search's file name
-_LINE_NUMBER = re.compile(r"^ *(\d{1,6})[\t→]", re.MULTILINE)
+_LINE_NUMBER = re.compile(r"\n *+(\d{1,6})[\t→]")  # a line break is found far sooner than a `^`
 _BARE_VALUE = r"(?=[\w./-]*?(?:[_/\d]|\w[.-]\w|[a-z][A-Z]))[\w./-]++"
 _LIST = re.compile(rf"(?<![^\s,]){_BARE_VALUE}(?:[\s,]++{_BARE_VALUE}){{4,}}(?![^\s,])", re.ASCII)
 
@@ -68,9 +68,10 @@ class MessageText:
     @cached_property
     def unnumbered(self) -> str:
         """Without the line numbers that a tool put before a file's lines."""
-        numbers = [found[1] for found in islice(_LINE_NUMBER.finditer(self.text), 2)]
+        text = f"\n{self.text}"
+        numbers = [found[1] for found in islice(_LINE_NUMBER.finditer(text), 2)]
         is_numbered = len(numbers) == 2 and int(numbers[1]) == int(numbers[0]) + 1
-        return _LINE_NUMBER.sub("", self.text) if is_numbered else self.text
+        return _LINE_NUMBER.sub("\n", text)[1:] if is_numbered else self.text
 
     @cached_property
     def folded(self) -> str:

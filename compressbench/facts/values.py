@@ -1,6 +1,5 @@
 """What an agent's message may have taken from its context: distinctive values, and quoted passages."""
 
-import json
 import re
 import tomllib
 import unicodedata
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 from compressbench.facts.matching import UNSPACED
 from compressbench.facts.word_index import WORD, keeping
 from compressbench.message import Message
+from compressbench.wire.content import json_value
 
 _LONGEST_VALUE = 300
 _TOKENS = keeping(WORD | set("./-@:") | set(map(chr, range(128, 256))))
@@ -143,8 +143,8 @@ def _arguments(message: Message) -> list[tuple[str, str]]:
     found: list[tuple[str, str]] = []
     for call in message.tool_calls:
         try:
-            found += _leaves("", json.loads(call.arguments))
-        except (ValueError, RecursionError):
+            found += _leaves("", json_value(call.arguments))
+        except RecursionError:
             found.append(("", call.arguments))
     return found
 

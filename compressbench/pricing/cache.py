@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
+from msgspec import Struct
+
 MINUTE, HOUR = 60.0, 3600.0
 
 
@@ -43,7 +45,7 @@ class CacheRules:
         return tokens - tokens % self.granularity if tokens >= self.minimum else 0
 
 
-class Prefix(NamedTuple):
+class Prefix(Struct, frozen=True, gc=False):
     """The start of a request, or all of it."""
 
     tokens: int

@@ -175,6 +175,7 @@ class Catalogue:
         self._at = datetime.now(UTC).replace(hour=2, minute=0, second=0, microsecond=0)
         self._named = dict(prices) if isinstance(prices, Mapping) else {}
         self._found: dict[str, Tariff | None] = {}
+        self._digests: dict[tuple[frozenset[str], frozenset[str]], str] = {}
         self._main = None if isinstance(prices, Mapping) else prices
         if self._named.keys() & set(_FIELDS):
             raise ConfigError("prices must be Prices(input=..., output=...), or map model names to Prices")
@@ -195,10 +196,12 @@ class Catalogue:
 
     def digest(self, models: Collection[str], main: Collection[str] = ()) -> str:
         """Changes with any price or cache rule of these models. `main` are those that held a conversation."""
-        tariffs = {model: self.tariff(model, main=model in main) for model in models}
-        return fingerprint(
-            {model: tariff and replace(tariff, source="") for model, tariff in tariffs.items()}
-        )
+        key = frozenset(models), frozenset(main)
+        if key not in self._digests:
+            tariffs = {model: self.tariff(model, main=model in main) for model in models}
+            undated = {model: tariff and replace(tariff, source="") for model, tariff in tariffs.items()}
+            self._digests[key] = fingerprint(undated)
+        return self._digests[key]
 
     def _given(self, model: str, given: object) -> Tariff:
         if isinstance(given, Prices):
