@@ -443,7 +443,8 @@ def profile(
     folders = GivenFolders(item for item in given if isinstance(item, str | os.PathLike))
     names = [folders.name(one.path) if isinstance(one, LogSource) else None for one in selected.profiles]
     spending = Spending.of_logs(list(selected.profiles.values()), names, catalogue)
-    return Profile(spending, [*selected.warnings, *catalogue.unused(spending.calls["model"].unique())])
+    models = {model for log in selected.profiles.values() for model in log.models}
+    return Profile(spending, [*selected.warnings, *catalogue.unused(models)])
 
 
 def _tariffs(

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from compressbench.agents.recorded import RecordedThread
@@ -11,7 +11,6 @@ from compressbench.pricing.prices import tokenizer_scale
 from compressbench.session.program import SKILL
 from compressbench.session.session import Session
 from compressbench.session.sizes import RecordedCounter
-from compressbench.session.tokens import TokenCounter
 
 SYSTEM_PROMPT, OPENING, UNLOGGED = "system prompt", "other opening text", "not in the log"
 
@@ -32,23 +31,24 @@ class DefinitionBill(NamedTuple):
     cost: float
 
 
-class Stretch(NamedTuple):
-    """Some tokens of a request: a definition, or with None a part of the conversation."""
+class Spans(NamedTuple):
+    """A request in stretches of these `sizes`, of which `counts[n]` lie before the end of `n` messages.
 
-    definition: str | None
-    size: float
+    `definitions` names those that belong to the prefix, by their place.
+    """
+
+    sizes: list[float]
+    counts: list[int]
+    definitions: dict[int, str]
 
 
 class PrefixLayout:
     """Sizes a thread's tools and messages as spans. Definitions together fit the first request's usage."""
 
     def __init__(self, thread: RecordedThread) -> None:
-        session, self._counter = thread.session, thread.counter
+        session, self._counter, self._estimate = thread.session, thread.counter, thread.estimate
         self._nodes, self._named = session.nodes, session.program.definitions
-        self._estimate = TokenCounter(thread.counter.estimator)
-        self._spans: dict[int, list[Stretch]] = {}
         first = next(moment for moment in session.timeline() if moment.call)
-        self._opening = set(first.surface)
         self._ratio = 1.0
         if isinstance(self._counter, RecordedCounter):
             self._ratio = self._counter.scale
@@ -56,52 +56,49 @@ class PrefixLayout:
         if first.tools and first.call and (billed := first.call.usage.input_tokens):
             estimate = self._estimate.request([self._nodes[node] for node in first.surface], first.tools)
             self._ratio = min(billed / estimate, _MOST_EXCESS * tokenizer_scale(first.call.model or ""))
+        opening = set(first.surface)
+        self._splits = {
+            node: self._split(message, is_opening=node in opening)
+            for node, message in enumerate(self._nodes)
+            if message.role == "system" or message.origin == "injected"
+        }
 
-    def spans(self, tools: Sequence[Tool], surface: Sequence[int]) -> tuple[list[Stretch], list[int]]:
-        """A request's spans in order, and how many of them lie before its first 0, 1, 2... messages end."""
-        spans = [Stretch(tool.name, self._ratio * self._estimate.tools([tool])) for tool in tools]
-        counts = [len(spans)]
+    def spans(self, tools: Sequence[Tool], surface: Sequence[int]) -> Spans:
+        sizes = [self._ratio * self._estimate.tools([tool]) for tool in tools]
+        counts, definitions = [len(sizes)], {at: tool.name for at, tool in enumerate(tools)}
         for node in surface:
-            if node not in self._spans:
-                self._spans[node] = list(self._split(node))
-            spans += self._spans[node]
-            counts.append(len(spans))
-        return spans, counts
+            if node in self._splits:
+                for definition, size in self._splits[node]:
+                    if definition:
+                        definitions[len(sizes)] = definition
+                    sizes.append(size)
+            else:
+                sizes.append(self._counter.message(self._nodes[node]))
+            counts.append(len(sizes))
+        return Spans(sizes, counts, definitions)
 
-    def _split(self, node: int) -> Iterator[Stretch]:
-        message = self._nodes[node]
-        texts = []
-        if message.role == "system" or message.origin == "injected":
-            texts = [text for text in self._named if text in message.text]
-        rest_is = self._kind(node)
-        if not texts and not rest_is:
-            yield Stretch(None, self._counter.message(message))
-            return
-        named = [Stretch(self._named[text], self._ratio * self._estimate.text(text)) for text in texts]
-        rest = self._ratio * self._estimate.message(message) - sum(span.size for span in named)
-        yield from named
-        yield Stretch(rest_is, max(0, rest))
-
-    def _kind(self, node: int) -> str | None:
-        """The definition that takes a message's unnamed text, or None if that is no part of the prefix."""
-        message = self._nodes[node]
+    def _split(self, message: Message, *, is_opening: bool) -> list[tuple[str | None, float]]:
+        """The harness's own text by definition. None is text that is no part of the prefix."""
+        rest_is = OPENING if is_opening else None
         if message.role == "system":
-            return SYSTEM_PROMPT
-        return OPENING if message.origin == "injected" and node in self._opening else None
+            rest_is = SYSTEM_PROMPT
+        texts = [text for text in self._named if text in message.text]
+        if not texts and not rest_is:
+            return [(None, self._counter.message(message))]
+        named = [(self._named[text], self._ratio * self._estimate.text(text)) for text in texts]
+        rest = self._ratio * self._estimate.message(message) - sum(size for _, size in named)
+        return [*named, (rest_is, max(0, rest))]
 
 
 def uses(session: Session) -> Counter[str]:
     """How often each tool was called and each skill was loaded, by the name of its definition."""
-    return Counter(name for message in session.history for name in _used_in(message))
-
-
-def _used_in(message: Message) -> Iterator[str]:
-    found = []
-    for call in message.tool_calls:
-        yield call.name
-        if "SKILL" in call.arguments or call.name == "Skill":
-            found += _SKILL_IN_CALL.findall(call.arguments)
-    if message.role == "user":
-        found += _SKILL_IN_TEXT.findall(message.text)
-    for groups in found:
-        yield SKILL + "".join(groups)
+    names: list[str] = []
+    skills: list[tuple[str, str]] = []
+    for message in session.history:
+        for call in message.tool_calls:
+            names.append(call.name)
+            if call.name == "Skill" or "SKILL" in call.arguments:
+                skills += _SKILL_IN_CALL.findall(call.arguments)
+        if message.role == "user":
+            skills += _SKILL_IN_TEXT.findall(message.text)
+    return Counter(names) + Counter(SKILL + "".join(groups) for groups in skills)

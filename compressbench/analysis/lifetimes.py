@@ -227,15 +227,14 @@ class ThreadBill:
             if not (mine := chosen[stretch.steps]).any():
                 continue
             steps = np.array(stretch.steps)[mine]
-            spans, counts = layout.spans(stretch.tools, stretch.surface)
-            lengths, sent = np.array([span.size for span in spans], float), np.array(counts)[stretch.lengths]
-            figures = _shares(lengths, sent[mine], self._ends[steps], self._prices[steps])
+            spans = layout.spans(stretch.tools, stretch.surface)
+            sent = np.array(spans.counts)[stretch.lengths][mine]
+            figures = _shares(np.array(spans.sizes, float), sent, self._ends[steps], self._prices[steps])
             paid[UNLOGGED] += figures[0]
             together: defaultdict[str, float] = defaultdict(float)
-            for row, span in enumerate(spans, 1):
-                if span.definition:
-                    paid[span.definition] += figures[row]
-                    together[span.definition] += span.size
+            for at, definition in spans.definitions.items():
+                paid[definition] += figures[1 + at]
+                together[definition] += spans.sizes[at]
             sizes |= together
         sizes[UNLOGGED] = paid[UNLOGGED][1] / chosen.sum()
         return [

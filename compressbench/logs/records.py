@@ -328,10 +328,15 @@ def _values(text: str) -> Iterator[Any]:
 def check_depth(values: Iterable[Any], limit: int = MAX_DEPTH) -> None:
     """Raise `RecursionError`, as a parser would, if any of these JSON values is nested too deeply."""
     for _ in range(limit + 1):
-        containers = [value for value in values if type(value) in (dict, list)]
-        if not containers:
+        inner: list[Any] = []
+        for value in values:
+            if type(value) is dict:
+                inner += value.values()
+            elif type(value) is list:
+                inner += value
+        if not inner:
             return
-        values = chain.from_iterable(one.values() if type(one) is dict else one for one in containers)
+        values = inner
     raise RecursionError
 
 

@@ -194,9 +194,9 @@ class _Masks:
             return call
         try:
             given = json.loads(call.arguments)
+            short = self._short(given)
         except (ValueError, RecursionError):  # a free-form tool, such as Codex's apply_patch
             return replace(call, arguments=OMITTED_ARGUMENT)
-        short = self._short(given)
         return call if short == given else replace(call, arguments=json.dumps(short, ensure_ascii=False))
 
     def _short(self, value: object) -> object:
