@@ -45,7 +45,7 @@ INTERNAL = {
     cb.Message: "is_pinned place",
     cb.Prices: "rates",
     cb.Scenario: "halves identity_of",
-    cb.Session: "end_round held_by hold",
+    cb.Session: "end_round held_by hold shows",
     cb.Side: "models",
     cb.dsh.Plugin: "identity install secrets",
     cb.dsh.Pruner: "config",

@@ -111,10 +111,7 @@ class Records:
         return self.of(Any)
 
     def of(self, kind: Any) -> Iterator[Any]:
-        """The records as this type. The fields that a `msgspec.Struct` leaves out are quick to pass over.
-
-        With a type, the reader checks the depth of the values that it keeps.
-        """
+        """The records as this type. The fields that a `msgspec.Struct` leaves out are quick to pass over."""
         cursor = self.cursor
         with cursor.locating_errors():
             if self._whole is None:
@@ -160,8 +157,8 @@ class Records:
                 if 2 * len(self.broken) - read > _MAX_BROKEN_LINES:
                     raise cursor.damaged("most of the lines up to here are not JSON") from None
             else:
-                if kind is Any and _may_be_too_deep(line):
-                    _check_record_depth(record)
+                if _may_be_too_deep(line):
+                    _check_record_depth(record if kind is Any else _with_every_field(line))
                 yield record
 
     def _keep_whole(self, values: list[Any]) -> None:
@@ -307,6 +304,13 @@ class Records:
         return f"Records({self.path.name!r})"
 
 
+def _with_every_field(line: bytes) -> Any:
+    try:
+        return msgspec.json.decode(line)
+    except ValueError:  # a field that is not read may hold anything
+        return json.loads(line.decode(errors="replace"), parse_int=str)
+
+
 def _document(data: bytearray) -> Iterable[Any]:
     """The fast parser takes one plain value. Python's takes the rest, and says where the damage is."""
     try:
@@ -329,12 +333,12 @@ def check_depth(values: Iterable[Any], limit: int = MAX_DEPTH) -> None:
     """Raise `RecursionError`, as a parser would, if any of these JSON values is nested too deeply."""
     for _ in range(limit + 1):
         inner: list[Any] = []
+        has_level = False
         for value in values:
-            if type(value) is dict:
-                inner += value.values()
-            elif type(value) is list:
-                inner += value
-        if not inner:
+            if type(value) is dict or type(value) is list:
+                inner += value.values() if type(value) is dict else value
+                has_level = True
+        if not has_level:
             return
         values = inner
     raise RecursionError

@@ -131,7 +131,7 @@ class Session:
         return self._visible.copy()
 
     def shows(self, messages: object) -> bool:
-        """Whether the surface is this list of messages."""
+        """Whether the surface is this list of messages. Unlike `messages`, it makes no copy."""
         return messages == self._visible
 
     @property
