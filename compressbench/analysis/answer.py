@@ -64,7 +64,8 @@ def deciding(against: Sequence[Objection]) -> list[Objection]:
 
 def figures(side: Overall, by: By) -> str:
     """Such as "12% lower bill, 3% of facts lost"."""
-    by = "tokens" if math.isnan(side.savings(by).estimate) else by
+    if math.isnan(side.savings(by).estimate):
+        by = "tokens"
     saved = side.savings(by).estimate
     savings = "savings unknown" if math.isnan(saved) else savings_text(saved, by)
     if side.replayed and side.loss > 0 and not math.isnan(saved):

@@ -72,7 +72,8 @@ def caveats(sections: Sequence[Section], evidence: Sequence[SideResult], pairs: 
     for section in sections:
         for place, text, side in _found(section, [e for e in evidence if e.section is section], pairs):
             where.setdefault((place, text, side.name if side else None), []).append(section.scenario)
-            records |= {side.name: side} if side else {}
+            if side:
+                records[side.name] = side
     merged: dict[tuple[Place, str, tuple[str, ...]], list[SideRecord]] = {}
     for (place, text, name), scenarios in where.items():
         some = tuple(dict.fromkeys(scenarios)) if len(set(scenarios)) < len(sections) else ()
@@ -160,9 +161,8 @@ def _failures(section: Section, side: SideRecord, runs: Sequence[Run]) -> Iterat
     for status, number in Counter(run.status for run in failed).items():
         cause = next(run.error for run in failed if run.status == status)
         text = f"of {count(len(runs), 'run')}, {failures_text(Counter({status: number}))}."
-        if cause and any(
-            ending.endswith(cause) for ending in section.endings
-        ):  # which gives the cause already
+        is_told_already = cause and any(ending.endswith(cause) for ending in section.endings)
+        if is_told_already:
             yield "folded", text, side
         else:
             yield "first", text + (f"{CAUSE}{cause}" if cause else ""), side
@@ -233,7 +233,8 @@ def _hidden_costs(evidence: SideResult, pairs: pd.DataFrame) -> Iterator[str]:
     if on < (1.0 if np.isnan(off) else off):
         yield f"lower tool success, {percent(on)} against {percent(off)}."
     off, on = means("provider_output_tokens")
-    off, on = means("output_tokens") if np.isnan(off + on) else (off, on)
+    if np.isnan(off + on):
+        off, on = means("output_tokens")
     if on > off * (1 + _CLEARLY_MORE_OUTPUT):
         yield f"more output, {on:,.0f} tokens a run against {off:,.0f}."
     if not evidence.section.traits.deterministic:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, Self, get_args
 
 from compressbench.analysis.overall import Overall
 from compressbench.analysis.verdicts import SideResult, more_pairs_text, why_not_applied
@@ -76,6 +76,13 @@ class Policy:
     binds_compaction: bool = False
     allow: Collection[str] = ()
 
+    @classmethod
+    def for_advice(cls, tolerance: float, max_loss: float | None, allow: str | Collection[str]) -> Self:
+        """What a side must meet to be advised. A user's `max_loss` takes the place of the tolerance."""
+        if max_loss is None:
+            return cls(max_loss=tolerance, allow=kinds(allow))
+        return cls(max_loss=max_loss, binds_compaction=True, allow=kinds(allow))
+
 
 class Objection(NamedTuple):
     """One reason not to use a side. Its `text` gives the figures, and says what to do next."""
@@ -132,7 +139,10 @@ def _harms(side: Overall, judged: list[SideResult], policy: Policy) -> Iterator[
     if policy.max_loss is None:
         return
     harness = side.record.harness
-    yield from _harness_risks(harness) if harness else _untested(side)
+    if harness:
+        yield from _harness_risks(harness)
+    else:
+        yield from _untested(side)
     if not harness or harness.limits_output or policy.binds_compaction:
         yield from _losses(side, judged, policy.max_loss, policy.margin)
 
@@ -259,9 +269,9 @@ def _untested(side: Overall) -> Iterator[Objection]:
         blind = "where a replay cannot see the harm"
     step = f"to test that, compare it on {tests}, with a size= at which it acts"
     text = f"It removes from {names}, {blind}; {step}."
-    yield Objection(
-        "untested", f"{text} {_OWN_COMPACTION}" if side.record.loss_is_bound and side.replayed else text
-    )
+    if side.record.loss_is_bound and side.replayed:
+        text += f" {_OWN_COMPACTION}"
+    yield Objection("untested", text)
 
 
 def _part_name(side: Overall, part: ContextPart, *, in_use: bool) -> str:

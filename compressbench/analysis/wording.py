@@ -31,12 +31,14 @@ def percent(fraction: float) -> str:
         return f"{sign}99.9%"
     if size > 1e6:
         return f"{sign}∞"
-    return f"{sign}{size:,.{1 if size < 9.95 or 99.5 <= size < 100 else 0}f}".removesuffix(".0") + "%"
+    decimals = 1 if size < 9.95 or 99.5 <= size < 100 else 0
+    return f"{sign}{size:,.{decimals}f}".removesuffix(".0") + "%"
 
 
 def span(effect: Effect) -> str:
     """The interval's ends. A lower end that is barely over 0 is given as 0%."""
-    return f"{percent(0 if 0 < effect.low < 0.0005 < effect.high else effect.low)} to {percent(effect.high)}"
+    low = 0 if 0 < effect.low < 0.0005 < effect.high else effect.low
+    return f"{percent(low)} to {percent(effect.high)}"
 
 
 def interval(effect: Effect) -> str:
@@ -51,7 +53,10 @@ def with_interval(effect: Effect) -> str:
 def dollars(amount: float) -> str:
     if math.isnan(amount):
         return UNKNOWN
-    return f"${amount:,.{2 if amount >= 0.995 or amount == 0 else 2 - math.floor(math.log10(amount))}f}"
+    if amount >= 0.995 or amount == 0:
+        return f"${amount:,.2f}"
+    decimals = 2 - math.floor(math.log10(amount))  # three significant digits
+    return f"${amount:.{decimals}f}"
 
 
 def rounded(number: float) -> str:

@@ -2,9 +2,10 @@
 
 import typer
 
+from compressbench.cli.logs import before_after, profile, replay, tune
 from compressbench.cli.output import say
 from compressbench.cli.sessions import session_map, squeeze, status
-from compressbench.cli.studies import before_after, profile, replay, report, run, tune
+from compressbench.cli.studies import report, run
 from compressbench.errors import CompressbenchError
 
 app = typer.Typer(

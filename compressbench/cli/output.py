@@ -2,14 +2,14 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
 
 from compressbench.errors import ChartError, CompressbenchError, ConfigError, RequirementError
-from compressbench.text import visible
+from compressbench.text import joined, visible
 
 if TYPE_CHECKING:
     from compressbench.report.report import Report
@@ -46,14 +46,10 @@ class Gate:
         """The report, with an answer that names no side which these limits would fail."""
         from compressbench.analysis.decision import Policy
 
-        policy = Policy(
-            max_loss=report.tolerance if self.max_loss is None else self.max_loss,
-            binds_compaction=self.max_loss is not None,
-            min_savings=self.min_savings,
-            min_cost_savings=self.min_cost_savings,
-            allow=self.allow or (),
+        policy = Policy.for_advice(report.tolerance, self.max_loss, self.allow or ())
+        return report._under(
+            replace(policy, min_savings=self.min_savings, min_cost_savings=self.min_cost_savings)
         )
-        return report._under(policy)
 
     def unmet(self, report: "Report") -> str:
         limits = (self.max_loss, self.min_savings, self.min_cost_savings)
@@ -96,16 +92,17 @@ def run_and_save(study: Callable[[], "Report"], out: Path, gate: Gate) -> tuple[
         others = "Another side fails the limits. To hold only one side to them, pass --side."
         say(f"! {gate.side} fails the limits.\n" if gate.side else f"! {others}\n")
     say(repr(report))
-    say(f"\nSaved report.json{_draw(report, folder)} in {folder}")
+    files = ["report.json", *_draw(report, folder)]
+    say(f"\nSaved {joined(files)} in {folder}")
     return report, folder
 
 
-def _draw(report: "Report", folder: Path) -> str:
+def _draw(report: "Report", folder: Path) -> list[str]:
     """Save the page and the picture, and name them. This is slow, so it comes after the verdict."""
     report.save(folder / "report.html")
     try:
         report.save(folder / "report.svg")
     except ChartError as error:
         say(f"No chart was drawn: {error}.", error=True)
-        return " and report.html"
-    return ", report.svg and report.html"
+        return ["report.html"]
+    return ["report.svg", "report.html"]

@@ -141,7 +141,7 @@ def session_map(
     A squeeze invalidates the provider's prompt cache from its first checkpoint on; the timeline shows where.
     """
     import compressbench as cb
-    from compressbench.report.session_map import demo_session
+    from compressbench.report.demo_session import demo_session
 
     if demo == (log is not None):
         raise ConfigError("give either a LOG or --demo")

@@ -1,10 +1,6 @@
-"""The commands that run a study: `run`, `profile`, `replay`, `tune`, `before-after` and `report`."""
+"""The commands that compare reducers on scenarios: `run` and `report`."""
 
-import json
-import shlex
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from compressbench.cli import options
-from compressbench.cli.output import INTERRUPTED, Gate, run_and_save, say
+from compressbench.cli.output import Gate, run_and_save, say
 from compressbench.errors import ConfigError
-from compressbench.files import RESULTS, check_writable, read_json, write_atomic
+from compressbench.files import RESULTS
 
 if TYPE_CHECKING:
     from compressbench.report.report import Report
@@ -135,9 +131,11 @@ def _scenarios(name: str, size: int | None, language: str) -> Iterator["Scenario
 
     factories: dict[str, Callable[..., Scenario]] = scenarios.BUILT_IN
     key = name.replace("-", "_")
-    if key in factories or key == "suite":
-        for member in [scenario.name for scenario in scenarios.suite()] if key == "suite" else [key]:
-            yield factories[member](language=language, **({} if size is None else {"size": size}))
+    settings = {"language": language} if size is None else {"language": language, "size": size}
+    if key == "suite":
+        yield from (factories[member.name](**settings) for member in scenarios.suite())
+    elif key in factories:
+        yield factories[key](**settings)
     elif name.lower().endswith((".toml", *SUFFIXES)) or Path(name).expanduser().exists():
         if (scenario := Scenario.from_file(name)).left_out:
             say(f"{scenario.name}: {describe_left_out(scenario.left_out)}", error=True)
@@ -146,152 +144,6 @@ def _scenarios(name: str, size: int | None, language: str) -> Iterator["Scenario
         raise ConfigError(
             f"no scenario is named {name!r}; use {', '.join(factories)}, suite or a scenario.toml"
         )
-
-
-def profile(
-    paths: options.LogsArgument = None,
-    since: options.SinceOption = None,
-    until: options.UntilOption = None,
-    project: options.ProjectOption = None,
-    out: options.OutOption = RESULTS,
-    prices: options.PricesOption = None,
-) -> None:
-    """Show where the money goes in real agent logs: by source and tool, and to cache misses.
-
-    It needs no key, and never writes to the logs. What is saved holds no text from them.
-    """
-    import compressbench as cb
-    from compressbench.report.history import new_folder
-
-    logs, given = options.logs_or_usual(paths), options.parse_prices(prices)
-    result = cb.profile(logs, since=since, until=until, project=project, prices=given)
-    say(repr(result))
-    folder = new_folder(out)
-    for name in ("profile.json", "profile.html"):
-        result.save(folder / name)
-    say(f"\nSaved profile.json and profile.html in {folder}")
-
-
-def tune(
-    paths: options.LogsArgument = None,
-    reducer: options.ReducersOption = None,
-    since: options.SinceOption = None,
-    until: options.UntilOption = None,
-    project: options.ProjectOption = None,
-    max_loss: options.MaxLossOption = None,
-    by: Annotated[str, typer.Option(help="What to rank by: cost or tokens.")] = "cost",
-    allow: options.AllowOption = None,
-    seed: Annotated[int, typer.Option(help="Of over 80 tasks, decides which are searched.")] = 0,
-    out: options.OutOption = RESULTS,
-    prices: options.PricesOption = None,
-) -> None:
-    """Find the setting that saves most on real agent logs, and confirm it on sessions that were held out.
-
-    It needs no key, and never writes to the logs or to your settings. With no --reducer it tries the
-    settings of Claude Code or Codex, and reducers for an agent of your own.
-    """
-    import compressbench as cb
-    from compressbench.reducers.names import parse_reducer
-    from compressbench.report.history import new_folder
-
-    check_writable(out)
-    candidates = list(map(parse_reducer, reducer)) if reducer else None
-    goal: dict[str, Any] = {"max_loss": max_loss, "by": by, "allow": allow or (), "seed": seed}
-    goal |= {"since": since, "until": until, "project": project}
-    tuning = cb.tune(options.logs_or_usual(paths), candidates, **goal, prices=options.parse_prices(prices))
-    say(tuning.advice)
-    folder = new_folder(out)
-    saved = [tuning.report.save(folder / "report.json")] if tuning.report else []
-    saved += [tuning.save(folder / name) for name in ("trials.csv", "tuning.html", "tuning.json")]
-    if tuning.reducer:
-        with suppress(ConfigError):  # one from FILE.py is code, and the user has that file
-            saved.append(tuning.reducer.save(folder / "reducer.json"))
-    if changes := {harness: settings for harness, settings in tuning.settings.items() if settings}:
-        saved.append(write_atomic(folder / "advised.json", json.dumps(changes, indent=2) + "\n"))
-    say(f"\nSaved {', '.join(path.name for path in saved)} in {folder}")
-    if changes:
-        command = ["compressbench", "before-after", *map(str, paths or ()), "--at", str(date.today())]
-        check = shlex.join([*command, "--expected", str(folder / "advised.json")])
-        say(f"If you make the change today, this shows in a week or two what it really saved:\n    {check}")
-    if tuning.stopped:
-        raise typer.Exit(INTERRUPTED)
-
-
-def before_after(
-    paths: options.LogsArgument = None,
-    at: Annotated[
-        str | None, typer.Option(metavar="WHEN", help="When you made the change: 2026-03-04 or 7d, say.")
-    ] = None,
-    expected: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help='What you applied, as JSON by harness: {"claude-code": {...}}.'),
-    ] = None,
-    since: options.SinceOption = None,
-    until: options.UntilOption = None,
-    project: options.ProjectOption = None,
-    out: options.OutOption = RESULTS,
-    prices: options.PricesOption = None,
-) -> None:
-    """Show whether a change of settings paid: what changed, what that saved, and how the work went.
-
-    Give --at with any logs, or else two paths: the earlier logs and the later ones. It needs no key, and
-    never writes to the logs. What is saved holds no text from them.
-    """
-    import compressbench as cb
-    from compressbench.report.history import new_folder
-
-    if at is None and len(paths or ()) != 2:
-        raise ConfigError(
-            "give --at with the date of the change, or two paths: the earlier and the later logs"
-        )
-    logs: list[Any] = [options.logs_or_usual(paths)] if at is not None else list(paths or ())
-    change = cb.before_after(
-        *logs,
-        at=at,
-        expected=read_json(expected) if expected else None,
-        since=since,
-        until=until,
-        project=project,
-        prices=options.parse_prices(prices),
-    )
-    say(repr(change))
-    folder = new_folder(out)
-    for name in ("change.json", "change.html"):
-        change.save(folder / name)
-    say(f"\nSaved change.json and change.html in {folder}")
-
-
-_USUAL = ["head-tail", "head-tail:threshold=2000", "mask", "mask:every=10", "mask:keep=1", "cache-aware:mask"]
-
-
-def replay(
-    paths: options.LogsArgument = None,
-    reducer: options.ReducersOption = None,
-    since: options.SinceOption = None,
-    until: options.UntilOption = None,
-    project: options.ProjectOption = None,
-    out: options.OutOption = RESULTS,
-    prices: options.PricesOption = None,
-    transcripts: options.TranscriptsOption = False,
-    max_fact_loss: options.MaxFactLossOption = None,
-    min_savings: options.MinSavingsOption = None,
-    min_cost_savings: options.MinCostSavingsOption = None,
-    side: options.SideOption = None,
-    allow: options.AllowOption = None,
-) -> None:
-    """Show what reducers would have done to real agent logs: tokens, the cached bill, and lost values.
-
-    It needs no key, and never writes to the logs. With no --reducer it tries two head-and-tail limits and
-    four ways of masking. Without --transcripts, what is saved holds no text from the logs.
-    """
-    import compressbench as cb
-    from compressbench.reducers.names import parse_reducer
-
-    sides, given = [parse_reducer(spec) for spec in reducer or _USUAL], options.parse_prices(prices)
-    gate = Gate(max_fact_loss, min_savings, min_cost_savings, side, allow)
-    study = partial(cb.replay, options.logs_or_usual(paths), sides, since=since, until=until, project=project)
-    report, _ = run_and_save(partial(study, prices=given, transcripts=transcripts), out, gate)
-    gate.exit(report)
 
 
 _REPETITIONS = "30"
@@ -334,11 +186,9 @@ def report(
     from compressbench.report.history import load_report
     from compressbench.report.notebook import read_template, write_notebook
 
-    notebook, variables, given = (
-        read_template(template),
-        _variables(parameter or []),
-        options.parse_prices(prices),
-    )
+    notebook = read_template(template)
+    variables = _variables(parameter or [])
+    given = options.parse_prices(prices)
     gate = Gate(max_fact_loss, min_savings, min_cost_savings, side, allow)
     if saved is None:
         if repetitions is None:
@@ -350,9 +200,10 @@ def report(
     elif scenario or reducer or model != "ideal" or repetitions is not None:
         raise ConfigError("give a saved report, or the options of a new comparison, not both")
     else:
-        result, folder = run_and_save(
-            lambda: load_report(saved).with_prices(given) if given else load_report(saved), out, gate
-        )
+        opened = load_report(saved)
+        if given:
+            opened = opened.with_prices(given)
+        result, folder = run_and_save(lambda: opened, out, gate)
     write_notebook(notebook, {**variables, "report_path": "report.json"}, folder)
     say(f"Saved notebook.ipynb and notebook.html in {folder}")
     gate.exit(result, just_ran=saved is None)

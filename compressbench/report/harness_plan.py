@@ -178,10 +178,9 @@ class HarnessPlan:
         return StepText(title, step.setting.split(", "), saving, [fact for fact in facts if fact[1]])
 
     def _savings(self, step: PlanStep) -> Iterator[str]:
-        in_place = (
-            step in self.bolder and step.kind == "window" and any(one.kind == "window" for one in self.steps)
-        )
-        instead = ", in place of the value above" if in_place else ""
+        has_window = any(one.kind == "window" for one in self.steps)
+        replaces = has_window and step.kind == "window" and step in self.bolder
+        instead = ", in place of the value above" if replaces else ""
         yield f"It acts in {step.sessions:,} of {count(self.sessions, 'session')}{instead}."
         if (monthly := step.dollars / self.months) > 0:
             yield f"At the pace of these logs it saves {money(monthly)} a month."

@@ -57,15 +57,22 @@ def caveats(results: Results, place: Place) -> list[str]:
         found = (caveat for caveat in results.caveats if caveat.place == place)
         return [caveat.shown for caveat in sorted(found, key=lambda caveat: bool(caveat.sides))]
 
-    failures, last_cause = [], None
-    for text in at("first"):
+    failures = at("first")
+    shown, rest = failures[:_MOST_FAILURES], failures[_MOST_FAILURES:]
+    if place == "folded":
+        return [*rest, *at(place)]
+    if place != "first":
+        return at(place)
+    more = [f"The warnings list {count(len(rest), 'more failure')}."] if rest else []
+    return [*_without_repeated_causes(shown), *more]
+
+
+def _without_repeated_causes(failures: Sequence[str]) -> Iterator[str]:
+    last_cause = None
+    for text in failures:
         failure, _, cause = text.partition(CAUSE)
-        failures.append(f"{failure} The cause is the same." if cause and cause == last_cause else text)
+        yield f"{failure} The cause is the same." if cause and cause == last_cause else text
         last_cause = cause
-    first, rest = failures[:_MOST_FAILURES], at("first")[_MOST_FAILURES:]
-    if place == "first":
-        return first + ([f"The warnings list {count(len(rest), 'more failure')}."] if rest else [])
-    return rest + at(place) if place == "folded" else at(place)
 
 
 def ranking_table(results: Results) -> RankingTable:

@@ -63,11 +63,8 @@ class SideView:
     def __init__(self, evidence: SideResult) -> None:
         self.evidence, self.section, self.record = evidence, evidence.section, evidence.side
         self.name, self.baseline = evidence.side.title, evidence.contrast.baseline
-        self.verdict, self.text, self.pairs = (
-            evidence.verdict,
-            verdict_text(evidence),
-            evidence.contrast.pairs,
-        )
+        self.verdict, self.text = evidence.verdict, verdict_text(evidence)
+        self.pairs = evidence.contrast.pairs
 
     @property
     def priced(self) -> bool:
@@ -219,9 +216,8 @@ def _more_figures(results: Results) -> Iterator[Figure]:
         if frame["share"].lt(1).any() and frame.duplicated(["scenario", "side"]).any():
             yield Figure(f"Fact survival by {by}", partial(survival_chart, results.evidence, by, alone=False))
     # One run shows each rewrite and the misses that follow it, which a mean would blur.
-    baselines = results.runs[results.runs["status"].eq("completed")].drop_duplicates(
-        ["scenario", "repetition"]
-    )
+    completed = results.runs[results.runs["status"].eq("completed")]
+    baselines = completed.drop_duplicates(["scenario", "repetition"])
     stepped = any(run.steps for section in results.sections for run in section.runs)
     if stepped and baselines["turns"].gt(_FEW_CALLS).any():
         longest = baselines.sort_values("turns", ascending=False, kind="stable").iloc[0]

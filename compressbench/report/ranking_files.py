@@ -32,10 +32,8 @@ def ranking_file(results: Results, suffix: str) -> bytes:
 
 def _csv(results: Results) -> str:
     """`report.ranking`, with the saving that the decision goes by, the intervals and the objections."""
-    by, note = (
-        usual_measure(results.ranked),
-        " ".join([*caveats(results, "first"), *player_labels(results.sections)]),
-    )
+    by = usual_measure(results.ranked)
+    note = " ".join([*caveats(results, "first"), *player_labels(results.sections)])
     rows = [
         {**_quoted(side, by), "objections": " ".join(one.text for one in against), "note": note}
         for side, against in results.judged

@@ -66,17 +66,14 @@ class Report:
         transcripts: bool = False,
     ) -> None:
         if hasattr(sections, "columns"):
-            frame = cast("pd.DataFrame", sections)
-            sections = self.from_frame(
-                frame, tolerance=DEFAULT_TOLERANCE if tolerance is None else tolerance
-            ).sections
+            limit = DEFAULT_TOLERANCE if tolerance is None else tolerance
+            sections = self.from_frame(cast("pd.DataFrame", sections), tolerance=limit).sections
         self.sections: tuple[Section, ...] = tuple(sections)
         if not all(isinstance(section, Section) for section in self.sections):
             raise ConfigError("a Report is made from a DataFrame of runs; open a saved one with load")
         if tolerance is None:
-            tolerance = next(
-                filter(None, (one.settling_tolerance for one in self.sections)), DEFAULT_TOLERANCE
-            )
+            settled = (one.settling_tolerance for one in self.sections if one.settling_tolerance)
+            tolerance = next(settled, DEFAULT_TOLERANCE)
         self.tolerance: float = check("tolerance", Fraction, tolerance)
         self.transcripts: bool = check("transcripts", bool, transcripts)
         self._gate: Policy | None = None
@@ -252,11 +249,10 @@ class Report:
             >>> report.best(), report.best(max_loss=0.6), report.best(allow=["loss"])
             (None, 'short', 'short')
         """
-        from compressbench.analysis.decision import Policy, kinds
+        from compressbench.analysis.decision import Policy
         from compressbench.analysis.ranking import best, rank
 
-        limit = self.tolerance if max_loss is None else max_loss
-        policy = Policy(max_loss=limit, binds_compaction=max_loss is not None, allow=kinds(allow))
+        policy = Policy.for_advice(self.tolerance, max_loss, allow)
         chosen = best(rank(self._results.overall, policy, by))
         return chosen.name if chosen else None
 
@@ -295,19 +291,20 @@ class Report:
             Traceback (most recent call last):
             compressbench.errors.RequirementError: not met: on: It loses 33% ...
         """
-        from compressbench.analysis.decision import TUNE_MARGIN, Policy, kinds, objections
+        from compressbench.analysis.decision import Policy, objections
 
         __tracebackhide__ = True
-        no_limit = max_loss is None and min_savings is None and min_cost_savings is None
-        policy = Policy(
-            max_loss=self.tolerance if no_limit else max_loss,
-            must_save=no_limit,
-            margin=TUNE_MARGIN if no_limit else 0,
-            binds_compaction=not no_limit,
-            min_savings=min_savings,
-            min_cost_savings=min_cost_savings,
-            allow=kinds(allow),
-        )
+        policy = Policy.for_advice(self.tolerance, None, allow)
+        if (max_loss, min_savings, min_cost_savings) != (None, None, None):
+            policy = Policy(
+                max_loss=max_loss,
+                min_savings=min_savings,
+                min_cost_savings=min_cost_savings,
+                must_save=False,
+                margin=0,
+                binds_compaction=True,
+                allow=policy.allow,
+            )
         gated = self._gated(side)
         unmet = [f"{one.name}: {objection.text}" for one in gated for objection in objections(one, policy)]
         if not gated:
@@ -449,12 +446,13 @@ class Report:
             >>> report.transcript(side="off").messages[-1].role
             'assistant'
         """
-        for section in (section for section in self.sections if scenario in (None, section.scenario)):
-            for run in section.runs:
-                if (run.side, run.repetition) == (side or section.sides[-1].name, repetition):
-                    if run.transcript is None:
-                        raise ConfigError("this run's transcript was not kept; run it with transcripts=True")
-                    return session_from_data(run.transcript, "the transcript")
+        sections = (section for section in self.sections if scenario in (None, section.scenario))
+        for section in sections:
+            wanted = (side or section.sides[-1].name, repetition)
+            if run := next((run for run in section.runs if (run.side, run.repetition) == wanted), None):
+                if run.transcript is None:
+                    raise ConfigError("this run's transcript was not kept; run it with transcripts=True")
+                return session_from_data(run.transcript, "the transcript")
         raise ConfigError(f"no run has scenario={scenario!r}, side={side!r} and repetition={repetition!r}")
 
     def with_tolerance(self, tolerance: float) -> "Report":
@@ -506,7 +504,8 @@ class Report:
         """
         from compressbench.analysis.rescore import rescore
 
-        facts, check = ((), facts) if callable(facts) else (facts, check)
+        if callable(facts):
+            check, facts = facts, ()
         return self._with(rescore(self.sections, facts, check, scenario))
 
     def shareable(self) -> "Report":

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from compressbench.errors import FileError, ScenarioError
 from compressbench.files import RESULTS, StrPath, is_result_file, read_text
 from compressbench.paths import is_absolute, split
+from compressbench.scenarios.secret_files import SECRET_NAMES, holds_key
 from compressbench.text import count
 
 if TYPE_CHECKING:
@@ -31,58 +32,6 @@ _NEVER_READ = ("__pycache__", RESULTS.name)
 _DEPENDENCY_FOLDERS = ("node_modules", "bower_components", "site-packages", ".tox", ".nox", ".terraform")
 _DEPENDENCY_MARKERS = ("pyvenv.cfg", "conda-meta")
 _VENDOR_MARKERS = ("modules.txt", "autoload.php", "bundle")  # of Go, Composer and Bundler
-_SECRET_NAMES = re.compile(
-    r"(?!.*[.-](?:example|sample|template|dist)\b)(?:"
-    r".*\.(?:env|pem|key|p8|p12|pfx|ppk|jks|keystore|keytab|kdbx|ovpn|tfvars|tfstate(?:\.backup)?)"
-    r"|\.env[._-].*|id_(?:rsa|dsa|ecdsa|ed25519)[\w-]*|kubeconfig|auth\.json|token\.json|\.\w+_history"
-    r"|\.(?:ssh|aws|azure|gnupg|kube|docker|envrc|npmrc|pypirc|pgpass|htpasswd|my\.cnf|s3cfg|vault-token)"
-    r"|[._]netrc|\.?(?:git-)?credentials|\.?secrets?"
-    r"|(?:.*[._-])?(?:secrets?|credentials?|passwords?|service[_-]account)(?:[._-].*)?"
-    r"\.(?:json|ya?ml|toml|ini|cfg|conf|txt|csv|xml|properties))",
-    re.IGNORECASE,
-)
-# A header alone, as in a parser or a manual, is no key.
-_PRIVATE_KEY = re.compile(
-    r"""PRIVATE KEY(?: BLOCK)?-----(?>(?:[\s"'+,#]|\\[rn]|[\w-]+: .{0,80}\n){0,40})[A-Za-z\d+/]{40}"""
-)
-# Each starts with a literal, which the engine finds quickly. The group is the part that must look random.
-_KEY_FORMATS = [
-    re.compile(pattern, re.ASCII)
-    for pattern in (
-        r"A[KS]IA(?<!\w....)([A-Z2-7]{16})\b",  # AWS
-        r"AIza(?<!\w....)([\w-]{35})(?![\w-])",  # Google
-        r"g(?<!\w.)(?:h[pousr]_|ithub_pat_|lpat-|sk_)([\w-]{20,})",  # GitHub, GitLab, Groq
-        r"sk(?<![\w-]..)(?:-|_live_)((?:[a-z\d]{2,8}-){0,3}[\w-]{0,40}?[A-Za-z\d]{20})",  # model APIs, Stripe
-        r"xox[abeprs]-(\d[\w-]{20,})",  # Slack
-        r"hf_(?<!\w...)([A-Za-z]{34})\b",
-        r"npm_([A-Za-z\d]{36})\b",
-        r"pypi-AgE([\w-]{50,})",
-        r"eyJ(?<![\w-]...)[\w-]{10,}+\.eyJ(?!zdWIiOiIxMjM0)[\w-]{10,}+\.([\w-]{20,})",  # not the usual sample
-        r"://[^\s/:@]{0,64}:(?=[^\s@]{0,64}\d)(?=[^\s@]{0,64}[A-Za-z])([^\s/@${}<>]{8,64})@\w",  # a login
-    )
-]
-# What follows a secret's name, up to its value, in lower case.
-_ASSIGNMENT = "|".join(
-    (
-        r"""["'`\]]{0,2}(?:[ \t]*+:[ \t]*+&?\w{3,12})?[ \t]*+(?::=|=>|<-|\?=|=)""",  # in code, with any type
-        r"""["'`]?[ \t]*+:(?:[ \t]*+[|>]-?\r?\n)?""",  # YAML and JSON
-        r"""[^<>\n]{0,40}>\s{0,40}(?:<!\[cdata\[)?""",  # an XML element
-        r"""["']?,?\s{1,40}["']?value["']?[ \t]*+[:=]""",  # a name and a value, as in Kubernetes
-        r"""["'],|\(|[ \t]""",  # a call, an option or a directive
-    )
-)
-_ASSIGNED_KEY = re.compile(
-    r"(?:pass(?:word|wd|phrase)?|pwd|secret|token|bearer"
-    r"|(?:api|access|account|secret|private|signing|encryption|master)[_.-]?key)"
-    rf"(?:{_ASSIGNMENT})[ \t]*+"
-    # Without quotes, what has brackets or is a dotted name is code.
-    r"""(?:["'`]([^\s"'`]{8,200})["'`]|(?![a-z_]+\.[a-z_])([^\s"'`;,<>()\[\]{}]{8,200}+)(?![(\[{]))""",
-    re.ASCII,
-)
-_REFERENCE = re.compile(
-    r"\$[a-z_{(]|\{\{|%\(|[./~]*/[a-z_.-]+/|[a-z]+://|arn:"
-)  # it says where the secret is
-_PLACEHOLDER = re.compile(r"example|sample|dummy|fake|test|your|change|passw|secret|1234|abcd|(.)\1{4}", re.I)
 
 
 class FolderContents(NamedTuple):
@@ -130,18 +79,6 @@ def snapshot(
 
 def as_list(patterns: str | Sequence[str]) -> list[str]:
     return [patterns] if isinstance(patterns, str) else list(patterns)
-
-
-def holds_key(text: str) -> bool:
-    """Whether the text holds a private key, an API key or a password that is no placeholder."""
-    keys = [found[1] for pattern in _KEY_FORMATS for found in pattern.finditer(text)]
-    keys += filter(_looks_random, map("".join, _ASSIGNED_KEY.findall(text.lower())))
-    return bool(_PRIVATE_KEY.search(text)) or not all(map(_PLACEHOLDER.search, keys))
-
-
-def _looks_random(value: str) -> bool:
-    """Code assigns names, paths and constants too, so a secret needs letters and digits well mixed."""
-    return len(re.findall(r"[a-z]\d|\d[a-z]", value)) >= 3 and not _REFERENCE.match(value)
 
 
 def describe_left_out(left_out: Mapping[str, str]) -> str:
@@ -226,7 +163,7 @@ class _FolderWalk:
             try:
                 reason = self._reason(entry) or self._reason_of_target(entry, target)
                 if reason and not any(pattern.startswith(f"{name}/") for pattern in self.include):
-                    self.left_out[name + "/" * target.is_dir()] = reason
+                    self.left_out[f"{name}/" if target.is_dir() else name] = reason
                 elif fault := self._fault(entry, target):
                     self.unreadable[name] = f"{name} {fault}"
                 elif target.is_dir():
@@ -251,7 +188,7 @@ class _FolderWalk:
 
     def _default_reason(self, entry: Path) -> str | None:
         name, is_folder = entry.name, os.path.isdir(entry)  # noqa: PTH112 (it never raises)
-        if _SECRET_NAMES.fullmatch(name):
+        if SECRET_NAMES.fullmatch(name):
             return SECRET_NAME
         if name in (".git", ".hg", ".svn"):
             return HISTORY
@@ -268,7 +205,7 @@ class _FolderWalk:
             return None
         if target.is_relative_to(self.root):
             return self._reason(target)
-        return SECRET_NAME if _SECRET_NAMES.fullmatch(target.name) else None
+        return SECRET_NAME if SECRET_NAMES.fullmatch(target.name) else None
 
     def _fault(self, entry: Path, target: Path) -> str | None:
         if not target.is_relative_to(self.root):
@@ -282,7 +219,10 @@ class _FolderWalk:
         return f"is over {MAX_DEPTH} folders deep" if self._name(entry).count("/") >= MAX_DEPTH else None
 
     def _matches(self, entry: Path, patterns: Sequence[str]) -> bool:
-        forms = (name := self._name(entry), name.split("/")[-1]) if patterns else ()
+        if not patterns:
+            return False
+        name = self._name(entry)
+        forms = (name, name.rpartition("/")[2])
         return any(form == pattern or fnmatchcase(form, pattern) for pattern in patterns for form in forms)
 
     def _name(self, entry: Path) -> str:

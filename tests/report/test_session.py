@@ -1,6 +1,6 @@
 import compressbench as cb
 from compressbench.message import Message
-from compressbench.report.session_map import demo_session
+from compressbench.report.demo_session import demo_session
 
 
 def test_a_long_session_shows_its_size_and_its_ends():

@@ -7,7 +7,7 @@ import compressbench as cb
 from compressbench.analysis.wording import dollars
 from compressbench.errors import ConfigError
 from compressbench.message import Message, ToolCall, Usage
-from compressbench.report.session_map import demo_session
+from compressbench.report.demo_session import demo_session
 from compressbench.session.events import Append, Call
 from compressbench.session.tokens import TokenCounter
 from tests.panel.test_jupyterlab import expect, lab, run_cell  # noqa: F401

@@ -9,6 +9,7 @@ import compressbench as cb
 from compressbench import Fact, Scenario
 from compressbench.errors import FileError, ScenarioError
 from compressbench.scenarios import folder
+from compressbench.scenarios.secret_files import holds_key
 
 
 def write(root, files):
@@ -206,9 +207,9 @@ def test_ignore_rules_agree_with_git(tmp_path, seed):
     ],
 )
 def test_a_password_is_found_however_it_is_assigned(line):
-    assert folder.holds_key(line.format("Hq7vN3xL8cW5zT2r"))
-    assert not folder.holds_key(line.format("${DB2A_P4SS1X}"))
-    assert not folder.holds_key(line.format("your-k3y-g0es-h3re"))
+    assert holds_key(line.format("Hq7vN3xL8cW5zT2r"))
+    assert not holds_key(line.format("${DB2A_P4SS1X}"))
+    assert not holds_key(line.format("your-k3y-g0es-h3re"))
 
 
 @pytest.mark.parametrize(
@@ -216,4 +217,4 @@ def test_a_password_is_found_however_it_is_assigned(line):
     ["password = b64u8x2(raw)", "secret = conf.s3v2k8s", "token: /run/k8s/s3v2a", "password: required"],
 )
 def test_code_that_only_fetches_a_password_is_no_secret(code):
-    assert not folder.holds_key(code)
+    assert not holds_key(code)

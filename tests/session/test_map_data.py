@@ -7,7 +7,7 @@ import zstandard
 
 import compressbench as cb
 from compressbench.message import Message, Tool, Usage
-from compressbench.report.session_map import demo_session
+from compressbench.report.demo_session import demo_session
 from compressbench.session.events import Call, CompactionEnd, CompactionStart, OfferTools
 from compressbench.session.overview import MOST_BARS, Totals, measure
 from compressbench.session.sizes import counter_for
