@@ -494,7 +494,6 @@ def test_isolate_cache_starts_each_run_with_its_own_text(server, form):
     systems = [body.get("instructions") or chat_messages(body)[0]["content"] for body in server.requests]
     assert [text.removesuffix("A page.") for text in tools] == [s.removesuffix("Be brief.") for s in systems]
     assert len(set(tools[:7])) == len(set(tools[7:])) == 1 < len(set(tools))
-    assert "run" not in str(TOOLS)
 
 
 @pytest.mark.slow

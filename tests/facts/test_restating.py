@@ -6,6 +6,7 @@ import httpx
 import pytest
 
 import compressbench as cb
+from compressbench.facts import grading
 from compressbench.facts.grading import needs_restating, outcomes
 from compressbench.facts.restating import restating_messages
 from compressbench.models.base import Request
@@ -47,6 +48,14 @@ def test_prose_is_restated_once_from_the_question_and_the_answer_alone_and_on_no
     assert list(prose.facts.outcome) == ["correct"] * 2
     assert prose.runs[["turns", "input_tokens", "cost"]].equals(form.runs[["turns", "input_tokens", "cost"]])
     assert (prose.runs.judge_cost > 0).all()
+
+
+def test_a_prose_answer_is_read_once(monkeypatch):
+    read = []
+    monkeypatch.setattr(grading, "form_values", lambda names, answer: read.append(answer) or {})
+    with ModelServer(answering("The server waits on 5432.")) as server:
+        assert list(compare(server).facts.outcome) == ["correct"] * 2
+    assert read == ["The server waits on 5432."]
 
 
 def test_a_restatement_is_stored_and_scoring_again_calls_no_model(tmp_path):

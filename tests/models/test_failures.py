@@ -118,6 +118,6 @@ JSON = st.recursive(
 @given(st.integers(200, 599), st.text(), JSON)
 def test_any_reply_gets_a_short_one_line_reason(status, hint, body):
     text = str(classify(status, {"retry-after": hint}, body))
-    assert f"HTTP {status}" in text or "redirects" in text
+    assert f"HTTP {status}" in text
     assert len(text) < 400
     assert "\n" not in text

@@ -117,9 +117,8 @@ def test_nothing_can_be_answered_without_the_files_or_history(name, language):
     question = case.prompts[-1] if name == "system_prompt" else f"{case.system}\n{case.prompts[-1]}"
     assert not case.evidence_in(question)
     assert not any(fact.found_in(question) for fact in case.facts)
-    assert not any(
-        case.evidence_in(question + "".join(other.files.values())) >= set(f.evidence) for f in case.facts
-    )
+    elsewhere = case.evidence_in(question + "".join(other.files.values()))
+    assert not any(elsewhere.issuperset(case.evidence(fact)) for fact in case.facts)
     assert not set(case.files.values()) & set(other.files.values())
 
 
