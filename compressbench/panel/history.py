@@ -27,7 +27,7 @@ _FORM = "form.json"
 class History:
     def __init__(self, folder: Path, opener: Callable[[Path], object]) -> None:
         self._folder = folder
-        self.list = w.Select(rows=5)
+        self.list = w.RadioButtons()  # a Select joins a line's words, and so can only break inside them
         self.open = button("Open", lambda: self.list.value and opener(self.list.value))
         self._note = markup()
         self._controls = box("column", self.list, box("row", self.open))

@@ -118,21 +118,23 @@ class HarnessPlan:
         sessions = count(self.sessions, f"{self.name} session")
         if self.dates:
             sessions += f" from {' to '.join(dict.fromkeys(map(str, self.dates)))}"
-        sentences = [f"The figures are totals over your {sessions}."]
+        return " ".join([f"The figures are totals over your {sessions}.", *self._bills()])
+
+    def _bills(self) -> Iterator[str]:
         if not self.priced_sessions:
-            return " ".join([*sentences, "No price is known for them, so there are no dollars."])
+            yield "No price is known for them, so there are no dollars."
+            return
         if unpriced := self.sessions - self.priced_sessions:
-            sentences.append(f"The dollars leave out {count(unpriced, 'session')} with no known price.")
+            yield f"The dollars leave out {count(unpriced, 'session')} with no known price."
+        if math.isclose(self.today_dollars, self.logged_dollars, rel_tol=_SAME_BILL):
+            yield f"That work cost {money(self.today_dollars)}."
+            return
         today = "its defaults and what your latest logs show" if self.shows_setting else "its defaults"
-        sentences.append(
-            f"With {self.name} as it is set today ({today}), that work costs {money(self.today_dollars)}."
+        yield f"With {self.name} as it is set today ({today}), that work costs {money(self.today_dollars)}."
+        yield (
+            f"It cost {money(self.logged_dollars)} when it ran, because {self.name} compacted or cached "
+            "differently then; no saving counts that difference."
         )
-        if not math.isclose(self.today_dollars, self.logged_dollars, rel_tol=_SAME_BILL):
-            sentences.append(
-                f"It cost {money(self.logged_dollars)} when it ran, because {self.name} compacted or cached "
-                "differently then; no saving counts that difference."
-            )
-        return " ".join(sentences)
 
     @property
     def refusal(self) -> str:

@@ -13,7 +13,7 @@ import nbformat
 import pytest
 
 import compressbench as cb
-from tests.support.drawn import report
+from tests.support.drawn import broken_words, report
 from tests.support.server import ModelServer, error, reading_agent
 
 pytestmark = pytest.mark.browser
@@ -86,6 +86,10 @@ def run_cell(page, number):
     return page.locator(".jp-Cell").nth(number).locator(".jp-OutputArea")
 
 
+def history_lines(panel):
+    return panel.locator(".widget-radio-box label")
+
+
 def expect_drawn(image):
     expect(image).to_be_visible()
     assert image.evaluate("image => image.decode().then(() => image.naturalWidth)") > 300
@@ -131,10 +135,10 @@ def test_start_run_the_cell_again_cancel_start_again_reopen_and_download(lab, pa
     expect(panel.locator("iframe:visible")).to_be_visible()
     expect_drawn(run_cell(page, 2).locator("img"))
 
-    history = panel.get_by_role("listbox")
-    expect(history.locator("option")).to_have_count(2)
-    history.select_option(index=1)
-    expect(history.locator("option").last).to_contain_text("stopped")
+    history = history_lines(panel)
+    expect(history).to_have_count(2)
+    history.last.click()
+    expect(history.last).to_contain_text("stopped")
     panel.get_by_role("button", name="Open", exact=True).click()
     expect(panel).to_contain_text("Opened compressbench-results/")
     with page.expect_download() as download:
@@ -256,7 +260,7 @@ def test_a_function_on_an_ordinary_folder_is_cancelled_goes_on_and_outlives_its_
     (tmp_path / "hurry").touch()
     start.click()
     expect(panel).to_contain_text(re.compile(r"Finished 60 pairs\. \d+ had been run before"))
-    history = panel.get_by_role("listbox").locator("option")
+    history = history_lines(panel)
     expect(history.first).to_contain_text("cut changed nothing")  # so no pair is from the first LIMIT
 
     run_cell(page, 1)
@@ -277,7 +281,7 @@ def test_history_shows_answers_and_a_reopened_profile_gives_python_that_displays
     log = FIXTURES / "logs/slow-stock-query.jsonl"
     lab(nbformat.v4.new_code_cell("import compressbench as cb\ncb.Panel()"), nbformat.v4.new_code_cell(""))
     panel = run_cell(page, 0)
-    history = panel.get_by_role("listbox")
+    history = history_lines(panel)
     panel.get_by_role("button", name="Profile logs").click()
     panel.get_by_placeholder("Files or folders").fill(str(log))
     panel.get_by_role("button", name="Start").click()
@@ -286,12 +290,16 @@ def test_history_shows_answers_and_a_reopened_profile_gives_python_that_displays
 
     panel.get_by_role("button", name="Compare").click()
     panel.get_by_role("button", name="Start").click()
-    expect(history.locator("option").first).to_contain_text("Use none of these")
+    expect(history.first).to_contain_text("Use none of these")
     panel.get_by_placeholder("List prices").fill("input=3,output=15")
     panel.get_by_role("button", name="Start").click()
-    expect(history.locator("option").first).to_contain_text("at input=3,output=15")
+    expect(history.first).to_contain_text("at input=3,output=15")
 
-    history.select_option(index=2)
+    page.set_viewport_size({"width": 390, "height": 900})
+    assert [broken_words(line) for line in history.all()] == [[], [], []]
+    page.set_viewport_size({"width": 1280, "height": 900})
+
+    history.last.click()
     panel.get_by_role("button", name="Open", exact=True).click()
     code = panel.locator(".cb-text pre")
     expect(code).to_contain_text("cb.profile(")

@@ -98,7 +98,9 @@ def legend(columns: int = 1, **options: Any) -> alt.Legend:
 
 
 def percent_axis(text: str | None, **options: Any) -> alt.Axis:
-    return alt.Axis(title=text, format=",.1~%", tickCount=5, grid=True, labelOverlap=True, **options)
+    return alt.Axis(
+        title=text, format=",.1~%", tickCount=5, grid=True, labelOverlap=True, labelSeparation=4, **options
+    )
 
 
 def grid(panels: int, width: int, most: int) -> tuple[int, int]:
