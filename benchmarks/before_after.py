@@ -16,6 +16,7 @@ import compressbench as cb
 from compressbench.session.events import Call
 
 TRIALS, PLANTED_TOKENS = 100, 10_000
+PRICES = cb.Prices(input=5, cache_read=0.5, cache_write=6.25, cache_write_1h=10, output=25)
 
 
 def with_larger_prefix(session: cb.Session) -> cb.Session:
@@ -36,24 +37,33 @@ def with_larger_prefix(session: cb.Session) -> cb.Session:
     return planted
 
 
+def outcome_of(change: cb.Change, truth: float) -> str:
+    if abs(change.summary()["estimate"][0] - truth) <= 0.02:
+        return "within 2 points"
+    if "perhaps prefix" in repr(change):
+        return "said to be unclear"
+    if any("prefix varies" in warning for warning in change.warnings):
+        return "further off, and said to be unsure"
+    return "further off, with no word of that"
+
+
 def main(folder: str, size: int | None, scratch: Path) -> None:
     recorded, planted = [], []
     for number, session in enumerate(cb.read_sessions(folder)):
         recorded.append(session.save(scratch / f"recorded-{number}.json"))
         planted.append(with_larger_prefix(session).save(scratch / f"planted-{number}.json"))
-    cost = {file: cb.profile(file).cost for file in (*recorded, *planted)}
+    cost = {file: cb.profile(file, prices=PRICES).cost for file in (*recorded, *planted)}
     size, counts = size or len(recorded) // 2, Counter[str]()
     for seed in range(TRIALS):
         drawn = random.Random(seed).sample(range(len(recorded)), 2 * size)
         earlier, later = drawn[:size], [recorded[n] for n in drawn[size:]]
-        saving = cb.before_after([recorded[n] for n in earlier], later).summary().iloc[0]
+        saving = cb.before_after([recorded[n] for n in earlier], later, prices=PRICES).summary().iloc[0]
         counts["unchanged: a saving is claimed"] += int(saving["estimate"] > 0)
         counts["unchanged: a rise is claimed"] += int(saving["estimate"] < 0)
         truth = 1 - sum(cost[file] for file in later) / sum(cost[planted[n]] for n in drawn[size:])
-        change = cb.before_after([planted[n] for n in earlier], later)
+        change = cb.before_after([planted[n] for n in earlier], later, prices=PRICES)
         saving = change.summary().iloc[0]
-        counts["planted: within 2 points"] += int(abs(saving["estimate"] - truth) <= 0.02)
-        counts["planted: said to be unclear"] += "prefix changed" in change.headline
+        counts[f"planted: {outcome_of(change, truth)}"] += 1
         counts["planted: the interval holds the truth"] += int(saving["low"] <= truth <= saving["high"])
     print(f"{TRIALS} splits, with {size} sessions in each period")
     for outcome, number in counts.items():

@@ -24,6 +24,10 @@ _NOTABLE_SHARE = 0.05  # of the prefix; a result says so where a change of this 
 _MOST_SESSIONS = 30  # of a project, in each period
 _SHIFTS_TRIED, _SHUFFLES = 41, 1000
 _PROBE = 1000  # tokens, which are replayed to price a shift of unknown size
+_UNSURE_SIZE = (
+    "The prefix varies between sessions, so the later ones could have from {} to {} tokens. The saving is as "
+    "unsure as that."
+)
 _OTHER_PROJECTS = "No project has sessions in both periods, so the prefix may differ for that reason alone."
 
 
@@ -61,8 +65,10 @@ def prefix_difference(periods: Periods) -> Difference | None:
     low, high = _interval(compared, everyone)
     if pooled or own:
         doubt = (0.0, 0.0) if own else _doubt(low / pooled - 1, high / pooled - 1)
-        difference = replace(_shifted(periods, now, pooled, own), doubt=doubt)
-        return difference if projects else replace(difference, caveat=_OTHER_PROJECTS)
+        caveats = [] if projects else [_OTHER_PROJECTS]
+        if not own and high - low > _NOTABLE_SHARE * now:
+            caveats.append(_UNSURE_SIZE.format(_fewer(round(low, -2)), _fewer(round(high, -2))))
+        return replace(_shifted(periods, now, pooled, own), doubt=doubt, caveat=" ".join(caveats))
     if listed := _listed_shift(periods):
         return _shifted(periods, now, listed, {})
     return _unclear(now, low, high)

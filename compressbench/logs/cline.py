@@ -1,4 +1,4 @@
-"""A Cline task: its messages in `api_conversation_history.json`, and their usage in `ui_messages.json`.
+"""A task of Cline 2: its messages in `api_conversation_history.json`, their usage in `ui_messages.json`.
 
 Checkpoints are by `cline truncate`.
 """
@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from compressbench.logs.base import Head, checked, folder_name, mended, model_call, note
 from compressbench.logs.records import Records
 from compressbench.message import Message, Origin, Usage
+from compressbench.session.events import Call
 from compressbench.session.session import Session
 from compressbench.wire.content import json_object, part, whole
 from compressbench.wire.foreign import from_any
@@ -68,13 +69,21 @@ def read(records: Records) -> Iterator[Session]:
     if not (logged := _requests(beside[REQUESTS], beside[METADATA])):
         note(session, _NO_REQUESTS)
     requests, includes_cached = _by_reply(logged, entries), _includes_cached(logged)
-    starts: list[int] = []  # the first node of each entry
+    history: list[list[Message]] = []  # the messages of each entry
+    deleted = None
     for at, entry in enumerate(records.cursor.over(entries, "message")):
-        if entry["role"] == "assistant":
-            _record_calls(session, entry, requests[at], starts, includes_cached=includes_cached)
-        starts.append(len(session.nodes))
-        for message in _messages(session, entry):
-            session.append(checked(message))
+        for request in requests[at]:
+            if request.deleted and request.deleted != deleted:
+                deleted = request.deleted
+                _truncate(session, history, *deleted)
+            model = part(entry, "modelInfo", "modelId") or request.model
+            failed = request is not requests[at][-1]
+            session.record(model_call(model, _usage(request, includes_cached), request.time, failed=failed))
+        if entry["role"] == "assistant" and not requests[at]:
+            session.record(_call_of(entry))
+        history.append(list(map(checked, _messages(session, entry))))
+        for message in history[-1]:
+            session.append(message)
     for request in requests[len(entries)]:
         session.record(model_call(request.model, _usage(request, includes_cached), request.time, failed=True))
     folders = (_FOLDER.search(message.text) for message in session.nodes if message.origin == "injected")
@@ -148,34 +157,22 @@ def _usage(request: _ClineRequest, includes_cached: bool) -> Usage:
     )
 
 
-def _record_calls(
-    session: Session,
-    reply: Data,
-    requests: Sequence[_ClineRequest],
-    starts: Sequence[int],
-    *,
-    includes_cached: bool,
-) -> None:
-    model = part(reply, "modelInfo", "modelId")
-    for request in requests:
-        if request.deleted:
-            _truncate(session, starts, *request.deleted)
-        usage, failed = _usage(request, includes_cached), request is not requests[-1]
-        session.record(model_call(model or request.model, usage, request.time, failed=failed))
-    if not requests:
-        tokens = part(reply, "metrics", "tokens") or {}
-        sent = (whole(tokens.get("prompt")) or 0) + (whole(tokens.get("cached")) or 0)
-        usage = Usage(input_tokens=sent or None, output_tokens=whole(tokens.get("completion")))
-        session.record(model_call(model, usage, (whole(reply.get("ts")) or 0) / 1000 or None))
+def _call_of(reply: Data) -> Call:
+    """From the reply's own counts, for want of its request."""
+    tokens = part(reply, "metrics", "tokens") or {}
+    sent = (whole(tokens.get("prompt")) or 0) + (whole(tokens.get("cached")) or 0)
+    usage = Usage(input_tokens=sent or None, output_tokens=whole(tokens.get("completion")))
+    time = (whole(reply.get("ts")) or 0) / 1000
+    return model_call(part(reply, "modelInfo", "modelId"), usage, time or None)
 
 
-def _truncate(session: Session, starts: Sequence[int], first: int, last: int) -> None:
-    """Leave out these entries, both included."""
-    ends = [*starts, len(session.nodes)]
-    gone = range(ends[min(first, len(starts))], ends[min(last + 1, len(starts))])
-    kept = [session.nodes[node] for node in session.surface if node not in gone]
-    if len(kept) < len(session.surface):
-        session.rewrite(mended(session, kept), by="cline truncate")
+def _truncate(session: Session, history: Sequence[Sequence[Message]], first: int, last: int) -> None:
+    """Leave out these entries, both included.
+
+    That parts a call from its result, as Cline itself does. It is no damage, and so gets no note.
+    """
+    kept = [message for entry in (*history[:first], *history[last + 1 :]) for message in entry]
+    session.rewrite(mended(Session(), kept), by="cline truncate")
 
 
 def _messages(session: Session, entry: Data) -> list[Message]:

@@ -28,7 +28,8 @@ _is_log_name = re.compile(r".*\.(jsonl|ndjson|json|traj)(\.zstd?)?", re.IGNORECA
 # What Claude Code and Cline keep beside their logs.
 _is_side_file = re.compile(
     r"/(tool-results/[^/]*|memory/.*\.md|sessions-index\.json|agent-[^/]*\.meta\.json|calls\.jsonl\.record"
-    r"|(ui_messages|task_metadata|context_history)\.json(\.zst)?|focus_chain_taskid_\d+\.md)$"
+    r"|(ui_messages|task_metadata|context_history)\.json(\.zst)?|focus_chain_taskid_\d+\.md"
+    r"|\d{13}_\w{5}(\.compaction)?\.json)$"
 ).search
 _KINDS_SHOWN = 6
 _NOT_WALKED = (".git", ".ipynb_checkpoints", ".venv", "__MACOSX", "node_modules")

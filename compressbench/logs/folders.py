@@ -17,6 +17,7 @@ _USUAL = (
     ("DSH_HOME", "~/.dsh", "sessions"),
     ("PI_CODING_AGENT_DIR", "~/.pi/agent", "sessions"),
     ("GEMINI_CLI_HOME", "~", ".gemini/tmp"),
+    ("CLINE_DIR", "~/.cline", "data/sessions"),
 )
 HOME_VARIABLES = tuple(dict.fromkeys(variable for variable, _, _ in _USUAL))
 

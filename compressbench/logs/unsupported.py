@@ -50,6 +50,8 @@ def kind_of(record: Any) -> tuple[str, str | None] | None:
             return "a Helicone export", None
         case {"ts": _, "type": "say" | "ask"}:
             return "what Cline shows of a task", "name the task's folder"
+        case {"messages_path": _, "session_id": _} | {"source_message_count": _, "messages": _}:
+            return "what Cline keeps beside a session", "name the file that ends in .messages.json"
     return None
 
 

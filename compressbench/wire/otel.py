@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from compressbench.message import Usage
+from compressbench.wire.anthropic import usage_from_anthropic
 from compressbench.wire.content import as_text, json_value, part, whole
 from compressbench.wire.openai import usage_from_openai
 
@@ -56,6 +57,10 @@ def usage_from_otel(attributes: Data) -> Usage:
     sent, output, total, read, written, reasoning = (
         whole(*map(attributes.get, names)) for names in (_INPUT, _OUTPUT, _TOTAL, _READ, _WRITTEN, _REASONING)
     )
+    # Vercel's AI SDK 5 counts only Anthropic's uncached tokens, but keeps the provider's usage too.
+    reported = part(json_value(attributes.get("ai.response.providerMetadata")), "anthropic", "usage")
+    if part(reported, "input_tokens") is not None:
+        return usage_from_anthropic({**reported, "output_tokens": output})
     cached = (read or 0) + (written or 0)
     if sent is not None and (sent < cached or total == sent + cached + (output or 0)):
         sent += cached

@@ -64,3 +64,50 @@ def test_a_task_has_its_usage_results_and_truncation(tmp_path):
 def test_a_provider_whose_input_includes_cached_tokens(tmp_path):
     shown = [request(1, -1, 100, 0), request(2, 1, 120, 90), request(3, 3, 140, 110)]
     assert inputs(cb.read_session(task(tmp_path, shown))) == [100, 120, 140]
+
+
+def test_a_second_truncation_also_drops_the_result_that_the_first_parted_from_its_call(tmp_path):
+    history, shown = [HISTORY[0]], []
+    for step in range(6):
+        call = {"type": "tool_use", "id": f"c{step}", "name": "read_file", "input": {}}
+        history += [{"role": "assistant", "content": [call]}, entry("user", f"[read_file] Result: {step}")]
+        deleted = {3: [2, 3], 4: [2, 3], 5: [2, 7]}.get(step)
+        shown.append(request(step + 1, 2 * step - 1, 100, 0) | {"conversationHistoryDeletedRange": deleted})
+    write(task(tmp_path, shown) / "api_conversation_history.json", [history])
+    session = cb.read_session(tmp_path / "1788000000000")
+    assert [message.text[-1] for message in session.messages if "Result" in message.text] == ["3", "4", "5"]
+    assert (len(session.checkpoints), session.notes) == (2, [])
+
+
+def test_a_session_of_cline_3_has_its_usage_its_compaction_and_its_results_as_they_were_sent(tmp_path):
+    def reply(number, sent, read):
+        call = {"type": "tool_use", "id": f"c{number}", "name": "run_commands", "input": {}}
+        metrics = {"inputTokens": sent, "outputTokens": 9, "cacheReadTokens": read, "cacheWriteTokens": 0}
+        about = {"ts": 1000 * number, "modelInfo": {"id": "claude-haiku-4-5"}, "metrics": metrics}
+        return {"id": f"a{number}", "role": "assistant", "content": [call], **about}
+
+    def result(number, text):
+        block = {"type": "tool_result", "tool_use_id": f"c{number}", "content": [{"result": text}]}
+        return {"id": f"r{number}", "role": "user", "content": [block]}
+
+    reminder = entry("user", "[SYSTEM] Go on.") | {"metadata": {"userRunSpan": 0}}
+    error = entry("assistant", "It failed.") | {"metadata": {"displayOnly": True}}
+    summary = entry("user", "So far") | {"metadata": {"kind": "compaction_summary"}}
+    kept = [reply(2, 3000, 900), result(2, "short")]
+    messages = [entry("user", "Fix it"), reminder, reply(1, 900, 0), result(1, "x" * 20_000), *kept]
+    messages += [reply(3, 100, 900), error]
+    name = "1788000000000_ab1cd"
+    files = {
+        "messages.json": {"agent": "lead", "sessionId": name, "messages": messages, "system_prompt": "Work."},
+        "json": {"session_id": name, "cwd": "/work/shop", "messages_path": "elsewhere"},
+        "compaction.json": {"source_last_message_key": "id:r2", "messages": [summary, *kept]},
+    }
+    for suffix, content in files.items():
+        write(tmp_path / f"{name}.{suffix}", [content])
+    found = find_logs(tmp_path)
+    assert (len(found), found.warnings) == (1, [])
+    session = found[0].read()
+    assert (session.format, session.project, inputs(session)) == ("cline", "shop", [900, 3000, 1000])
+    assert sum(message.is_prompt for message in session.history) == 1
+    assert len(session.history[4].text) == pytest.approx(8000, abs=30)
+    assert [len(request) for request in seen(session)] == [3, 5, 4]

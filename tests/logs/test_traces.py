@@ -277,6 +277,23 @@ def test_langfuse_counts_each_token_once(tmp_path, details):
     assert (usage.input_tokens, usage.cache_read_tokens, usage.output_tokens) == (1000, 400, 20)
 
 
+def test_a_usage_that_langfuse_makes_up_for_the_span_around_a_call_is_no_call(tmp_path):
+    outer = {"type": "GENERATION", "traceId": "t", "id": "1", "name": "ai.generateText"}
+    inner = outer | {"id": "2", "parentObservationId": "1", "name": "ai.generateText.doGenerate"}
+    inner |= {"input": said("Hi"), "output": [{"toolCallId": "c", "toolName": "look", "input": "{}"}]}
+    rows = [outer | {"usageDetails": {"input": 14}}, inner | {"usageDetails": {"input": 62}}]
+    (session,) = sessions(tmp_path, rows)
+    assert inputs(session) == [62]
+    assert session.history[-1].tool_calls[0].name == "look"
+
+
+def test_the_cached_tokens_that_vercels_ai_sdk_5_leaves_out_are_counted(tmp_path):
+    usage = {"input_tokens": 40, "cache_creation_input_tokens": 700, "cache_read_input_tokens": 1400}
+    metadata = {"ai.response.providerMetadata": json.dumps({"anthropic": {"usage": usage}})}
+    (session,) = sessions(tmp_path, [span(1, said("Hi"), tokens=40, **metadata)])
+    assert (inputs(session), session.calls[0].usage.cache_write_tokens) == ([2140], 700)
+
+
 def test_langsmiths_run_tree_with_a_providers_usage_and_a_thread(tmp_path):
     usage = {"input_tokens": 10, "cache_read_input_tokens": 90, "output_tokens": 1}
     call = {"id": "b", "run_type": "llm", "inputs": {"messages": said("hi")}, "outputs": {"usage": usage}}

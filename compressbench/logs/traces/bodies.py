@@ -144,6 +144,8 @@ def _reply_entries(body: Any) -> Sequence[Any]:
             return _reply_entries(output)
         case [{"type": "text" | "tool_use" | "thinking"}, *_] as blocks:
             return [{"role": "assistant", "content": blocks}]
+        case [{"toolCallId": _, "toolName": _}, *_] as calls:
+            return [{"role": "assistant", "tool_calls": calls}]
         case [dict(), *_] as entries:
             return list(entries)
         case {"role": _} | {"content": _} | {"type": _} as entry:

@@ -158,6 +158,9 @@ def _wraps(outer: Span, inner: Sequence[Span]) -> bool:
     if same:
         same[0].fill_from(outer)
         return True
+    # Langfuse makes up a usage for `ai.generateText`, whose calls are each an `ai.generateText.doGenerate`.
+    if all(str(call.name).startswith(f"{outer.name}.do") for call in inner):
+        return True
     return not sent or sent == sum(call.usage.input_tokens or 0 for call in inner)
 
 
