@@ -50,7 +50,7 @@ class LogCache:
             return None
         files = [] if source.packed else [source.path, *(path for _, path in source.threads), *source.earlier]
         stamps = _stamps(files)
-        content = xxhash.xxh3_128(source.packed)
+        content = xxhash.xxh3_128(source.packed.digest if source.packed else b"")
         try:
             for file in files:
                 with file.open("rb") as stream:

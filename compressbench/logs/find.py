@@ -9,18 +9,17 @@ from dataclasses import dataclass, field
 from itertools import accumulate, islice
 from pathlib import Path
 
-from compressbench.blocking import collecting_rarely
 from compressbench.errors import FileError
 from compressbench.files import StrPath, is_result_file
 from compressbench.logs import claude_code, unsupported
 from compressbench.logs.base import Head
 from compressbench.logs.claude_code import SubagentFiles, file_stem, is_session_id
 from compressbench.logs.dsh import file_version
-from compressbench.logs.read import Format, LogSource, detect, pack, sessions_in, short_name
+from compressbench.logs.packed import PackedSession, pack
+from compressbench.logs.read import Format, LogSource, detect, sessions_in, short_name
 from compressbench.logs.records import Records
-from compressbench.logs.traces.bodies import BodyReader
-from compressbench.logs.traces.join import sessions_of
-from compressbench.logs.traces.spans import Span, TraceFormat
+from compressbench.logs.trace_files import TraceFiles
+from compressbench.logs.traces.spans import TraceFormat
 from compressbench.session.session import Session
 from compressbench.text import count
 
@@ -41,11 +40,10 @@ class _Found:
     format: Format | None = None
     head: Head = field(default_factory=Head)
     first_record: int | None = None  # its hash
-    packed: list[bytes] = field(default_factory=list)
+    packed: list[PackedSession] = field(default_factory=list)
     threads: list[tuple[str, Path]] = field(default_factory=list)
     earlier: list[Path] = field(default_factory=list)
-    spans: list[Span] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    is_trace: bool = False
 
 
 class FoundLogs(list[LogSource]):
@@ -107,20 +105,20 @@ def find_logs(paths: StrPath | Iterable[StrPath]) -> FoundLogs:
     """
     sources = FoundLogs()
     found: dict[str, _Found | str] = {}
-    bodies = BodyReader()
+    traces = TraceFiles()
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
         root = Path(given).expanduser().absolute()
         is_folder = os.path.isdir(root)  # noqa: PTH112 (the method raises where access is denied)
         for path in _walk(root) if is_folder else [root]:
             if not isinstance(found.get(real := os.path.realpath(path)), _Found):
-                found[real] = _look(path, bodies, wanted=not is_folder)
+                found[real] = _look(path, traces, wanted=not is_folder)
     sources.unread.update(kind for kind in found.values() if isinstance(kind, str) and kind)
     logs = _link_claude_files(_newest_versions([log for log in found.values() if isinstance(log, _Found)]))
     originals = _without_copies(logs)
     sources.copies = len(logs) - len(originals)
     logs = _link_by_parent(originals)
     _link_resumed(logs)
-    logs = _join_traces(logs)
+    logs = _join_traces(logs, traces)
     for name, log in zip(_names(logs), logs, strict=True):
         for at, packed in enumerate(log.packed, 1):
             sources.append(LogSource(f"{name} #{at}" if log.packed[1:] else name, log.path, packed=packed))
@@ -144,7 +142,7 @@ def _walk(root: Path) -> Iterator[Path]:
     yield from (Path(error.filename) for error in refused)
 
 
-def _look(path: Path, bodies: BodyReader, *, wanted: bool) -> _Found | str:
+def _look(path: Path, traces: TraceFiles, *, wanted: bool) -> _Found | str:
     """The log at this path, or else the file's kind for a warning. "" needs no warning."""
     if not wanted and not os.path.isdir(path):  # noqa: PTH112 (a folder here is one that refused the walk)
         with suppress(OSError):
@@ -153,14 +151,16 @@ def _look(path: Path, bodies: BodyReader, *, wanted: bool) -> _Found | str:
         if not _is_log_name(path.name):
             return _kind(path)
     try:
-        return _opened(path, bodies, wanted=wanted)
+        return _opened(path, traces, wanted=wanted)
     except unsupported.UnsupportedLog as error:
         return _Found(path) if wanted else f"of JSON ({error.kind})"
     except (FileError, RecursionError):
         return _Found(path)
 
 
-def _opened(path: Path, bodies: BodyReader, *, wanted: bool) -> _Found | str:
+def _opened(path: Path, traces: TraceFiles, *, wanted: bool) -> _Found | str:
+    if traces.recalls(path):
+        return _Found(path, is_trace=True)
     records = Records(path)
     if (found := detect(records)) is None:
         if wanted:
@@ -168,8 +168,7 @@ def _opened(path: Path, bodies: BodyReader, *, wanted: bool) -> _Found | str:
         return "of JSON in no known log format" if list(islice(records, 1)) else "empty"
     format, head = found
     if isinstance(format, TraceFormat):
-        with collecting_rarely():
-            return _Found(path, format, head, spans=format.read(records, bodies), notes=records.notes)
+        return _Found(path, is_trace=traces.parse(records, format))
     opening = list(islice(records, 2 if head.is_document else 1))
     packed = list(map(pack, sessions_in(records, format))) if opening[1:] else []
     return _Found(path, format, head, hash(repr(opening[0])), packed if packed[1:] else [])
@@ -182,17 +181,14 @@ def _kind(path: Path) -> str:
     return f"{path.suffix.lower()} ({known[0]})" if known else path.suffix.lower()
 
 
-def _join_traces(logs: list[_Found]) -> list[_Found]:
-    """Each traced session goes to the file of its first call. A span that two files hold counts once."""
-    traces = {log.path.resolve(): log for log in logs if log.spans}
-    with collecting_rarely():
-        for session in sessions_of(span for log in traces.values() for span in log.spans):
-            files = [traces[path] for path in session.sources]
-            session.notes += dict.fromkeys(remark for log in files for remark in log.notes)
-            files[0].packed.append(pack(session))
-    if not any(log.packed for log in traces.values()):
-        return logs  # reading each says that it holds no call
-    return [log for log in logs if log.packed or not log.spans]
+def _join_traces(logs: list[_Found], traces: TraceFiles) -> list[_Found]:
+    """Give each traced session to the file of its first call, and leave out the other trace files."""
+    files = {log.path: log for log in logs if log.is_trace}
+    if not files or not (sessions := traces.sessions(list(files))):
+        return logs  # reading a trace says that it holds no call
+    for path, session in sessions:
+        files[path].packed.append(session)
+    return [log for log in logs if log.packed or not log.is_trace]
 
 
 def _without_copies(logs: list[_Found]) -> list[_Found]:

@@ -1,8 +1,6 @@
 """Which format a log is in, and the session that it holds."""
 
-import pickle
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -30,6 +28,7 @@ from compressbench.logs import (
     unsupported,
 )
 from compressbench.logs.base import Head, LogFormat, add_thread, note
+from compressbench.logs.packed import PackedSession
 from compressbench.logs.records import Records
 from compressbench.logs.traces import langfuse, langsmith, litellm, opentelemetry
 from compressbench.logs.traces.bodies import BodyReader
@@ -120,12 +119,12 @@ class LogSource:
     path: Path = field(repr=False)
     threads: tuple[tuple[str, Path], ...] = field(default=(), repr=False)
     earlier: tuple[Path, ...] = field(default=(), repr=False)
-    packed: bytes = field(default=b"", repr=False)
+    packed: PackedSession | None = field(default=None, repr=False)
 
     def read(self) -> Session:
         """The session, with its subagents as threads. Raises FileError as `read_session` does."""
         if self.packed:
-            session: Session = pickle.loads(zlib.decompress(self.packed))
+            session = self.packed.read()
         else:
             counted: set[str] = set()
             for path in self.earlier:
@@ -136,10 +135,6 @@ class LogSource:
             _add_threads(session, self.threads, counted)
         session.name = self.name
         return session
-
-
-def pack(session: Session) -> bytes:
-    return zlib.compress(pickle.dumps(session), 1)
 
 
 def detect(records: Records) -> tuple[Format, Head] | None:

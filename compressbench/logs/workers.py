@@ -35,7 +35,7 @@ def workers(sources: Sequence[LogSource], passes: int) -> Iterator[Executor | No
 
 def _size(source: LogSource) -> int:
     if source.packed:
-        return len(source.packed) * _COMPRESSION
+        return source.packed.size * _COMPRESSION
     size = 0
     for file in (source.path, *(path for _, path in source.threads)):
         with suppress(OSError):  # reading it says what is wrong

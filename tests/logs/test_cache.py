@@ -1,5 +1,6 @@
 """A second look reads no log, and is never stale."""
 
+import pickle
 import shutil
 import subprocess
 import sys
@@ -7,8 +8,13 @@ import sys
 import pytest
 
 import compressbench as cb
+from compressbench.errors import FileError
 from compressbench.logs import cache, workers
+from compressbench.logs.find import find_logs
 from compressbench.logs.read import LogSource
+from compressbench.logs.records import Records
+from tests.logs.lines import write
+from tests.logs.test_traces import lines_of
 from tests.support.studies import LOGS, SHORT_LOGS, assert_same_frames
 
 MASK, CUT = cb.CacheAware(cb.MaskOldResults(keep=2)), cb.LineReducer(limit=500)
@@ -172,3 +178,19 @@ def test_two_scripts_with_no_main_guard_share_the_cache_and_each_runs_once(folde
     both = [subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE, text=True) for _ in range(2)]
     printed = [process.communicate()[0].split() for process in both]
     assert printed == [[str(cb.replay(logs, cb.MaskOldResults()).runs["cost"].sum())]] * 2
+
+
+def test_a_second_look_parses_no_trace_and_a_grown_one_is_not_served_stale(folder, tmp_path, monkeypatch):
+    calls, traces = lines_of("litellm.jsonl"), tmp_path / "traces"
+    write(traces / "a.jsonl", calls[:4])
+    write(traces / "b.jsonl", calls[4:-1])
+    first, sessions = cb.profile(traces), [session.log for session in cb.read_sessions(traces)]
+    with monkeypatch.context() as patched:
+        patched.setattr(Records, "of", None)
+        assert repr(cb.profile(traces)) == repr(first)
+    assert [pickle.loads(pickle.dumps(source)).read().log for source in find_logs(traces)] == sessions
+    unread = find_logs(traces)
+    write(traces / "b.jsonl", calls[4:])
+    with pytest.raises(FileError, match="changed while it was read"):
+        unread[0].read()
+    assert len(cb.profile(traces).calls) == len(first.calls) + 1
