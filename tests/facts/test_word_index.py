@@ -23,7 +23,8 @@ def test_a_word_is_listed_for_just_the_texts_that_hold_it():
 def test_long_words_that_differ_only_in_the_middle_are_never_missed():
     texts = ["get_user_A_by_address", "get_user_B_by_address"]
     index = WordIndex(map(str.encode, texts), texts)
-    assert 0 in index[b"get_user_A_by_address"] and 1 in index[b"get_user_B_by_address"]
+    assert 0 in index[b"get_user_A_by_address"]
+    assert 1 in index[b"get_user_B_by_address"]
 
 
 def test_the_rarest_word_is_the_one_that_the_fewest_texts_hold():
