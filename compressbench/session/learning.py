@@ -76,7 +76,7 @@ class LearningCounter(TokenCounter):
         self._set(reply, max(1, written - unsent))
 
     def observe(self, request: list[Message], tools: Sequence[Tool], new: list[Message], tokens: int) -> None:
-        surplus = tokens - self.preamble(tools, 0) - self._request_size(request)
+        surplus = tokens - self.preamble(tools, 0) - self.messages(request)
         for message, share in zip(new, self._shares(new, surplus), strict=True):
             self._messages[id(message)] += share
             surplus -= share
@@ -90,11 +90,12 @@ class LearningCounter(TokenCounter):
         self._written.clear()
         self._observed = request, tokens - self.preamble(tools, 0)
 
-    def _request_size(self, request: list[Message]) -> int:
-        """Adds up only what differs from the latest request, since a long one would be slow."""
-        last, size = self._observed
-        same = shared(last, request)
-        return size - self.messages(last[same:]) + sum(map(self.message, request[same:]))
+    def messages(self, messages: Iterable[Message]) -> int:
+        """Adds up only what differs from the latest request, where that is the lesser part."""
+        messages, (last, size) = list(messages), self._observed
+        if 2 * len(messages) <= len(last) or 2 * (same := shared(last, messages)) <= len(last):
+            return super().messages(messages)
+        return size - super().messages(last[same:]) + super().messages(messages[same:])
 
     def known_sizes(self, messages: Iterable[Message]) -> list[int]:
         """Each message's size, or 0 where it was never counted."""
