@@ -1,4 +1,4 @@
-"""A first and a second look at logs, on one core, against parsing their JSON: `profiling.py FOLDER`."""
+"""A first and a second look at logs, on one core, against `json.loads` of them: `profiling.py FOLDER`."""
 
 import json
 import os
@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
 
@@ -14,42 +15,45 @@ import zstandard
 
 import compressbench as cb
 
-ROUNDS = 5  # the first pays for imports, which the median leaves out
+ROUNDS = 5
+WARM_UP = Path(__file__).parents[1] / "fixtures/logs/fix-refund-rounding.jsonl"
+REDUCERS = [cb.LineReducer(), cb.HeadTailPruner(), cb.MaskOldResults()]
+LOOKS: dict[str, Callable[[Path], object]] = {
+    "profile": lambda logs: cb.profile(logs).by("source"),
+    "replay": lambda logs: cb.replay(logs, REDUCERS, progress=False).summary(),
+}
 
 
-def seconds(work: Callable[[], object]) -> float:
+def seconds(work: Callable[[Path], object], logs: Path) -> float:
     start = time.process_time()
-    work()
+    work(logs)
     return time.process_time() - start
 
 
-def lines_of(file: Path) -> list[bytes]:
-    with (zstandard.open if file.suffix == ".zst" else open)(file, "rb") as stream:
-        return list(stream.read().splitlines())
+def parse(folder: Path) -> None:
+    """Each line of each file, of which nothing is kept."""
+    for file in folder.rglob("*.jsonl*"):
+        with (zstandard.open if file.suffix == ".zst" else open)(file, "rt", encoding="utf-8") as lines:
+            deque(map(json.loads, lines), 0)
 
 
-def one_round(folder: Path, lines: list[bytes]) -> dict[str, float]:
-    reducers = [cb.LineReducer(), cb.HeadTailPruner(), cb.MaskOldResults()]
-    looks: dict[str, Callable[[], object]] = {
-        "profile": lambda: cb.profile(folder).by("source"),
-        "replay": lambda: cb.replay(folder, reducers, progress=False).summary(),
-    }
-    taken = {
-        "parse": seconds(lambda: deque(map(json.loads, lines), 0)),  # already in memory, and nothing is kept
-        "read": seconds(lambda: deque(cb.read_sessions(folder), 0)),
-    }
-    for name, look in looks.items():
-        with tempfile.TemporaryDirectory() as os.environ["COMPRESSBENCH_CACHE"]:
-            taken[f"first {name}"] = seconds(look)
-            taken[f"second {name}"] = seconds(look)
+def one_round(folder: Path) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as os.environ["COMPRESSBENCH_CACHE"]:
+        for look in LOOKS.values():
+            look(WARM_UP)  # pays for the imports
+        taken = {"parse": seconds(parse, folder)}
+        taken["read"] = seconds(lambda logs: deque(cb.read_sessions(logs), 0), folder)
+        for name, look in LOOKS.items():
+            taken[f"first {name}"] = seconds(look, folder)
+            taken[f"second {name}"] = seconds(look, folder)
     return taken
 
 
 def main(folder: Path) -> None:
     os.environ["LOKY_MAX_CPU_COUNT"] = "1"  # work in other processes would escape the clock
-    lines = [line for file in folder.rglob("*.jsonl*") for line in lines_of(file)]
-    rounds = [one_round(folder, lines) for _ in range(ROUNDS)]
-    print(f"{len(lines):,} lines, {sum(map(len, lines)) / 1e6:,.0f} MB")
+    # Each round has a new process, so that nothing in memory is left from the one before.
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        rounds = list(pool.map(one_round, [folder] * ROUNDS))
     for name in rounds[0]:
         ratio = median(done[name] / done["parse"] for done in rounds)
         print(f"{name:15}{median(done[name] for done in rounds):6.2f} s{ratio:6.1f}x")

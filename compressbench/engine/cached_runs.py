@@ -81,5 +81,8 @@ def _share(run: Run, first: Run) -> None:
         run.facts = [
             theirs if ours == theirs else ours for ours, theirs in zip(run.facts, first.facts, strict=True)
         ]
+    for fact in run.facts:
+        fact.kind, fact.outcome = sys.intern(fact.kind), sys.intern(fact.outcome)
+        fact.fate, fact.tool = fact.fate and sys.intern(fact.fate), fact.tool and sys.intern(fact.tool)
     for step in run.steps:
         step.purpose, step.model = sys.intern(step.purpose), step.model and sys.intern(step.model)

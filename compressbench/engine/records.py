@@ -19,7 +19,7 @@ BY_LOG, BY_WHAT_IF = "log", "what-if"
 RAN_LATER = "it ran later than the rest of its pair, which came from the store, so its order is not balanced"
 
 
-class Recorded(Struct, kw_only=True, gc=False):
+class Recorded(Struct, kw_only=True, omit_defaults=True, gc=False):
     """How a log says that a call was billed, carried over to one side's request.
 
     `read` is the most that the cache can have served, and just that if the request is `intact` so far.
@@ -32,7 +32,7 @@ class Recorded(Struct, kw_only=True, gc=False):
     output: int | None = None
 
 
-class Step(Struct, kw_only=True, gc=False):
+class Step(Struct, kw_only=True, omit_defaults=True, gc=False):
     """One model call. The `provider_` fields are what the provider reported.
 
     Sizes are local estimates, which the provider counts `scale` times over; in a replay they come from the

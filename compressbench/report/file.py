@@ -1,13 +1,15 @@
 """The JSON form of a report, and what is left out of it so that it is safe to share."""
 
+import io
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import to_builtins
+from msgspec.structs import asdict
 
 from compressbench.engine.records import Run, Section
 from compressbench.errors import FileError
@@ -16,6 +18,7 @@ from compressbench.files import StrPath, check_schema, validate
 from compressbench.report.columns import pack, unpack
 from compressbench.version import __version__
 
+T = TypeVar("T")
 SCHEMA = "compressbench/report@3"
 
 _WITHHELD = "its reducer gave a warning, which is not saved because it may quote the log"
@@ -30,18 +33,45 @@ class Saved:
     sections: list[Section]
 
 
-def to_json(saved: Saved) -> str:
-    data = to_builtins(replace(saved, sections=[replace(section, runs=[]) for section in saved.sections]))
-    for section, plain in zip(saved.sections, data["sections"], strict=True):
-        plain["runs"] = list(_recoded(map(to_builtins, section.runs), saving=True))
-    return json.dumps(data, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+def to_json(saved: Saved) -> bytes:
+    """Runs are encoded one at a time, since as plain data they would take many times the file's size."""
+    out = io.BytesIO()
+    for section in _writing_list(out, replace(saved, sections=[]), saved.sections):
+        runs = _recoded(map(_run_data, section.runs), saving=True)
+        for run in _writing_list(out, replace(section, runs=[]), runs):
+            out.write(_encoded(run))
+    return out.getvalue()
+
+
+def _writing_list(out: io.BytesIO, record: Saved | Section, items: Iterable[T]) -> Iterator[T]:
+    """Write a record whose last field is an empty list. The caller writes each item into that list."""
+    opening = _encoded(to_builtins(record))
+    assert opening.endswith(b"[]}")
+    out.write(opening.removesuffix(b"]}"))
+    for number, item in enumerate(items):
+        if number:
+            out.write(b",")
+        yield item
+    out.write(b"]}")
+
+
+def _run_data(run: Run) -> dict[str, Any]:
+    """With every field of every step, also those at their default, so that they make columns."""
+    steps = [asdict(step) | {"recorded": step.recorded and asdict(step.recorded)} for step in run.steps]
+    data: dict[str, Any] = to_builtins(replace(run, steps=[]))
+    return data | {"steps": steps}
+
+
+def _encoded(data: object) -> bytes:
+    text = json.dumps(data, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    return text.encode("utf-8", "backslashreplace")  # that is also the JSON for half of a surrogate pair
 
 
 def _recoded(runs: Iterable[dict[str, Any]], *, saving: bool) -> Iterator[dict[str, Any]]:
     """Each run with its steps and facts packed or unpacked, against the first run of its repetition."""
     for _, together in groupby(runs, itemgetter("repetition")):
         first: dict[str, list[Any]] = {}
-        for run in together:
+        for run in map(dict, together):
             for table in ("steps", "facts"):
                 recoded = (pack if saving else unpack)(run[table], first.get(table, []))
                 first.setdefault(table, run[table] if saving else recoded)
@@ -54,7 +84,8 @@ def from_data(data: Any, source: StrPath) -> Saved:
     if data["schema"] == SCHEMA:
         try:
             for section in data["sections"]:
-                section["runs"] = list(_recoded(section["runs"], saving=False))
+                runs = _recoded(section["runs"], saving=False)
+                section["runs"] = [validate(Run, run, source) for run in runs]  # one at a time, for memory
         except (ValueError, TypeError, LookupError):
             raise FileError(f"{source} is damaged: its runs are not as a report saves them") from None
     saved = validate(Saved, data, source)

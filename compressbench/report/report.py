@@ -540,7 +540,7 @@ class Report:
 
             return export(report._results, suffix, chart)
         saved = Saved(tolerance=self.tolerance, transcripts=self.transcripts, sections=list(report.sections))
-        return to_json(saved).encode("utf-8", "backslashreplace")
+        return to_json(saved)
 
     def save(self, path: StrPath, *, chart: Picture | None = None) -> Path:
         """Write the report to a file, and give its path.
