@@ -113,7 +113,7 @@ def _all(side: Overall, policy: Policy) -> Iterator[Objection]:
         return
     yield from _of_the_study(side)
     if not side.acting:
-        yield Objection("not-applied", why_not_applied(side.scenarios[0]))
+        yield _not_applied(side)
         return
     judged = [one for one in side.acting if one.contrast.pairs >= (1 if one.contrast.exact else 2)]
     if few := [one for one in side.acting if one not in judged]:
@@ -166,6 +166,14 @@ def _sentence(side: Overall, scenario: SideResult, text: str) -> str:
     if len(side.scenarios) > 1:
         return f"In {scenario.section.scenario}, {text}."
     return f"{text[0].upper()}{text[1:]}."
+
+
+def _not_applied(side: Overall) -> Objection:
+    first, *others = side.scenarios
+    text = why_not_applied(first)
+    if others:  # its sizes are those of one scenario
+        text = f"It acted in no scenario. In {first.section.scenario}, {text[0].lower()}{text[1:]}"
+    return Objection("not-applied", text)
 
 
 def _too_few(side: Overall, scenario: SideResult) -> Objection:

@@ -77,9 +77,7 @@ class Snapshot:
         if isinstance(value, type):
             return self._class(value)
         if isinstance(value, ModuleType):
-            for name, member in _members(value).items() if _is_users(vars(value)) else ():
-                self._follow((id(vars(value)), name), name, member)
-            return value.__name__
+            return self._module(value)
         if isinstance(value, property):
             return [value.fget]
         if dataclasses.is_dataclass(value) and type(value).__module__.startswith("compressbench."):
@@ -106,6 +104,12 @@ class Snapshot:
             self._follow((id(function), name), name, value)
         defaults = function.__defaults__, function.__kwdefaults__
         return [identity, marshal.dumps(code, _MARSHAL_VERSION), defaults, vars(function)]
+
+    def _module(self, module: ModuleType) -> object:
+        if _is_users(vars(module)):
+            for name, member in _members(module).items():
+                self._follow((id(vars(module)), name), name, member)
+        return module.__name__
 
     def _class(self, kind: type) -> object:
         module = sys.modules.get(kind.__module__)

@@ -33,10 +33,10 @@ class _SideBars(NamedTuple):
 def comparison_chart(sides: Sequence[SideResult]) -> alt.TopLevelMixin:
     """For the sides of one scenario."""
     marks = list(_heading(sides))
-    bars = list(_bars(sides))
-    for number, figure in enumerate(_FIGURES if bars else ()):
-        left = _MARGIN + number % 2 * (_PANEL_WIDTH + _GUTTER)
-        marks += _panel(figure, bars, left, _TOP + number // 2 * _PANEL_HEIGHT)
+    if bars := list(_bars(sides)):
+        for number, figure in enumerate(_FIGURES):
+            left = _MARGIN + number % 2 * (_PANEL_WIDTH + _GUTTER)
+            marks += _panel(figure, bars, left, _TOP + number // 2 * _PANEL_HEIGHT)
     base = alt.Chart().encode(
         x=alt.X("x:Q", scale=None), y=alt.Y("y:Q", scale=None), color=alt.Color("colour:N", scale=None)
     )

@@ -29,7 +29,8 @@ def frontier_chart(tuning: "Tuning", width: int = WIDE) -> alt.TopLevelMixin:
     notes = list(_notes(limit, len(trials), shown, starred=bool(advised)))
     if tuning._plans:
         notes.append(
-            "Compacting sooner may be advised above the band, since today's compactions lose facts too."
+            "Unless you set a limit, compacting sooner may be advised above the band, since today's "
+            "compactions lose facts too."
         )
     heading = parts.title("Savings against fact loss", notes, [], width)
     if not shown and not advised:
