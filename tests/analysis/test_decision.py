@@ -224,4 +224,4 @@ def test_a_replay_does_not_advise_a_side_whose_loss_hangs_on_one_session():
 def test_a_side_that_never_acted_names_the_scenario_whose_sizes_it_quotes():
     report = cb.compare([cb.scenarios.large_read(size=2000), cb.scenarios.drift()], cb.Dedupe())
     (text,) = report.objections["text"]
-    assert text.startswith("It acted in no scenario. In large_read, the reducer changed nothing")
+    assert text.startswith("It acted in no scenario. In large_read-2000, the reducer changed nothing")
