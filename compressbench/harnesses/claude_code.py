@@ -51,8 +51,8 @@ def trigger(model: str, window: int | None = None, *, largest: int = 0) -> int:
 def window(tokens: int) -> Adjustment:
     # The variable overrides the `autoCompactWindow` key, so it holds whatever else is set.
     does = (
-        f"Claude Code keeps {_RESERVED:,} of these tokens free, and so compacts at {tokens - _RESERVED:,}: "
-        "it replaces the history with a summary."
+        f"Claude Code replaces the history with a summary at {tokens - _RESERVED:,} tokens, which is "
+        f"{_RESERVED:,} short of this window."
     )
     return _variable("CLAUDE_CODE_AUTO_COMPACT_WINDOW", str(tokens), does, window=tokens)
 

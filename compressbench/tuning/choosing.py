@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from compressbench.analysis.cross_fit import HeldOut, cross_fit
-from compressbench.analysis.decision import TUNE_MARGIN, Objection, Policy, objections
+from compressbench.analysis.decision import Objection, Policy, objections
 from compressbench.analysis.overall import Overall
 from compressbench.analysis.ranking import Ranked, in_order
 from compressbench.analysis.wording import By
@@ -65,7 +65,9 @@ class Chooser(NamedTuple):
         """The sides in order, and how choosing so holds up on other tasks. A `cautious` figure decides."""
         doubled, named = cautious or {}, {side.name: side for side in sides}
         deciding = [
-            Ranked(doubled.get(side.name, side), self.doubts(side, doubled.get(side.name), TUNE_MARGIN))
+            Ranked(
+                doubled.get(side.name, side), self.doubts(side, doubled.get(side.name), self.policy.margin)
+            )
             for side in sides
         ]
         names = {id(ranked.side): side.name for ranked, side in zip(deciding, sides, strict=True)}
@@ -83,7 +85,7 @@ class Chooser(NamedTuple):
             return None, Objection("unconfirmed", "There are too few tasks to confirm it; add more logs.")
         tested = [side.scenarios[0] for side, against in ranked if all(o.kind != "untested" for o in against)]
         splits = [self.replays.numbers(half) for half in halves(tasks)]
-        held_out = cross_fit(tested, replace(self.policy, margin=TUNE_MARGIN), self.by, splits)
+        held_out = cross_fit(tested, self.policy, self.by, splits)
         return held_out, held_out.objection(self.by)
 
     def part(self, side: Overall, logs: Sequence[SurveyedLog]) -> Overall:

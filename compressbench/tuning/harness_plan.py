@@ -187,9 +187,7 @@ class PlanSearch:
     def _overall(self, chooser: Chooser, logs: Sequence[SurveyedLog], sides: Sequence[Side]) -> list[Overall]:
         if not sides:
             return []
-        return chooser.replays.report(
-            [chooser.replays.section(logs, sides, self._harness.NAME)]
-        )._results.overall
+        return chooser.replays.compared(logs, sides, self._harness.NAME)
 
     def _doubts(self, chooser: Chooser, figures: _Figures) -> list[Objection]:
         """On all the logs, and on those that were not searched."""
@@ -245,6 +243,7 @@ class PlanSearch:
             shows_setting=bool(self._shown or self._today.today.cache_ttl),
             prefix_price=math.nan if self._trims else self._spending.prefix_price,
             version_note=known.version_note(self._harness, self._spending),
+            dates=self._spending.dates,
             trials=trials,
         )
 
@@ -253,10 +252,9 @@ class PlanSearch:
         contrast = result.contrast
         off, on = contrast.known(contrast.cost_column)
         before, after = contrast.known("cost_with_rereads")
-        compactions = _compactions(result.section, contrast.side) - _compactions(
-            result.section, contrast.baseline
-        )
-        rereads = np.subtract(*reversed(contrast.known("rereads"))).sum()
+        section = result.section
+        compactions = _compactions(section, contrast.side) - _compactions(section, contrast.baseline)
+        rereads_before, rereads_after = contrast.known("rereads")
         interval = figures.expected.effect("cost")
         share = off.sum() / _bills(today.expected)[0]
         saving = _saved(figures.expected, today.expected)
@@ -275,7 +273,7 @@ class PlanSearch:
             sessions=int((~np.isclose(off, on, rtol=1e-4)).sum()),
             compactions=compactions,
             minutes=compactions * self._harness.COMPACTION_SECONDS / 60,
-            calls=compactions + int(rereads),
+            calls=compactions + int((rereads_after - rereads_before).sum()),
             fact_loss=figures.expected.loss,
         )
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from compressbench.analysis.overall import Overall
 from compressbench.api import replay
 from compressbench.engine.records import Run, Section, SideRecord
 from compressbench.engine.side import Side
@@ -41,6 +42,7 @@ class Replays:
         self._runs: dict[tuple[str, int], Run] = {}
         self._records: dict[str, SideRecord] = {}
         self._passes: list[Section] = []
+        self._compared: dict[tuple[frozenset[int], str, str], Overall] = {}
 
     @property
     def notes(self) -> list[str]:
@@ -88,6 +90,15 @@ class Replays:
             return section
         identity = fingerprint(first.fingerprint, section.sides[0].fingerprint)
         return replace(section, scenario=scenario or first.scenario, fingerprint=identity)
+
+    def compared(self, logs: Sequence[SurveyedLog], sides: Sequence[Side], scenario: str) -> list[Overall]:
+        """Each of the other `sides` against the first. A comparison is worked out only once."""
+        baseline, numbers = sides[0], frozenset(self.numbers(logs))
+        keys = [(numbers, baseline.name, side.name) for side in sides[1:]]
+        if not all(key in self._compared for key in keys):
+            results = self.report([self.section(logs, sides, scenario)])._results.overall
+            self._compared |= dict(zip(keys, results, strict=True))
+        return [self._compared[key] for key in keys]
 
     def report(self, sections: Iterable[Section]) -> Report:
         return Report(sections, tolerance=self._tolerance)

@@ -77,7 +77,7 @@ def test_a_window_says_what_it_costs_and_has_a_cautious_figure_and_a_pace():
     assert window["calls"] > 8
     assert window["dollars_per_month"] == pytest.approx(window["dollars"] * 30 / 9, rel=0.02)
     assert f"Remove {WINDOW}" in words(usual())
-    assert "keeps 33,000 of these tokens free" in words(usual())
+    assert "which is 33,000 short of this window" in words(usual())
 
 
 @pytest.mark.slow

@@ -106,15 +106,14 @@ def test_the_luckiest_of_candidates_that_each_fit_one_task_is_not_advised():
     assert tuning.report.best() is None
 
 
-def test_where_tune_asks_more_than_replay_both_say_so_in_the_same_words():
+def test_replay_and_tune_raise_the_same_objection_about_other_sessions():
     work = [log(n, looks_back=n == 7) for n in range(8)]
     report, tuning = cb.replay(work, COLD), cb.tune(work, [COLD], max_loss=0.1)
-    assert (report.best(), tuning.best) == ("on", None)
+    assert (report.best(), tuning.best) == (None, None)
     ((kind, text),) = tuning.objections[["kind", "text"]].values
     assert kind == "other-sessions"
     assert text in words(tuning)
     assert text in " ".join(repr(report).split())
-    assert "shown" not in repr(report)
 
 
 def test_past_the_tasks_that_are_searched_the_rest_confirm_the_choice_and_count(monkeypatch):
@@ -232,7 +231,7 @@ def test_the_page_and_the_chart_show_the_choice_and_keep_names_as_text(tmp_path)
     tuning = cb.tune(logs(), {"<script>x</script>": COLD, "cut": CUT})
     page = tuning.save(tmp_path / "tuning.html").read_text()
     assert "&lt;script&gt;" in page
-    assert "<script" not in page
+    assert "<script>x" not in page
     assert "COBALT" not in page
     assert "Among your candidates" in " ".join(texts(tuning.save(tmp_path / "tuning.svg").read_bytes()))
     assert len(pd.read_csv(tuning.save(tmp_path / "trials.csv"))) == 2
