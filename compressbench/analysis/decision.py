@@ -37,7 +37,7 @@ Kind = Literal[
 KINDS: tuple[Kind, ...] = get_args(Kind)
 """From the gravest to the slightest, the order in which a side's objections are listed."""
 
-TUNE_MARGIN = 2.5
+_USUAL_MARGIN = 2.5
 """A few sessions hold most of a loss, and the best of many sides is often one that was spared them."""
 
 RECIPE = '"Compare two settings on your own tasks" in the compressbench manual'
@@ -72,7 +72,7 @@ class Policy:
     must_save: bool = True
     min_savings: float | None = None
     min_cost_savings: float | None = None
-    margin: float = TUNE_MARGIN
+    margin: float = _USUAL_MARGIN
     binds_compaction: bool = False
     allow: Collection[str] = ()
 

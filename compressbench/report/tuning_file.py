@@ -57,13 +57,16 @@ class _SavedTuning:
 def tuning_json(fields: Mapping[str, Any]) -> str:
     """From the fields of a `Tuning`. An unknown number is written as null."""
     data = {name.lstrip("_"): value for name, value in fields.items()}
-    for name in _REPORTS:
-        data[name] = data[name] and json.loads(data[name].shareable().render(".json"))
+    reports = {name: data.pop(name) for name in _REPORTS}
     if best := data["best"]:
         data["best"] = _SavedSide(best.name, best.cache_ttl, _plain(best.reducer))
     data["reducer"] = _plain(data["reducer"])
-    plain = json.loads(json.dumps(msgspec.to_builtins(_SavedTuning(**data))), parse_constant=lambda _: None)
-    return json.dumps(plain, separators=(",", ":"))
+    advice = msgspec.to_builtins(_SavedTuning(**data, search={}, screen=None, report=None))
+    advice = json.loads(json.dumps(advice), parse_constant=lambda _: None)
+    values = {name: json.dumps(value).encode() for name, value in advice.items()}
+    # A search can take many megabytes, so each report goes in as it is written, without being parsed again.
+    values |= {name: report.shareable().render(".json") for name, report in reports.items() if report}
+    return msgspec.json.encode({name: msgspec.Raw(value) for name, value in values.items()}).decode()
 
 
 def _plain(reducer: Reducer | None) -> Any:
