@@ -69,7 +69,7 @@ def settings_changed(settings: Mapping[str, Any]) -> set[str]:
 def check_applied(settings: Mapping[str, Any], periods: Periods) -> Iterator[Applied]:
     """A settings file can hold keys, so the value of an unknown setting is never shown."""
     harness, unknown = HARNESSES[periods.format], []
-    switches = _switches(harness, settings, periods)
+    switches = _switches(harness, periods)
     for path, value in _leaves(settings):
         name = scrub(f"{path.removeprefix('env.')}={value}")
         if path in _WINDOWS:
@@ -127,9 +127,7 @@ def _output_limit(name: str, value: int, periods: Periods) -> Applied:
     return Applied(name, held, len(too_long), failure, "no later output was of a length that it would cut")
 
 
-def _switches(
-    harness: HarnessFacts, settings: Mapping[str, Any], periods: Periods
-) -> dict[tuple[str, str], tuple[str, tuple[str, ...]]]:
+def _switches(harness: HarnessFacts, periods: Periods) -> dict[tuple[str, str], tuple[str, tuple[str, ...]]]:
     """By a setting's path and value: its name, and the definitions that it takes off the prefix."""
     sent = {name for log in (*periods.before, *periods.after) for name in _definitions(log)}
     return {

@@ -61,14 +61,15 @@ def prefix_difference(periods: Periods) -> Difference | None:
         support = min(support, Support.APART)
     if abs(pooled) < least or not periods.is_clear("prefix", support):
         pooled = 0
-    own = _own_shifts(projects, pooled, least)
+    if own := _own_shifts(projects, pooled, least):
+        return _shifted(periods, now, pooled, own)
     low, high = _interval(compared, everyone)
-    if pooled or own:
-        doubt = (0.0, 0.0) if own else _doubt(low / pooled - 1, high / pooled - 1)
+    if pooled:
         caveats = [] if projects else [_OTHER_PROJECTS]
-        if not own and high - low > _NOTABLE_SHARE * now:
+        if high - low > _NOTABLE_SHARE * now:
             caveats.append(_UNSURE_SIZE.format(_fewer(round(low, -2)), _fewer(round(high, -2))))
-        return replace(_shifted(periods, now, pooled, own), doubt=doubt, caveat=" ".join(caveats))
+        doubt = _doubt(low / pooled - 1, high / pooled - 1)
+        return replace(_shifted(periods, now, pooled, {}), doubt=doubt, caveat=" ".join(caveats))
     if listed := _listed_shift(periods):
         return _shifted(periods, now, listed, {})
     return _unclear(now, low, high)
@@ -144,6 +145,9 @@ def _own_shifts(
         return {}
     own = {}
     for name, project in projects.items():
+        # Each project is one more test that chance could pass, so each asks for more.
+        if _fewest_sessions([project]) <= ENOUGH_APART:
+            continue
         rest = project.less(pooled)
         if _support([rest], rest, CHANCE / len(projects)) == Support.BEYOND_CHANCE:
             own[name] = _shift([project])

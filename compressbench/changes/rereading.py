@@ -86,7 +86,7 @@ class ThreadRounds:
         return [self._horizon(point) for point in automatic if point < len(self.rounds)]
 
     def controls(self) -> list[range]:
-        """The like after points at which nothing was compacted, and which no compaction can have affected."""
+        """Stretches of calls that no compaction can have affected, to show the usual rate of rereads."""
         spans = []
         for start, end in pairwise(self._ends):
             point = max((start + end) // 2, end - _HORIZON, start + _HORIZON if start else 0)

@@ -151,17 +151,23 @@ class _Rewriter:
         return {at.turn for at in moments if (one := compactions.get(id(at.event))) and not one.manual}
 
     def _resize_outputs(self) -> list[str]:
-        """Gives the files of the outputs that are now whole. Text that a log lacks is like what it shows."""
-        limit, format, files = self._earlier.output_limit, self._session.format, []
-        for output in tool_outputs(self._thread.session) if limit else ():
-            length = output.length_under(limit or 0, format)
+        """Give each output its length under the earlier limit, repeating its text if need be.
+
+        Gives the files that held the rest of those outputs, which the agent then need not read.
+        """
+        if not (limit := self._earlier.output_limit):
+            return []
+        files = []
+        for output in tool_outputs(self._thread.session):
+            length = output.length_under(limit, self._session.format)
             is_models_choice = output.is_cut and not output.file and output.shown < self._earlier.cuts_from
             if length == output.shown or is_models_choice:
                 continue
             message, growth = self._messages[output.node], length / output.shown
             self._messages[output.node] = message.with_text((message.text * math.ceil(growth))[:length])
             self._sizes[output.node] = round(self._sizes[output.node] * growth)
-            files += [output.file] if output.file else []
+            if output.file:
+                files.append(output.file)
         return files
 
     def _choose_calls(self, files: Sequence[str]) -> None:
@@ -177,11 +183,12 @@ class _Rewriter:
         self._left_out.update(node for call in self._skipped_calls for node in rounds.rounds[call].nodes)
 
     def _caused_rereads(self, rounds: ThreadRounds) -> Iterator[int]:
-        """Nothing tells which they are, so the share is taken evenly from all."""
+        """The rereads that compactions caused. No log tells which, so a share of all is taken."""
         due = 0.5
         for calls in rounds.after_compactions():
             for call in rounds.rereads_in(calls):
-                if (due := due + self._earlier.caused_share) >= 1:
+                due += self._earlier.caused_share
+                if due >= 1:
                     due -= 1
                     yield call
 
@@ -235,16 +242,17 @@ class _Rewriter:
         self._more_tokens = sum(self._sizes[node] for node in self._surface) - self._recorded(moment.surface)
 
     def _call(self, call: Call, moment: Moment, follows_undone: bool) -> None:
-        if follows_undone:
+        if follows_undone and moment.turn > 1:
             before, after = (self._thread.counter.preamble(moment.tools, moment.turn - n) for n in (2, 1))
-            self._more_hidden += before - after if moment.turn > 1 else 0
+            self._more_hidden += before - after
         # A harness may rearrange what it put back, so the second call after a compaction can miss too.
         is_near = not self._undone.isdisjoint((moment.turn - 1, moment.turn - 2))
         read = self._read_without_compaction(call) if is_near else self._read(call)
         if moment.turn in self._skipped_calls:
             # Its miss, if it had one, falls to the next call instead.
             self._missed_read = read
-            self._last = (call, self._last[1]) if self._last else None
+            if self._last:
+                self._last = call, self._last[1]
             return
         if self._missed_read is not None:
             read, self._missed_read = min(read, self._missed_read), None

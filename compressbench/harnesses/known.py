@@ -115,6 +115,7 @@ def triggers_shown(harness: HarnessFacts, spending: Spending) -> dict[str, int]:
         largest = max(_largest_request(thread, model) for thread in spending.threads)
         defaults[model] = harness.trigger(model, largest=largest)
         if (today := trigger_today(harness, spending, model, largest=largest)) != defaults[model]:
+            # A log shows a trigger only roughly, so one near a usual value is taken to be that value.
             known = (harness.trigger(model, window, largest=largest) for window in harness.WINDOWS)
             shown[model] = next((at for at in known if 1 - _EARLY <= today / at <= 1 + _OVERSHOOT), today)
     latest = latest_model(spending)

@@ -86,9 +86,13 @@ def read(records: Records) -> Iterator[Session]:
             session.append(message)
     for request in requests[len(entries)]:
         session.record(model_call(request.model, _usage(request, includes_cached), request.time, failed=True))
-    folders = (_FOLDER.search(message.text) for message in session.nodes if message.origin == "injected")
-    session.project = next((folder_name(found[1]) for found in folders if found), None)
+    session.project = _project(session)
     yield session
+
+
+def _project(session: Session) -> str | None:
+    folders = (_FOLDER.search(message.text) for message in session.nodes if message.origin == "injected")
+    return next((folder_name(found[1]) for found in folders if found), None)
 
 
 def _requests(path: Path, metadata: Path) -> list[_ClineRequest]:

@@ -250,11 +250,9 @@ def _tune_scenarios(
     searched, held = zip(*(_halves(scenario, seed) for scenario in scenarios), strict=True)
     options.setdefault("repetitions", UntilSettled(tolerance=as_tolerance(goal.max_loss)))
     screen, left = _screened(searched, baseline, sides, goal, 2 * seed, options)
-    search = (
-        compare(searched, [baseline, *left], seed=2 * seed, **staged(options, "Racing the best few"))
-        if left
-        else screen
-    )
+    search = screen
+    if left:
+        search = compare(searched, [baseline, *left], seed=2 * seed, **staged(options, "Racing the best few"))
     assert search
     search = goal.judging(search)
     if _was_stopped(search):
