@@ -22,7 +22,7 @@ from compressbench.stats.effects import Values
 _LEAST_SHIFT, _LEAST_SHARE = 200, 0.01  # in tokens, and of the prefix
 _NOTABLE_SHARE = 0.05  # of the prefix; a result says so where a change of this size could hide
 _MOST_SESSIONS = 30  # of a project, in each period
-_SHIFTS_TRIED, _SHUFFLES = 41, 1000
+_SHIFTS_TRIED, _MOST_SHUFFLES = 41, 20_000
 _PROBE = 1000  # tokens, which are replayed to price a shift of unknown size
 _UNSURE_SIZE = (
     "The prefix varies between sessions, so the later ones could have from {} to {} tokens. The saving is as "
@@ -178,7 +178,7 @@ def _fewest_sessions(projects: Sequence[_ProjectPrefixes]) -> int:
 def _support(
     projects: Sequence[_ProjectPrefixes], everyone: _ProjectPrefixes, chance: float = CHANCE
 ) -> Support:
-    if _chance_of_separation(projects) <= chance:
+    if _are_separated(projects, chance):
         return Support.BEYOND_CHANCE
     # With sessions too few for that test, every gap between the periods must be far beyond every gap in one.
     gaps, spread = _all_gaps(projects), _spread(projects, everyone)
@@ -193,20 +193,21 @@ def _spread(projects: Sequence[_ProjectPrefixes], everyone: _ProjectPrefixes) ->
     return max(float(np.abs(_gaps(period, period)).max()) for period in samples)
 
 
-def _chance_of_separation(projects: Sequence[_ProjectPrefixes]) -> float:
+def _are_separated(projects: Sequence[_ProjectPrefixes], chance: float) -> bool:
     """A kernel two-sample test (Gretton and others, 2012), with the periods shuffled within each project."""
     sessions = [[*project.before, *project.after] for project in projects]
     distances = [np.abs(_gaps(both, both)) for both in sessions]
     pairs = np.concatenate([one[np.triu_indices_from(one, 1)] for one in distances])
     cluster_width = max(1, float(np.quantile(pairs, 0.25)))
-    generator, scores = np.random.default_rng(0), np.zeros(_SHUFFLES)
+    shuffles = min(round(100 / chance), _MOST_SHUFFLES)  # enough to know such a chance to a tenth of itself
+    generator, scores = np.random.default_rng(0), np.zeros(shuffles)
     for project, distance in zip(projects, distances, strict=True):
         nearness = np.exp(-distance / cluster_width) - np.eye(len(distance))
         is_earlier = np.arange(len(distance)) < len(project.before)
-        labels = np.tile(is_earlier - is_earlier.mean(), (_SHUFFLES, 1))
+        labels = np.tile(is_earlier - is_earlier.mean(), (shuffles, 1))
         labels[1:] = generator.permuted(labels[1:], axis=1)  # the first row stays as it was observed
         scores += ((labels @ nearness) * labels).sum(axis=1)
-    return float(np.mean(scores >= scores[0] - 1e-9))
+    return bool(np.mean(scores >= scores[0] - 1e-9) <= chance)
 
 
 def _interval(projects: Sequence[_ProjectPrefixes], everyone: _ProjectPrefixes) -> tuple[float, float]:
@@ -217,7 +218,7 @@ def _interval(projects: Sequence[_ProjectPrefixes], everyone: _ProjectPrefixes) 
         return shift - spread, shift + spread
     possible = [shift]
     for tried in np.quantile(_all_gaps(projects), np.linspace(0, 1, _SHIFTS_TRIED)):
-        if _chance_of_separation([project.less(tried) for project in projects]) > 1 - CONFIDENCE:
+        if not _are_separated([project.less(tried) for project in projects], 1 - CONFIDENCE):
             possible.append(float(tried))
     return min(possible), max(possible)
 

@@ -172,6 +172,12 @@ def test_a_prefix_shift_shows_among_peoples_prefixes_that_lie_further_apart():
     assert prefix.before - prefix.after == pytest.approx(4000, abs=300)
 
 
+def test_five_prefixes_in_each_period_that_do_not_overlap_show_a_shift():
+    sizes = range(30_000, 35_000, 1000)
+    change = cb.before_after(with_prefixes(sizes), with_prefixes(size - 6000 for size in sizes))
+    assert change.settings["setting"].tolist() == ["prefix"]
+
+
 def test_a_prefix_that_changed_in_one_project_is_priced_there_alone():
     def logs(shop):
         return [*with_prefixes([shop] * 4), *with_prefixes([41_000] * 8, "blog")]
