@@ -118,7 +118,14 @@ class HarnessPlan:
         sessions = count(self.sessions, f"{self.name} session")
         if self.dates:
             sessions += f" from {' to '.join(dict.fromkeys(map(str, self.dates)))}"
-        return " ".join([f"The figures are totals over your {sessions}.", *self._bills()])
+        today = "its defaults"
+        if self.shows_setting:
+            today += " and the settings that your latest logs show"
+        opening = (
+            f"The figures are totals over your {sessions}. Savings are against {self.name} as it is set "
+            f"today: {today}."
+        )
+        return " ".join([opening, *self._bills()])
 
     def _bills(self) -> Iterator[str]:
         if not self.priced_sessions:
@@ -127,10 +134,9 @@ class HarnessPlan:
         if unpriced := self.sessions - self.priced_sessions:
             yield f"The dollars leave out {count(unpriced, 'session')} with no known price."
         if math.isclose(self.today_dollars, self.logged_dollars, rel_tol=_SAME_BILL):
-            yield f"That work cost {money(self.today_dollars)}."
+            yield f"The work cost {money(self.today_dollars)}."
             return
-        today = "its defaults and what your latest logs show" if self.shows_setting else "its defaults"
-        yield f"With {self.name} as it is set today ({today}), that work costs {money(self.today_dollars)}."
+        yield f"Set like that, the work costs {money(self.today_dollars)}."
         yield (
             f"It cost {money(self.logged_dollars)} when it ran, because {self.name} compacted or cached "
             "differently then; no saving counts that difference."

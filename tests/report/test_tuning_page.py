@@ -17,7 +17,7 @@ def test_it_names_its_period_and_says_why_the_bill_differs_from_the_logged_one(t
     text = " ".join(reopened.advice.split())
     assert "of $738" in reopened.headline
     assert "4 Claude Code sessions from 2026-01-06 to 2026-06-19" in text
-    assert "that work costs $738. It cost $817 when it ran, because" in text
+    assert "the work costs $738. It cost $817 when it ran, because" in text
     assert "On a subscription you pay the same" in text
     assert "docs/" not in text
     assert "when it ran" not in replace(plan, logged_dollars=738.4).basis
