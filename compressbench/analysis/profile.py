@@ -355,7 +355,7 @@ class Spending:
         )
         known = f" The rest cost {dollars(self.cost)}." if self.priced else ""
         option = shlex.quote(f"{self.unpriced.index[0]}:input=3,output=15")
-        how = f"Pass prices= by model, or in the shell such as --prices {option}."
+        how = f"Give its prices, as in {option}; in Python, prices= takes a dict by model."
         return [f"{NO_PRICE} {names}, with {share} of the tokens.{known} {how}"]
 
     @property

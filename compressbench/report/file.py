@@ -15,7 +15,7 @@ from compressbench.engine.records import Run, Section
 from compressbench.errors import FileError
 from compressbench.facts.record import FactRecord
 from compressbench.files import StrPath, check_schema, validate
-from compressbench.report.columns import pack, unpack
+from compressbench.report.columns import Column, pack, unpack
 from compressbench.version import __version__
 
 T = TypeVar("T")
@@ -70,12 +70,13 @@ def _encoded(data: object) -> bytes:
 def _recoded(runs: Iterable[dict[str, Any]], *, saving: bool) -> Iterator[dict[str, Any]]:
     """Each run with its steps and facts packed or unpacked, against the first run of its repetition."""
     for _, together in groupby(runs, itemgetter("repetition")):
-        first: dict[str, list[Any]] = {}
+        first: dict[str, Column] = {}
         for run in map(dict, together):
             for table in ("steps", "facts"):
-                recoded = (pack if saving else unpack)(run[table], first.get(table, []))
-                first.setdefault(table, run[table] if saving else recoded)
-                run[table] = recoded
+                like = first.get(table, Column([]))
+                column = Column(run[table] if saving else unpack(run[table], like))
+                run[table] = pack(column, like) if saving else column.values
+                first.setdefault(table, column)
             yield run
 
 

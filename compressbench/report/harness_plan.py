@@ -133,13 +133,14 @@ class HarnessPlan:
             return
         if unpriced := self.sessions - self.priced_sessions:
             yield f"The dollars leave out {count(unpriced, 'session')} with no known price."
+            yield "A setting's percentages are of all sessions."
         if math.isclose(self.today_dollars, self.logged_dollars, rel_tol=_SAME_BILL):
             yield f"The work cost {money(self.today_dollars)}."
             return
         yield f"Set like that, the work costs {money(self.today_dollars)}."
         yield (
             f"It cost {money(self.logged_dollars)} when it ran, because {self.name} compacted or cached "
-            "differently then; no saving counts that difference."
+            "differently then. That difference is in none of the savings."
         )
 
     @property
@@ -207,8 +208,8 @@ class HarnessPlan:
         sentences = []
         if self.prefix_price > 0:
             sentences.append(
-                "Every call starts with the system prompt, the tools and your instruction files. Making "
-                f"those 1,000 tokens shorter would have saved {money(self.prefix_price)} in these sessions."
+                "Every call starts with the system prompt, the tools and your instruction files. Each "
+                f"1,000 tokens cut from those would have saved {money(self.prefix_price)} in these sessions."
             )
         return [*sentences, self.version_note]
 
@@ -237,8 +238,8 @@ def _left_out(step: PlanStep) -> str:
     if step.kind != "window" or not step.fact_loss > 0:
         return ""
     return (
-        f"Its summaries leave out up to {percent(step.fact_loss)} more of the names and values that the "
-        "agent later used."
+        "Of the file names, ids and other values that the agent later used, its summaries leave out up to "
+        f"a further {percent(step.fact_loss)}."
     )
 
 
@@ -251,7 +252,7 @@ def _risk(step: PlanStep) -> str:
 
 
 def _costs(step: PlanStep) -> str:
-    calls = count(max(0, step.calls), "more call")
+    calls = count(max(0, step.calls), "more model call")
     if step.compactions > 0:
         compactions, wait = count(step.compactions, "more compaction"), count(round(step.minutes), "minute")
         return f"{compactions}, about {wait} of waiting, and {calls} in all."

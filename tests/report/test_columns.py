@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import compressbench as cb
 from compressbench.errors import FileError
-from compressbench.report.columns import pack, unpack
+from compressbench.report.columns import Column, pack, unpack
 from tests.support.studies import SHORT_LOGS
 
 CELLS = st.sampled_from([None, 2, 3.5, "a", "all", [], {"read": 2}, {"read": None}, {"all": 7, "rows": 3}])
@@ -16,7 +16,7 @@ RECORDS = st.lists(st.fixed_dictionaries({"turn": CELLS, "fields": CELLS}), max_
 @given(RECORDS, RECORDS, st.lists(st.integers(0, 8)))
 def test_any_records_come_back_as_they_were(records, others, shared):
     for like in (others, [others[0] if others and at in shared else one for at, one in enumerate(records)]):
-        assert unpack(json.loads(json.dumps(pack(records, like))), like) == records
+        assert unpack(json.loads(json.dumps(pack(Column(records), Column(like)))), Column(like)) == records
 
 
 def test_a_replay_opens_whole_from_a_fraction_of_its_rows(tmp_path):
