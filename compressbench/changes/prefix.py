@@ -7,8 +7,7 @@ them, and so shows in sessions being nearer to those of their own period than to
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from statistics import mean, median
+from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from compressbench.analysis.log_profile import ThreadProfile
 from compressbench.changes.periods import CHANCE, ENOUGH_APART, RECENT, Difference, Periods, SeenLog, Support
 from compressbench.pricing.prices import tokenizer_scale
 from compressbench.stats import CONFIDENCE
-from compressbench.stats.effects import Values
+from compressbench.stats.effects import Effect, Values
 
 _LEAST_SHIFT, _LEAST_SHARE = 200, 0.01  # in tokens, and of the prefix
 _NOTABLE_SHARE = 0.05  # of the prefix; a result says so where a change of this size could hide
@@ -56,23 +55,17 @@ def prefix_difference(periods: Periods) -> Difference | None:
     now = round(median(one.tokens for one in everyone.after))
     least = max(_LEAST_SHIFT, _LEAST_SHARE * now)
 
-    pooled, support = _shift(compared), _support(compared, everyone)
+    measured, support = _measured(compared, everyone), _support(compared, everyone)
     if not projects and min(len(before), len(after)) < ENOUGH_APART:  # two projects differ as a rule
         support = min(support, Support.APART)
-    if abs(pooled) < least or not periods.is_clear("prefix", support):
-        pooled = 0
-    if own := _own_shifts(projects, pooled, least):
-        return _shifted(periods, now, pooled, own)
-    low, high = _interval(compared, everyone)
-    if pooled:
-        caveats = [] if projects else [_OTHER_PROJECTS]
-        if high - low > _NOTABLE_SHARE * now:
-            caveats.append(_UNSURE_SIZE.format(_fewer(round(low, -2)), _fewer(round(high, -2))))
-        doubt = _doubt(low / pooled - 1, high / pooled - 1)
-        return replace(_shifted(periods, now, pooled, {}), doubt=doubt, caveat=" ".join(caveats))
+    is_clear = abs(measured.estimate) >= least and periods.is_clear("prefix", support)
+    pooled = measured if is_clear else Effect(0, 0, 0)
+    own = _own_shifts(projects, pooled.estimate, least)
+    if is_clear or own:
+        return _shifted(periods, now, pooled, own, shares_projects=bool(projects))
     if listed := _listed_shift(periods):
-        return _shifted(periods, now, listed, {})
-    return _unclear(now, low, high)
+        return _shifted(periods, now, Effect(listed, listed, listed), {})
+    return _unclear(now, measured.low, measured.high)
 
 
 def _unclear(now: int, low: float, high: float) -> Difference | None:
@@ -88,27 +81,36 @@ def _unclear(now: int, low: float, high: float) -> Difference | None:
     )
 
 
-def _shifted(periods: Periods, now: int, pooled: float, own: Mapping[str | None, float]) -> Difference:
+def _shifted(
+    periods: Periods,
+    now: int,
+    pooled: Effect,
+    own: Mapping[str | None, Effect],
+    *,
+    shares_projects: bool = True,
+) -> Difference:
     """The prefix was larger by `pooled` tokens before, or by a project's `own` number."""
 
-    def shift_of(log: SeenLog) -> int:
-        return round(own.get(log.profile.info.project, pooled))
+    def shift_of(log: SeenLog) -> Effect:
+        return own.get(log.profile.info.project, pooled)
 
     def undo(log: SeenLog) -> dict[str, Any]:
-        return {"more_prefix": max(shift_of(log), 1 - (log.signs.prefix or now))}
+        return {"more_prefix": max(round(shift_of(log).estimate), 1 - (log.signs.prefix or now))}
 
-    shift = round(mean(map(shift_of, periods.after)))
+    shift, low, high = np.mean([shift_of(log)[:3] for log in periods.after], axis=0).tolist()
     average = " on average, by different amounts in different projects" if own else ""
     text = f"Each request starts with {_fewer(shift)} tokens{average}."
-    return Difference("prefix", now + shift, now, text, undo)
+    caveats = [] if shares_projects else [_OTHER_PROJECTS]
+    if high - low > _NOTABLE_SHARE * now:
+        caveats.append(_UNSURE_SIZE.format(_fewer(round(low, -2)), _fewer(round(high, -2))))
+    less, more = sorted((end - shift) / (shift or 1) for end in (low, high))
+    return Difference(
+        "prefix", now + round(shift), now, text, undo, doubt=(less, more), caveat=" ".join(caveats)
+    )
 
 
 def _fewer(shift: float) -> str:
     return f"{abs(round(shift)):,} {'fewer' if shift > 0 else 'more'}"
-
-
-def _doubt(one: float, other: float) -> tuple[float, float]:
-    return min(one, other), max(one, other)
 
 
 def _by_project(sessions: Sequence[SeenLog]) -> dict[str | None, list[_Prefix]]:
@@ -139,7 +141,7 @@ def _prefix_of(log: SeenLog) -> _Prefix:
 
 def _own_shifts(
     projects: Mapping[str | None, _ProjectPrefixes], pooled: float, least: float
-) -> dict[str | None, float]:
+) -> dict[str | None, Effect]:
     """The shifts of the projects that clearly did not move with the others."""
     if len(projects) == 1:
         return {}
@@ -150,8 +152,8 @@ def _own_shifts(
             continue
         rest = project.less(pooled)
         if _support([rest], rest, CHANCE / len(projects)) == Support.BEYOND_CHANCE:
-            own[name] = _shift([project])
-    return {name: shift for name, shift in own.items() if abs(shift - pooled) >= least}
+            own[name] = _measured([project], project)
+    return {name: shift for name, shift in own.items() if abs(shift.estimate - pooled) >= least}
 
 
 def _gaps(first: Sequence[_Prefix], second: Sequence[_Prefix]) -> Values:
@@ -164,11 +166,6 @@ def _gaps(first: Sequence[_Prefix], second: Sequence[_Prefix]) -> Values:
 
 def _all_gaps(projects: Sequence[_ProjectPrefixes]) -> Values:
     return np.concatenate([_gaps(*project).ravel() for project in projects])
-
-
-def _shift(projects: Sequence[_ProjectPrefixes]) -> float:
-    """Hodges and Lehmann's estimate."""
-    return float(np.median(_all_gaps(projects)))
 
 
 def _fewest_sessions(projects: Sequence[_ProjectPrefixes]) -> int:
@@ -210,17 +207,20 @@ def _are_separated(projects: Sequence[_ProjectPrefixes], chance: float) -> bool:
     return bool(np.mean(scores >= scores[0] - 1e-9) <= chance)
 
 
-def _interval(projects: Sequence[_ProjectPrefixes], everyone: _ProjectPrefixes) -> tuple[float, float]:
-    """The shifts that the test cannot rule out. With sessions too few to test, as far as they spread."""
-    shift = _shift(projects)
+def _measured(projects: Sequence[_ProjectPrefixes], everyone: _ProjectPrefixes) -> Effect:
+    """Hodges and Lehmann's estimate of the shift, between the ends of those that the test cannot rule out.
+
+    With sessions too few to test, the ends are as far as the sessions spread.
+    """
+    shift = float(np.median(_all_gaps(projects)))
     if _fewest_sessions(projects) <= ENOUGH_APART:
         spread = _spread(projects, everyone)
-        return shift - spread, shift + spread
+        return Effect(shift, shift - spread, shift + spread)
     possible = [shift]
     for tried in np.quantile(_all_gaps(projects), np.linspace(0, 1, _SHIFTS_TRIED)):
         if not _are_separated([project.less(tried) for project in projects], 1 - CONFIDENCE):
             possible.append(float(tried))
-    return min(possible), max(possible)
+    return Effect(shift, min(possible), max(possible))
 
 
 def _listed_shift(periods: Periods) -> int:
