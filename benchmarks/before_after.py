@@ -40,7 +40,7 @@ def with_larger_prefix(session: cb.Session) -> cb.Session:
 def outcome_of(change: cb.Change, truth: float) -> str:
     if abs(change.summary()["estimate"][0] - truth) <= 0.02:
         return "within 2 points"
-    if "perhaps prefix" in repr(change):
+    if "prefix (unclear)" in repr(change):
         return "said to be unclear"
     if any("prefix varies" in warning for warning in change.warnings):
         return "further off, and said to be unsure"

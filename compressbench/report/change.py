@@ -40,8 +40,8 @@ _NOT_SEEN = (
     "shows only in sessions that reach it, and a reducer in an agent of your own is not looked for."
 )
 _UNCLEAR = (
-    "What only perhaps changed is not counted in the saving. More sessions can settle it. For a setting that "
-    "you applied, so can giving that as expected."
+    "An unclear change is not counted in the saving. Compare more sessions to settle it or, if you made the "
+    "change yourself, pass your settings as expected= (in the shell, --expected)."
 )
 _OBSERVATION = (
     "This is an observation, not an experiment: the tasks differ between the periods, and so may the model. "
@@ -213,11 +213,11 @@ class Change:
             kept = " Both bills keep the later one." if one.dollars is None else ""
             yield f"{_name_of(one.harness)}, {one.setting}: {one.text}{kept}"
         for unclear in self._data.unclear:
-            yield f"{_name_of(unclear.harness)}, perhaps {unclear.setting}: {unclear.text}"
+            yield f"{_name_of(unclear.harness)}, {unclear.setting} (unclear): {unclear.text}"
         if self._data.unclear:
             yield _UNCLEAR
-            if not self._undone and (ends := interval(_effect(self._data.savings["cost_savings"]))):
-                yield f"If it did change, the saving could be anywhere from {ends}."
+            if not self._undone and (could := self._could()):
+                yield f"If it did change, that could {could}."
         elif not self._undone:
             yield _NOT_SEEN
 
@@ -231,9 +231,21 @@ class Change:
                 f"The later work cost {dollars(data.cost)}. Replayed under the earlier settings at the same "
                 f"prices, it costs {dollars(data.cost_under_earlier)}."
             )
-        if ends := interval(_effect(data.savings["cost_savings"])):
-            sentences.append(f"For other work like these sessions, the 95% interval of the saving is {ends}.")
+        if could := self._could():
+            sentences.append(f"For other work like these sessions, it could {could} (a 95% interval).")
         return " ".join(sentences)
+
+    def _could(self) -> str:
+        """The saving's interval, such as "save 5% to 20%". Empty where there is none."""
+        saving = _effect(self._data.savings["cost_savings"])
+        if not interval(saving):
+            return ""
+        low, high = percent(abs(saving.low)), percent(abs(saving.high))
+        if saving.low >= 0:
+            return f"save {low} to {high}"
+        if saving.high <= 0:
+            return f"add {high} to {low}"
+        return f"save up to {high}, or add up to {low}"
 
     def _work_table(self) -> TextTable:
         rows, moved = [], []
