@@ -8,7 +8,6 @@ from dataclasses import KW_ONLY, asdict, dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from itertools import zip_longest
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypeVar
 
 from compressbench.agents.loop import Cases, Loop, check_budget, dry_run, load_case, sized_budget
@@ -25,12 +24,11 @@ from compressbench.engine.records import Section
 from compressbench.engine.schedule import Fixed, Order, Settling, UntilSettled, case_seeds
 from compressbench.engine.side import Side, Sides, as_sides, refuse_settings, side_records
 from compressbench.engine.store import Store
-from compressbench.engine.study import Experiment, Study, Transcripts, Watcher, log_warnings
-from compressbench.errors import ConfigError, FileError
+from compressbench.engine.study import Experiment, Study, Transcripts, Watcher
+from compressbench.errors import ConfigError
 from compressbench.files import StrPath, check_writable
 from compressbench.fingerprint import declared, fingerprint
 from compressbench.logs.cache import LogCache, trim
-from compressbench.logs.find import find_logs
 from compressbench.logs.folders import GivenFolders
 from compressbench.logs.read import LogSource
 from compressbench.logs.selection import Projects, Selection, When
@@ -39,6 +37,7 @@ from compressbench.models.base import Model
 from compressbench.models.ideal import IdealReader
 from compressbench.models.resolve import resolve_model
 from compressbench.pricing.prices import Catalogue, PricesArgument, Tariff, billed_names
+from compressbench.profiling import Logs, profiled_logs, selected_logs
 from compressbench.report.report import Report
 from compressbench.scenarios import about
 from compressbench.scenarios.case import Budget, Case
@@ -46,23 +45,31 @@ from compressbench.scenarios.scenario import Scenario
 from compressbench.scrub import scrub
 from compressbench.session.session import Session
 from compressbench.session.tokens import Estimator, PieceEstimator, TokenCounter, is_own_estimator
-from compressbench.settings import UNCHECKED, Count, CountOrZero, Name, Positive, check, check_fields, checked
+from compressbench.settings import (
+    UNCHECKED,
+    Count,
+    CountOrZero,
+    Name,
+    Positive,
+    check,
+    check_fields,
+    checked,
+    listed,
+)
 from compressbench.text import count
 
 if TYPE_CHECKING:
-    from compressbench.profiling import SelectedLogs
     from compressbench.report.profile import Profile
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-REVISION = 3
+REVISION = 4
 """Raise it when a change to the engine or to scoring makes new runs unlike old ones, to keep them apart."""
 
 _EXECUTOR_CONCURRENCY = 32  # pairs handed to an executor at once, where no model sets the pace
 
 Scenarios = Annotated[Scenario | Iterable[Scenario], UNCHECKED]
-Logs = Annotated[StrPath | Session | Iterable[StrPath | Session | LogSource], UNCHECKED]
 _Sides = Annotated[Sides, UNCHECKED]
 _Prices = Annotated[PricesArgument, UNCHECKED]
 _Executor = Annotated[Executor, "a concurrent.futures.Executor (for Dask, client.get_executor())"]
@@ -484,66 +491,6 @@ def as_scenarios(given: Scenarios) -> list[Scenario]:
     if not scenarios:
         raise ConfigError("a comparison needs at least one scenario")
     return scenarios
-
-
-def as_logs(given: Logs) -> tuple[list[LogSource | Session], list[str]]:
-    """The sessions, and warnings about the files that were left out."""
-    items = listed(given)
-    sessions = [item for item in items if isinstance(item, Session | LogSource)]
-    paths = [item for item in items if isinstance(item, str | os.PathLike)]
-    if len(sessions) + len(paths) < len(items):
-        raise ConfigError("logs are files, folders or Sessions; wrap a message list in Session.from_messages")
-    missing = list(filter(_is_missing, paths))
-    if missing and len(missing) == len(items):
-        raise FileError(f"no such file or folder: {', '.join(map(str, missing))}")
-    if not (found := find_logs(path for path in paths if path not in missing)) and not sessions:
-        where = ", ".join(map(str, paths)) or "an empty list"
-        raise FileError(". ".join([f"no agent log was found in {where}", *found.warnings]))
-    skipped = (scrub(f"Skipped {path}: no such file or folder.") for path in missing)
-    return [*dict.fromkeys(sessions), *found], [*skipped, *found.warnings]
-
-
-def selected_logs(
-    given: Logs,
-    selection: Selection,
-    prices: PricesArgument,
-    estimator: Estimator | None,
-    progress: _Progress = False,
-) -> tuple[list[LogSource | Session], list[str]]:
-    """As `as_logs`, of the sessions that the selection takes."""
-    if selection.takes_all:
-        return as_logs(given)
-    selected = profiled_logs(given, selection, Catalogue(prices), estimator, progress)
-    return list(selected.profiles), [*log_warnings(selected.skipped), *selected.notes]
-
-
-def profiled_logs(
-    given: Logs,
-    selection: Selection,
-    catalogue: Catalogue,
-    estimator: Estimator | None,
-    progress: _Progress,
-) -> "SelectedLogs":
-    from compressbench.profiling import counting, select
-
-    sources, unread = as_logs(given)
-    with counting(progress, len(sources), "Reading the logs") as on_done:
-        selected = select(sources, selection, catalogue, estimator, on_done)
-    selected.notes.extend(unread)
-    return selected
-
-
-def _is_missing(path: StrPath) -> bool:
-    try:
-        Path(path).expanduser().stat()
-    except OSError as error:
-        return isinstance(error, FileNotFoundError)
-    return False
-
-
-def listed(given: object) -> list[object]:
-    """One thing or several, as a list."""
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def _now() -> str:

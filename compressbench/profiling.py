@@ -1,13 +1,15 @@
-"""Works through logs one by one: from the cache where it can, and else on all cores where that pays."""
+"""Chooses the logs, and works through them: from the cache where it can, and else on all cores."""
 
+import os
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import as_completed
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import count, islice
-from typing import Any, Generic, NamedTuple, TypeVar
+from pathlib import Path
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,19 +18,24 @@ from compressbench.analysis.log_profile import LogProfile, profile_log
 from compressbench.blocking import collecting_rarely, run_blocking
 from compressbench.engine.pair import LogNote, Task
 from compressbench.engine.study import Progress, Watcher, log_warnings, watching
-from compressbench.errors import CompressbenchError, FileError
+from compressbench.errors import CompressbenchError, ConfigError, FileError
+from compressbench.files import StrPath
 from compressbench.fingerprint import fingerprint
 from compressbench.logs.cache import LogCache, trim
+from compressbench.logs.find import find_logs
 from compressbench.logs.read import LogSource
 from compressbench.logs.selection import Selection
 from compressbench.logs.workers import workers
-from compressbench.pricing.prices import Catalogue
+from compressbench.pricing.prices import Catalogue, PricesArgument
 from compressbench.report.report import Report
+from compressbench.scrub import scrub
 from compressbench.session.session import Session
 from compressbench.session.tokens import Estimator, PieceEstimator, TokenCounter, is_own_estimator
+from compressbench.settings import UNCHECKED, listed
 
 T = TypeVar("T")
 Source = LogSource | Session
+Logs = Annotated[StrPath | Session | Iterable[StrPath | Session | LogSource], UNCHECKED]
 
 
 class SelectedLogs(NamedTuple):
@@ -43,6 +50,59 @@ class SelectedLogs(NamedTuple):
         """All of that, with what the readers left out of the sessions that are taken."""
         of_readers = (note for log in self.profiles.values() for note in log.notes)
         return [*log_warnings([*self.skipped, *of_readers]), *self.notes]
+
+
+def as_logs(given: Logs) -> tuple[list[LogSource | Session], list[str]]:
+    """The sessions, and warnings about the files that were left out."""
+    items = listed(given)
+    sessions = [item for item in items if isinstance(item, Session | LogSource)]
+    paths = [item for item in items if isinstance(item, str | os.PathLike)]
+    if len(sessions) + len(paths) < len(items):
+        raise ConfigError("logs are files, folders or Sessions; wrap a message list in Session.from_messages")
+    missing = list(filter(_is_missing, paths))
+    if missing and len(missing) == len(items):
+        raise FileError(f"no such file or folder: {', '.join(map(str, missing))}")
+    if not (found := find_logs(path for path in paths if path not in missing)) and not sessions:
+        where = ", ".join(map(str, paths)) or "an empty list"
+        raise FileError(". ".join([f"no agent log was found in {where}", *found.warnings]))
+    skipped = (scrub(f"Skipped {path}: no such file or folder.") for path in missing)
+    return [*dict.fromkeys(sessions), *found], [*skipped, *found.warnings]
+
+
+def _is_missing(path: StrPath) -> bool:
+    try:
+        Path(path).expanduser().stat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
+
+
+def selected_logs(
+    given: Logs,
+    selection: Selection,
+    prices: PricesArgument,
+    estimator: Estimator | None,
+    progress: bool | Watcher | None = False,
+) -> tuple[list[LogSource | Session], list[str]]:
+    """As `as_logs`, of the sessions that the selection takes."""
+    if selection.takes_all:
+        return as_logs(given)
+    selected = profiled_logs(given, selection, Catalogue(prices), estimator, progress)
+    return list(selected.profiles), [*log_warnings(selected.skipped), *selected.notes]
+
+
+def profiled_logs(
+    given: Logs,
+    selection: Selection,
+    catalogue: Catalogue,
+    estimator: Estimator | None,
+    progress: bool | Watcher | None,
+) -> SelectedLogs:
+    sources, unread = as_logs(given)
+    with counting(progress, len(sources), "Reading the logs") as on_done:
+        selected = select(sources, selection, catalogue, estimator, on_done)
+    selected.notes.extend(unread)
+    return selected
 
 
 def select(

@@ -5,7 +5,7 @@ import functools
 import inspect
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from numbers import Integral, Real
 from types import NoneType, UnionType
 from typing import (
@@ -166,3 +166,8 @@ def parse_value(text: str) -> object:
     if re.fullmatch(r"-?\d*\.\d+", text):
         return float(text)
     return {"true": True, "false": False, "none": None}.get(text.lower(), text)
+
+
+def listed(given: object) -> list[object]:
+    """One thing or several, as a list."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]

@@ -16,7 +16,6 @@ from compressbench.analysis.change import (
     observed,
     saving,
 )
-from compressbench.api import Logs, profiled_logs
 from compressbench.changes.differences import differences
 from compressbench.changes.expected import Expected, check_applied, checked_expected, settings_changed
 from compressbench.changes.periods import Difference, Periods, SeenLog
@@ -28,7 +27,7 @@ from compressbench.errors import ConfigError, FileError
 from compressbench.fingerprint import fingerprint
 from compressbench.logs.selection import Projects, Selection, When, day_of, extent, minute_of, period
 from compressbench.pricing.prices import USUAL_RATIOS, Catalogue, PricesArgument
-from compressbench.profiling import LogJob, counting, run_jobs
+from compressbench.profiling import LogJob, Logs, counting, profiled_logs, run_jobs
 from compressbench.report.change import Change
 from compressbench.session.tokens import Estimator
 from compressbench.settings import UNCHECKED, checked

@@ -10,7 +10,6 @@ import os
 import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -51,7 +50,6 @@ FROM_PROGRESS = (
     "call a tool. Its last call is not on the bill."
 )
 is_session_id = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").fullmatch
-_PATTERNS = ("agent-*.jsonl", "agent-*.jsonl.zst", "agent-*.jsonl.zstd")
 _KNOWN_TYPES = frozenset(
     """
     agent-color agent-name agent-setting ai-title api-request api-request-blob api-request-route
@@ -172,6 +170,10 @@ def drop_progress_threads(session: Session, logged: set[str]) -> None:
     for name in logged & session.threads.keys():
         if FROM_PROGRESS in session.threads[name].notes:
             del session.threads[name]
+
+
+def file_stem(file: Path) -> str:
+    return Path(file.name.removesuffix(".zst").removesuffix(".zstd")).stem
 
 
 def _side_calls(log: Path, session_id: Any, session: Session) -> defaultdict[str | None, list[Call]]:
@@ -638,53 +640,3 @@ class _Playback:
 
     def _shown(self, nodes: Iterable[_Node]) -> list[Message]:
         return [self.cleared.get(id(message), message) for node in nodes for message in node.messages]
-
-
-class SubagentFiles:
-    """Finds a session's subagent logs, looking through each project folder only once."""
-
-    def __init__(self) -> None:
-        self._beside: dict[Path, dict[str | None, list[Path]]] = {}
-
-    def of(self, log: Path, session_id: str | None) -> tuple[tuple[str, Path], ...]:
-        """Each thread's name and file: under the session's own folder or, as in version 2.0, beside it."""
-        log = log.resolve()
-        if log.parent not in self._beside:
-            self._beside[log.parent] = _by_session(log.parent)
-        beside = self._beside[log.parent]
-        # A log's name is its id unless it was renamed. Its first line may have the id of one that it resumed.
-        stem = file_stem(log)
-        own_id = stem if is_session_id(stem) or not session_id else session_id
-        folders = {stem, own_id} if is_session_id(own_id) else {stem}
-        nested = sorted(
-            file
-            for name in folders
-            for pattern in _PATTERNS
-            for file in (log.parent / name / "subagents").rglob(pattern)
-        )
-        files = [*beside.get(own_id, ()), *filter(_has_conversation, nested)]
-        return tuple((file_stem(file).removeprefix("agent-"), file) for file in files)
-
-
-def file_stem(file: Path) -> str:
-    return Path(file.name.removesuffix(".zst").removesuffix(".zstd")).stem
-
-
-def _by_session(folder: Path) -> dict[str | None, list[Path]]:
-    found = defaultdict(list)
-    for file in sorted(file for pattern in _PATTERNS for file in folder.glob(pattern)):
-        with suppress(FileError):  # nothing says whose it is, so a walk of the folder lists it by itself
-            if head := _head(file):
-                found[head.parent].append(file)
-    return found
-
-
-def _has_conversation(file: Path) -> bool:
-    try:
-        return _head(file) is not None
-    except FileError:
-        return True  # reading it will say what is wrong
-
-
-def _head(file: Path) -> Head | None:
-    return next(filter(None, map(sniff, Records(file))), None)

@@ -13,11 +13,12 @@ from compressbench.errors import FileError
 from compressbench.files import StrPath, is_result_file
 from compressbench.logs import claude_code, unsupported
 from compressbench.logs.base import Head
-from compressbench.logs.claude_code import SubagentFiles, file_stem, is_session_id
+from compressbench.logs.claude_code import file_stem, is_session_id
 from compressbench.logs.dsh import file_version
 from compressbench.logs.packed import PackedSession, pack
 from compressbench.logs.read import Format, LogSource, detect, sessions_in, short_name
 from compressbench.logs.records import Records
+from compressbench.logs.subagent_files import SubagentFiles
 from compressbench.logs.trace_files import TraceFiles
 from compressbench.logs.traces.spans import TraceFormat
 from compressbench.session.session import Session

@@ -30,6 +30,7 @@ from compressbench.logs import (
 from compressbench.logs.base import Head, LogFormat, add_thread, note
 from compressbench.logs.packed import PackedSession
 from compressbench.logs.records import Records
+from compressbench.logs.subagent_files import SubagentFiles
 from compressbench.logs.traces import langfuse, langsmith, litellm, opentelemetry
 from compressbench.logs.traces.bodies import BodyReader
 from compressbench.logs.traces.join import sessions_of
@@ -95,7 +96,7 @@ def read_session(path: StrPath) -> Session:
     counted: set[str] = set()
     session, format, head = _read(file, counted)
     if format is claude_code and not head.parent:
-        _add_threads(session, claude_code.SubagentFiles().of(file, head.id), counted)
+        _add_threads(session, SubagentFiles().of(file, head.id), counted)
     return session
 
 

@@ -12,7 +12,6 @@ from typing import Any, ClassVar, NamedTuple
 import ipywidgets as w
 from IPython.display import DisplayHandle, display
 
-from compressbench.api import listed
 from compressbench.engine.records import Run, Section
 from compressbench.files import RESULTS, StrPath
 from compressbench.pages import render
@@ -27,7 +26,7 @@ from compressbench.report.history import load
 from compressbench.report.report import Report
 from compressbench.scenarios.scenario import Scenario
 from compressbench.session.session import Session
-from compressbench.settings import check
+from compressbench.settings import check, listed
 from compressbench.text import count, distinct, short_label, visible
 
 _TICK = 0.2

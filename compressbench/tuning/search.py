@@ -11,7 +11,7 @@ from compressbench.analysis.overall import usual_measure
 from compressbench.analysis.ranking import Ranked, in_order, rank
 from compressbench.analysis.verdicts import SideResult
 from compressbench.analysis.wording import By
-from compressbench.api import Logs, Scenarios, as_scenarios, compare, listed, selected_logs
+from compressbench.api import Scenarios, as_scenarios, compare
 from compressbench.engine.records import Section
 from compressbench.engine.schedule import UntilSettled
 from compressbench.engine.side import BASELINE, Side, Sides, as_sides
@@ -19,12 +19,13 @@ from compressbench.errors import ConfigError, FileError
 from compressbench.harnesses.known import HARNESSES
 from compressbench.logs.selection import Projects, Selection, When
 from compressbench.pricing.prices import Catalogue
+from compressbench.profiling import Logs, selected_logs
 from compressbench.report.advice import Choice
 from compressbench.report.report import Allowed, MostLoss, Report
 from compressbench.report.tuning import Tuning
 from compressbench.scenarios.scenario import Scenario
 from compressbench.session.session import Session
-from compressbench.settings import UNCHECKED, CountOrZero, Positive, check, checked
+from compressbench.settings import UNCHECKED, CountOrZero, Positive, check, checked, listed
 from compressbench.stats import as_tolerance
 from compressbench.tuning.candidates import for_logs, for_scenarios, in_python
 from compressbench.tuning.choosing import FEWEST_TASKS, Chooser, Work

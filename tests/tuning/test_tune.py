@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import compressbench as cb
-from compressbench.api import as_logs
 from compressbench.errors import ConfigError
 from compressbench.message import Usage
+from compressbench.profiling import as_logs
 from compressbench.session.events import Call
 from compressbench.tuning import search
 from compressbench.tuning.tasks import by_task, halves, survey
