@@ -10,7 +10,7 @@ from playwright.sync_api import sync_playwright
 
 import compressbench as cb
 from compressbench.report.charts.drawing import png
-from compressbench.report.session_map import demo_session
+from compressbench.report.demo_session import demo_session
 
 ROOT = Path(__file__).parent.parent
 IMAGES = ROOT / "docs" / "images"
