@@ -31,6 +31,9 @@ class TraceFiles:
 
     def recalls(self, path: Path) -> bool:
         """Whether an earlier look found spans in just this content."""
+        marks = LogCache.of_path(path)
+        if marks is None or not marks.has(_IS_TRACE):  # most logs are none, and need not be read to tell
+            return False
         cache = LogCache.of(LogSource(_IS_TRACE, path))
         return cache is not None and cache.has(_IS_TRACE)
 
@@ -40,8 +43,9 @@ class TraceFiles:
         with collecting_rarely():
             spans = format.read(records, self._bodies)
         self._parsed[records.path] = spans, records.notes
-        if spans and cache:
-            cache.put(_IS_TRACE, True, ())
+        if spans:
+            for one in filter(None, (cache, LogCache.of_path(records.path))):
+                one.put(_IS_TRACE, True, ())
         return bool(spans)
 
     def sessions(self, paths: list[Path]) -> list[tuple[Path, PackedSession]]:
