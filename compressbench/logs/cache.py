@@ -63,8 +63,9 @@ class LogCache:
     @classmethod
     def of_path(cls, path: Path) -> "LogCache | None":
         """For a hint that holds whatever the file's content. Its key is no secret, so it takes no result."""
-        folder = cache_folder()
-        return folder and cls(folder, hashlib.sha256(ascii([_engine(), path]).encode()).digest(), {})
+        if (folder := cache_folder()) is None:
+            return None
+        return cls(folder, hashlib.sha256(ascii([_engine(), path]).encode()).digest(), {})
 
     def has(self, name: str) -> bool:
         return os.path.exists(self._file(name))  # noqa: PTH110 (the method raises where access is denied)
