@@ -10,19 +10,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from compressbench.agents.recorded import RecordedThread
+from compressbench.agents.recorded import LoggedCompaction, RecordedThread
 from compressbench.agents.replay import Replay
 from compressbench.changes.outputs import tool_outputs
 from compressbench.changes.rereading import ThreadRounds
 from compressbench.changes.signs import prefix_size
-from compressbench.engine.bill import charges, tariffs_for
+from compressbench.engine.bill import UNNAMED, charges, tariffs_for
 from compressbench.engine.meter import fresh_tokens
 from compressbench.engine.pair import Task
 from compressbench.engine.recorder import Recorder
 from compressbench.engine.rereads import measured_rereads
 from compressbench.message import Message
 from compressbench.pricing.cache import cache_rules
-from compressbench.pricing.prices import Catalogue
+from compressbench.pricing.prices import Catalogue, billed_as
 from compressbench.reducers.compact import Compact
 from compressbench.reducers.context import Context, conversation_of, long_life
 from compressbench.reducers.what_if import KEPT, Keeps, Reading, SummarySize
@@ -60,7 +60,6 @@ class EarlierSettings:
     Attributes:
         compact: Stands in for the log's automatic compactions.
         caused_share: The share of the rereads after those compactions that would not have come without them.
-        pays_summaries: Whether the logs bill their own summaries, and so `compact`'s are billed too.
         more_prefix: The tokens by which the main conversation's prefix was larger.
         cache_ttl: The main conversation's cache life.
         output_limit: The characters of a tool's output that were sent whole.
@@ -69,7 +68,6 @@ class EarlierSettings:
 
     compact: Compact | None = None
     caused_share: float = 1.0
-    pays_summaries: bool = True
     more_prefix: int = 0
     cache_ttl: float | None = None
     output_limit: int | None = None
@@ -95,7 +93,8 @@ async def _totals(
     threads: Sequence[RecordedThread], earlier: EarlierSettings, catalogue: Catalogue
 ) -> SessionTotals:
     of_subagents = replace(earlier, more_prefix=0)
-    work = [rewritten(threads[0], earlier), *(rewritten(thread, of_subagents) for thread in threads[1:])]
+    copies = [_rewritten(threads[0], earlier), *(_rewritten(thread, of_subagents) for thread in threads[1:])]
+    work = [copy.thread for copy in copies]
     largest = max(call.usage.input_tokens or 0 for thread in work for call in thread.calls)
     compact = earlier.compact if earlier.compact and largest > earlier.compact.at else None
     recorder = Recorder(
@@ -104,22 +103,33 @@ async def _totals(
     await Replay().run(work, recorder)
     steps = recorder.steps()
     recorder.close()
-    if not earlier.pays_summaries:
-        steps = [step for step in steps if step.purpose != "summary" or step.provider_input_tokens]
     tariffs = tariffs_for(steps, catalogue)
     bill = list(charges(steps, tariffs))
     rereads = measured_rereads(steps, bill, tariffs)
-    return SessionTotals(
-        tokens=sum(round(step.input_tokens * step.scale) for step in steps) + rereads.input_tokens,
-        cost=math.fsum(charge.cost or 0 for charge in bill) + rereads.cost,
-    )
+    tokens = sum(round(step.input_tokens * step.scale) for step in steps) + rereads.input_tokens
+    cost = math.fsum(charge.cost or 0 for charge in bill) + rereads.cost
+    # The recorded bill lacks these calls. Taking as much off this one keeps the difference right.
+    for call in (call for copy in copies for call in copy.unlogged_summaries):
+        tokens -= call.usage.input_tokens or 0
+        if tariff := tariffs.get(billed_as(call.model or UNNAMED, call.usage)):
+            cost -= tariff.most_cost(call.usage)
+    return SessionTotals(tokens, cost)
 
 
-def rewritten(thread: RecordedThread, earlier: EarlierSettings) -> RecordedThread:
+class _Copy(NamedTuple):
+    """A rewritten thread, and an estimate of each call that its log lacks for a compaction now taken out."""
+
+    thread: RecordedThread
+    unlogged_summaries: Sequence[Call] = ()
+
+
+def _rewritten(thread: RecordedThread, earlier: EarlierSettings) -> _Copy:
     if not (earlier.compact or earlier.more_prefix or earlier.output_limit):
-        return thread
-    session = _Rewriter(thread, earlier).run()
-    return RecordedThread(thread.name, session, counter_for(session, thread.estimate), thread.estimate)
+        return _Copy(thread)
+    rewriter = _Rewriter(thread, earlier)
+    session = rewriter.run()
+    copy = RecordedThread(thread.name, session, counter_for(session, thread.estimate), thread.estimate)
+    return _Copy(copy, rewriter.unlogged_summaries)
 
 
 class _Rewriter:
@@ -141,6 +151,7 @@ class _Rewriter:
         self._missed_read: int | None = None  # what the cache served of a call that missed and was left out
         self._undone = self._undone_turns()
         self._skipped_calls: set[int] = set()
+        self.unlogged_summaries: list[Call] = []
         self._choose_calls(self._resize_outputs())
 
     def _undone_turns(self) -> set[int]:
@@ -202,6 +213,7 @@ class _Rewriter:
             elif isinstance(event, Append):
                 self._append(moment.added[0], is_put_back=has_undone and _is_from_harness(event.message))
             elif isinstance(event, Replace) and self._is_undone(event):
+                self._note_unlogged_summary(self._thread.compactions[id(event)], moment.turn)
                 self._left_out.update(moment.added)
                 self._more_tokens += self._recorded(moment.removed) - self._recorded(moment.added)
                 has_undone = True
@@ -216,6 +228,24 @@ class _Rewriter:
     def _is_undone(self, event: Replace) -> bool:
         compaction = self._thread.compactions.get(id(event))
         return bool(self._undone) and compaction is not None and not compaction.manual
+
+    def _note_unlogged_summary(self, compaction: LoggedCompaction, turn: int) -> None:
+        """Its call sent the whole history. The cache served the last request, unless a pause had ended it."""
+        if compaction.billed or not turn:
+            return
+        calls = self._thread.calls
+        last, following = calls[turn - 1], calls[min(turn, len(calls) - 1)]
+        read = 0 if _has_expired(last, following) else min(last.usage.input_tokens or 0, compaction.at)
+        written = compaction.at - read if self._thread.writes else 0
+        usage = replace(
+            last.usage,
+            input_tokens=compaction.at,
+            cache_read_tokens=read,
+            cache_write_tokens=written,
+            cache_write_1h_tokens=round(written * (last.usage.long_write_share or 0)),
+            output_tokens=compaction.size.wrote,
+        )
+        self.unlogged_summaries.append(replace(last, usage=usage))
 
     def _append(self, node: int, *, is_put_back: bool) -> None:
         self._more_tokens -= self._recorded_sizes[node]
@@ -272,10 +302,7 @@ class _Rewriter:
         if not self._last or call.usage.cache_read_tokens is None:
             return self._read(call)
         last, size = self._last
-        is_long = (call.usage.long_write_share or 0) > 0.5
-        life = long_life(call.model) if is_long else cache_rules(call.model or "").expiry
-        has_expired = life and call.time and last.time and call.time - last.time > life
-        return self._read(call) if has_expired or call.model != last.model else size
+        return self._read(call) if _has_expired(last, call) else size
 
     def _resized(self, call: Call, read: int) -> Call:
         usage = call.usage
@@ -302,6 +329,13 @@ def _only_names(files: Sequence[str], messages: Sequence[Message]) -> bool:
     """Whether these messages call tools, and each call names one of the files."""
     calls = [call for message in messages for call in message.tool_calls]
     return bool(calls) and all(any(file in call.arguments for file in files) for call in calls)
+
+
+def _has_expired(last: Call, call: Call) -> bool:
+    """Whether a pause or another model left this call nothing of what the last one stored."""
+    is_long = (call.usage.long_write_share or 0) > 0.5
+    life = long_life(call.model) if is_long else cache_rules(call.model or "").expiry
+    return bool(life and call.time and last.time and call.time - last.time > life) or call.model != last.model
 
 
 def _is_from_harness(message: Message) -> bool:

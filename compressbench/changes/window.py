@@ -10,7 +10,7 @@ from compressbench.changes.signs import SeenCompaction
 from compressbench.changes.undo import EarlierCompact
 
 _NO_WINDOW = 10**9
-_UNBILLED = "These logs do not bill their summaries, so the smaller window looks cheaper than it is."
+_UNBILLED = "These logs do not record what their summaries cost, so the saving includes an estimate of that."
 _PLACED_BY_CHANCE = (
     "The logs cannot tell at just which calls the earlier window would have compacted the later work. That "
     "can move the saving by a few points when the sessions are few."
@@ -116,7 +116,7 @@ class _Windows:
             keeps_last_round=any(one.kept_last_round for one in compactions),
             rereads=tuple(spans),
         )
-        return {"compact": compact, "caused_share": caused, "pays_summaries": _bills_summaries(like)}
+        return {"compact": compact, "caused_share": caused}
 
 
 def _trigger(compactions: Sequence[SeenCompaction]) -> int:

@@ -39,6 +39,7 @@ class Setup:
     limit: int = 30_000
     model: str = "claude-opus-5-6"
     error_rate: float = 0.03
+    logs_summaries: bool = True
 
 
 class Agent:
@@ -78,7 +79,8 @@ class Agent:
             cache_write_1h_tokens=written if is_long else 0,
             output_tokens=output,
         )
-        self.session.record(Call(purpose=purpose, model=self.setup.model, usage=usage, time=self.now))
+        if purpose == "agent" or self.setup.logs_summaries:
+            self.session.record(Call(purpose=purpose, model=self.setup.model, usage=usage, time=self.now))
         self.cached = self.tokens
 
     def run(self, text, pause=5, fails=False):
@@ -150,6 +152,16 @@ def test_a_larger_window_is_undone_by_compacting_as_the_earlier_logs_did():
     assert change.settings["before"].tolist() == pytest.approx([167_000], rel=0.02)
     assert saved(change)["before"] == pytest.approx(saved(change)["after"] / (1 - truth), rel=0.03)
     assert any("cannot tell at just which calls" in warning for warning in change.warnings)
+
+
+@pytest.mark.parametrize(("triggers", "error"), [((367_000, 167_000), 0.01), ((167_000, 367_000), 0.02)])
+def test_summaries_that_were_paid_for_but_not_logged_count_in_the_dollars_saved(triggers, error):
+    def dollars(logs_summaries):
+        setups = (Setup(trigger=trigger, logs_summaries=logs_summaries) for trigger in triggers)
+        figures = saved(compared(*setups, calls=220)[0])
+        return figures["before"] - figures["after"]
+
+    assert dollars(logs_summaries=False) == pytest.approx(dollars(logs_summaries=True), rel=error)
 
 
 @pytest.mark.slow
