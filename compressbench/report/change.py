@@ -39,10 +39,8 @@ _NOT_SEEN = (
     "The logs show no clear difference in window, prefix, cache life or output limit. A window or a limit "
     "shows only in sessions that reach it, and a reducer in an agent of your own is not looked for."
 )
-_UNCLEAR = (
-    "An unclear change is not counted in the saving. Compare more sessions to settle it or, if you made the "
-    "change yourself, pass your settings as expected= (in the shell, --expected)."
-)
+_UNCLEAR = "An unclear change is not counted in the saving. Compare more sessions to settle it."
+_EXPECT = "If you made the change yourself, pass your settings as expected= (in the shell, --expected)."
 _OBSERVATION = (
     "This is an observation, not an experiment: the tasks differ between the periods, and so may the model. "
     "The intervals are by session."
@@ -215,7 +213,7 @@ class Change:
         for unclear in self._data.unclear:
             yield f"{_name_of(unclear.harness)}, {unclear.setting} (unclear): {unclear.text}"
         if self._data.unclear:
-            yield _UNCLEAR
+            yield _UNCLEAR if self._data.expected else f"{_UNCLEAR} {_EXPECT}"
             if not self._undone and (could := self._could()):
                 yield f"If it did change, that could {could}."
         elif not self._undone:

@@ -207,6 +207,9 @@ def test_a_prefix_shift_that_hides_in_the_spread_is_not_claimed_and_not_ruled_ou
     assert change.settings.empty
     assert change.headline.endswith("no saving is claimed. The logs cannot tell whether the prefix changed.")
     assert saved(change)["low"] < saved(change)["estimate"] == 0 < truth < saved(change)["high"]
+    assert "expected=" in repr(change)
+    applied = {"claude-code": {"env": {"CLAUDE_CODE_PROMPT_CACHE_TTL": "1h"}}}
+    assert "expected=" not in repr(cb.before_after(before, after, expected=applied))
 
 
 def test_two_sessions_of_mixed_versions_settle_a_setting_only_once_it_is_expected(tmp_path):

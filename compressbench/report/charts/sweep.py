@@ -8,11 +8,13 @@ import altair as alt
 from compressbench.analysis.breakdowns import Sweep, sweep
 from compressbench.analysis.overall import usual_measure
 from compressbench.analysis.results import Results
+from compressbench.analysis.verdicts import SideResult
 from compressbench.analysis.wording import HEADING, METRIC, percent
 from compressbench.report.charts import parts
 from compressbench.report.charts.drawing import PAPER, WIDE
 from compressbench.report.labels import one_line
 from compressbench.stats import CONFIDENCE
+from compressbench.stats.effects import Effect
 
 _METRICS = {METRIC[by]: text for by, text in HEADING.items()} | {"fact_loss": "Facts lost"}
 _WIDE_RANGE = 8
@@ -65,7 +67,6 @@ def _rows(
             scenario = side.section.scenario
             for number, metric in enumerate(metrics):
                 effect, text = side.effects[metric], _METRICS[metric]
-                floor = min(-1.0, effect.estimate * 1.5)  # two pairs can give an interval without end
                 yield {
                     "panel": f"{scenarios[scenario]}· {text}" if len(scenarios) > 1 else text,
                     "place": list(scenarios).index(scenario) * len(metrics) + number,
@@ -73,14 +74,24 @@ def _rows(
                     "shift": (list(names).index(curve) - (len(names) - 1) / 2) * 4,
                     "value": side.side.settings[found.setting],
                     "uneven": side.fails_unevenly,
-                    **effect._replace(low=floor if effect.low < floor else effect.low)._asdict(),
+                    **effect._replace(low=max(effect.low, _floor(effect)))._asdict(),
                 }
+
+
+def _floor(effect: Effect) -> float:
+    """Where a bar is cut, since two pairs can give an interval without end."""
+    return min(-1.0, effect.estimate * 1.5)
+
+
+def _is_cut(sides: list[SideResult]) -> bool:
+    return any(side.effects[name].low < _floor(side.effects[name]) for side in sides for name in _METRICS)
 
 
 def _notes(found: Sweep) -> Iterator[str]:
     sides = [side for curve in found.curves.values() for side in curve]
     if any(side.contrast.pairs > 1 for side in sides):
-        yield f"Bars are {percent(CONFIDENCE)} intervals."
+        cut = ", cut short where they fall far below -100%" if _is_cut(sides) else ""
+        yield f"Bars are {percent(CONFIDENCE)} intervals{cut}."
     elif any(side.contrast.pairs for side in sides):
         yield "One observation, so no interval."
     if any(side.section.traits.replayed for side in sides):
