@@ -5,7 +5,7 @@ import hmac
 import os
 import secrets
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 from aiohttp import web
@@ -72,13 +72,16 @@ class Server:
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
         await runner.setup()
         _open_keys.add(self.key)
+        starting = asyncio.create_task(web.TCPSite(runner, "127.0.0.1", 0).start())
         try:
-            await web.TCPSite(runner, "127.0.0.1", 0).start()
+            await asyncio.shield(starting)  # cancelled half way, asyncio would leave the port open
             yield f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
         finally:
             _open_keys.discard(self.key)
             for call in self._calls:
                 call.cancel()
+            with suppress(OSError):  # it was raised above
+                await starting
             await runner.cleanup()
             await asyncio.gather(*self._calls, return_exceptions=True)
 

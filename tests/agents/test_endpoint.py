@@ -13,13 +13,17 @@ from itertools import chain, product
 
 import httpx
 import pandas as pd
+import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import compressbench as cb
+from compressbench.agents.endpoint import Server
+from compressbench.engine.recorder import Recorder
 from compressbench.errors import ConfigError, ModelAccessError, SetupError
 from compressbench.message import ToolCall
+from compressbench.session.tokens import TokenCounter
 from tests.support.agents import PAGES, PATHS, TOOLS, ask, go_on, loop, pager, pages, post, request
 from tests.support.server import OVERFLOW, ModelServer, call, calls, chat_messages, error, raw, say
 from tests.support.squeezing import SUMMARY
@@ -550,6 +554,28 @@ def test_an_endpoint_in_the_environment_is_refused_only_where_runs_could_swap_it
     together = threading.Barrier(1)
     runs = compare(server, by_environment, repetitions=2, concurrency=1).runs
     assert runs["facts_correct"].tolist() == [6, 3] * 2
+
+
+@pytest.mark.parametrize("steps", range(1, 8))
+def test_an_endpoint_that_is_cancelled_as_it_opens_leaves_no_port_open(steps):
+    def ports():
+        return {one.laddr for one in psutil.Process().net_connections() if one.status == psutil.CONN_LISTEN}
+
+    async def serve():
+        recorder = Recorder(reducer=None, model=None, label=None, counter=TokenCounter())
+        async with Server(recorder, cb.IdealReader(), any_form=False).listening():
+            await asyncio.Event().wait()
+
+    async def cancel():
+        before, serving = ports(), asyncio.create_task(serve())
+        for _ in range(steps):
+            await asyncio.sleep(0)
+        serving.cancel()
+        await asyncio.wait([serving])
+        assert serving.cancelled()
+        assert ports() <= before
+
+    asyncio.run(cancel())
 
 
 def test_a_custom_tool_call_in_the_chat_form_is_measured_and_reduced(server):
