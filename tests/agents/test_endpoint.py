@@ -559,7 +559,8 @@ def test_an_endpoint_in_the_environment_is_refused_only_where_runs_could_swap_it
 @pytest.mark.parametrize("steps", range(1, 8))
 def test_an_endpoint_that_is_cancelled_as_it_opens_leaves_no_port_open(steps):
     def ports():
-        return {one.laddr for one in psutil.Process().net_connections() if one.status == psutil.CONN_LISTEN}
+        own = (one for one in psutil.net_connections("tcp4") if one.pid == os.getpid())
+        return {one.laddr for one in own if one.status == psutil.CONN_LISTEN}
 
     async def serve():
         recorder = Recorder(reducer=None, model=None, label=None, counter=TokenCounter())
