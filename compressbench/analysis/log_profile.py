@@ -1,6 +1,6 @@
 """All that is kept of a log once it is closed: its threads' bills, and what tells it from other logs."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from compressbench.logs.selection import SessionInfo
 from compressbench.pricing.prices import Catalogue
 from compressbench.reducers.what_if import SummarySize, token_scale
 from compressbench.scrub import scrub, scrubber
+from compressbench.session.edits import tool_of
 from compressbench.session.events import OfferTools
 from compressbench.session.program import SKILL, LimitShare, ProgramInfo
 from compressbench.session.session import Session
@@ -25,8 +26,6 @@ from compressbench.session.tokens import TokenCounter
 from compressbench.wire.content import minified
 
 MAIN = "main"
-
-_HASHED = 1000  # characters of a text which, with its length, tell it from others
 
 
 class ThreadProfile(NamedTuple):
@@ -135,15 +134,11 @@ def _thread_profile(log: str, name: str, recorded: RecordedThread, bill: ThreadB
 
 
 def _result_sizes(threads: Sequence[Session]) -> ResultSizes:
-    characters: defaultdict[str, int] = defaultdict(int)
-    layout = 0
-    for thread in threads:
-        tools: dict[str | None, str] = {}
-        for message in thread.history:
-            for call in message.tool_calls:
-                tools[call.id] = call.name
+    characters, layout = Counter[str](), 0
+    for history in (thread.history for thread in threads):
+        for at, message in enumerate(history):
             if message.is_result:
-                characters[tools.get(message.tool_call_id, "")] += len(message.text)
+                characters[tool_of(history, at) or ""] += len(message.text)
                 layout += len(message.text) - len(minified(message.text))
     public, by_public_name = scrubber(), Counter[str]()
     for tool, size in characters.items():
@@ -155,10 +150,10 @@ def _starts(session: Session) -> list[int]:
     first = session.calls[0]
     starts = [_hash(repr((first.time, first.usage.input_tokens)))]
     for message in session.nodes:
-        outline = f"{len(message.text)} {message.text[:_HASHED]}"
+        start = _hash(message.text, starts[-1])
         for call in message.tool_calls:
-            outline += f"{call.id} {call.name} {len(call.arguments)} {call.arguments[:_HASHED]}"
-        starts.append(_hash(outline, starts[-1]))
+            start = _hash(call.id + call.name + call.arguments, start)
+        starts.append(start)
     return starts
 
 

@@ -332,15 +332,10 @@ def _values(text: str) -> Iterator[Any]:
 def check_depth(values: Iterable[Any], limit: int = MAX_DEPTH) -> None:
     """Raise `RecursionError`, as a parser would, if any of these JSON values is nested too deeply."""
     for _ in range(limit + 1):
-        inner: list[Any] = []
-        has_level = False
-        for value in values:
-            if type(value) is dict or type(value) is list:
-                inner += value.values() if type(value) is dict else value
-                has_level = True
-        if not has_level:
+        containers = [value for value in values if type(value) in (dict, list)]
+        if not containers:
             return
-        values = inner
+        values = chain.from_iterable(one.values() if type(one) is dict else one for one in containers)
     raise RecursionError
 
 

@@ -39,20 +39,15 @@ THINKING_REMOVED = (
 async def prepare_call(reducer: "Reducer", conversation: Conversation) -> None:
     """Apply a reducer for the agent's next call. Every study and every compressor does it through here."""
     session, nodes = conversation.session, conversation.session.nodes
-    unseen: dict[int, Message] = {}
-    reply = None
-    for node in range(conversation.seen, len(nodes)):
-        message = nodes[node]
-        if message.is_result:
-            unseen[node] = message
-        elif reply is None and message.role == "assistant":
-            reply = message
-            conversation.sizes.wrote(reply, conversation.last_usage)
-    conversation.fresh = set(unseen)
+    arrived = range(conversation.seen, len(nodes))
+    conversation.fresh = {node for node in arrived if nodes[node].is_result}
+    if reply := next((nodes[node] for node in arrived if nodes[node].role == "assistant"), None):
+        conversation.sizes.wrote(reply, conversation.last_usage)
     before, known = session.messages, len(session.checkpoints)
+    unseen = {id(nodes[node]) for node in conversation.fresh}
     await apply(reducer, conversation)
     if made := session.checkpoints[known:]:
-        _repair(conversation, before, made, set(map(id, unseen.values())), by=_label(reducer, conversation))
+        _repair(conversation, before, made, unseen, by=_label(reducer, conversation))
     conversation.seen, conversation.last_call = len(nodes), conversation.next_call.made()
     conversation.last_usage = NO_USAGE
 
