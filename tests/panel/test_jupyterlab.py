@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import threading
@@ -277,8 +278,10 @@ def test_a_function_on_an_ordinary_folder_is_cancelled_goes_on_and_outlives_its_
     assert page.problems == []
 
 
-def test_history_shows_answers_and_a_reopened_profile_gives_python_that_displays_it(lab, page):
-    log = FIXTURES / "logs/slow-stock-query.jsonl"
+def test_history_shows_answers_and_a_reopened_profile_gives_python_that_displays_it(lab, page, tmp_path):
+    folder = tmp_path / "a/path/that/is/wider/than/the/screen/of/any/phone/and/has/no/hyphen"
+    folder.mkdir(parents=True)
+    log = shutil.copy(FIXTURES / "logs/slow-stock-query.jsonl", folder)
     lab(nbformat.v4.new_code_cell("import compressbench as cb\ncb.Panel()"), nbformat.v4.new_code_cell(""))
     panel = run_cell(page, 0)
     history = history_lines(panel)
