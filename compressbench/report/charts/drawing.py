@@ -190,15 +190,19 @@ class Figure:
         return str(macros("parts.html").picture(self))
 
 
-class Layers(alt.LayerChart):
-    """A layered chart that a notebook shows as a picture."""
+class _Styled(alt.TopLevelMixin):
+    """A chart that a notebook shows as a picture, and that keeps its style in a file."""
 
     def _repr_mimebundle_(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return _bundle(self)
 
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        alt.TopLevelMixin.save(self.configure(**_spec(self)["config"]), *args, **kwargs)
 
-class Panels(alt.FacetChart):
-    """A faceted chart that a notebook shows as a picture."""
 
-    def _repr_mimebundle_(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return _bundle(self)
+class Layers(_Styled, alt.LayerChart):
+    """A layered chart."""
+
+
+class Panels(_Styled, alt.FacetChart):
+    """A faceted chart."""
