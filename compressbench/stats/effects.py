@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 Values = NDArray[np.float64]
 
+_UNSEEN_PULL = 0.35
+
 
 class Effect(NamedTuple):
     """An estimate and its interval. What cannot be known is NaN, which fails every comparison."""
@@ -62,11 +64,20 @@ def ratio_savings(
     without_each = np.log((side.sum() - side) / (baseline.sum() - baseline))
     errors = critical(degrees_of_freedom(baseline, scale))
     margin = errors * math.sqrt((pairs - 1) * without_each.var() / scale) if errors < math.inf else errors
+    upwards, downwards = _pulls(baseline, side, ratio)
+    # A long session can cost several times as much, but can never save more than all of itself.
+    above = min(margin + 2 * unseen / pairs * upwards, 50)
+    below = margin + unseen / pairs * downwards
+    # On the side of more savings the log scale is too narrow, so that end takes the plain scale.
+    return Effect(1 - ratio, 1 - ratio * math.exp(above), 1 - ratio * max(1 - below, 0), pairs)
+
+
+def _pulls(baseline: Values, side: Values, ratio: float) -> tuple[float, float]:
+    """How far one pair of mean size could pull the log of the ratio up, and down."""
     both = side * baseline > 0
     # A pair that is smaller than the mean says less about what a large one could do.
     pulls = np.log(side[both] / baseline[both] / ratio) * np.minimum(baseline[both] / baseline.mean(), 1)
-    # A long session can cost several times as much, but can never save more than all of itself.
-    above = min(margin + 2 * unseen / pairs * pulls.max(initial=0), 50)
-    below = margin - unseen / pairs * pulls.min(initial=0)
-    # On the side of more savings the log scale is too narrow, so that end takes the plain scale.
-    return Effect(1 - ratio, 1 - ratio * math.exp(above), 1 - ratio * max(1 - float(below), 0), pairs)
+    # A reducer that leaves most sessions alone may act on long ones in a way that none of these shows.
+    unchanged = np.isclose(side, baseline, rtol=1e-9, atol=0)
+    least = 0 if unchanged.all() else _UNSEEN_PULL * unchanged.mean()
+    return float(pulls.max(initial=least)), float((-pulls).max(initial=least))

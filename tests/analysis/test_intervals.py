@@ -76,6 +76,15 @@ def test_a_replays_intervals_hold_nothing_impossible(sessions, confidence):
     assert savings.low <= savings.estimate <= savings.high <= 1
 
 
+def test_a_reducer_that_barely_acted_on_one_session_may_do_much_more_on_a_longer_one():
+    sizes = np.arange(1.0, 13)
+    on_one, on_all = (
+        Replayed().savings(sizes, sizes - cut, 0.95) for cut in (0.1 * (sizes == 12), sizes / 780)
+    )
+    assert on_one.estimate == pytest.approx(on_all.estimate)
+    assert on_one.low < -0.2 < 0 < on_all.low
+
+
 def test_against_another_reducer_a_replays_loss_can_be_a_gain():
     losses, facts = np.array([-0.5, -0.4, 0.1, -0.6] * 5), np.full(20, 10.0)
     loss, mirrored = (Replayed().loss(values, facts, 0.95) for values in (losses, -losses))
@@ -89,7 +98,8 @@ def test_a_replays_intervals_cover_the_whole_history_from_a_few_of_its_sessions(
     reducers = [
         *(cb.HeadTailPruner(), cb.HeadTailPruner(threshold=2000), cb.LineReducer()),
         *(cb.MaskOldResults(), cb.MaskOldResults(every=10), cb.MaskOldResults(keep=1)),
-        *(cb.SlidingWindow(tokens=tokens) for tokens in (60_000, 100_000, 150_000)),
+        *(cb.SlidingWindow(tokens=tokens) for tokens in (60_000, 100_000, 150_000, 200_000)),
+        *(cb.Compact(at=200_000), cb.Dedupe()),
     ]
     report, rng = cb.replay(samples / "history", reducers), np.random.default_rng(0)
     assert "inconclusive" not in set(report.verdicts["verdict"])
