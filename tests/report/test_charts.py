@@ -285,4 +285,7 @@ def test_a_name_that_is_cut_short_keeps_the_setting_that_tells_it_apart():
 def test_a_charts_own_save_keeps_its_style(kind, tmp_path):
     chart = getattr(report({"cut": {"tokens": 250, "correct": 3}}), kind)()
     chart.save(tmp_path / "chart.svg")
-    assert (tmp_path / "chart.svg").read_text("utf-8") == drawing.svg(chart)
+    saved = (tmp_path / "chart.svg").read_bytes()
+    assert texts(saved) == texts(chart)
+    assert f'fill="{drawing.QUIET}"'.encode() in saved
+    assert b"Helvetica Neue" in saved

@@ -197,7 +197,10 @@ class _Styled(alt.TopLevelMixin):
         return _bundle(self)
 
     def save(self, *args: Any, **kwargs: Any) -> None:
-        alt.TopLevelMixin.save(self.configure(**_spec(self)["config"]), *args, **kwargs)
+        styled = self.copy()
+        styled["config"] = config = _spec(self)["config"]
+        del config["legend"]["layout"]  # Vega's own, which Altair's check of the chart refuses
+        alt.TopLevelMixin.save(styled, *args, **kwargs)
 
 
 class Layers(_Styled, alt.LayerChart):
