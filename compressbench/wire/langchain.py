@@ -76,17 +76,28 @@ def _with_arguments(message: Message, listed: list[Fields]) -> Message:
 
 def usage_from_langchain(data: Fields) -> Usage:
     """From `usage_metadata`. Where Anthropic's writes are given by their life, `cache_creation` is 0."""
-    details = data.get("input_token_details") or {}
+    details = _without_tier(data.get("input_token_details"))
+    sent, output = whole(data.get("input_tokens")), whole(data.get("output_tokens"))
+    if sent and (total := whole(data.get("total_tokens"))):
+        output = max(output or 0, total - sent)  # Gemini counts reasoning in the total alone
     short = whole(details.get("ephemeral_5m_input_tokens"))
     long = whole(details.get("ephemeral_1h_input_tokens"))
     return Usage(
-        input_tokens=whole(data.get("input_tokens")),
+        input_tokens=sent,
         cache_read_tokens=whole(details.get("cache_read")),
         cache_write_tokens=(short or 0) + (long or 0) or whole(details.get("cache_creation")),
         cache_write_1h_tokens=long,
-        output_tokens=whole(data.get("output_tokens")),
-        reasoning_tokens=whole(part(data, "output_token_details", "reasoning")),
+        output_tokens=output,
+        reasoning_tokens=whole(_without_tier(data.get("output_token_details")).get("reasoning")),
+        fast="priority" in details,
     )
+
+
+def _without_tier(details: Fields | None) -> Fields:
+    """On OpenAI's other tiers, the counts have names such as `priority_cache_read`."""
+    return {
+        name.removeprefix("priority_").removeprefix("flex_"): count for name, count in (details or {}).items()
+    }
 
 
 def to_langchain(message: Message, *, id: str | None = None, tool: str | None = None) -> Any:

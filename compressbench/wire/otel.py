@@ -39,6 +39,10 @@ _WRITTEN = (
     "llm.token_count.prompt_details.cache_write",
     "ai.usage.inputTokenDetails.cacheWriteTokens",
 )
+_WRITTEN_1H = (
+    "anthropic.usage.cache_creation.ephemeral_1h_input_tokens",
+    "gen_ai.usage.details.ephemeral_1h_input_tokens",
+)
 _REASONING = (
     "gen_ai.usage.reasoning.output_tokens",
     "gen_ai.usage.reasoning_tokens",
@@ -70,6 +74,7 @@ def usage_from_otel(attributes: Data) -> Usage:
             "completion_tokens": output,
             "total_tokens": total,
             "prompt_tokens_details": {"cached_tokens": read, "cache_write_tokens": written},
+            "cache_creation": {"ephemeral_1h_input_tokens": whole(*map(attributes.get, _WRITTEN_1H))},
             "completion_tokens_details": {"reasoning_tokens": reasoning},
         }
     )
@@ -142,7 +147,7 @@ def entry_from_attributes(attributes: Iterable[tuple[str, Any]], role: str | Non
     role = message.get("role") or role
     blocks = [_content_block(one.get("message_content", {})) for one in _in_order(message.get("contents"))]
     calls = [one.get("tool_call", one) for one in _in_order(message.get("tool_calls"))]
-    if name := message.get("function_call_name"):
+    if not calls and (name := message.get("function_call_name")):  # LangChain's Gemini gives a call both ways
         calls.append({"name": name, "arguments": message.get("function_call_arguments_json")})
     return {
         "role": role,

@@ -207,6 +207,120 @@ def test_where_the_server_keeps_the_history_results_join_their_call(tmp_path):
     assert seen(session) == [["task"], ["task", "", "text"]]
 
 
+@pytest.mark.parametrize("format", ["openinference", "langsmith", "langfuse"])
+def test_where_the_server_keeps_the_history_a_prompt_joins_the_reply_that_it_names(tmp_path, format):
+    def record(number, prompt, follows):
+        ids = {"id": f"resp_{number}", "previous_response_id": follows}
+        response, name = {**ids, "output": [{"role": "assistant", "content": "ok"}]}, str(number)
+        if format == "langsmith":
+            return {"id": name, "run_type": "llm", "inputs": {"input": prompt}, "outputs": response}
+        if format == "langfuse":
+            row = {"id": name, "traceId": name, "type": "GENERATION"}
+            return row | {"input": prompt, "output": "ok", "metadata": ids}
+        return span(number, said(prompt), trace=name, **{"output.value": json.dumps(response)})
+
+    found = sessions(tmp_path, [record(1, "a", None), record(2, "b", None), record(3, "more", "resp_1")])
+    assert list(map(seen, found)) == [[["a"], ["a", "ok", "more"]], [["b"]]]
+
+
+def answered(id, output, *, reply_id=None, request=("task",), **more):
+    counts = {"gen_ai.usage.output_tokens": output, "gen_ai.response.id": reply_id}
+    return span(id, request and said(*request), trace=f"t{id}", **{"at": 0} | counts | more)
+
+
+@pytest.mark.parametrize(
+    ("twin", "calls"),
+    [
+        (answered(2, 51, reply_id="r", name="traceloop"), 1),  # it miscounts a stream's output
+        (answered(2, 50, reply_id="r", name="logfire", at=5.01), 1),  # it logs a stream after its end
+        (answered(2, 50, name="fuller", request=("task", "call", "result")), 1),
+        (answered(2, 51, name="another vote"), 2),
+        (answered(2, 50, reply_id="r", name="later", at=7), 2),
+        (answered(2, 50, name="chat small", **{"gen_ai.request.model": "small"}), 2),
+    ],
+)
+def test_unrelated_spans_are_one_call_only_if_two_instrumentations_wrote_them(tmp_path, twin, calls):
+    first = answered(1, 50, reply_id="r", name="chat large", **{"gen_ai.request.model": "large"})
+    assert sum(len(session.calls) for session in sessions(tmp_path, [first, twin])) == calls
+
+
+LONG_WRITE = {"cache_creation": {"ephemeral_1h_input_tokens": 60}}
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"anthropic.usage.cache_creation.ephemeral_1h_input_tokens": 60},
+        {"gen_ai.usage.details.ephemeral_1h_input_tokens": 60},
+        {"gen_ai.usage.raw": json.dumps(LONG_WRITE)},
+        {"output.value": json.dumps({"usage": LONG_WRITE})},
+    ],
+)
+@pytest.mark.parametrize("holder", [0, 1])
+def test_a_one_hour_write_is_billed_as_one_whichever_span_records_it(tmp_path, attributes, holder):
+    counts = {"gen_ai.usage.cache_creation.input_tokens": 60, "gen_ai.usage.cache_read.input_tokens": 0}
+    counts |= {"gen_ai.usage.output_tokens": 1, "gen_ai.response.model": "m"}
+    spans = [span(1, said("task"), **counts), span(2, parent=1, **counts)]
+    spans[holder]["attributes"] |= attributes
+    prices = cb.Prices(input=1e6, cache_write=1.25e6, cache_write_1h=2e6, output=5e6)
+    profile = cb.profile(write(tmp_path / "trace.jsonl", spans), prices=prices)
+    assert profile.cost == pytest.approx(40 + 60 * 2 + 5)
+
+
+PRIORITY = {"service_tier": "priority"}
+CACHED = {"gen_ai.usage.cache_read.input_tokens": 40}
+GENERATION = {"id": "g", "traceId": "t", "type": "GENERATION"}
+BY_TIER = {"input_tokens": 100, "input_token_details": {"priority_cache_read": 40, "priority": 60}}
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        span(1, **CACHED, **{"openai.response.service_tier": "priority"}),
+        span(1, **CACHED, **{"output.value": json.dumps(PRIORITY)}),
+        span(1, **CACHED, **{"output.value": json.dumps({"llm_output": PRIORITY})}),
+        {"id": "r", "run_type": "llm", "outputs": {"usage_metadata": BY_TIER}},
+        GENERATION | {"usageDetails": {"input": 100, "input_priority_cache_read": 40, "input_priority": 60}},
+        GENERATION | {"usageDetails": {"input": 60, "input_cached_tokens": 40}, "modelParameters": PRIORITY},
+    ],
+)
+def test_the_priority_tier_is_read_with_its_cached_tokens(tmp_path, record):
+    usage = read(tmp_path, [record]).calls[0].usage
+    assert (usage.input_tokens, usage.cache_read_tokens, usage.fast) == (100, 40, True)
+
+
+def test_reasoning_that_langsmith_has_only_in_geminis_total_is_output(tmp_path):
+    usage = {"input_tokens": 100, "output_tokens": 20, "total_tokens": 150}
+    session = read(tmp_path, [{"id": "r", "run_type": "llm", "outputs": {"usage_metadata": usage}}])
+    assert session.calls[0].usage.output_tokens == 50
+
+
+def test_a_tool_call_that_is_recorded_in_both_forms_is_one(tmp_path):
+    reply = {"role": "assistant", "function_call_name": "read", "function_call_arguments_json": "{}"}
+    reply |= {"tool_calls.0.tool_call.function.name": "read", "tool_calls.0.tool_call.id": "c"}
+    attributes = {f"llm.output_messages.0.message.{name}": value for name, value in reply.items()}
+    session = read(tmp_path, [span(1, said("task"), **attributes)])
+    assert [call.id for call in session.history[-1].tool_calls] == ["c"]
+
+
+@pytest.mark.parametrize("attribute", ["events", "request_data"])
+def test_logfire_lists_an_agents_reply_among_the_requests_messages(tmp_path, attribute):
+    def logged(id, *words):
+        events = [{"event.name": f"gen_ai.{one['role']}.message", **one} for one in said(*words)]
+        value = events if attribute == "events" else {"messages": said(*words)}
+        return span(id, **{attribute: json.dumps(value), "logfire.msg": "", "gen_ai.usage.output_tokens": 5})
+
+    (session,) = sessions(tmp_path, [logged(1, "task", "one"), logged(2, "task", "one", "more", "two")])
+    assert seen(session) == [["task"], ["task", "one", "more"]]
+
+
+def test_a_reply_that_litellms_payload_only_prints_is_not_taken_for_a_prompt(tmp_path):
+    messages = [*said("task"), "Message(content='ok', role='assistant')", *said("more")]
+    row = {"id": "1", "call_type": "completion", "prompt_tokens": 9, "startTime": 1, "messages": messages}
+    session = read(tmp_path, [row])
+    assert (inputs(session), session.history) == ([9], [])
+
+
 OTHER_ATTRIBUTES = {
     "the AI SDK": {
         "ai.prompt.messages": '[{"role": "user", "content": [{"type": "text", "text": "task"}]}]',

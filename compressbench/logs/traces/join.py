@@ -1,8 +1,8 @@
 """Model calls joined into threads and sessions.
 
-A call continues an earlier one if its request holds that call's request or reply. A chain of such calls is
-a thread. Threads are one session if they share a conversation's id or a trace, or if one branches off
-another.
+A call continues an earlier one if its request holds that call's request or reply, or names the reply. A chain
+of such calls is a thread. Threads are one session if they share a conversation's id or a trace, or if one
+branches off another.
 """
 
 from collections import defaultdict
@@ -65,6 +65,8 @@ def _parents(calls: Sequence[Span]) -> Parents:
 
 def _offered_keys(call: Span) -> list[Hashable]:
     keys = _keys(call, call.request, call.reply)
+    if call.reply_id:
+        keys.append(call.reply_id)
     return keys + [(call.conversation, asked.id) for asked in (call.reply.tool_calls if call.reply else ())]
 
 
@@ -72,8 +74,9 @@ def _wanted_keys(call: Span) -> list[Hashable]:
     start, stop = _last_reply(call.request)
     if start < stop:
         return _keys(call, call.request[:start], merged(call.request[start:stop]))
-    # Where the server keeps the history, a request holds only the results that are new.
-    return [(call.conversation, result.tool_call_id) for result in call.request if result.tool_call_id]
+    # Where the server keeps the history, a request holds only what is new.
+    keys: list[Hashable] = [call.follows] if call.follows else []
+    return keys + [(call.conversation, result.tool_call_id) for result in call.request if result.tool_call_id]
 
 
 def _keys(call: Span, request: Sequence[Message], reply: Message | None) -> list[Hashable]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from itertools import product, takewhile
 from typing import Any
 
@@ -80,6 +81,8 @@ def _observation(row: Data, conversation: str | None, bodies: BodyReader) -> Spa
         cost = first_of(row, "totalCost", "total_cost", "calculatedTotalCost")
         span.usage = with_cost(_usage(json_value(details)), cost)
         _read_text(span, row.get("input"), row.get("output"), bodies)
+        for name in ("metadata", "modelParameters", "model_parameters"):
+            span.fill_from_response(json_value(row.get(name)))
     return span
 
 
@@ -120,7 +123,11 @@ def _usage(details: Data) -> Usage:
         return usage_from_responses(details)
     # Priority tokens are also under another key, and the oldest form has costs among its counts.
     counts = {name: whole(value) or 0 for name, value in details.items() if not _is_no_count(name)}
-    return _own_usage(counts)
+    usage = _own_usage(counts)
+    if "input_priority" not in details:
+        return usage
+    read = whole(details.get("input_priority_cache_read"), usage.cache_read_tokens)
+    return replace(usage, cache_read_tokens=read, fast=True)
 
 
 def _own_usage(counts: dict[str, int]) -> Usage:

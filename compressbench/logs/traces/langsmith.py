@@ -76,6 +76,7 @@ def _read_call(span: Span, run: Data, bodies: BodyReader) -> None:
     asked_for = first_of({**settings, **inputs, **_metadata(run)}, "ls_model_name", "model", "model_name")
     span.model = text_or_none(answered_by) or text_or_none(asked_for)
     span.usage = with_cost(_usage(run, outputs), run.get("total_cost"))
+    span.fill_from_response(part(_generated(outputs), "response_metadata") or outputs)
 
 
 def _usage(run: Data, outputs: Data) -> Usage:

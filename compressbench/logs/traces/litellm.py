@@ -40,12 +40,14 @@ def _span(row: Data, bodies: BodyReader) -> Span:
     body = _object(row.get("proxy_server_request"))
     settings = {**body, **_object(row.get("model_parameters"))}
     history = json_value(row.get("messages")) or first_of(body, "messages", "input")
+    if isinstance(history, list) and any(_is_printed(entry) for entry in history):
+        history = None
     response = _object(row.get("response"))
     start = seconds(json_value(row["startTime"]))
     # An `id` is the provider's, and a gateway may repeat it.
     call = str(first_of(row, "litellm_call_id", "request_id", "id")), start, whole(row.get("prompt_tokens"))
     is_spend_log = "request_id" in row
-    return Span(
+    span = Span(
         trace=optional_id(first_of(row, "trace_id", "session_id")) or call,
         id=call,
         start=start,
@@ -60,6 +62,13 @@ def _span(row: Data, bodies: BodyReader) -> Span:
         tools=bodies.tools(settings.get("tools")),
         format="litellm",
     )
+    span.fill_from_response(response)
+    return span
+
+
+def _is_printed(entry: Any) -> bool:
+    """A payload keeps the caller's own `Message` objects, and `json.dumps(default=str)` only prints them."""
+    return isinstance(entry, str) and entry.startswith("Message(")
 
 
 def _usage(row: Data, response: Data) -> Usage:

@@ -1,13 +1,14 @@
 """The model calls among OpenTelemetry's spans.
 
 A call is described by the GenAI conventions, in their current attributes, their older numbered ones or
-events; by OpenInference; or by the attributes of Langfuse's SDK, Vercel's AI SDK or Google's ADK.
+events; by OpenInference; or by the attributes of Langfuse's SDK, Logfire, Vercel's AI SDK or Google's ADK.
 """
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache, partial
+from itertools import takewhile
 from typing import Any
 
 from compressbench.logs.records import Records
@@ -16,7 +17,7 @@ from compressbench.logs.traces.bodies import UNREADABLE, BodyReader, has_text, r
 from compressbench.logs.traces.otlp import OtelRecord, is_otel, otel_records
 from compressbench.logs.traces.spans import Span, TraceFormat, optional_id
 from compressbench.message import Message
-from compressbench.wire.content import first_of, json_value, part
+from compressbench.wire.content import first_of, json_value, merged, part
 from compressbench.wire.otel import entry_from_attributes, entry_from_event, nested, usage_from_otel
 
 Data = Mapping[str, Any]
@@ -46,6 +47,13 @@ _REQUEST = (
     "gen_ai.prompt",
 )
 _REPLY = ("gen_ai.output.messages", "gcp.vertex.agent.llm_response", "gen_ai.completion")
+# The fields of the provider's response that are recorded as attributes of their own.
+_RESPONSE_FIELDS = {
+    "id": ("gen_ai.response.id", "langfuse.observation.metadata.id"),
+    "previous_response_id": ("langfuse.observation.metadata.previous_response_id",),
+    "service_tier": ("openai.response.service_tier", "gen_ai.openai.response.service_tier"),
+    "usage": ("gen_ai.usage.raw",),
+}
 _LISTS = {
     "gen_ai.prompt": "request",
     "llm.input_messages": "request",
@@ -80,7 +88,7 @@ def _span(record: OtelRecord, bodies: BodyReader) -> Span:
         trace=record.trace or object(),
         id=record.id or object(),
         parent=record.parent,
-        name=record.name,
+        name=_name_without_model(record),
         start=record.start,
         end=record.end,
         failed=record.failed,
@@ -94,9 +102,23 @@ def _span(record: OtelRecord, bodies: BodyReader) -> Span:
             _read_text(span, attributes, record.events, bodies)
         except UNREADABLE:
             span.request = []
+        for response in _responses(attributes):
+            span.fill_from_response(response)
     if span.is_call and "langfuse.observation.type" in attributes:
         span.fill_from(langfuse.from_attributes(attributes, bodies))
     return span
+
+
+def _name_without_model(record: OtelRecord) -> str | None:
+    """One instrumentation names its spans "chat gpt-5" and "chat gpt-5-mini"."""
+    model = record.attributes.get("gen_ai.request.model")
+    return record.name.replace(f" {model}", " MODEL") if record.name and model else record.name
+
+
+def _responses(attributes: Data) -> Iterator[Any]:
+    yield {field: json_value(first_of(attributes, *names)) for field, names in _RESPONSE_FIELDS.items()}
+    yield json_value(first_of(attributes, "output.value", "response"))
+    yield json_value(attributes.get("langfuse.observation.model.parameters"))
 
 
 def _is_call(attributes: Data) -> bool:
@@ -122,6 +144,17 @@ def _read_text(span: Span, attributes: Data, events: Sequence[tuple[str, Data]],
     span.request = _request(attributes, lists["request"], events, bodies)
     if not has_text(span.request) and str(attributes.get("input.mime_type")).endswith("json"):
         span.request = bodies.request(json_value(attributes.get("input.value")))
+    if not span.request and "logfire.msg" in attributes:
+        span.request = bodies.request(attributes.get("request_data"))
+    if not span.reply and span.usage.output_tokens and "logfire.msg" in attributes:
+        _take_reply_off_request(span)
+
+
+def _take_reply_off_request(span: Span) -> None:
+    """For OpenAI's Agents SDK, Logfire lists the reply among the request's messages."""
+    parts = list(takewhile(lambda message: message.role == "assistant", reversed(span.request)))
+    if parts:
+        span.request, span.reply = span.request[: -len(parts)], merged(parts[::-1])
 
 
 def _lists(attributes: Data) -> dict[str, Numbered]:

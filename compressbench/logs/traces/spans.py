@@ -11,6 +11,11 @@ from compressbench.logs.records import Records
 from compressbench.logs.traces.bodies import BodyReader, has_text
 from compressbench.message import Message, Tool, Usage
 from compressbench.session.events import NO_USAGE, Call
+from compressbench.wire.anthropic import usage_from_anthropic
+from compressbench.wire.content import part
+
+# An instrumentation may record a streamed call only once the stream has ended.
+_SECONDS_LATE = 1
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
@@ -19,6 +24,7 @@ class Span:
 
     A span may be written in several records, such as its start and its end. `name` tells which
     instrumentation wrote it, and `conversation` is the id that the application gave its session.
+    `reply_id` is the provider's id for the reply. Where the server keeps the history, a call `follows` one.
     """
 
     trace: Hashable
@@ -34,6 +40,8 @@ class Span:
     usage: Usage = NO_USAGE
     request: list[Message] = field(default_factory=list)
     reply: Message | None = None
+    reply_id: str | None = None
+    follows: str | None = None
     tools: tuple[Tool, ...] = ()
     format: str = ""
     path: Path = Path()
@@ -44,14 +52,43 @@ class Span:
 
     def fill_from(self, other: "Span") -> None:
         """Take what only another account of the same call has."""
-        self.usage = max(self.usage, other.usage, key=_detail)
-        if not has_text(self.request) and has_text(other.request):
+        fuller, lesser = sorted((self.usage, other.usage), key=_detail, reverse=True)
+        self.usage = _with_rates(fuller, lesser)
+        if _is_fuller(other.request, self.request):
             self.request, self.reply = other.request, other.reply or self.reply
             self.format = other.format
         self.reply = self.reply or other.reply
+        self.reply_id, self.follows = self.reply_id or other.reply_id, self.follows or other.follows
         self.tools = self.tools or other.tools
         self.model = self.model or other.model
         self.conversation = self.conversation or other.conversation
+
+    def fill_from_response(self, response: Any) -> None:
+        """Take what tracers leave in the provider's own response: its ids, and what makes a call dearer."""
+        response = part(response, "llm_output") or response  # as LangChain wraps it
+        self.reply_id = self.reply_id or optional_id(part(response, "id"))
+        self.follows = self.follows or optional_id(part(response, "previous_response_id"))
+        if isinstance(reported := part(response, "usage"), dict):
+            self.usage = _with_rates(self.usage, usage_from_anthropic(reported))
+        if part(response, "service_tier") == "priority":
+            self.usage = replace(self.usage, fast=True)
+
+
+def _is_fuller(request: Sequence[Message], other: Sequence[Message]) -> bool:
+    """A request that ends with a tool call has lost the results."""
+    if not has_text(request):
+        return False
+    return not has_text(other) or bool(other[-1].tool_calls and not request[-1].tool_calls)
+
+
+def _with_rates(usage: Usage, other: Usage) -> Usage:
+    """With the dearer rates that only the `other` account shows."""
+    return replace(
+        usage,
+        cache_write_1h_tokens=usage.cache_write_1h_tokens or other.cache_write_1h_tokens,
+        fast=usage.fast or other.fast,
+        us_only=usage.us_only or other.us_only,
+    )
 
 
 def _detail(usage: Usage) -> tuple[int, ...]:
@@ -176,17 +213,18 @@ def _same_input(one: Usage, other: Usage) -> bool:
 def _without_twins(calls: Sequence[Span]) -> list[Span]:
     """Two instrumentations that do not know of each other write one call as unrelated spans.
 
-    Those overlap and have the same counts, but not the same name. Equal requests that run side by side
-    do have the same name, and so each counts. A reply's id decides nothing, since gateways repeat ids.
+    Those run at one time and have the same input, but not the same name. Equal requests that run side by
+    side do have the same name, and so each counts. A reply's id is never enough, since gateways repeat ids.
     """
     kept = []
     running: dict[Hashable, list[tuple[Span, set[str | None]]]] = defaultdict(list)
     for call in calls:
-        counts = call.usage.input_tokens, call.usage.output_tokens
-        if not (call.usage.input_tokens and call.start and call.end):
+        sent = call.usage.input_tokens
+        if not (sent and call.start and call.end):
             kept.append(call)
             continue
-        alike = running[counts] = [pair for pair in running[counts] if (pair[0].end or 0) > call.start]
+        since = call.start - _SECONDS_LATE
+        alike = running[sent] = [pair for pair in running[sent] if (pair[0].end or 0) > since]
         for earlier, names in alike:
             if call.name not in names and _could_be_one(earlier, call):
                 earlier.fill_from(call)
@@ -198,10 +236,17 @@ def _without_twins(calls: Sequence[Span]) -> list[Span]:
     return kept
 
 
-def _could_be_one(one: Span, other: Span) -> bool:
-    if has_text(one.request) and has_text(other.request):
-        return one.request[-1].text == other.request[-1].text
-    return True
+def _could_be_one(earlier: Span, later: Span) -> bool:
+    """Instrumentations count a stream's output differently, and one may miss the end of a request."""
+    overlap = (earlier.end or 0) > (later.start or 0)
+    same_output = earlier.usage.output_tokens == later.usage.output_tokens
+    same_id = earlier.reply_id is not None and earlier.reply_id == later.reply_id
+    if not (same_id or (overlap and same_output)):
+        return False
+    if not (has_text(earlier.request) and has_text(later.request)):
+        return True
+    shorter, longer = sorted((earlier.request, later.request), key=len)
+    return shorter[-1].text in (longer[-1].text, longer[len(shorter) - 1].text)
 
 
 def with_cost(usage: Usage, cost: Any) -> Usage:
