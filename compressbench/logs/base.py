@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
 from typing import Any, Protocol
 
 from compressbench.logs.records import Damage, Records, check_depth
@@ -29,6 +29,7 @@ from compressbench.wire.openai import tool_from_openai
 
 COPIED = "Replies that are copies of earlier ones, as in a fork, are in the history but are not calls."
 NO_SUMMARY = "A compaction's summary cannot be read from this log, so its checkpoint is empty."
+is_session_id = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").fullmatch
 _LIST_ITEM = re.compile(r"^- (\w[\w:.@/-]*?)(?:: |$)", re.MULTILINE)
 _is_status = re.compile(r"[\w ()-]{1,40}").fullmatch
 _MAX_TOKENS = 10**12
@@ -72,6 +73,10 @@ class LogFormat(Protocol):
 
 def text_or_none(value: Any) -> str | None:
     return value if isinstance(value, str) else None
+
+
+def file_stem(file: Path) -> str:
+    return Path(file.name.removesuffix(".zst").removesuffix(".zstd")).stem
 
 
 def folder_name(path: Any) -> str | None:

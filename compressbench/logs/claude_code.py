@@ -6,18 +6,14 @@ Checkpoints are by `claude-code compact`, `microcompact`, `rewind` or `system-pr
 """
 
 import math
-import os
-import re
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from msgspec import UNSET, Struct, convert, field
 
-from compressbench.errors import FileError
 from compressbench.logs.base import (
     COPIED,
     Head,
@@ -37,8 +33,9 @@ from compressbench.logs.base import (
     text_or_none,
 )
 from compressbench.logs.records import Cursor, Damage, Records
+from compressbench.logs.side_calls import read_side_calls
 from compressbench.message import Message
-from compressbench.session.events import AGENT, Call
+from compressbench.session.events import Call
 from compressbench.session.program import SKILL
 from compressbench.session.session import Session
 from compressbench.wire.anthropic import from_anthropic
@@ -49,7 +46,6 @@ FROM_PROGRESS = (
     "A subagent's own log is missing, so it was read from progress lines, which hold only the replies that "
     "call a tool. Its last call is not on the bill."
 )
-is_session_id = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").fullmatch
 _KNOWN_TYPES = frozenset(
     """
     agent-color agent-name agent-setting ai-title api-request api-request-blob api-request-route
@@ -74,7 +70,6 @@ _CACHE_BOUNDARY = "__SYSTEM_PROMPT_DYNAMIC_BOUNDARY__"
 _INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _MAX_LINES_EARLY = 100
 _CACHE_LIVES = {"5m": 300.0, "1h": 3600.0}
-_SIDE_CALLS = "model-calls"  # a folder among the subagents' logs, and the agent's id in its lines
 
 Place = tuple[int, int]  # a line's number, and its order in its thread
 
@@ -145,7 +140,7 @@ def read(records: Records) -> Iterator[Session]:
     if sidechains and not main.nodes:  # a subagent's own file
         agent = next(iter(sidechains))
         main = sidechains.pop(agent)
-    side_calls = _side_calls(records.path, main.session_id, main.session)
+    side_calls = read_side_calls(records.path, main.session_id, main.session)
     session = _unfold(main, cursor, side_calls[agent])
     for name, thread in (progress | sidechains).items():
         add_thread(session, name, _unfold(thread, cursor, side_calls[name]))
@@ -170,53 +165,6 @@ def drop_progress_threads(session: Session, logged: set[str]) -> None:
     for name in logged & session.threads.keys():
         if FROM_PROGRESS in session.threads[name].notes:
             del session.threads[name]
-
-
-def file_stem(file: Path) -> str:
-    return Path(file.name.removesuffix(".zst").removesuffix(".zstd")).stem
-
-
-def _side_calls(log: Path, session_id: Any, session: Session) -> defaultdict[str | None, list[Call]]:
-    """The calls that Claude Code logs in a file apart, such as for summaries, by subagent or else None."""
-    log = log.resolve()
-    folders = [folder for folder in log.parents[:3] if folder.name == "subagents"]
-    folders.append(log.parent / file_stem(log) / "subagents")
-    if is_session_id(str(session_id)):
-        folders.append(log.parent / session_id / "subagents")
-    files = [folder / _SIDE_CALLS / "calls.jsonl.record" for folder in dict.fromkeys(folders)]
-    session.sources += files  # also where there is none yet, since one would change the bill
-    calls: defaultdict[str | None, list[Call]] = defaultdict(list)
-    if file := next(filter(os.path.isfile, files), None):
-        records = Records(file)
-        try:
-            with records.cursor.locating_errors():
-                for agent, call in _answered_calls(records.of(_LogLine)):
-                    calls[agent].append(call)
-        except FileError:
-            note(session, "The file of summary calls is damaged, so some of them are not on the bill.")
-    return calls
-
-
-def _answered_calls(lines: Iterable[_LogLine]) -> Iterator[tuple[str | None, Call]]:
-    """A call is a line with what was `sent`, and a descendant of that line with what `came` back."""
-    requests: dict[str | None, _LogLine] = {}  # by the uuid of each line that descends from one
-    for line in lines:
-        if part(line.attachment, "sent"):
-            requests[line.uuid] = line
-        elif request := requests.get(line.parent_uuid):
-            requests[line.uuid] = request
-            if usage := part(line.attachment, "came", "usage"):
-                sent = request.attachment["sent"]
-                purpose = "summary" if "compact" in str(request.attachment.get("source")) else "background"
-                for call in anthropic_calls(sent.get("model"), usage, request.timestamp):
-                    yield _sender(sent), replace(call, purpose=purpose) if call.purpose == AGENT else call
-
-
-def _sender(sent: dict[str, Any]) -> str | None:
-    """The subagent whose history a call sent, or None for the main conversation."""
-    runs = part(sent, "from", "runs") or [{}]
-    agent = text_or_none(runs[0].get("agentId"))
-    return None if agent == _SIDE_CALLS else agent
 
 
 def _linked_lines(records: Records, skipped: Counter[str]) -> Iterator[tuple[int, _LogLine]]:

@@ -12,8 +12,7 @@ from pathlib import Path
 from compressbench.errors import FileError
 from compressbench.files import StrPath, is_result_file
 from compressbench.logs import claude_code, unsupported
-from compressbench.logs.base import Head
-from compressbench.logs.claude_code import file_stem, is_session_id
+from compressbench.logs.base import Head, file_stem, is_session_id
 from compressbench.logs.dsh import file_version
 from compressbench.logs.packed import PackedSession, pack
 from compressbench.logs.read import Format, LogSource, detect, sessions_in, short_name

@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from compressbench.errors import FileError
-from compressbench.logs.base import Head
-from compressbench.logs.claude_code import file_stem, is_session_id, sniff
+from compressbench.logs.base import Head, file_stem, is_session_id
+from compressbench.logs.claude_code import sniff
 from compressbench.logs.records import Records
 
 _PATTERNS = ("agent-*.jsonl", "agent-*.jsonl.zst", "agent-*.jsonl.zstd")
