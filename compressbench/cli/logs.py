@@ -3,7 +3,7 @@
 import json
 import shlex
 from contextlib import suppress
-from datetime import date
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -77,11 +77,21 @@ def tune(
         saved.append(write_atomic(folder / "advised.json", json.dumps(changes, indent=2) + "\n"))
     say(f"\nSaved {', '.join(path.name for path in saved)} in {folder}")
     if changes:
-        command = ["compressbench", "before-after", *map(str, paths or ()), "--at", str(date.today())]
-        check = shlex.join([*command, "--expected", str(folder / "advised.json")])
-        say(f"If you make the change today, this shows in a week or two what it really saved:\n    {check}")
+        check = _check_command(paths or [], project or [], prices or [], folder / "advised.json")
+        say(f"If you make the change now, this shows in a week or two what it really saved:\n    {check}")
     if tuning.stopped:
         raise typer.Exit(INTERRUPTED)
+
+
+def _check_command(paths: list[Path], projects: list[str], prices: list[str], advised: Path) -> str:
+    """With the time of day, or this morning's sessions would show that the change did not take effect."""
+    words = ["compressbench", "before-after", *map(str, paths)]
+    words += ["--at", datetime.now().isoformat(timespec="minutes"), "--expected", str(advised)]
+    for name in projects:
+        words += ["--project", name]
+    for text in prices:
+        words += ["--prices", text]
+    return shlex.join(words)
 
 
 def before_after(

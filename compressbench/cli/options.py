@@ -98,8 +98,8 @@ PricesOption = Annotated[
         "--prices",
         metavar="PRICES",
         help="A model whose list prices to use, or dollars per million tokens, as in "
-        "input=3,cache_read=0.3,cache_write=3.75,output=15. With MODEL: before them, they price that "
-        "model alone; repeat it for others.",
+        "input=3,cache_read=0.3,cache_write=3.75,output=15. With MODEL: before the dollars, they price "
+        "that model alone; repeat it for others.",
     ),
 ]
 TranscriptsOption = Annotated[

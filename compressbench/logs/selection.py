@@ -138,7 +138,7 @@ class Selection:
 
 
 def period(name: str, given: object) -> tuple[float, float]:
-    """The start and end of a day or month, in epoch seconds. Both are the same for a moment."""
+    """The start and end of a day, week or month, in epoch seconds. Both are the same for a moment."""
     try:
         start, end = _period(given.strip() if isinstance(given, str) else given)
         return start.timestamp(), end.timestamp()
@@ -169,6 +169,9 @@ def _written_period(text: str) -> tuple[datetime, datetime]:
     if re.fullmatch(r"\d{4}-\d\d", text):
         first = datetime.fromisoformat(f"{text}-01")
         return first, (first + 31 * _DAY).replace(day=1)
+    if re.fullmatch(r"\d{4}-?W\d\d", text):
+        monday = datetime.fromisoformat(text)
+        return monday, monday + 7 * _DAY
     if re.fullmatch(r"\d{4}-?\d\d-?\d\d", text):
         return _period(date.fromisoformat(text))
     return _period(datetime.fromisoformat(text))

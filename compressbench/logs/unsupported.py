@@ -12,6 +12,8 @@ _BY_NAME = {
     "opencode.db": ("OpenCode's database", "write a session out with `opencode export`"),
     "*.binpb": ("Protocol Buffers", _TO_OTLP),
     "*.pb": ("Protocol Buffers", _TO_OTLP),
+    "*.gz": ("compressed with gzip", "unpack it with gunzip"),
+    "*.csv": ("a CSV table", "export it as JSON lines"),
     "*.parquet": ("a Parquet table", "export it as JSON lines"),
 }
 

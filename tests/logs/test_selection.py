@@ -1,5 +1,6 @@
 """Choosing sessions by date and project, grouping by time, and finding the usual folders."""
 
+import shlex
 import shutil
 import time
 from datetime import UTC, date, datetime, timedelta
@@ -10,8 +11,10 @@ from typer.testing import CliRunner
 
 import compressbench as cb
 from compressbench.cli import app
+from compressbench.cli.logs import _check_command
 from compressbench.errors import ConfigError, FileError
 from compressbench.logs.folders import HOME_VARIABLES
+from compressbench.logs.selection import period
 from compressbench.pricing.prices import parse_prices
 from tests.support.drawn import texts
 from tests.support.recorded import Log
@@ -55,6 +58,7 @@ def logs():
         ({"until": date(2026, 3, 8)}, "february monday late"),
         ({"since": "2026-03", "until": "2026-03"}, "monday late"),
         ({"since": "2026-03-08", "until": "2026-03-08"}, "late"),
+        ({"since": "2026-W10", "until": "2026-W10"}, "monday late"),
         ({"until": "2026-03-08T23:59"}, "february monday"),
         ({"since": "2026-03-09T03:59:00Z"}, "late april"),
         ({"since": datetime(2026, 3, 9, 4, tzinfo=UTC)}, "april"),
@@ -162,6 +166,14 @@ def test_with_no_path_the_shell_reads_the_usual_folders(tmp_path, monkeypatch):
     assert f"Reading {tmp_path / '.claude/projects'} and {tmp_path / 'elsewhere/sessions'}" in result.stderr
     costs = cb.load(next(tmp_path.glob("*/*/profile.json"))).sessions["cost"]
     assert costs.gt(0).to_dict() == {"slow-stock-query.jsonl": True, "codex-bisect-cart-bug.jsonl": False}
+
+
+def test_the_check_that_tune_prints_keeps_the_project_and_the_time_of_day(tmp_path):
+    began = datetime.now().replace(second=0, microsecond=0)
+    words = shlex.split(_check_command([], ["my shop"], ["own:input=1,output=2"], tmp_path / "advised.json"))
+    given = dict(zip(words[2::2], words[3::2], strict=True))
+    assert (given["--project"], given["--prices"]) == ("my shop", "own:input=1,output=2")
+    assert period("at", given["--at"])[0] >= began.timestamp()
 
 
 def test_prices_in_the_shell_can_name_their_models():

@@ -192,6 +192,19 @@ def test_an_edited_history_goes_on_in_its_thread_and_a_side_call_does_not(tmp_pa
     assert [seen(thread) for thread in session.threads.values()] == [[requests[2]]]
 
 
+@pytest.mark.parametrize("named", [{}, {"gen_ai.conversation.id": "chat"}])
+def test_a_chat_that_drops_each_turns_steps_is_one_thread(tmp_path, named):
+    step = [{"role": "assistant", "content": "looking"}, {"role": "tool", "content": "found"}]
+    spans = [
+        span(1, said("first"), "looking", trace="a", **named),
+        span(2, said("first") + step, "answer", trace="a", **named),
+        span(3, said("first", "answer", "second"), trace="b", **named),
+    ]
+    (session,) = sessions(tmp_path, spans)
+    assert seen(session) == [["first"], ["first", "looking", "found"], ["first", "answer", "second"]]
+    assert not session.threads
+
+
 def test_equal_messages_are_sized_apart(tmp_path):
     history = ["go", "ok"] * 3
     (session,) = sessions(tmp_path, [span(n, said(*history[: 2 * n + 1])) for n in range(3)])
@@ -490,6 +503,8 @@ def test_a_trace_with_no_call_and_a_damaged_one_say_so(tmp_path):
         ("run.eval", b"PK\3\4", "Inspect"),
         ("run.json", [{"version": 2, "status": "success", "eval": {"task": "t"}}], "Inspect"),
         ("rows.jsonl", [{"span_attributes": {}, "root_span_id": "r", "input": said("hi")}], "Braintrust"),
+        ("export.jsonl.gz", b"\x1f\x8b\x08\0", "gzip"),
+        ("export.csv", b"id,type\n1,GENERATION\n", "CSV"),
         ("opencode.db", b"SQLite format 3\0", "opencode export"),
     ],
 )

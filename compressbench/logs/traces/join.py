@@ -85,13 +85,15 @@ def _keys(call: Span, request: Sequence[Message], reply: Message | None) -> list
     if stop == len(request):  # the request ended with the beginning of its reply
         request = request[:start]
     history, said = hash(tuple(map(id, request))), _gist(reply)
+    prompts = [message for message in request if message.role == "user"]
     here, anywhere = ("here", call.conversation or call.trace), ("anywhere", call.conversation)
     return [
         (here, history, said),
         (anywhere, history, said),
-        (here, history),  # the agent reworded the reply
-        (here, said),  # it edited the history
+        (here, said),  # the agent edited the history
+        (here, history),  # it reworded the reply
         (anywhere, tuple(map(id, request[-1:])), said),
+        (anywhere, tuple(map(id, prompts[-1:])), said),  # it dropped the last turn's tool calls
         (anywhere, history),
     ]
 
