@@ -316,15 +316,22 @@ def test_a_tool_call_that_is_recorded_in_both_forms_is_one(tmp_path):
     assert [call.id for call in session.history[-1].tool_calls] == ["c"]
 
 
-@pytest.mark.parametrize("attribute", ["events", "request_data"])
-def test_logfire_lists_an_agents_reply_among_the_requests_messages(tmp_path, attribute):
+@pytest.mark.parametrize("form", ["responses", "chat", "streamed chat"])
+def test_logfires_spans_for_the_agents_sdk(tmp_path, form):
     def logged(id, *words):
         events = [{"event.name": f"gen_ai.{one['role']}.message", **one} for one in said(*words)]
-        value = events if attribute == "events" else {"messages": said(*words)}
-        return span(id, **{attribute: json.dumps(value), "logfire.msg": "", "gen_ai.usage.output_tokens": 5})
+        *request, reply = said(*words)
+        forms = {
+            "responses": {"events": events},
+            "chat": {"input": request, "output": [reply]},
+            "streamed chat": {"input": request, "output": [{"object": "response", "output": [reply]}]},
+        }
+        attributes = {name: json.dumps(value) for name, value in forms[form].items()}
+        return span(id, **attributes, **{"logfire.msg": "", "gen_ai.usage.output_tokens": 5})
 
     (session,) = sessions(tmp_path, [logged(1, "task", "one"), logged(2, "task", "one", "more", "two")])
     assert seen(session) == [["task"], ["task", "one", "more"]]
+    assert session.history[-1].text == "two"
 
 
 def test_a_reply_that_litellms_payload_only_prints_is_not_taken_for_a_prompt(tmp_path):

@@ -140,7 +140,7 @@ def _reply_entries(body: Any) -> Sequence[Any]:
             return [entry]
         case [{"finish_reason": _} as entry, *_] | {"message": dict(entry)}:
             return [entry]
-        case {"output": output} | {"messages": output}:
+        case {"output": output} | {"messages": output} | [{"object": "response", "output": output}]:
             return _reply_entries(output)
         case [{"type": "text" | "tool_use" | "thinking"}, *_] as blocks:
             return [{"role": "assistant", "content": blocks}]

@@ -144,16 +144,16 @@ def _read_text(span: Span, attributes: Data, events: Sequence[tuple[str, Data]],
     span.request = _request(attributes, lists["request"], events, bodies)
     if not has_text(span.request) and str(attributes.get("input.mime_type")).endswith("json"):
         span.request = bodies.request(json_value(attributes.get("input.value")))
-    if not span.request and "logfire.msg" in attributes:
-        span.request = bodies.request(attributes.get("request_data"))
-    if not span.reply and span.usage.output_tokens and "logfire.msg" in attributes:
-        _take_reply_off_request(span)
+    if "logfire.msg" in attributes:
+        _read_logfires_text(span, attributes, bodies)
 
 
-def _take_reply_off_request(span: Span) -> None:
-    """For OpenAI's Agents SDK, Logfire lists the reply among the request's messages."""
+def _read_logfires_text(span: Span, attributes: Data, bodies: BodyReader) -> None:
+    """For OpenAI's Agents SDK it has attributes of its own, or lists the reply among the request's events."""
+    span.request = span.request or bodies.request(attributes.get("input"))
+    span.reply = span.reply or read_reply(attributes.get("output"))
     parts = list(takewhile(lambda message: message.role == "assistant", reversed(span.request)))
-    if parts:
+    if parts and span.usage.output_tokens and not span.reply:
         span.request, span.reply = span.request[: -len(parts)], merged(parts[::-1])
 
 
