@@ -348,15 +348,7 @@ class ServedThread:
         if not leads:
             earlier, self.follower = self.follower.saved(), Follower(self.recorder.reducer, self.thread)
         log, start = self.follower.session.log, len(self.follower.session.log)
-        started = self.recorder.start_reducing()
-        try:
-            if earlier:
-                self.follower.resume(earlier, messages, history.tools, HistoryDigests(messages))
-            outgoing = await self.follower.follow(
-                messages, history.tools, call_for(history, self.recorder.label)
-            )
-        finally:
-            self.recorder.stop_reducing(started)
+        outgoing = await self.recorder.timing_reducer(self._follow(history, earlier))
         if leads and known == len(messages):  # a retry
             self._rewind(self.follower.session.messages, history)
         elif known and not grew:
@@ -364,6 +356,12 @@ class ServedThread:
             self._rewind(surface, history)
         self._copy([event for event in log[start:] if not (grew and _appends(event, messages[known]))])
         return outgoing
+
+    async def _follow(self, history: AgentRequest, earlier: SavedConversation | None) -> list[Outgoing]:
+        messages, tools = history.messages, history.tools
+        if earlier:
+            self.follower.resume(earlier, messages, tools, HistoryDigests(messages))
+        return await self.follower.follow(messages, tools, call_for(history, self.recorder.label))
 
     def _record_as_echoed(self, last: Message | None) -> None:
         """Record the latest reply: as the agent sent it back, if the history's `last` reply is that one."""

@@ -167,6 +167,12 @@ class RecordedThread:
         return any(call.usage.cache_write_tokens for call in self.calls)
 
     @property
+    def first_long_share(self) -> float:
+        """The long-lived share of its first write to the cache, which stands in for the calls before it."""
+        shares = (call.usage.long_write_share for call in self.calls)
+        return next((share for share in shares if share is not None), 0.0)
+
+    @property
     def shows_cache_life(self) -> bool:
         """Whether it tells what another life would do: which calls would miss, and what is written."""
         calls = self.calls

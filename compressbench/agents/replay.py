@@ -78,19 +78,13 @@ class _ThreadReplay:
     """Copies a recorded thread onto one side. `covers` has the recorded nodes that each node stands for."""
 
     def __init__(self, recorded: RecordedThread, thread: Thread, recorder: Recorder) -> None:
-        self._recorded, self._thread, self._recorder, self._session = (
-            recorded,
-            thread,
-            recorder,
-            thread.session,
-        )
+        self._recorded, self._thread, self._recorder = recorded, thread, recorder
+        self._session, is_main = thread.session, thread is recorder.threads[0]
         self._covers: dict[int, frozenset[int]] = {}
         self._checkpoints_read = 0
         self._is_copy = True  # so far, this side's requests are the recorded ones
-        # Until a call says how long its writes are kept, the first that does stands in.
-        shares = (call.usage.long_write_share for call in recorded.calls)
-        self._long_share, self._time = next((share for share in shares if share is not None), 0.0), 0.0
-        self._ttl = recorder.cache_ttl if thread is recorder.threads[0] else None
+        self._long_share, self._time = recorded.first_long_share, 0.0
+        self._ttl = recorder.cache_ttl if is_main else None
         if self._ttl and not recorded.shows_cache_life:
             self._ttl, thread.notes[_SAME_TTL] = None, False
         self._reducer = None if recorded.was_compressed or not recorded.session.nodes else recorder.reducer
@@ -102,7 +96,7 @@ class _ThreadReplay:
         self._compact = _earliest_compact(self._reducer)
         self._what_if = _WhatIfReplay(recorded, thread, self._compact)
         if self._reducer and any(isinstance(part, Compact) for part in nested(self._reducer)):
-            self._what_if.start(is_main=thread is recorder.threads[0])
+            self._what_if.start(is_main=is_main)
         self._last_input = 0
         self._summaries: list[Call] = []
         # The log's compaction since its last call, if this side left it out.

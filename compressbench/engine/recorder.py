@@ -2,10 +2,10 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from compressbench.blocking import Worker
 from compressbench.engine.bill import spent
@@ -25,6 +25,8 @@ from compressbench.session.events import AGENT, Call
 from compressbench.session.learning import LearningCounter
 from compressbench.session.session import Session
 from compressbench.session.tokens import PieceEstimator, TokenCounter
+
+T = TypeVar("T")
 
 _CAPPED = "max_cost was reached"
 
@@ -123,20 +125,16 @@ class Recorder:
     async def reduce(self, thread: "Thread") -> None:
         """Apply the side's reducer, if it has one, for the agent's next call."""
         if self.reducer:
-            started = self.start_reducing()
-            try:
-                await prepare_call(self.reducer, thread)
-            finally:
-                self.stop_reducing(started)
+            await self.timing_reducer(prepare_call(self.reducer, thread))
 
-    def start_reducing(self) -> float:
-        self.last_activity = self.stopwatch.seconds
-        return self.last_activity
-
-    def stop_reducing(self, started: float) -> None:
-        """Count the time since then as the reducer's, if the side has one."""
-        if self.reducer:
-            self.reducer_seconds = (self.reducer_seconds or 0) + max(0, self.stopwatch.seconds - started)
+    async def timing_reducer(self, work: Awaitable[T]) -> T:
+        """Count the work's time as the reducer's, if the side has one."""
+        started = self.last_activity = self.stopwatch.seconds
+        try:
+            return await work
+        finally:
+            if self.reducer:
+                self.reducer_seconds = (self.reducer_seconds or 0) + max(0, self.stopwatch.seconds - started)
 
     async def send(self, thread: "Thread", request: Request) -> Reply:
         """Make and log one of the agent's calls. A reply that cannot be used ends the run."""

@@ -221,9 +221,7 @@ class Study:
         left = _without_cached(pair, keep)
         if left.sides and (pair.is_stored or not await self._play_remotely(left, keep)):
             await left.play(self._limits, keep)
-        if cap := self._limits.cap:
-            cost = sum(cap.by_run.get((pair.key, side.name), 0.0) for side in pair.sides)
-            self._costliest_pair = max(self._costliest_pair or 0.0, cost)
+        self._note_cost(pair)
         runs = [record for record in kept if isinstance(record, Run)]
         if pair.cached:  # some may have been played without the others
             for run in runs:
@@ -232,6 +230,11 @@ class Study:
             self._done += 1
             self._reused += all(pair.stored and pair.stored.has_run(run) for run in runs) and bool(runs)
             tell()
+
+    def _note_cost(self, pair: Pair) -> None:
+        if cap := self._limits.cap:
+            cost = sum(cap.by_run.get((pair.key, side.name), 0.0) for side in pair.sides)
+            self._costliest_pair = max(self._costliest_pair or 0.0, cost)
 
     def _keep(self, experiment: Experiment, record: Record) -> None:
         if isinstance(record, LogNote):

@@ -33,10 +33,11 @@ _REPORTED = ("provider_input_tokens", "provider_output_tokens", "provider_cache_
 def run_row(section: Section, side: SideRecord, run: Run) -> dict[str, Any]:
     facts = run.facts if run.status == "completed" else []
     sampling = "until-settled" if section.settling_tolerance else "fixed"
+    tokens = _tokens(run)
     row = {
         **vars(run),
-        **_tokens(run),
-        **_costs(section, side, run),
+        **tokens,
+        **_costs(section, side, run, tokens["input_tokens"]),
         **_judging(run, section.tariffs),
         **_parts(section, run),
         "scenario": section.scenario,
@@ -69,7 +70,7 @@ def _tokens(run: Run) -> dict[str, Any]:
     }
 
 
-def _costs(section: Section, side: SideRecord, run: Run) -> dict[str, Any]:
+def _costs(section: Section, side: SideRecord, run: Run, input_tokens: int) -> dict[str, Any]:
     """The `relative_` costs are in fresh input tokens, so that the bill has a say where a price is unknown.
 
     There a model with no price is taken to cost as much as the dearest that has one, at the usual ratios.
@@ -85,9 +86,7 @@ def _costs(section: Section, side: SideRecord, run: Run) -> dict[str, Any]:
         extra = rereads(run, bill, tariffs, side.harness.caution if side.harness else 1)
         net = _total([cost, extra.cost])
         row["rereads"] = extra.calls
-        row["input_tokens_with_rereads"] = extra.input_tokens + sum(
-            s.input_tokens for s in run.steps if s.main
-        )
+        row["input_tokens_with_rereads"] = input_tokens + extra.input_tokens
         row["cost_with_rereads"] = None if unpriced else net
     row["cost"] = None if unpriced else cost
     row["provider_cost"] = _provider_cost(run, section.tariffs)

@@ -158,20 +158,25 @@ class _FolderWalk:
                 raise FileError(f"cannot read {folder}: {error.strerror}") from None
             self.unreadable[self._name(folder)] = f"cannot read {self._name(folder)}: {error.strerror}"
             return
-        for entry in (entry for entry in entries if entry.name not in _NEVER_READ):
-            name, target = self._name(entry), Path(os.path.realpath(entry))
+        for entry in entries:
+            if entry.name in _NEVER_READ:
+                continue
             try:
-                reason = self._reason(entry) or self._reason_of_target(entry, target)
-                if reason and not any(pattern.startswith(f"{name}/") for pattern in self.include):
-                    self.left_out[f"{name}/" if target.is_dir() else name] = reason
-                elif fault := self._fault(entry, target):
-                    self.unreadable[name] = f"{name} {fault}"
-                elif target.is_dir():
-                    yield from self.files(entry)
-                elif not reason and not is_result_file(target):
-                    yield name, target, target.stat().st_size
+                yield from self._files_at(entry)
             except OSError as error:
-                self.unreadable[name] = f"cannot read {name}: {error.strerror}"
+                self.unreadable[self._name(entry)] = f"cannot read {self._name(entry)}: {error.strerror}"
+
+    def _files_at(self, entry: Path) -> Iterator[tuple[str, Path, int]]:
+        name, target = self._name(entry), Path(os.path.realpath(entry))
+        reason = self._reason(entry) or self._reason_of_target(entry, target)
+        if reason and not any(pattern.startswith(f"{name}/") for pattern in self.include):
+            self.left_out[f"{name}/" if target.is_dir() else name] = reason
+        elif fault := self._fault(entry, target):
+            self.unreadable[name] = f"{name} {fault}"
+        elif target.is_dir():
+            yield from self.files(entry)
+        elif not reason and not is_result_file(target):
+            yield name, target, target.stat().st_size
 
     def _reason(self, entry: Path) -> str | None:
         """Why the entry is left out, if it is. `include` undoes all but `exclude`."""

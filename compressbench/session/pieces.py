@@ -62,16 +62,32 @@ def _price(earlier: _Kind, last: _Kind, repeated: bool, this: _Kind) -> float:
     if this in _LETTERS:
         return 0 if repeated else _letter_price(earlier, last, this)
     if this is _Kind.DIGIT:
-        if last is _Kind.DIGIT:
-            return 0.3 if earlier is _Kind.DIGIT else 0  # digits go in threes
-        return 2 if last is _Kind.SPACE else 1  # a space does not join a number
+        return _digit_price(earlier, last)
     if this is _Kind.MARK:
-        return 1 if last is not _Kind.MARK else 0 if earlier is not _Kind.MARK else 0.06 if repeated else 0.15
+        return _mark_price(earlier, last, repeated)
     if this is _Kind.SPACE:
-        return 0 if last is not _Kind.SPACE else 0.01 if earlier is _Kind.SPACE else 0.85  # an indent is one
+        if last is not _Kind.SPACE:
+            return 0
+        return 0.01 if earlier is _Kind.SPACE else 0.85  # an indent is one token
     if this is _Kind.BREAK:
-        return 0.04 if earlier is last is _Kind.BREAK else 0 if last in (_Kind.BREAK, _Kind.MARK) else 1
+        if earlier is last is _Kind.BREAK:
+            return 0.04
+        return 0 if last in (_Kind.BREAK, _Kind.MARK) else 1
     return _BEYOND_ASCII[this]
+
+
+def _digit_price(earlier: _Kind, last: _Kind) -> float:
+    if last is _Kind.DIGIT:
+        return 0.3 if earlier is _Kind.DIGIT else 0  # digits go in threes
+    return 2 if last is _Kind.SPACE else 1  # a space does not join a number
+
+
+def _mark_price(earlier: _Kind, last: _Kind, repeated: bool) -> float:
+    if last is not _Kind.MARK:
+        return 1
+    if earlier is not _Kind.MARK:
+        return 0
+    return 0.06 if repeated else 0.15
 
 
 def _letter_price(earlier: _Kind, last: _Kind, this: _Kind) -> float:

@@ -97,10 +97,13 @@ class _FactInProse:
         if (best := next(filter(self._states, held), None)) is None:
             opens_with_answer = first_sure is not None and first_sure is line[0]
             return False if held or opens_with_answer else None
-        if any(HEDGE.search(clause.text) for clause in line if clause.start < best.clause.start):
-            return False  # it is the end of a range, or a second guess
         if first_sure and self._follows_another_answer(best, first_sure, field):
             return False
+        return self._is_only_answer(best, line, field)
+
+    def _is_only_answer(self, best: Mention, line: list[Clause], field: Span) -> bool:
+        if any(HEDGE.search(clause.text) for clause in line if clause.start < best.clause.start):
+            return False  # it is the end of a range, or a second guess
         is_one_of_several = any(self._is_offered(rival, best, field) for rival in self.rivals)
         return not (is_one_of_several or self._is_taken_back(best))
 
