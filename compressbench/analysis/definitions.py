@@ -18,7 +18,7 @@ SYSTEM_PROMPT, OPENING, UNLOGGED = "system prompt", "other opening text", "not i
 # that the log does not show.
 _MOST_EXCESS = 1.25
 # How a skill shows in a log: as a tool's argument, a file that is read, a typed command, or an inserted text.
-_SKILL_IN_CALL = re.compile(r'"skill":\s*"/?([^"]+)"|([\w.-]+)[/\\]+SKILL\.md')
+_SKILL_IN_CALL = re.compile(r'"skill":\s*"/?([^"]+)"|(?<![\w.-])([\w.-]++)[/\\]++SKILL\.md')
 _SKILL_IN_TEXT = re.compile(r"<command-name>/?([^<]+)</command-name>|<skill>\s*<name>([^<]+)</name>")
 
 
