@@ -29,7 +29,7 @@ _FORM = (
     "the rubric, 0 if it does not, or a decimal between them if it meets a part."
 )
 _NO_LIMIT = 2**62
-_NUMBER = r"(-?\d*\.?\d+)"
+_NUMBER = r"(-?(?:\d*+\.)?\d++)"
 _SCORE = re.compile(rf"\bscore[\s\"'*`]*[:=][\s\"'*`]*{_NUMBER}", re.IGNORECASE)
 _ENDING = re.compile(rf"(?:{_SCORE.pattern}|\A\s*{_NUMBER})[\s\"'*`.}}]*\Z", re.IGNORECASE)
 

@@ -20,8 +20,8 @@ Outcome = Literal["correct", "wrong", "missing", "unclear"]
 
 NOT_SEEN = "(not in my context)"
 
-_NO_VALUE = re.compile(r"[ (]*(?:unknown|none|null|n/a|not in my context|未知)?[ ).。…?—-]*")
-_BETWEEN_VALUES = re.compile(r"\s*(?:\n|,? and |, |、|;)\s*")
+_NO_VALUE = re.compile(r"[ (]*+(?:unknown|none|null|n/a|not in my context|未知)?[ ).。…?—-]*")
+_BETWEEN_VALUES = re.compile(r"(?:(?<!\s)\s+)?(?:\n|,? and |, |、|;)\s*")
 
 
 def outcomes(

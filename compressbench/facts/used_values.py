@@ -238,14 +238,14 @@ class _Rewrite(MessageText):
             lines = ["".join(line.split()) for line in use.text.lines]
             return passage_position(lines, self.unspaced) is not None
         value, index = use.text.value, self._index
+        if use.text.near is None and position(value, self.text) is None and not holds(self.folded, value):
+            return False
         nodes = list(islice(index.holding(use.text, use.reply, self._originals.__contains__), MOST_PLACES))
         sources = [index.source(node) for node in nodes or [use.witness]]
         if use.text.near is not None:
             return self._has_argument(value, use.text.near, sources)
         if any(part in source.marked for part in self._around(value) for source in sources):
             return True
-        if position(value, self.text) is None and not holds(self.folded, value):
-            return False
         return self._has_label(value, sources)
 
     def _has_argument(self, value: str, near: frozenset[str], sources: list[MessageText]) -> bool:

@@ -234,6 +234,12 @@ def test_the_files_tell_a_values_multiplier_its_unit_and_its_twins(value, file, 
     assert [given for given, found in graded.items() if found == ["correct"]] == same
 
 
+@pytest.mark.parametrize("repeated", [" ", "a", "1"])
+def test_a_reply_that_repeats_one_character_to_its_limit_is_graded(repeated):
+    assert outcome(PORT, f"Let me see {repeated * 300_000} \nport: 5432") == "correct"
+    assert outcome(PORT, f"port: {repeated * 300_000} none") != "correct"
+
+
 def test_any_text_gets_an_outcome():
     rng = random.Random(0)
     parts = [

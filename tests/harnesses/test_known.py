@@ -55,6 +55,7 @@ def test_only_known_definitions_are_turned_off_and_only_after_twenty_sessions():
         ({"calls": ("Workflow", "{}")}, {"Workflow", "skill: workflow-authoring"}),
         ({"calls": ("Skill", '{"skill": "tidy"}')}, {"skill: tidy"}),
         ({"calls": ("Bash", '{"command": "cat skills/tidy/SKILL.md"}')}, {"skill: tidy"}),
+        ({"calls": ("Bash", f'{{"command": "echo {"f" * 10**6} > tidy/SKILL.md"}}')}, {"skill: tidy"}),
         ({"prompt": "<command-name>/loop</command-name>"}, {"skill: loop", "ScheduleWakeup"}),
     ],
 )

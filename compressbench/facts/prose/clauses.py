@@ -220,7 +220,9 @@ class ProseAnswer:
     def about(self, span: Span, facts: Sequence[Fact]) -> set[str]:
         """The facts that this part speaks of: those that share the most words of their names with it."""
         whole = {name for at, name in self.names.items() if span[0] <= at[0] < span[1]}
-        words = stems(re.sub(r"[\w-]+\.[a-z]{2,4}\b", "", self.text[slice(*span)]))  # no file's name
+        words = stems(
+            re.sub(r"(?<![\w-])[\w-]++\.[a-z]{2,4}\b", "", self.text[slice(*span)])
+        )  # no file's name
         shared = {fact.name: words & self.name_words[fact.name] for fact in facts}
         best = {name for name, own in shared.items() if not any(own < other for other in shared.values())}
         return best & whole or best
