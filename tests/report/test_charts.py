@@ -214,6 +214,17 @@ def test_survival_leaves_out_scenarios_that_lost_nothing_and_context_draws_the_s
         made.context_chart(sides=["c"])
 
 
+def test_a_bar_of_the_sweep_that_is_cut_short_ends_in_an_arrow():
+    logs = sorted((ROOT / "fixtures/logs").glob("*.jsonl"))[:2]
+    made = cb.replay(logs, cb.grid(cb.MaskOldResults, keep=[1, 10]))
+    chart = made.sweep_chart("keep")
+    lows = {effect.low for side in made._results.evidence for effect in side.effects.values()}
+    rows = chart.data.values
+    assert [row["cut"] for row in rows] == [row["low"] not in lows for row in rows]
+    assert drawing.svg(chart).count('d="M0,3.0') == sum(row["cut"] for row in rows) > 0  # a triangle's tip
+    assert "One that ends in an arrow goes on further." in " ".join(texts(chart))
+
+
 def crowded(seed):
     """Up to 14 sides with long names of narrow and wide letters, many of them at nearly one place."""
     draw = random.Random(seed)

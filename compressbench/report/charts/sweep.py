@@ -8,7 +8,6 @@ import altair as alt
 from compressbench.analysis.breakdowns import Sweep, sweep
 from compressbench.analysis.overall import usual_measure
 from compressbench.analysis.results import Results
-from compressbench.analysis.verdicts import SideResult
 from compressbench.analysis.wording import HEADING, METRIC, percent
 from compressbench.report.charts import parts
 from compressbench.report.charts.drawing import PAPER, WIDE
@@ -31,7 +30,8 @@ def sweep_chart(
     names = parts.short_names(found.curves, width - 90)
     rows = list(_rows(results, found, metrics, names, plot))
     title = f"Savings and loss by {found.setting}"
-    heading = parts.heading(title, _notes(found), results.evidence, width, alone=alone)
+    notes = [*_interval_note(found, rows), *_notes(found)]
+    heading = parts.heading(title, notes, results.evidence, width, alone=alone)
 
     values = sorted({row["value"] for row in rows})
     kind: Literal["log", "linear"] = "log" if 0 < values[0] * _WIDE_RANGE <= values[-1] else "linear"
@@ -44,8 +44,12 @@ def sweep_chart(
     )
     shift = alt.ExprRef("datum.shift")  # a few pixels, so that curves and their bars do not hide each other
     bars = base.transform_filter("isValid(datum.low)").mark_rule(strokeWidth=1.5, opacity=0.6, xOffset=shift)
+    arrows = base.transform_filter("datum.cut").mark_point(
+        shape="triangle-down", filled=True, opacity=1, size=50, xOffset=shift
+    )
     layers = [
         bars.encode(y="low:Q", y2="high:Q"),
+        arrows.encode(y="low:Q"),
         base.mark_line(strokeWidth=2, xOffset=shift),
         base.transform_filter("!datum.uneven").mark_point(filled=True, opacity=1, size=60, xOffset=shift),
         base.transform_filter("datum.uneven").mark_point(fill=PAPER, opacity=1, size=60, xOffset=shift),
@@ -74,6 +78,7 @@ def _rows(
                     "shift": (list(names).index(curve) - (len(names) - 1) / 2) * 4,
                     "value": side.side.settings[found.setting],
                     "uneven": side.fails_unevenly,
+                    "cut": bool(effect.low < _floor(effect)),
                     **effect._replace(low=max(effect.low, _floor(effect)))._asdict(),
                 }
 
@@ -83,17 +88,17 @@ def _floor(effect: Effect) -> float:
     return min(-1.0, effect.estimate * 1.5)
 
 
-def _is_cut(sides: list[SideResult]) -> bool:
-    return any(side.effects[name].low < _floor(side.effects[name]) for side in sides for name in _METRICS)
+def _interval_note(found: Sweep, rows: list[parts.Row]) -> Iterator[str]:
+    sides = [side for curve in found.curves.values() for side in curve]
+    if any(side.contrast.pairs > 1 for side in sides):
+        cut = " One that ends in an arrow goes on further." if any(row["cut"] for row in rows) else ""
+        yield f"Bars are {percent(CONFIDENCE)} intervals.{cut}"
+    elif any(side.contrast.pairs for side in sides):
+        yield "One observation, so no interval."
 
 
 def _notes(found: Sweep) -> Iterator[str]:
     sides = [side for curve in found.curves.values() for side in curve]
-    if any(side.contrast.pairs > 1 for side in sides):
-        cut = ", cut short where they fall far below -100%" if _is_cut(sides) else ""
-        yield f"Bars are {percent(CONFIDENCE)} intervals{cut}."
-    elif any(side.contrast.pairs for side in sides):
-        yield "One observation, so no interval."
     if any(side.section.traits.replayed for side in sides):
         yield "Savings are after rereads."
     if any(side.contrast.assumes_prices for side in sides):
