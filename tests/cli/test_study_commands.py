@@ -183,10 +183,10 @@ def test_report_writes_a_notebook_and_one_offline_page(shell, page, tmp_path):
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 300)") == [True] * 3
     assert "Use none of these" in page.inner_text("body")
     page.set_viewport_size({"width": 390, "height": 800})
+    page.wait_for_function("[...document.images].every(image => image.complete && image.naturalWidth < 420)")
     for part in (page.get_by_text("Facts lost", exact=True), page.locator("img").first):
         box = part.bounding_box()
         assert box["x"] + box["width"] <= 390
-    page.wait_for_function("[...document.images].every(image => image.complete && image.naturalWidth < 420)")
     assert min(page.evaluate("[...document.images].map(image => image.width / image.naturalWidth)")) > 0.85
     assert not page.problems
 

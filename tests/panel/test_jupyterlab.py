@@ -8,10 +8,12 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import nbformat
 import pytest
+from nbformat.reader import NotJSONError
 
 import compressbench as cb
 from tests.support.drawn import broken_words, report
@@ -61,17 +63,14 @@ def lab(tmp_path, page):
     ) as server:
 
         def started():
+            assert server.poll() is None
             notes = [file.read_text("utf-8") for file in home.glob("runtime/jpserver-*.json")]
             return notes and notes[0].rstrip().endswith("}") and json.loads(notes[0])
 
         def open_notebook(*cells):
             kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
             nbformat.write(nbformat.v4.new_notebook(cells=list(cells), metadata=kernel), tmp_path / "n.ipynb")
-            deadline = time.monotonic() + 60
-            while not (info := started()):
-                assert server.poll() is None
-                assert time.monotonic() < deadline
-                time.sleep(0.1)
+            info = until(started)
             page.goto(f"{info['url']}doc/tree/n.ipynb?token={info['token']}")
             expect(page.get_by_text(re.compile(r"\| Idle"))).to_be_visible()
 
@@ -89,6 +88,14 @@ def run_cell(page, number):
 
 def history_lines(panel):
     return panel.locator(".widget-radio-box label")
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    return found
 
 
 def expect_drawn(image):
@@ -150,8 +157,15 @@ def test_start_run_the_cell_again_cancel_start_again_reopen_and_download(lab, pa
 
 
 def test_a_model_that_always_fails_says_why_at_once_and_at_the_end(lab, page):
-    replies = [error(500, "The disk is full", {"retry-after": "2"})]
-    with ModelServer(lambda body: replies[-1]) as server:
+    release, answers = threading.Event(), iter(range(10**6))
+
+    def fails_once_and_then_for_good(body):
+        if next(answers) == 0:
+            return error(500, "The disk is full")
+        release.wait(120)
+        return error(400, "It is still full")
+
+    with ModelServer(fails_once_and_then_for_good) as server:
         lab(nbformat.v4.new_code_cell("import compressbench as cb\ncb.Panel()"))
         panel = run_cell(page, 0)
         panel.locator("select").first.select_option("Another model…")
@@ -163,7 +177,7 @@ def test_a_model_that_always_fails_says_why_at_once_and_at_the_end(lab, page):
         panel.get_by_role("button", name="Start").click()
         expect(panel.get_by_role("alert")).to_contain_text("The disk is full")
         expect(panel.get_by_role("button", name="Cancel")).to_be_enabled()
-        replies.append(error(400, "It is still full"))
+        release.set()
         expect(panel).to_contain_text("No pair is complete")
     expect(panel.get_by_role("alert")).to_contain_text(re.compile("runs failed: .*still full"))
     expect(panel).not_to_contain_text("Finished")
@@ -188,8 +202,12 @@ def test_a_replay_of_a_notebooks_function_stays_in_the_saved_notebook(lab, page,
     expect(copy).to_be_hidden()
 
     page.keyboard.press("Control+s")
-    expect(page.get_by_text("Saving completed")).to_be_visible()
-    static = nbformat.read(tmp_path / "n.ipynb", 4).cells[0].outputs[-1].data["text/html"]
+
+    def saved_outputs():
+        with suppress(NotJSONError):  # it is being written
+            return nbformat.read(tmp_path / "n.ipynb", 4).cells[0].outputs
+
+    static = until(saved_outputs)[-1].data["text/html"]
     assert "opening" in static
     assert "<img" in static
     assert page.problems == []
@@ -262,6 +280,7 @@ def test_a_function_on_an_ordinary_folder_is_cancelled_goes_on_and_outlives_its_
     start.click()
     expect(panel).to_contain_text(re.compile(r"Finished 60 pairs\. \d+ had been run before"))
     history = history_lines(panel)
+    expect(history).to_have_count(3)  # the stopped study before it has the same answer
     expect(history.first).to_contain_text("cut changed nothing")  # so no pair is from the first LIMIT
 
     run_cell(page, 1)
@@ -299,6 +318,7 @@ def test_history_shows_answers_and_a_reopened_profile_gives_python_that_displays
     expect(history.first).to_contain_text("at input=3,output=15")
 
     page.set_viewport_size({"width": 390, "height": 900})
+    until(lambda: history.first.bounding_box()["width"] < 390)  # JupyterLab lays itself out a little later
     assert [broken_words(line) for line in history.all()] == [[], [], []]
     page.set_viewport_size({"width": 1280, "height": 900})
 
