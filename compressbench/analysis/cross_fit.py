@@ -26,7 +26,7 @@ class HeldOut(NamedTuple):
             return None
         return Objection(
             "unconfirmed",
-            f"A choice made on half of the tasks held up on the other half in only {self.held} of "
+            f"A choice made on half of the sessions held up on the other half in only {self.held} of "
             f"{self.splits} splits, with {savings_text(self.saving, by)} and {percent(self.loss)} of facts "
             "lost; add more logs.",
         )

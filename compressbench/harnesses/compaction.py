@@ -66,14 +66,18 @@ class HarnessCompact(Compact):
         return self.prefix_tokens
 
     def trigger(self, model: str | None, log: WhatIf) -> float:
-        at = self._size_set((model or "").partition(" ")[0], log.largest)  # a mode may follow the name
-        at = min(at, log.capacity or at)
+        at = self.size_for(model, log.largest, log.capacity)
         earliest = at * (1 - HARNESSES[self.harness].EARLY_BY)
         is_as_logged = log.largest <= at * (1 + _PRECISION) and min(log.logged_at, default=0) >= earliest
         return math.inf if is_as_logged else at
 
     def replaces(self, logged_at: int, model: str | None, log: WhatIf) -> bool:
         return self.trigger(model, log) < math.inf
+
+    def size_for(self, model: str | None, largest: int, capacity: int | None) -> int:
+        """Where it compacts on this model, given a thread's `largest` request and its logged `capacity`."""
+        at = self._size_set((model or "").partition(" ")[0], largest)  # a mode may follow the name
+        return min(at, capacity or at)
 
     def _size_set(self, model: str, largest: int) -> int:
         harness = HARNESSES[self.harness]

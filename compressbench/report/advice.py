@@ -118,7 +118,7 @@ class Choice(NamedTuple):
         sentences = [_result(side, by)]
         if held_out := self.held_out:
             sentences.append(
-                "Choosing on one half of the tasks and measuring on the other gives "
+                "Choosing on one half of the sessions and measuring on the other gives "
                 f"{savings_text(held_out.saving, by)}, with {percent(held_out.loss)} of facts lost."
             )
         if side.effect(by).low <= 0:

@@ -22,11 +22,11 @@ _TITLES: dict[AdjustmentKind, str] = {
     "output": "Cut long tool output",
 }
 _RISKS: dict[AdjustmentKind, str] = {
-    "window": "{name} does not compact so soon even on its smaller models, and the work may get worse. "
-    'To have it advised all the same, run tune with allow "small-window".',
-    "output": "It is untested: it cuts output that the model has not yet seen, so logs cannot show the harm. "
-    'To have it advised all the same, run tune with allow "untested".',
+    "window": "This is sooner than {name}'s default on any of its main models, and the work may get worse.",
+    "output": "It is untested: it cuts output that the model has not yet seen, so logs cannot show the harm.",
 }
+_ALLOW_IN_SHELL = 'add --allow {kind} to the tune command, or allow="{kind}" to cb.tune'
+_ALLOW_IN_NOTEBOOK = 'add allow="{kind}" to cb.tune, or tick {kind} in the panel'
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +36,7 @@ class PlanStep:
     `text` is the change as it is written in the settings file. `low` and `high` are the 95% interval of the
     `saving`. `held_out_saving` is what choosing it on half of the tasks saved on the other half.
     `compactions`, `minutes` and `calls` are those that it adds, and `fact_loss` the further facts lost.
+    For a bolder step, `allow` is the kind of objection that alone keeps it from being advised, if one does.
     """
 
     setting: str
@@ -54,6 +55,7 @@ class PlanStep:
     minutes: float
     calls: int
     fact_loss: MaybeNumber
+    allow: str = ""
 
 
 class StepText(NamedTuple):
@@ -72,7 +74,8 @@ class HarnessPlan:
     Dollars are over the `priced_sessions`: as `logged`, and as the same work would cost `today`. That is
     at the defaults, unless a log `shows_setting`. `months` is the length of their `dates`, if that is enough
     to give a pace. `bolder` has changes that are not advised. `prefix_price` is given where no trim is known.
-    `chosen` names the sides of its steps, and that of all of them together.
+    `chosen` names the sides of its steps, and that of all of them together. `compacts_at` has the sizes at
+    which the sessions' models compact today. It is `confirmed` if each step held up on other sessions.
     """
 
     harness: str
@@ -88,12 +91,14 @@ class HarnessPlan:
     version_note: str
     trials: list[Trial]
     dates: tuple[date, date] | None = None
+    compacts_at: list[int] = field(default_factory=list)
     steps: list[PlanStep] = field(default_factory=list)
     bolder: list[PlanStep] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
     text: str = ""
     star: Star | None = None
     chosen: list[str] = field(default_factory=list)
+    confirmed: bool = True
 
     @property
     def saving(self) -> float:
@@ -125,7 +130,16 @@ class HarnessPlan:
             f"The figures are totals over your {sessions}. Savings are against {self.name} as it is set "
             f"today: {today}."
         )
-        return " ".join([opening, *self._bills()])
+        return " ".join([opening, *self._sizes(), *self._bills()])
+
+    def _sizes(self) -> Iterator[str]:
+        if not self.compacts_at:
+            return
+        *others, last = (f"{size:,}" for size in self.compacts_at)
+        if others:
+            yield f"Today it compacts at {', '.join(others)} or {last} tokens, depending on the model."
+        else:
+            yield f"Today it compacts at {last} tokens."
 
     def _bills(self) -> Iterator[str]:
         if not self.priced_sessions:
@@ -164,8 +178,12 @@ class HarnessPlan:
     def advised_texts(self) -> list[StepText]:
         return [self._text(step, [("Risk", _risk(step)), ("Undo", step.undo)]) for step in self.steps]
 
-    def bolder_texts(self) -> list[StepText]:
-        return [self._text(step, [("Risk", self._bolder_risk(step))]) for step in self.bolder]
+    def bolder_texts(self, *, in_notebook: bool = False) -> list[StepText]:
+        how = _ALLOW_IN_NOTEBOOK if in_notebook else _ALLOW_IN_SHELL
+        return [
+            self._text(step, [("Risk", self._bolder_risk(step)), ("Allow", _allowing(step, how))])
+            for step in self.bolder
+        ]
 
     def _bolder_risk(self, step: PlanStep) -> str:
         reason = _RISKS[step.kind].format(name=self.name)
@@ -223,8 +241,18 @@ def shared_limits(plans: Sequence[HarnessPlan]) -> Iterator[str]:
             "shows from your logs what it saved, and whether calls, rereads or tool errors rose. For a "
             f"controlled test, follow {RECIPE}."
         )
-    if any(plan.steps for plan in plans):
-        yield "Each advised change was chosen on half of your tasks, and also saved on the other half."
+    advised = [plan for plan in plans if plan.steps]
+    if advised and all(plan.confirmed for plan in advised):
+        yield (
+            "As a check, your sessions were split in two, many times. Most times, a choice made on one half "
+            "also saved on the other."
+        )
+
+
+def _allowing(step: PlanStep, how: str) -> str:
+    if not step.allow:
+        return ""
+    return f"To have it advised all the same, {how.format(kind=step.allow)}."
 
 
 def _outcomes(step: PlanStep) -> str:

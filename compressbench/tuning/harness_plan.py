@@ -15,7 +15,7 @@ from compressbench.analysis.ranking import Ranked
 from compressbench.engine.records import Section
 from compressbench.engine.side import Side
 from compressbench.harnesses import known
-from compressbench.harnesses.base import Adjustment, merged_settings
+from compressbench.harnesses.base import Adjustment, AdjustmentKind, merged_settings
 from compressbench.harnesses.compaction import LEAST_CALIBRATED_WINDOW, HarnessCompact
 from compressbench.report.advice import Star, Trial
 from compressbench.report.harness_plan import HarnessPlan, PlanStep
@@ -25,7 +25,7 @@ from compressbench.tuning.replays import Replays
 from compressbench.tuning.tasks import SurveyedLog
 
 _CAUTION = 2
-_BOLD = {"small-window", "untested"}
+_BOLD: dict[AdjustmentKind, str] = {"window": "small-window", "output": "untested"}
 _DAY, _LEAST_DAYS, _MONTH_DAYS = 86_400, 7, 30
 
 
@@ -69,6 +69,13 @@ class _Pick(NamedTuple):
     held_out: HeldOut | None = None
 
 
+class _BoldPick(NamedTuple):
+    """A change that is too bold to advise, and whether the search would choose it if that were allowed."""
+
+    change: Adjustment
+    is_chosen_if_allowed: bool
+
+
 class Planned(NamedTuple):
     """A plan and, unless it is to change nothing, its side and that side's runs beside today's."""
 
@@ -93,7 +100,7 @@ class PlanSearch:
         )
         is_mixed = len({thread.long_cache for thread in self._spending.main_threads} - {None}) > 1
         today = Side(f"{self._harness.NAME} today", compact, cache_ttl=ttl if is_mixed else None)
-        self._today = _Configuration(today)
+        self._today, self._compact = _Configuration(today), compact
         self._trims = known.unused(self._harness, self._spending)
         windows = self._windows_that_act()
         self._calibrated = [one for one in windows if (one.window or 0) >= LEAST_CALIBRATED_WINDOW]
@@ -141,16 +148,19 @@ class PlanSearch:
         doubled = self._overall(chooser, self.work.searched_logs, self._cautious_windows())
         cautious = dict(zip((window.name for window in self._calibrated), doubled, strict=True))
         judged: dict[str, Ranked] = {}
-        picks, bolder = list[_Pick](), list[Adjustment]()
+        picks, bolder = list[_Pick](), list[_BoldPick]()
         for changes in self._kinds:
             named = {change.name: change for change in changes}
-            ranked, held_out = chooser.choose([sides[name] for name in named], self.work.searched, cautious)
+            candidates = [sides[name] for name in named]
+            ranked, held_out = chooser.choose(candidates, self.work.searched, cautious)
             judged |= {one.side.name: one for one in ranked}
             if not ranked[0].objections:
                 picks.append(_Pick(named[ranked[0].side.name], held_out))
             if name := _bolder(ranked, cautious, chooser):
-                bolder.append(named[name])
-        figures = self._stack(chooser, picks, bolder, judged)
+                allowed, _ = _allowing(chooser, named[name]).choose(candidates, self.work.searched, cautious)
+                is_chosen = allowed[0].side.name == name and not allowed[0].objections
+                bolder.append(_BoldPick(named[name], is_chosen))
+        figures = self._stack(chooser, picks, [bold.change for bold in bolder], judged)
         return self._finish(chooser, picks, figures, bolder, list(judged.values()))
 
     def _stack(
@@ -200,20 +210,17 @@ class PlanSearch:
         chooser: Chooser,
         picks: Sequence[_Pick],
         figures: Sequence[_Figures],
-        bolder: Sequence[Adjustment],
+        bolder: Sequence[_BoldPick],
         judged: Sequence[Ranked],
     ) -> Planned:
-        bold_figures = [self._figures(chooser, self._under(change, picks), change) for change in bolder]
         plan = self._empty_plan([Trial.of(one, chooser.by) for one in judged])
         if not (picks or bolder):
             return Planned(plan)
-        first = picks[0].change if picks else bolder[0]
+        first = (picks or bolder)[0].change
         today = figures[0] if picks else self._figures(chooser, self._today, first)
         plan.today_dollars = float(today.expected.scenarios[0].contrast.known("cost_with_rereads")[0].sum())
         plan.steps = [self._step(pick, one, today) for pick, one in zip(picks, figures, strict=True)]
-        plan.bolder = [
-            self._step(_Pick(change), one, today) for change, one in zip(bolder, bold_figures, strict=True)
-        ]
+        plan.bolder = [self._bolder_step(chooser, bold, picks, today) for bold in bolder]
         plan.settings = merged_settings(pick.change.settings for pick in picks)
         plan.text = self._harness.settings_text(plan.settings) if picks else ""
         if not picks:
@@ -221,8 +228,30 @@ class PlanSearch:
         side = self._with(picks).side()
         whole = self._overall(chooser, self.work.logs, [self._today.side(), side])[0]
         plan.star = Star.of(f"In {plan.name}", whole, chooser.by)
+        plan.confirmed = all(pick.held_out and not pick.held_out.objection(chooser.by) for pick in picks)
         plan.chosen = [*(pick.change.name for pick in picks), side.name]
         return Planned(plan, side, whole.scenarios[0].section)
+
+    def _bolder_step(
+        self, chooser: Chooser, bold: _BoldPick, picks: Sequence[_Pick], today: _Figures
+    ) -> PlanStep:
+        """It names what to `allow` only if tuning again with that would advise it."""
+        change = bold.change
+        figures = self._figures(chooser, self._under(change, picks), change)
+        step = self._step(_Pick(change), figures, today)
+        if bold.is_chosen_if_allowed and not self._doubts(_allowing(chooser, change), figures):
+            return replace(step, allow=_BOLD[change.kind])
+        return step
+
+    def _sizes_today(self) -> list[int]:
+        """Where the main conversations would be compacted as the harness is set today."""
+        sizes: set[int] = set()
+        for thread in self._spending.main_threads:
+            calls = [call for call in thread.calls if call.purpose == AGENT]
+            largest = max((call.input_tokens for call in calls), default=0)
+            for model in {call.model for call in calls}:
+                sizes.add(self._compact.size_for(model, largest, thread.program.context_window))
+        return sorted(sizes)
 
     def _empty_plan(self, trials: list[Trial]) -> HarnessPlan:
         costs = [
@@ -244,6 +273,7 @@ class PlanSearch:
             prefix_price=math.nan if self._trims else self._spending.prefix_price,
             version_note=known.version_note(self._harness, self._spending),
             dates=self._spending.dates,
+            compacts_at=self._sizes_today(),
             trials=trials,
         )
 
@@ -278,6 +308,11 @@ class PlanSearch:
         )
 
 
+def _allowing(chooser: Chooser, bold: Adjustment) -> Chooser:
+    policy = replace(chooser.policy, allow=[*chooser.policy.allow, _BOLD[bold.kind]])
+    return chooser._replace(policy=policy)
+
+
 def _bolder(ranked: Sequence[Ranked], cautious: dict[str, Overall], chooser: Chooser) -> str | None:
     """Of those that only their boldness keeps out of the plan, the best, if it saves more than the choice."""
 
@@ -285,7 +320,8 @@ def _bolder(ranked: Sequence[Ranked], cautious: dict[str, Overall], chooser: Cho
         return side.savings(chooser.by).estimate
 
     chosen = 0 if ranked[0].objections else saved(ranked[0].side)
-    bold = [side for side, against in ranked if against and {one.kind for one in against} <= _BOLD]
+    kinds = set(_BOLD.values())
+    bold = [side for side, against in ranked if against and {one.kind for one in against} <= kinds]
     better = [side for side in bold if saved(side) > chosen]
     figures = {side.name: saved(cautious.get(side.name, side)) for side in better}
     return max(figures, key=figures.__getitem__, default=None)
