@@ -8,12 +8,10 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import nbformat
 import pytest
-from nbformat.reader import NotJSONError
 
 import compressbench as cb
 from tests.support.drawn import broken_words, report
@@ -96,6 +94,10 @@ def until(condition):
         assert time.monotonic() < deadline
         time.sleep(0.1)
     return found
+
+
+def is_save(response):
+    return response.request.method == "PUT" and "/contents/n.ipynb" in response.url
 
 
 def expect_drawn(image):
@@ -201,13 +203,9 @@ def test_a_replay_of_a_notebooks_function_stays_in_the_saved_notebook(lab, page,
     expect(copy).to_contain_text("opening")
     expect(copy).to_be_hidden()
 
-    page.keyboard.press("Control+s")
-
-    def saved_outputs():
-        with suppress(NotJSONError):  # it is being written
-            return nbformat.read(tmp_path / "n.ipynb", 4).cells[0].outputs
-
-    static = until(saved_outputs)[-1].data["text/html"]
+    with page.expect_response(is_save, timeout=60_000):
+        page.keyboard.press("Control+s")
+    static = nbformat.read(tmp_path / "n.ipynb", 4).cells[0].outputs[-1].data["text/html"]
     assert "opening" in static
     assert "<img" in static
     assert page.problems == []
