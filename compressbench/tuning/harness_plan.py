@@ -220,7 +220,8 @@ class PlanSearch:
         today = figures[0] if picks else self._figures(chooser, self._today, first)
         plan.today_dollars = float(today.expected.scenarios[0].contrast.known("cost_with_rereads")[0].sum())
         plan.steps = [self._step(pick, one, today) for pick, one in zip(picks, figures, strict=True)]
-        plan.bolder = [self._bolder_step(chooser, bold, picks, today) for bold in bolder]
+        bold_steps = (self._bolder_step(chooser, bold, picks, today) for bold in bolder)
+        plan.bolder = [step for step in bold_steps if step]
         plan.settings = merged_settings(pick.change.settings for pick in picks)
         plan.text = self._harness.settings_text(plan.settings) if picks else ""
         if not picks:
@@ -234,10 +235,12 @@ class PlanSearch:
 
     def _bolder_step(
         self, chooser: Chooser, bold: _BoldPick, picks: Sequence[_Pick], today: _Figures
-    ) -> PlanStep:
-        """It names what to `allow` only if tuning again with that would advise it."""
+    ) -> PlanStep | None:
+        """None if the plan leaves it nothing to save. It names an `allow` only if that has it advised."""
         change = bold.change
         figures = self._figures(chooser, self._under(change, picks), change)
+        if any(one.kind in ("no-saving", "bill-rises") for one in chooser.doubts(figures.expected)):
+            return None
         step = self._step(_Pick(change), figures, today)
         if bold.is_chosen_if_allowed and not self._doubts(_allowing(chooser, change), figures):
             return replace(step, allow=_BOLD[change.kind])

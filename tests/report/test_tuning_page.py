@@ -59,8 +59,9 @@ def test_it_claims_a_check_on_other_sessions_only_where_that_held():
 def test_on_real_logs_each_allow_that_it_offers_works_and_no_other_does(samples):
     tuning = cb.tune(samples / "history/codex")
     for kind, setting in zip(["small-window", "untested"], tuning.bolder["setting"], strict=True):
-        advised = cb.tune(samples / "history/codex", allow=kind).steps["setting"].tolist()
-        assert (f"--allow {kind}" in words(tuning)) == (setting in advised)
+        allowed = cb.tune(samples / "history/codex", allow=kind)
+        assert (f"--allow {kind}" in words(tuning)) == (setting in set(allowed.steps["setting"]))
+        assert allowed.bolder["dollars"].gt(0).all()  # after a small window, an output limit saves nothing
 
 
 @pytest.mark.browser
