@@ -13,7 +13,7 @@ from compressbench.session.events import AGENT
 from compressbench.text import count, joined
 
 _LEAST_SHARE = 0.02  # of the bill; a smaller cost is not worth a step
-_MOST_STEPS = 4
+_MOST_STEPS = 5
 _MEASURE = "Run tune on the same logs. It measures what each setting saves, net of what it costs."
 
 
@@ -34,6 +34,7 @@ def next_steps(spending: Spending) -> list[str]:
         if harness := HARNESSES.get(format):
             own = spending.of(format)
             costs += [*_long_contexts(harness, own), *_prefix(harness, own), *_misses(harness, own)]
+            costs.append(_harness_results(harness, own))
     costs += _results(spending)
     large = sorted((cost for cost in costs if cost.paid >= _LEAST_SHARE * spending.cost), reverse=True)
     steps = [
@@ -83,6 +84,11 @@ def _misses(harness: HarnessFacts, spending: Spending) -> Iterator[_Cost]:
         f"Each sent about {size} tokens anew. Compact before a long break, or start a new session after it."
     )
     yield _Cost(pauses["cost"].sum(), f"cache misses after long pauses in {harness.NAME}", step)
+
+
+def _harness_results(harness: HarnessFacts, spending: Spending) -> _Cost:
+    step = "Every later call sends them again, so start a new session for each new task."
+    return _Cost(spending.by("source")["cost"].get(RESULTS, 0), f"tool results in {harness.NAME}", step)
 
 
 def _results(spending: Spending) -> Iterator[_Cost]:

@@ -209,6 +209,14 @@ def test_it_ends_in_steps_for_its_largest_costs():
     assert "tool results. In an agent of your own" in profile(Log().turns(9)).next_steps[0]
 
 
+def test_tool_results_have_a_step_in_a_harness_too():
+    log = Log().turns(9)
+    log.session.format = "codex"
+    made = profile(log)
+    paid = made.by("source")["cost"]["tool results"]
+    assert f"({paid / made.cost:.0%}) went to tool results in Codex. Every later call" in made.next_steps[1]
+
+
 def test_a_watcher_can_stop_it():
     seen = []
 
