@@ -43,7 +43,7 @@ _UNCLEAR = "An unclear change is not counted in the saving. Compare more session
 _EXPECT = "If you made the change yourself, pass your settings as expected= (in the shell, --expected)."
 _OBSERVATION = (
     "This is an observation, not an experiment: the tasks differ between the periods, and so may the model. "
-    "The intervals are by session."
+    "Rereads are a share of the calls, and tool errors of the results. The intervals are by session."
 )
 
 
@@ -53,7 +53,7 @@ class Change:
     Examples:
         >>> log = "fixtures/logs/slow-stock-query.jsonl"
         >>> cb.before_after(log, log).headline
-        'No setting differs, so nothing was saved.'
+        'No setting differs, so no saving is claimed.'
     """
 
     def __init__(self, data: ChangeData) -> None:
@@ -188,7 +188,7 @@ class Change:
     def _answer(self) -> str:
         data = self._data
         if not (data.settings or data.unclear):
-            return "No setting differs, so nothing was saved."
+            return "No setting differs, so no saving is claimed."
         if not self._undone:
             others = list(dict.fromkeys(one.setting for one in data.settings))
             clearly = " clearly" if data.unclear else ""

@@ -78,4 +78,4 @@ def test_settings_that_the_program_never_read_are_said_not_to_have_taken_effect(
     expected = {"claude-code": merged_settings([WINDOW, TRIM, HOUR, LIMIT])}
     change = cb.before_after(*(program.logs for program in programs), expected=expected)
     assert change.expected["took_effect"].tolist() == [False] * 5
-    assert change.headline.endswith("No setting differs, so nothing was saved.")
+    assert change.headline.endswith("No setting differs, so no saving is claimed.")
