@@ -108,6 +108,8 @@ def observed(before: Sequence[Any], after: Sequence[Any]) -> dict[str, Measured]
             margin = 0
         rise = second - first
         rises[metric] = _measured(rise, rise - margin, rise + margin, first, second)
+    if not any(session.errors for session in (*before, *after)):  # many formats cannot mark an error
+        rises["tool_error_share"] = Measured(None, None, None, None, None)
     return rises
 
 

@@ -41,6 +41,12 @@ from compressbench.wire.responses import message_from_item
 
 Data = Mapping[str, Any]
 
+# A result has no field for a failure. Only the header that Codex writes before the output tells of one.
+_has_failed = re.compile(
+    r"((Chunk ID|Wall time): .*\n){0,2}(Process exited with code|Exit code:) -?[1-9]"
+    r"|(apply_patch verification|exec_command|write_stdin) failed"
+    r'|\{"output":.*"metadata":\{"exit_code":-?[1-9]'
+).match
 # Codex sends at most 1.2 times its policy's limit of a tool's output, and takes four bytes as a token.
 _TOKEN_BYTES = 4
 _ALLOWANCE = 1.2
@@ -245,7 +251,8 @@ class _RolloutReader:
             self._note_definitions(message.text)
         if kind.endswith("_call_output"):
             limit = self.output_bytes if token_limit is None else max(0, int(token_limit)) * _TOKEN_BYTES
-            return message.with_text(self._as_sent(message.text, limit))
+            message = message.with_text(self._as_sent(message.text, limit))
+            return replace(message, is_error=True) if _has_failed(message.text) else message
         if message.is_prompt and message.text.lstrip().startswith(_INJECTED):
             return replace(message, origin="injected")
         return message

@@ -320,6 +320,12 @@ def test_worse_work_is_observed():
     assert "Tool errors rose. This is an observation, not an experiment" in " ".join(repr(change).split())
 
 
+def test_logs_that_mark_no_tool_error_give_no_rate_of_them():
+    change, _ = compared(Setup(error_rate=0), Setup(error_rate=0), number=2, calls=8)
+    assert change.summary().set_index("metric").loc["tool_error_share"].isna().all()
+    assert "No rise or fall is shown." in " ".join(repr(change).split())
+
+
 def test_a_date_splits_the_logs_and_names_what_it_leaves_out():
     agents = [*period(Setup(), number=3), *period(Setup(ttl=3600), first=3, number=3)]
     timeless = cb.Session.from_messages([{"role": role, "content": "Hi"} for role in ("user", "assistant")])

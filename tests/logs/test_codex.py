@@ -55,6 +55,22 @@ def test_usage_finds_its_call_once_wherever_it_is_written(tmp_path, turns):
     assert {call.model for call in session.calls} == {"gpt-x"}
 
 
+@pytest.mark.parametrize(
+    ("output", "failed"),
+    [
+        ("Chunk ID: a1\nWall time: 0.1 seconds\nProcess exited with code 128\nOutput:\n", True),
+        ("Chunk ID: a1\nWall time: 0.1 seconds\nProcess exited with code 0\nOutput:\nExit code: 1", False),
+        ("Exit code: 2\nWall time: 0.1 seconds\nOutput:\n", True),
+        ("apply_patch verification failed: no such lines", True),
+        ('{"output":"no","metadata":{"exit_code":1,"duration_seconds":0.1}}', True),
+        ('{"output":"yes","metadata":{"exit_code":0,"duration_seconds":0.1}}', False),
+    ],
+)
+def test_a_results_header_tells_whether_the_tool_failed(tmp_path, output, failed):
+    session = read(tmp_path, [*OPENING[:-1], item("function_call_output", call_id="c", output=output)])
+    assert (session.history[-1].text, session.history[-1].is_error) == (output, failed)
+
+
 def test_a_call_with_no_reply_does_not_shift_the_usage_of_later_ones(tmp_path):
     session = read(tmp_path, [*OPENING, count(20, 30), said("assistant", "a"), count(21, 51)])
     assert inputs(session) == [10, 20, 21]
