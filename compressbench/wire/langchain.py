@@ -8,7 +8,7 @@ from compressbench.message import Message, Usage
 from compressbench.wire.anthropic import call_input
 from compressbench.wire.content import as_text, part, whole, without_markers
 from compressbench.wire.foreign import from_any, provider_summary, with_blocks_as_text
-from compressbench.wire.openai import REASONING_FIELDS, to_openai
+from compressbench.wire.openai import REASONING_FIELDS, to_openai, with_total
 from compressbench.wire.patch import patched
 from compressbench.wire.reasoning import THOUGHTS, keeps_reasoning
 
@@ -77,20 +77,18 @@ def _with_arguments(message: Message, listed: list[Fields]) -> Message:
 def usage_from_langchain(data: Fields) -> Usage:
     """From `usage_metadata`. Where Anthropic's writes are given by their life, `cache_creation` is 0."""
     details = _without_tier(data.get("input_token_details"))
-    sent, output = whole(data.get("input_tokens")), whole(data.get("output_tokens"))
-    if sent and (total := whole(data.get("total_tokens"))):
-        output = max(output or 0, total - sent)  # Gemini counts reasoning in the total alone
     short = whole(details.get("ephemeral_5m_input_tokens"))
     long = whole(details.get("ephemeral_1h_input_tokens"))
-    return Usage(
-        input_tokens=sent,
+    usage = Usage(
+        input_tokens=whole(data.get("input_tokens")),
         cache_read_tokens=whole(details.get("cache_read")),
         cache_write_tokens=(short or 0) + (long or 0) or whole(details.get("cache_creation")),
         cache_write_1h_tokens=long,
-        output_tokens=output,
+        output_tokens=whole(data.get("output_tokens")),
         reasoning_tokens=whole(_without_tier(data.get("output_token_details")).get("reasoning")),
         fast="priority" in details,
     )
+    return with_total(usage, whole(data.get("total_tokens")))
 
 
 def _without_tier(details: Fields | None) -> Fields:

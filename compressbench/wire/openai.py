@@ -1,6 +1,7 @@
 """Messages, tools and usage in the form of OpenAI's Chat Completions."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from compressbench.errors import ConfigError
@@ -126,19 +127,16 @@ def tool_from_openai(data: Mapping[str, Any]) -> Tool:
 def usage_from_openai(data: Mapping[str, Any]) -> Usage:
     """`prompt_tokens` already holds the cached tokens, whatever other fields a proxy adds."""
     details = data.get("prompt_tokens_details") or {}
-    total_input, output = whole(data.get("prompt_tokens")), whole(data.get("completion_tokens"))
-    if total_input is not None and (total := whole(data.get("total_tokens"))) is not None:
-        output = max(output or 0, total - total_input)  # Gemini counts reasoning in the total alone
     cost = data.get("cost")
-    return Usage(
-        input_tokens=total_input,
+    usage = Usage(
+        input_tokens=whole(data.get("prompt_tokens")),
         cache_read_tokens=whole(
             details.get("cached_tokens"),
             data.get("prompt_cache_hit_tokens"),
             data.get("cache_read_input_tokens"),
         ),
         cache_write_tokens=whole(details.get("cache_write_tokens"), data.get("cache_creation_input_tokens")),
-        output_tokens=output,
+        output_tokens=whole(data.get("completion_tokens")),
         cost=float(cost) if isinstance(cost, int | float) else None,
         cache_write_1h_tokens=whole(
             part(details, "cache_write_tokens_details", "ttl_12h_tokens"),
@@ -151,3 +149,15 @@ def usage_from_openai(data: Mapping[str, Any]) -> Usage:
         ),
         fast=data.get("speed") == "fast",
     )
+    return with_total(usage, whole(data.get("total_tokens")))
+
+
+def with_total(usage: Usage, total: int | None) -> Usage:
+    """With the tokens that only the `total` counts: Bedrock's cached input, or Gemini's reasoning."""
+    if total is None or usage.input_tokens is None:
+        return usage
+    output = usage.output_tokens or 0
+    rest = max(0, total - usage.input_tokens - output)
+    if rest == (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0):
+        return replace(usage, input_tokens=usage.input_tokens + rest, output_tokens=output)
+    return replace(usage, output_tokens=output + rest)

@@ -66,7 +66,7 @@ def usage_from_otel(attributes: Data) -> Usage:
     if part(reported, "input_tokens") is not None:
         return usage_from_anthropic({**reported, "output_tokens": output})
     cached = (read or 0) + (written or 0)
-    if sent is not None and (sent < cached or total == sent + cached + (output or 0)):
+    if sent is not None and sent < cached:
         sent += cached
     return usage_from_openai(
         {
