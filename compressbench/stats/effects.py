@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 Values = NDArray[np.float64]
 
-_UNSEEN_PULL = 0.35
+# Both were chosen so that a replay's intervals hold on real sessions; see docs/evidence/statistics.md.
+_UNSEEN_PULL, _FEW_SESSIONS = 0.35, 6
 
 
 class Effect(NamedTuple):
@@ -77,7 +78,13 @@ def _pulls(baseline: Values, side: Values, ratio: float) -> tuple[float, float]:
     both = side * baseline > 0
     # A pair that is smaller than the mean says less about what a large one could do.
     pulls = np.log(side[both] / baseline[both] / ratio) * np.minimum(baseline[both] / baseline.mean(), 1)
-    # A reducer that leaves most sessions alone may act on long ones in a way that none of these shows.
-    unchanged = np.isclose(side, baseline, rtol=1e-9, atol=0)
-    least = 0 if unchanged.all() else _UNSEEN_PULL * unchanged.mean()
+    least = _least_pull(~np.isclose(side, baseline, rtol=1e-9, atol=0))
     return float(pulls.max(initial=least)), float((-pulls).max(initial=least))
+
+
+def _least_pull(changed: NDArray[np.bool_]) -> float:
+    """A reducer that has changed few sessions may act on a long one in a way that none of these shows."""
+    if not changed.any():
+        return 0
+    doubt = min(1, _FEW_SESSIONS / int(changed.sum())) ** 2
+    return _UNSEEN_PULL * doubt * float(1 - changed.mean())

@@ -85,6 +85,12 @@ def test_a_reducer_that_barely_acted_on_one_session_may_do_much_more_on_a_longer
     assert on_one.low < -0.2 < 0 < on_all.low
 
 
+def test_a_reducer_that_did_little_to_each_of_many_sessions_has_a_narrow_interval():
+    sizes = np.arange(1.0, 41)
+    saving = Replayed().savings(sizes, sizes * np.tile([0.996, 1], 20), 0.95)
+    assert -0.01 < saving.low < saving.high < 0.01
+
+
 def test_against_another_reducer_a_replays_loss_can_be_a_gain():
     losses, facts = np.array([-0.5, -0.4, 0.1, -0.6] * 5), np.full(20, 10.0)
     loss, mirrored = (Replayed().loss(values, facts, 0.95) for values in (losses, -losses))
