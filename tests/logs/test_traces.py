@@ -308,6 +308,45 @@ def test_reasoning_that_langsmith_has_only_in_geminis_total_is_output(tmp_path):
     assert session.calls[0].usage.output_tokens == 50
 
 
+def test_cached_tokens_that_langsmith_has_only_in_bedrocks_total_are_input(tmp_path):
+    usage = {"input_tokens": 100, "output_tokens": 20, "total_tokens": 9120}
+    usage["input_token_details"] = {"cache_read": 8000, "cache_creation": 1000}
+    session = read(tmp_path, [{"id": "r", "run_type": "llm", "outputs": {"usage_metadata": usage}}])
+    assert (session.calls[0].usage.input_tokens, session.calls[0].usage.output_tokens) == (9100, 20)
+
+
+SUMMARY = "The port is 6432, and the tests are still to be run. " * 5
+
+
+def compacting(system_after="Be brief.", **options):
+    """Two calls, a call that writes a summary, and three calls that go on from that."""
+    start, again = ([{"role": "system", "content": text}] for text in ("Be brief.", system_after))
+    resumed = f"So far: {SUMMARY}"
+    return [
+        span(1, start + said("a"), "b", 1000),
+        span(2, start + said("a", "b", "c"), "d", 2000),
+        span(3, start + said("a", "b", "c", "d", "Sum up."), SUMMARY, 2100),
+        span(4, again + said(resumed), "e", 300, **options),
+        span(5, again + said(resumed, "e", "long"), "f", 400, **options),
+        span(6, again + said(resumed, "e", "cut", "f", "g"), "h", 450, **options),
+    ]
+
+
+@pytest.mark.parametrize("trace", ["t", "another"])
+def test_an_agent_that_starts_again_from_its_summary_is_one_thread_with_a_compaction(tmp_path, trace):
+    (session,) = sessions(tmp_path, compacting(trace=trace))
+    assert not session.threads
+    assert inputs(session) == [1000, 2000, 300, 400, 450]
+    assert [one.by.split()[-1] for one in session.checkpoints] == ["compact", "edit"]
+    assert [message.origin for message in session.messages[:3]] == [None, "checkpoint", None]
+    assert cb.profile(session).calls.query("purpose == 'summary'")["input_tokens"].tolist() == [2100]
+
+
+def test_another_agent_that_is_handed_a_summary_has_a_thread_of_its_own(tmp_path):
+    (session,) = sessions(tmp_path, compacting("You review plans."))
+    assert sorted(map(inputs, [session, *session.threads.values()])) == [[300, 400, 450], [1000, 2000, 2100]]
+
+
 def test_a_tool_call_that_is_recorded_in_both_forms_is_one(tmp_path):
     reply = {"role": "assistant", "function_call_name": "read", "function_call_arguments_json": "{}"}
     reply |= {"tool_calls.0.tool_call.function.name": "read", "tool_calls.0.tool_call.id": "c"}

@@ -1,17 +1,17 @@
 """Model calls joined into threads and sessions.
 
-A call continues an earlier one if its request holds that call's request or reply, or names the reply. A chain
-of such calls is a thread. Threads are one session if they share a conversation's id or a trace, or if one
-branches off another.
+A call continues an earlier one if its request holds that call's request or reply, names the reply, or starts
+again from the summary that it wrote. A chain of such calls is a thread. Threads are one session if they share
+a conversation's id or a trace, or if one branches off another.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, zip_longest
 
-from compressbench.logs.base import add_thread, mended, note
+from compressbench.logs.base import add_thread, compact, mended, note
 from compressbench.logs.traces.bodies import has_text
 from compressbench.logs.traces.spans import Span, model_calls
 from compressbench.message import Message
@@ -24,6 +24,8 @@ NO_TEXT = (
     "Some calls have usage but no text that can be read: the tracer left it out, hid it or cut it short. "
     "They are in the bill, and no reducer is applied to them."
 )
+_SHORTEST_SUMMARY = 200  # characters
+_RECENT_SUMMARIES = 100
 
 Parents = dict[Span, Span]
 
@@ -49,6 +51,7 @@ def _parents(calls: Sequence[Span]) -> Parents:
     parents: Parents = {}
     continued: set[Span] = set()
     offered: dict[Hashable, list[Span]] = defaultdict(list)
+    summarizers: deque[Span] = deque(maxlen=_RECENT_SUMMARIES)
     for call in calls:
         if not call.request:
             continue
@@ -58,9 +61,34 @@ def _parents(calls: Sequence[Span]) -> Parents:
                 candidates.pop()
             parents[call] = candidates[-1]
             continued.add(candidates[-1])
+        elif summarizer := next((one for one in summarizers if _starts_from(call, one)), None):
+            parents[call] = summarizer
         for key in _offered_keys(call):
             offered[key].append(call)
+        if _summary_in(call):
+            summarizers.appendleft(call)
     return parents
+
+
+def _summary_in(call: Span) -> str:
+    """The reply, if it could be a summary: a long text, in answer to a prompt that follows some history."""
+    if not call.reply or call.reply.tool_calls or not call.request[-1].is_prompt:
+        return ""
+    is_summary = len(call.reply.text) >= _SHORTEST_SUMMARY and _has_reply(call.request)
+    return call.reply.text.strip() if is_summary else ""
+
+
+def _starts_from(call: Span, summarizer: Span) -> bool:
+    """Whether the same agent goes on with that call's summary in place of its history."""
+    if _has_reply(call.request) or call.conversation != summarizer.conversation:
+        return False
+    system, its_system = (one.request[: system_length(one.request)] for one in (call, summarizer))
+    summary = _summary_in(summarizer)
+    return bool(summary) and system == its_system and any(summary in one.text for one in call.request)
+
+
+def _has_reply(request: Sequence[Message]) -> bool:
+    return any(message.role == "assistant" for message in request)
 
 
 def _offered_keys(call: Span) -> list[Hashable]:
@@ -177,7 +205,12 @@ def _session(calls: Sequence[Span], parents: Parents) -> Session:
 def _thread(calls: Sequence[Span]) -> Session:
     """A reply joins the history as the next request shows it, since that is what was paid for."""
     session, last = Session(format=calls[0].format), None
-    for call in calls:
+    for call, following in zip_longest(calls, calls[1:]):
+        if following and _starts_from(following, call):
+            _advance(session, last, call.request[:-1])
+            _compact(session, call, following.request)
+            last = replace(following, reply=None)  # its request is the surface already
+            continue
         _advance(session, last, call.request)
         if call.tools != session.tools:
             session.record(OfferTools(call.tools))
@@ -186,6 +219,13 @@ def _thread(calls: Sequence[Span]) -> Session:
     if reply := calls[-1].reply:
         session.append(reply)
     return session
+
+
+def _compact(session: Session, summarizer: Span, request: Sequence[Message]) -> None:
+    summary = _summary_in(summarizer)
+    surface = [replace(one, origin="checkpoint") if summary in one.text else copy(one) for one in request]
+    call = replace(summarizer.call, purpose="summary")
+    compact(session, surface, summary=summary, by=f"{session.format} compact", call=call)
 
 
 def _advance(session: Session, last: Span | None, request: list[Message]) -> None:
@@ -198,7 +238,8 @@ def _advance(session: Session, last: Span | None, request: list[Message]) -> Non
         _append(session, request[len(known) :])
     else:
         _append(session, request[start:])
-        changes = edits(session.messages, _tidied(session, request))
+        summaries = {one.text: one for one in session.messages if one.origin == "checkpoint"}
+        changes = edits(session.messages, [summaries.get(one.text, one) for one in _tidied(session, request)])
         copies = [change._replace(messages=tuple(map(copy, change.messages))) for change in changes]
         session.edit(copies, by=f"{session.format} edit")
 
