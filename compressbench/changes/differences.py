@@ -17,7 +17,7 @@ _DEFAULT_OUTPUT = {"claude-code": 30_000, "codex": 40_000}  # characters
 
 def differences(periods: Periods) -> list[Difference]:
     """Those that are not clear come first."""
-    finders = window_difference, prefix_difference, _cache_life, _output_limit, _model, _version
+    finders = window_difference, prefix_difference, _cache_life, _output_limit, _reducer, _model, _version
     found = [difference for find in finders if (difference := find(periods))]
     return sorted(found, key=lambda difference: difference.is_clear)
 
@@ -80,6 +80,42 @@ def _limit_in(sessions: Sequence[SeenLog], format: str) -> int:
     if cuts and min(cuts) < _DEFAULT_OUTPUT[format]:
         return int(min(cuts)) - 1
     return int(max(_DEFAULT_OUTPUT[format], *shown(sessions[-RECENT:], "longest_output")))
+
+
+def _reducer(periods: Periods) -> Difference | None:
+    if support := _reduces_more(periods.after, periods.before):
+        earlier, later = map(_reread_rate, periods.both)
+        caused = 1 - earlier / later if later > earlier else 0.0
+
+        def undo(log: SeenLog) -> dict[str, Any]:
+            return {"edits_caused_share": caused} if log.signs.reduced_from is not None else {}
+
+        text = "The later sessions shorten their history between calls, and the earlier ones did not."
+        caveat = (
+            "A trace does not show what was cut from a result as it arrived, so no saving on that counts."
+        )
+        is_clear = periods.is_clear("reducer", support)
+        return Difference("reducer", "off", "on", text, undo, is_clear, caveat=caveat)
+    if periods.is_clear("reducer", _reduces_more(periods.before, periods.after)):
+        text = "The earlier sessions shortened their history between calls, and the later ones do not."
+        return Difference("reducer", "on", "off", text)
+    return None
+
+
+def _reduces_more(sessions: Sequence[SeenLog], others: Sequence[SeenLog]) -> Support:
+    """How well the logs show that `sessions` shorten a history of a size that the `others` leave alone."""
+    if not (sizes := shown(sessions, "reduced_from")):
+        return Support.NONE
+
+    def reducing(logs: Sequence[SeenLog]) -> Tally:
+        whole = [log for log in logs if log.signs.reduced_from is None]
+        return Tally(len(logs) - len(whole), sum(log.signs.largest > median(sizes) * MARGIN for log in whole))
+
+    return reducing(sessions).exceeds(reducing(others))
+
+
+def _reread_rate(sessions: Sequence[SeenLog]) -> float:
+    return float(sum(shown(sessions, "rereads")) / sum(shown(sessions, "calls")))
 
 
 def _model(periods: Periods) -> Difference | None:

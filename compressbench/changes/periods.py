@@ -98,16 +98,16 @@ class Periods:
         self, format: str, before: Sequence[SeenLog], after: Sequence[SeenLog], applied: Collection[str] = ()
     ) -> None:
         self.format, self.before, self.after, self._applied = format, before, after, applied
-        self._harness = HARNESSES.get(format)
+        self.harness = HARNESSES.get(format)
         self._largest: Counter[str] = Counter()
         for log in (*before, *after):
             self._largest |= {log.signs.model: log.signs.largest}
 
     def trigger(self, model: str, window: int | None) -> int:
         """Where this model compacts with that window set, or with none. An unknown harness may never."""
-        if not self._harness:
+        if not self.harness:
             return max(self._largest.values(), default=0)
-        return self._harness.trigger(model, window, largest=self._largest[model])
+        return self.harness.trigger(model, window, largest=self._largest[model])
 
     def is_clear(self, setting: str, support: Support) -> bool:
         if setting in self._applied:

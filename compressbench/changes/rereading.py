@@ -73,12 +73,13 @@ class ThreadRounds:
             current.tokens += thread.counter.message(message)
         current.only_reads &= not any(_changes_files(call.name) for call in message.tool_calls)
 
-    def all_rereads(self) -> int:
-        seen, rereads = set[int](), 0
-        for one in self.rounds:
-            rereads += _is_reread(one, one.results & seen)
+    def all_rereads(self) -> list[int]:
+        seen, found = set[int](), []
+        for call, one in enumerate(self.rounds):
+            if _is_reread(one, one.results & seen):
+                found.append(call)
             seen |= one.lines
-        return rereads
+        return found
 
     def after_compactions(self) -> list[range]:
         """For each automatic compaction, the calls that it may have affected."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from compressbench.agents.recorded import RecordedThread
+from compressbench.changes.edits import reduced_from
 from compressbench.changes.outputs import tool_outputs
 from compressbench.changes.rereading import Rereads, ThreadRounds, summed
 from compressbench.engine.bill import UNNAMED
@@ -36,8 +37,9 @@ class SeenCompaction(NamedTuple):
 class Signs(NamedTuple):
     """Settings are those of the main conversation, and None where the log does not show them.
 
-    `largest` is its largest request. `longest_output` is the most characters of a tool's output that were
-    sent, and an output was `cut_at` this length or below. The counts of work include subagents.
+    `largest` is its largest request, and a trace shows its history `reduced_from` a request of this size on.
+    `longest_output` is the most characters of a tool's output that were sent, and an output was `cut_at` this
+    length or below. The counts of work include subagents.
     """
 
     model: str
@@ -46,6 +48,7 @@ class Signs(NamedTuple):
     cache_ttl: float | None
     largest: int
     compactions: list[SeenCompaction]
+    reduced_from: int | None
     longest_output: int
     cut_at: int | None
     after_compactions: list[Rereads]
@@ -70,13 +73,14 @@ async def signs_of(task: Task) -> Signs:
         cache_ttl=_cache_life(main, model),
         largest=max(call.usage.input_tokens or 0 for call in main.calls),
         compactions=_compactions(main),
+        reduced_from=reduced_from(main),
         longest_output=longest_output,
         cut_at=cut_at,
         after_compactions=rounds[0].by_span(rounds[0].after_compactions()),
         controls=summed(rounds[0].by_span(rounds[0].controls())),
         prompts=sum(message.is_prompt for message in main.session.history),
         calls=sum(len(thread.calls) for thread in threads),
-        rereads=sum(one.all_rereads() for one in rounds),
+        rereads=sum(len(one.all_rereads()) for one in rounds),
         results=len(results),
         errors=sum(message.is_error for message in results),
     )

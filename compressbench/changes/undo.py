@@ -1,17 +1,18 @@
 """A later log as it would have been under earlier settings, and its bill.
 
-The log is first rewritten: its automatic compactions and the rereads that they caused are taken out, and its
-prefix and cut outputs get their earlier sizes. A replay then compacts it where the earlier window would have,
-and applies the earlier cache life.
+The log is first rewritten: its automatic compactions or a reducer's edits are taken out, with the rereads
+that they caused, and its prefix and cut outputs get their earlier sizes. A replay then compacts it where the
+earlier window would have, and applies the earlier cache life.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from compressbench.agents.recorded import LoggedCompaction, RecordedThread
 from compressbench.agents.replay import Replay
+from compressbench.changes.edits import edits_in, is_edit, without_summarizers
 from compressbench.changes.outputs import tool_outputs
 from compressbench.changes.rereading import ThreadRounds
 from compressbench.changes.signs import prefix_size
@@ -22,7 +23,7 @@ from compressbench.engine.recorder import Recorder
 from compressbench.engine.rereads import measured_rereads
 from compressbench.message import Message
 from compressbench.pricing.cache import cache_rules
-from compressbench.pricing.prices import Catalogue, billed_as
+from compressbench.pricing.prices import Catalogue, Tariff, billed_as
 from compressbench.reducers.compact import Compact
 from compressbench.reducers.context import Context, conversation_of, long_life
 from compressbench.reducers.what_if import KEPT, Keeps, Reading, SummarySize
@@ -60,6 +61,7 @@ class EarlierSettings:
     Attributes:
         compact: Stands in for the log's automatic compactions.
         caused_share: The share of the rereads after those compactions that would not have come without them.
+        edits_caused_share: The same for a reducer's edits, which are taken out if this is given.
         more_prefix: The tokens by which the main conversation's prefix was larger.
         cache_ttl: The main conversation's cache life.
         output_limit: The characters of a tool's output that were sent whole.
@@ -68,10 +70,15 @@ class EarlierSettings:
 
     compact: Compact | None = None
     caused_share: float = 1.0
+    edits_caused_share: float | None = None
     more_prefix: int = 0
     cache_ttl: float | None = None
     output_limit: int | None = None
     cuts_from: int = 0
+
+    @property
+    def undoes_edits(self) -> bool:
+        return self.edits_caused_share is not None
 
 
 class SessionTotals(NamedTuple):
@@ -92,8 +99,9 @@ async def totals_under(
 async def _totals(
     threads: Sequence[RecordedThread], earlier: EarlierSettings, catalogue: Catalogue
 ) -> SessionTotals:
+    main, *others = without_summarizers(threads) if earlier.undoes_edits else threads
     of_subagents = replace(earlier, more_prefix=0)
-    copies = [_rewritten(threads[0], earlier), *(_rewritten(thread, of_subagents) for thread in threads[1:])]
+    copies = [_rewritten(main, earlier), *(_rewritten(thread, of_subagents) for thread in others)]
     work = [copy.thread for copy in copies]
     largest = max(call.usage.input_tokens or 0 for thread in work for call in thread.calls)
     compact = earlier.compact if earlier.compact and largest > earlier.compact.at else None
@@ -109,10 +117,16 @@ async def _totals(
     tokens = sum(round(step.input_tokens * step.scale) for step in steps) + rereads.input_tokens
     cost = math.fsum(charge.cost or 0 for charge in bill) + rereads.cost
     # The recorded bill lacks these calls. Taking as much off this one keeps the difference right.
-    for call in (call for copy in copies for call in copy.unlogged_summaries):
-        tokens -= call.usage.input_tokens or 0
+    unlogged = _unlogged([call for copy in copies for call in copy.unlogged_summaries], tariffs)
+    return SessionTotals(tokens - unlogged.tokens, cost - unlogged.cost)
+
+
+def _unlogged(calls: Sequence[Call], tariffs: Mapping[str, Tariff]) -> SessionTotals:
+    tokens, cost = 0, 0.0
+    for call in calls:
+        tokens += call.usage.input_tokens or 0
         if tariff := tariffs.get(billed_as(call.model or UNNAMED, call.usage)):
-            cost -= tariff.most_cost(call.usage)
+            cost += tariff.most_cost(call.usage)
     return SessionTotals(tokens, cost)
 
 
@@ -124,7 +138,7 @@ class _Copy(NamedTuple):
 
 
 def _rewritten(thread: RecordedThread, earlier: EarlierSettings) -> _Copy:
-    if not (earlier.compact or earlier.more_prefix or earlier.output_limit):
+    if not (earlier.compact or earlier.more_prefix or earlier.output_limit or earlier.undoes_edits):
         return _Copy(thread)
     rewriter = _Rewriter(thread, earlier)
     session = rewriter.run()
@@ -150,6 +164,8 @@ class _Rewriter:
         self._last: tuple[Call, int] | None = None  # the latest call that was copied, and its new size
         self._missed_read: int | None = None  # what the cache served of a call that missed and was left out
         self._undone = self._undone_turns()
+        self._edited = {at.turn for at in edits_in(thread)} if earlier.undoes_edits else set()
+        self._has_cache = thread.writes or any(call.usage.cache_read_tokens for call in thread.calls)
         self._skipped_calls: set[int] = set()
         self.unlogged_summaries: list[Call] = []
         self._choose_calls(self._resize_outputs())
@@ -182,26 +198,19 @@ class _Rewriter:
         return files
 
     def _choose_calls(self, files: Sequence[str]) -> None:
-        """Leave out the calls that read those files, and the share of rereads that compactions caused."""
-        if not (files or self._undone):
+        """Leave out the calls that read those files, and the rereads that compactions or edits caused."""
+        if not (files or self._undone or self._edited):
             return
         rounds = ThreadRounds(self._thread)
         if self._undone:
-            self._skipped_calls.update(self._caused_rereads(rounds))
+            rereads = (call for calls in rounds.after_compactions() for call in rounds.rereads_in(calls))
+            self._skipped_calls.update(_share_of(rereads, self._earlier.caused_share))
+        if self._edited:
+            self._skipped_calls.update(_share_of(rounds.all_rereads(), self._earlier.edits_caused_share or 0))
         for call, one in enumerate(rounds.rounds):
             if _only_names(files, [self._messages[node] for node in one.nodes]):
                 self._skipped_calls.add(call)
         self._left_out.update(node for call in self._skipped_calls for node in rounds.rounds[call].nodes)
-
-    def _caused_rereads(self, rounds: ThreadRounds) -> Iterator[int]:
-        """The rereads that compactions caused. No log tells which, so a share of all is taken."""
-        due = 0.5
-        for calls in rounds.after_compactions():
-            for call in rounds.rereads_in(calls):
-                due += self._earlier.caused_share
-                if due >= 1:
-                    due -= 1
-                    yield call
 
     def run(self) -> Session:
         has_undone = False  # since the last call
@@ -213,7 +222,7 @@ class _Rewriter:
             elif isinstance(event, Append):
                 self._append(moment.added[0], is_put_back=has_undone and _is_from_harness(event.message))
             elif isinstance(event, Replace) and self._is_undone(event):
-                self._note_unlogged_summary(self._thread.compactions[id(event)], moment.turn)
+                self._note_unlogged_summary(self._thread.compactions.get(id(event)), moment.turn)
                 self._left_out.update(moment.added)
                 self._more_tokens += self._recorded(moment.removed) - self._recorded(moment.added)
                 has_undone = True
@@ -226,12 +235,14 @@ class _Rewriter:
         return self._session
 
     def _is_undone(self, event: Replace) -> bool:
+        if self._edited and is_edit(event):
+            return True
         compaction = self._thread.compactions.get(id(event))
         return bool(self._undone) and compaction is not None and not compaction.manual
 
-    def _note_unlogged_summary(self, compaction: LoggedCompaction, turn: int) -> None:
+    def _note_unlogged_summary(self, compaction: LoggedCompaction | None, turn: int) -> None:
         """Its call sent the whole history. The cache served the last request, unless a pause had ended it."""
-        if compaction.billed or not turn:
+        if not compaction or compaction.billed or not turn:
             return
         calls = self._thread.calls
         last, following = calls[turn - 1], calls[min(turn, len(calls) - 1)]
@@ -277,7 +288,8 @@ class _Rewriter:
             self._more_hidden += before - after
         # A harness may rearrange what it put back, so the second call after a compaction can miss too.
         is_near = not self._undone.isdisjoint((moment.turn - 1, moment.turn - 2))
-        read = self._read_without_compaction(call) if is_near else self._read(call)
+        is_near |= moment.turn - 1 in self._edited
+        read = self._read_without_rewrite(call) if is_near else self._read(call)
         if moment.turn in self._skipped_calls:
             # Its miss, if it had one, falls to the next call instead.
             self._missed_read = read
@@ -297,9 +309,9 @@ class _Rewriter:
             return self._last[1] - (last - read)
         return read + round(self._earlier.more_prefix * min(1, read / self._prefix))
 
-    def _read_without_compaction(self, call: Call) -> int:
+    def _read_without_rewrite(self, call: Call) -> int:
         """All of the last request, unless a pause would have emptied the cache anyway."""
-        if not self._last or call.usage.cache_read_tokens is None:
+        if not (self._last and self._has_cache) or call.usage.cache_read_tokens is None:
             return self._read(call)
         last, size = self._last
         return self._read(call) if _has_expired(last, call) else size
@@ -323,6 +335,16 @@ class _Rewriter:
 
     def _recorded(self, nodes: Iterable[int]) -> int:
         return sum(self._recorded_sizes[node] for node in nodes)
+
+
+def _share_of(rereads: Iterable[int], share: float) -> Iterator[int]:
+    """No log tells which rereads a change caused, so a share of them is taken, evenly spread."""
+    due = 0.5
+    for call in rereads:
+        due += share
+        if due >= 1:
+            due -= 1
+            yield call
 
 
 def _only_names(files: Sequence[str], messages: Sequence[Message]) -> bool:

@@ -10,6 +10,7 @@ from compressbench.changes.signs import SeenCompaction
 from compressbench.changes.undo import EarlierCompact
 
 _NO_WINDOW = 10**9
+_LEAST_CONTEXT = 128_000  # tokens; nearly every model holds as many
 _UNBILLED = "These logs do not record what their summaries cost, so the saving includes an estimate of that."
 _PLACED_BY_CHANCE = (
     "The logs cannot tell at just which calls the earlier window would have compacted the later work. That "
@@ -88,11 +89,22 @@ class _Windows:
         room = self._periods.trigger(model, _NO_WINDOW)
         if beyond := [one for one in compactions if one.last > level * MARGIN]:
             return min(_trigger(beyond[-RECENT:]), room)
+        if not self._periods.harness:
+            return max(room, _LEAST_CONTEXT)
         default = self._periods.trigger(model, None)
         return min(max(default, *shown(sessions, "largest")), room)
 
     def _text(self, before: int, after: int) -> str:
-        return f"It compacts {_where(after, self._after)}. Before, it did {_where(before, self._before)}."
+        now, then = self._where(after, self._after), self._where(before, self._before)
+        return f"It compacts {now}. Before, it did {then}."
+
+    def _where(self, trigger: int, sessions: Sequence[SeenLog]) -> str:
+        size = f"about {round(trigger, -3):,} tokens"
+        if max(shown(sessions, "largest")) * MARGIN >= trigger:
+            return f"at {size}"
+        if self._periods.harness:
+            return f"at {size}, a size that no session reached"
+        return f"at no size that a session reached, so {size} stand in"
 
     def _compacting_at(self, at: int, like: Sequence[SeenLog]) -> dict[str, Any]:
         """Compactions at this size, which keep, cost and cause what those of the sessions `like` did."""
@@ -126,9 +138,3 @@ def _trigger(compactions: Sequence[SeenCompaction]) -> int:
 
 def _bills_summaries(sessions: Sequence[SeenLog]) -> bool:
     return any(one.billed for log in sessions for one in log.signs.compactions)
-
-
-def _where(trigger: int, sessions: Sequence[SeenLog]) -> str:
-    is_unreached = max(shown(sessions, "largest")) * MARGIN < trigger
-    unreached = ", a size that no session reached" if is_unreached else ""
-    return f"at about {round(trigger, -3):,} tokens{unreached}"

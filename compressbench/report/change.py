@@ -36,8 +36,8 @@ _RATES: dict[str, tuple[str, Callable[[float], str]]] = {
     "tool_error_share": ("tool errors", percent),
 }
 _NOT_SEEN = (
-    "The logs show no clear difference in window, prefix, cache life or output limit. A window or a limit "
-    "shows only in sessions that reach it, and a reducer in an agent of your own is not looked for."
+    "The logs show no clear difference in window, prefix, cache life, output limit or reducer. A window or a "
+    "limit shows only in sessions that reach it, and a reducer only where a trace has it shorten the history."
 )
 _UNCLEAR = "An unclear change is not counted in the saving. Compare more sessions to settle it."
 _EXPECT = "If you made the change yourself, pass your settings as expected= (in the shell, --expected)."
@@ -76,8 +76,9 @@ class Change:
         """A row for each `setting` that differs, with its `harness` and its value `before` and `after`.
 
         A `window` is the tokens at which it compacts, a `prefix` is in tokens, a `cache life` in seconds and
-        an `output limit` in characters. `dollars` is what each saved on top of the rows before it, and
-        `saving` that as a share of the bill under the earlier settings. A `model` or `version` has neither.
+        an `output limit` in characters. A `reducer`, which only a trace can show, is `on` or `off`. `dollars`
+        is what each saved on top of the rows before it, and `saving` that as a share of the bill under the
+        earlier settings. A `model`, a `version` or a reducer that was turned off has neither.
         """
         types = {"harness": "str", "setting": "str", "before": "object", "after": "object"}
         rows = list(map(astuple, self._data.settings))

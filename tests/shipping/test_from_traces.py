@@ -1,4 +1,4 @@
-"""The whole way: an agent's OpenTelemetry export, `tune`, and the advised reducer back in that agent."""
+"""The whole way: an agent's OpenTelemetry export, `tune`, the advised reducer in it, and `before_after`."""
 
 import asyncio
 import random
@@ -40,25 +40,35 @@ def audit(task, capabilities):
     return sizes
 
 
-def test_a_pydantic_ai_agents_export_goes_through_tune_to_a_hook(tmp_path):
+def traced(export, tasks, hooks=()):
+    """Audit with OpenTelemetry's export to this file. Gives the size of each request of each task."""
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
     from pydantic_ai.capabilities import Instrumentation
     from pydantic_ai.models.instrumented import InstrumentationSettings
 
-    export, provider = tmp_path / "spans.json", TracerProvider()
+    provider = TracerProvider()
     with export.open("w", encoding="utf-8") as file:
         provider.add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter(out=file)))
         tracing = Instrumentation(InstrumentationSettings(tracer_provider=provider))
-        before = [audit(task, [tracing]) for task in range(8)]
+        sizes = [audit(task, [tracing, *hooks]) for task in tasks]
         provider.shutdown()
+    return sizes
+
+
+def test_a_pydantic_ai_agents_export_goes_through_tune_to_a_hook_and_its_check(tmp_path):
+    export, later = tmp_path / "spans.json", tmp_path / "later.json"
+    before = traced(export, range(8))
     assert [[call.usage.input_tokens for call in one.calls] for one in cb.read_sessions(export)] == before
 
     tuning = cb.tune(export)
     assert tuning.reducer is not None, tuning.advice
     runs = cb.replay(export, tuning.reducer).runs
     baseline, predicted = runs.groupby("side", sort=False, observed=True)["input_tokens"].sum()
-    after = [audit(task, [cb.hooks.pydantic_ai(tuning.reducer)]) for task in range(8)]
+    after = traced(later, range(8), [cb.hooks.pydantic_ai(tuning.reducer)])
     saved = 1 - sum(map(sum, after)) / sum(map(sum, before))
     assert saved > 0.1
     assert saved == pytest.approx(1 - predicted / baseline, abs=0.03)
+
+    found = cb.before_after(export, later).summary().set_index("metric")["estimate"]
+    assert found["token_savings"] == pytest.approx(saved, abs=0.02)
