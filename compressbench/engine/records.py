@@ -231,9 +231,9 @@ PLAYERS: dict[Player, Traits] = {
     "replay": Traits(
         unit="session",
         replayed=True,
-        label="Replay of recorded logs: the agent's path is fixed, so it never searches again.",
-        warning="Replay cannot know what the agent would have done. Its path is fixed, so it never searches "
-        "again for a lost value. The totals are exact for these logs; the intervals speak of other sessions "
+        label="Replay of recorded logs: the agent's path is fixed, and its rereads are estimated.",
+        warning="Replay cannot know what the agent would have done. Its path is fixed, and what it would "
+        "read again is estimated. The totals are exact for these logs; the intervals speak of other sessions "
         "like them.",
     ),
 }

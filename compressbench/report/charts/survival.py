@@ -37,7 +37,7 @@ def survival_chart(
     sides = parts.short_names(frame["side"], width * 0.33)
     # The names stand where `grid` leaves room for an axis.
     room = width - max(map(parts.pixels_of, sides.values())) + 16
-    most = frame["group"].nunique() if by == "depth" else frame.groupby("scenario")["group"].nunique().max()
+    most = _most_groups(frame, by)
     columns, plot = parts.grid(frame["scenario"].nunique(), int(room), most=2 if most <= 5 else 1)
     most = min(most, max(1, plot // _LEAST_CELL_WIDTH))
     frame["panel"] = _panels(frame, most)
@@ -81,6 +81,13 @@ def survival_chart(
         resolve = chart.resolve_axis if same_groups else chart.resolve_scale
         chart = resolve(x="independent")
     return chart
+
+
+def _most_groups(frame: pd.DataFrame, by: Grouping) -> int:
+    """In one scenario. All scenarios share the axis of depths."""
+    if by == "depth":
+        return frame["group"].nunique()
+    return int(frame.groupby("scenario")["group"].nunique().max())
 
 
 def _panels(frame: pd.DataFrame, most: int) -> list[str]:
