@@ -91,7 +91,7 @@ class Usage:
     `input_tokens` includes the tokens read from and written to the cache. `cache_write_1h_tokens` is the
     part of the writes that is long-lived: an hour at Anthropic, twelve at OpenAI. `reasoning_tokens` is
     part of `output_tokens`. `fast` says that the call ran in a fast mode, and `us_only` that it was
-    kept in the United States. Each costs more.
+    kept in the United States. Each costs more. `discounted` says that it ran in the flex or batch tier.
     """
 
     input_tokens: int | None = None
@@ -103,6 +103,7 @@ class Usage:
     reasoning_tokens: int | None = None
     fast: bool = False
     us_only: bool = False
+    discounted: bool = False
 
     @property
     def whole_input(self) -> int:

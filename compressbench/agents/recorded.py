@@ -183,7 +183,10 @@ class RecordedThread:
 
 
 def _uncounted(call: Call) -> Call:
-    usage = Usage(output_tokens=call.usage.output_tokens, fast=call.usage.fast, us_only=call.usage.us_only)
+    old = call.usage
+    usage = Usage(
+        output_tokens=old.output_tokens, fast=old.fast, us_only=old.us_only, discounted=old.discounted
+    )
     return Call(model=call.model, usage=usage, time=call.time, seconds=call.seconds, failed=call.failed)
 
 

@@ -37,6 +37,7 @@ from compressbench.session.events import NO_USAGE, Call
 from compressbench.session.program import SKILL, LimitShare
 from compressbench.session.session import Session
 from compressbench.wire.content import merged, part, split_blocks, whole
+from compressbench.wire.openai import with_tier
 from compressbench.wire.responses import message_from_item
 
 Data = Mapping[str, Any]
@@ -143,7 +144,7 @@ class _RolloutReader:
         self.is_inheriting = False
         self.model: str | None = None
         self.output_bytes = _output_bytes(_DEFAULT_POLICY)
-        self.is_fast = False  # whether the thread asks for the priority tier
+        self.tier: object = None  # the service tier that the thread asks for
         self.tools: dict[str, Data] = {}
         self.sent: Any = None  # the time of the last line before the next request
         self.call: Call | None = None
@@ -221,7 +222,7 @@ class _RolloutReader:
                 self.sent = time
                 self.session.program.context_window = whole(event.get("model_context_window"))
             case "thread_settings_applied":
-                self.is_fast = part(event, "thread_settings", "service_tier") in ("priority", "fast")
+                self.tier = part(event, "thread_settings", "service_tier")
             case "thread_rolled_back":
                 self._roll_back(event["num_turns"])
 
@@ -307,8 +308,7 @@ class _RolloutReader:
         self.reply_is_open = False
         if self.is_copy:
             return
-        if self.is_fast:
-            usage = replace(usage, fast=True)
+        usage = with_tier(usage, self.tier)
         if self.unbilled_compaction and self.unbilled_compaction == self.counts.response:
             self.session.record(model_call(self.model, usage, time, purpose="summary"))
             self.unbilled_compaction = None
@@ -372,7 +372,7 @@ class _RolloutReader:
         """The call that a usage record describes, if it is this response's and has not been counted."""
         if part(record, "response_id") != response or not (usage := self.counts.from_record(record)):
             return None
-        return model_call(self.model, replace(usage, fast=self.is_fast), request_time(self.sent, time))
+        return model_call(self.model, with_tier(usage, self.tier), request_time(self.sent, time))
 
     def _compact(self, payload: Data, time: Any) -> None:
         summary = text(payload.get("message") or "")

@@ -28,7 +28,7 @@ from compressbench.session.events import Call
 from compressbench.session.session import Session
 from compressbench.wire.content import part, without_markers
 from compressbench.wire.foreign import ANTHROPIC_BLOCKS, from_any, provider_summary
-from compressbench.wire.openai import usage_from_openai
+from compressbench.wire.openai import usage_from_openai, with_tier
 from compressbench.wire.responses import from_responses, reply_from_responses, usage_from_responses
 
 Data = Mapping[str, Any]
@@ -216,10 +216,11 @@ def _calls(entry: Data, model: Any) -> list[Call]:
         response = entry  # a reply that was added to the list whole has its model and usage
     model, usage = response.get("model") or model, response.get("usage") or {}
     time = response.get("created") or response.get("created_at")
+    tier = response.get("service_tier")
     if "prompt_tokens" in usage:
-        return [model_call(model, usage_from_openai(usage), time)]
+        return [model_call(model, with_tier(usage_from_openai(usage), tier), time)]
     if "output" in response:
-        return [model_call(model, usage_from_responses(usage), time)]
+        return [model_call(model, with_tier(usage_from_responses(usage), tier), time)]
     return anthropic_calls(model, usage, time)
 
 

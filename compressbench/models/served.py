@@ -41,6 +41,7 @@ from compressbench.settings import UNCHECKED, Count, CountOrZero, Positive, chec
 from compressbench.version import __version__
 from compressbench.wire.content import json_bytes
 from compressbench.wire.history import Form
+from compressbench.wire.openai import with_tier
 
 _NO_TEMPERATURE = "no temperature"
 _BETA = "anthropic-beta"
@@ -196,7 +197,7 @@ class ServedModel(Model):
         response = await upstream.clients.post(self._headers(body, request.headers), content, self.timeout)
         data, usage = _decoded(response.content, self.secrets()), NO_USAGE
         with suppress(*_MALFORMED):  # an answer is not bought again for its counts
-            usage = self._usage(data["usage"])
+            usage = with_tier(self._usage(data["usage"]), data.get("service_tier"))
         try:
             reply = self._reply(response, data, request)
         except Failure as failure:

@@ -78,14 +78,14 @@ class Tariff:
         return self.at(sum(split)).cost(split, output_tokens, long_share)
 
     def times(self, factor: float, why: str) -> "Tariff":
-        """The same with every price multiplied, as for a dearer mode of the model."""
+        """The same with every price multiplied, as for another mode of the model."""
 
         def scaled(prices: Prices) -> Prices:
             rates = {name: getattr(prices, name) for name in _FIELDS}
             return Prices(**{name: rate * factor for name, rate in rates.items() if rate is not None})
 
         above = {start: scaled(prices) for start, prices in self.above.items()}
-        source = f"{self.source}, times {factor:g} {why}"
+        source = f"{self.source}, times {factor:.3g} {why}"
         return replace(self, prices=scaled(self.prices), above=above, source=source)
 
     def reported_cost(self, usage: Usage) -> float | None:
@@ -123,14 +123,23 @@ _CACHE_FIELDS = ("cache_read", "cache_write", "cache_write_1h")
 USUAL_RATIOS = Prices(input=1, cache_read=0.1, cache_write=1.25, output=5)
 """How prices usually stand to the input price. They decide where a model's own are unknown."""
 _NEVER_LISTED = ("custom:", "local", "ollama:", "ideal reader")
-_FAST, _US_ONLY = " (fast)", " (US only)"
+_FAST, _US_ONLY, _HALF_PRICE = " (fast)", " (US only)", " (half price)"
+# These makers halve their prices in the flex and batch tiers. Groq's flex tier costs the same.
+_has_half_price = re.compile(r"gpt-\d|\bo\d\b|claude|gemini").search
 _US_ONLY_FACTOR = 1.1
 # Fast mode as a multiple of the list prices, where genai-prices has none. OpenAI calls it the priority tier.
 _FAST_FACTORS = (
     (r"claude-opus-5[-.][56]\b", 2.0),
     (r"gpt-5\.5$", 2.5),
-    (r"gpt-5(\.[124]|(\.1)?-codex|\.4-mini)?$", 2.0),
+    (r"gpt-(4\.1-nano|5(\.[1246]|(\.[13])?-codex|\.4-mini)?)$", 2.0),
+    (r"gpt-(5\.6|6(\.[1-3])?)-(astra|sol|terra|luna)$", 2.0),
+    (r"\bo4-mini$", 2 / 1.1),
+    (r"gpt-5-mini$", 1.8),
+    (r"(gpt-4\.1(-mini)?|\bo3)$", 1.75),
+    (r"gpt-4o$", 1.7),
+    (r"gpt-4o-mini$", 0.25 / 0.15),
 )
+_RELEASE_DATE = re.compile(r"-\d{4}-\d\d-\d\d$")
 _BEDROCK_ID = re.compile(
     r"(?:^|[:/])((?:[a-z-]+\.)?(?:anthropic|amazon|meta|mistral|openai|deepseek|qwen)\.[a-z].*)"
 )
@@ -138,23 +147,26 @@ _TOKENIZER_SCALES = ((r"claude-(opus-4.[7-9]|[a-z]+-[5-9])", 1.6), (r"claude", 1
 
 
 def billed_as(model: str, usage: Usage) -> str:
-    """The model's name with the call's dearer modes. Each such name has prices and a cache of its own."""
+    """The model's name with the call's modes. Each such name has prices and a cache of its own."""
     if usage.fast:
         model += _FAST
     if usage.us_only:
         model += _US_ONLY
+    if usage.discounted and _has_half_price(model):
+        model += _HALF_PRICE
     return model
 
 
 def billed_names(model: str) -> list[str]:
     """The names that a live call to this model may be billed under, cheapest first."""
     if "claude" not in model:
-        return [model]
+        return [model + _HALF_PRICE, model, model + _FAST]
     return [model, model + _US_ONLY, model + _FAST, model + _FAST + _US_ONLY]
 
 
 def _fast_factor(model: str) -> float | None:
-    return next((factor for pattern, factor in _FAST_FACTORS if re.search(pattern, model)), None)
+    name = _RELEASE_DATE.sub("", model)
+    return next((factor for pattern, factor in _FAST_FACTORS if re.search(pattern, name)), None)
 
 
 def tokenizer_scale(model: str) -> float:
@@ -233,6 +245,9 @@ class Catalogue:
     def _look_up(self, model: str) -> Tariff | None:
         if model.startswith(_NEVER_LISTED):
             return None
+        if model.endswith(_HALF_PRICE):
+            standard = self._listed(model.removesuffix(_HALF_PRICE))
+            return standard and standard.times(0.5, "for the flex or batch tier")
         if model.endswith(_US_ONLY):
             anywhere = self._listed(model.removesuffix(_US_ONLY))
             return anywhere and anywhere.times(_US_ONLY_FACTOR, "for the US only")

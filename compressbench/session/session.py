@@ -166,7 +166,7 @@ class Session:
 
         rows = [{"model": call.model, "failed": call.failed, **asdict(call.usage)} for call in self.calls]
         types = {"model": "str", "failed": "bool"} | {column.name: "Int64" for column in fields(Usage)}
-        types |= {"cost": "float64", "fast": "bool", "us_only": "bool"}
+        types |= {"cost": "float64", "fast": "bool", "us_only": "bool", "discounted": "bool"}
         return pd.DataFrame(rows, columns=list(types)).astype(types)
 
     def originals(self, node: int) -> list[int]:

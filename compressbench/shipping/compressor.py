@@ -34,6 +34,7 @@ from compressbench.shipping.follower import Follower, closest, record_usage, sys
 from compressbench.shipping.state import HistoryDigests, SavedCompressor, SavedConversation, digest_of
 from compressbench.wire.content import json_bytes
 from compressbench.wire.history import AgentRequest, Body, Form, Outgoing, form_of, list_field, read_history
+from compressbench.wire.openai import with_tier
 from compressbench.wire.reasoning import encrypted_reasoning
 from compressbench.wire.replies import reported_by
 
@@ -392,8 +393,8 @@ class Compressor:
 def call_for(request: AgentRequest, model: object, now: float | None = None) -> NextCall:
     """What a request and the clock tell of its call."""
     name, body = check("model", str | None, model), request.body
-    is_fast = body.get("speed") == "fast" or body.get("service_tier") == "priority"
-    modes = Usage(fast=is_fast, us_only=body.get("inference_geo") == "us")
+    modes = Usage(fast=body.get("speed") == "fast", us_only=body.get("inference_geo") == "us")
+    modes = with_tier(modes, body.get("service_tier"))
     return NextCall(
         name and billed_as(name, modes), check("now", PositiveOrZero | None, now), request.cache_ttl
     )

@@ -128,4 +128,5 @@ def usage_from_anthropic(data: Mapping[str, Any]) -> Usage:
         reasoning_tokens=whole(part(data, "output_tokens_details", "thinking_tokens")),
         fast=data.get("speed") == "fast",
         us_only=data.get("inference_geo") == "us",
+        discounted=data.get("service_tier") == "batch",  # its priority tier is prepaid, and no fast mode
     )

@@ -87,6 +87,7 @@ def usage_from_langchain(data: Fields) -> Usage:
         output_tokens=whole(data.get("output_tokens")),
         reasoning_tokens=whole(_without_tier(data.get("output_token_details")).get("reasoning")),
         fast="priority" in details,
+        discounted="flex" in details,
     )
     return with_total(usage, whole(data.get("total_tokens")))
 

@@ -152,6 +152,15 @@ def usage_from_openai(data: Mapping[str, Any]) -> Usage:
     return with_total(usage, whole(data.get("total_tokens")))
 
 
+def with_tier(usage: Usage, tier: object) -> Usage:
+    """With the `service_tier` that a request or reply names beside its usage."""
+    if tier in ("priority", "fast"):
+        return replace(usage, fast=True)
+    if tier in ("flex", "batch"):
+        return replace(usage, discounted=True)
+    return usage
+
+
 def with_total(usage: Usage, total: int | None) -> Usage:
     """With the tokens that only the `total` counts: Bedrock's cached input, or Gemini's reasoning."""
     if total is None or usage.input_tokens is None:

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import compressbench as cb
 from compressbench.session.events import NO_USAGE, Call
 from compressbench.session.sizes import counter_for
+from compressbench.wire.anthropic import usage_from_anthropic
 from tests.support.recorded import PRICES, TEXT, Log
 from tests.support.server import ModelServer, say
 from tests.support.studies import cutter, small
@@ -162,6 +163,17 @@ def test_fast_mode_has_its_own_price_or_none():
         (6 * cost("claude-opus-4-6", False)).tolist()
     )
     assert cost("claude-haiku-4-5", True).isna().all()
+
+
+def test_a_message_batch_costs_half():
+    def cost(tier):
+        counts = {"input_tokens": 1_000_000, "cache_read_input_tokens": 0, "cache_creation_input_tokens": 0}
+        usage = usage_from_anthropic({**counts, "output_tokens": 1, "service_tier": tier})
+        events = Log(model="claude-haiku-4-5").turn().session.log
+        events[1] = replace(events[1], usage=usage)
+        return cb.profile(cb.Session(events)).cost
+
+    assert [cost(tier) for tier in ("standard", "priority", "batch")] == pytest.approx([1, 1, 0.5], abs=1e-3)
 
 
 def test_a_live_cost_follows_the_providers_count_and_a_plan_the_models_tokenizer():

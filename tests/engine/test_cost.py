@@ -192,6 +192,20 @@ def test_fast_mode_is_priced_and_capped(prices, each):
     assert 5 < report.runs["cost"].sum() <= 10
 
 
+@pytest.mark.parametrize(("tier", "each"), [("default", 2), ("priority", 3.5), ("flex", 1)])
+def test_a_live_call_is_priced_and_capped_on_the_tier_that_its_reply_names(tier, each):
+    reply = {
+        "choices": [{"message": {"role": "assistant", "content": "ok"}, "finish_reason": "stop"}],
+        "usage": {"prompt_tokens": 1_000_000, "completion_tokens": 0},
+        "service_tier": tier,
+    }
+    with ModelServer(lambda _: raw(reply)) as server:
+        model = server.model("gpt-4.1", provider="openai")
+        report = cb.compare(small(), cutter(), model=model, max_cost=10, repetitions=9)
+    assert report.steps["cost"][0] == pytest.approx(each)
+    assert 10 - each < each * len(server.requests) <= 10
+
+
 def test_a_model_that_a_reducer_did_not_declare_cannot_spend_past_the_cap():
     class Asking(cb.Reducer):
         async def reduce(self, context):

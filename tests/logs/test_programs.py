@@ -127,8 +127,20 @@ def test_each_codex_compaction_shows_though_it_has_no_summary(tmp_path):
     assert added == [["checkpoint"], ["checkpoint"]]
 
 
-@pytest.mark.parametrize(("model", "factor"), [("gpt-5.4", 2), ("gpt-5.5", 2.5), ("gpt-6.3-astra", None)])
-def test_the_priority_tier_has_its_own_price_or_none(model, factor, tmp_path):
+@pytest.mark.parametrize(
+    ("model", "tier", "factor"),
+    [
+        ("gpt-5.4", "priority", 2),
+        ("gpt-5.5", "priority", 2.5),
+        ("gpt-5.5-2026-04-23", "priority", 2.5),
+        ("gpt-4.1", "priority", 1.75),
+        ("gpt-6.3-astra", "priority", 2),
+        ("gpt-5-nano", "priority", None),
+        ("gpt-5.4", "flex", 0.5),
+        ("groq:openai/gpt-oss-120b", "flex", 1),
+    ],
+)
+def test_a_service_tier_has_its_own_price_or_none(model, tier, factor, tmp_path):
     def cost(tier):
         settings = codex("event_msg", type="thread_settings_applied", thread_settings={"service_tier": tier})
         lines = [
@@ -141,7 +153,7 @@ def test_the_priority_tier_has_its_own_price_or_none(model, factor, tmp_path):
         return cb.profile(read(tmp_path, [*lines, count(1000, 1000)])).cost
 
     assert cost("default") > 0
-    assert cost("priority") / cost("default") == pytest.approx(factor or float("nan"), nan_ok=True)
+    assert cost(tier) / cost("default") == pytest.approx(factor or float("nan"), nan_ok=True)
 
 
 def test_us_only_inference_costs_a_tenth_more_on_every_side(tmp_path):

@@ -280,26 +280,28 @@ def test_a_one_hour_write_is_billed_as_one_whichever_span_records_it(tmp_path, a
     assert profile.cost == pytest.approx(40 + 60 * 2 + 5)
 
 
-PRIORITY = {"service_tier": "priority"}
-CACHED = {"gen_ai.usage.cache_read.input_tokens": 40}
-GENERATION = {"id": "g", "traceId": "t", "type": "GENERATION"}
-BY_TIER = {"input_tokens": 100, "input_token_details": {"priority_cache_read": 40, "priority": 60}}
+def calls_on(tier):
+    """One call of 100 tokens, 40 of them cached, as each tracer records its service tier."""
+    named, cached = {"service_tier": tier}, {"gen_ai.usage.cache_read.input_tokens": 40}
+    by_tier = {"input_tokens": 100, "input_token_details": {f"{tier}_cache_read": 40, tier: 60}}
+    generation = {"id": "g", "traceId": "t", "type": "GENERATION"}
+    return [
+        span(1, **cached, **{"openai.response.service_tier": tier}),
+        span(1, **cached, **{"output.value": json.dumps(named)}),
+        span(1, **cached, **{"output.value": json.dumps({"llm_output": named})}),
+        {"id": "r", "run_type": "llm", "outputs": {"usage_metadata": by_tier}},
+        generation | {"usageDetails": {"input": 100, f"input_{tier}_cache_read": 40, f"input_{tier}": 60}},
+        generation | {"usageDetails": {"input": 60, "input_cached_tokens": 40}, "modelParameters": named},
+    ]
 
 
 @pytest.mark.parametrize(
-    "record",
-    [
-        span(1, **CACHED, **{"openai.response.service_tier": "priority"}),
-        span(1, **CACHED, **{"output.value": json.dumps(PRIORITY)}),
-        span(1, **CACHED, **{"output.value": json.dumps({"llm_output": PRIORITY})}),
-        {"id": "r", "run_type": "llm", "outputs": {"usage_metadata": BY_TIER}},
-        GENERATION | {"usageDetails": {"input": 100, "input_priority_cache_read": 40, "input_priority": 60}},
-        GENERATION | {"usageDetails": {"input": 60, "input_cached_tokens": 40}, "modelParameters": PRIORITY},
-    ],
+    ("tier", "record"), [(t, call) for t in ("priority", "flex") for call in calls_on(t)]
 )
-def test_the_priority_tier_is_read_with_its_cached_tokens(tmp_path, record):
+def test_a_service_tier_is_read_with_its_cached_tokens(tmp_path, tier, record):
     usage = read(tmp_path, [record]).calls[0].usage
-    assert (usage.input_tokens, usage.cache_read_tokens, usage.fast) == (100, 40, True)
+    assert (usage.input_tokens, usage.cache_read_tokens) == (100, 40)
+    assert (usage.fast, usage.discounted) == (tier == "priority", tier == "flex")
 
 
 def test_reasoning_that_langsmith_has_only_in_geminis_total_is_output(tmp_path):

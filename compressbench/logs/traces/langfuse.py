@@ -20,14 +20,14 @@ from compressbench.logs.traces.bodies import (
 from compressbench.logs.traces.spans import Span, TraceFormat, optional_id, with_cost
 from compressbench.message import Usage
 from compressbench.wire.content import first_of, json_value, part, whole
-from compressbench.wire.openai import usage_from_openai
+from compressbench.wire.openai import usage_from_openai, with_tier
 from compressbench.wire.responses import usage_from_responses
 
 Data = Mapping[str, Any]
 
 _TYPES = "GENERATION SPAN EVENT AGENT TOOL CHAIN RETRIEVER EVALUATOR EMBEDDING GUARDRAIL".split()  # noqa: SIM905
 _HOLDERS = ("trace", "traces", "observations", "data")
-_is_no_count = re.compile("priority|Cost").search
+_is_no_count = re.compile("priority|flex|Cost").search
 _is_other_input = re.compile("input(?!.*(cache|ephemeral))").match
 
 
@@ -121,13 +121,14 @@ def _usage(details: Data) -> Usage:
         return usage_from_openai(details)
     if isinstance(details.get("input_tokens_details"), dict):
         return usage_from_responses(details)
-    # Priority tokens are also under another key, and the oldest form has costs among its counts.
+    # A tier's tokens are also under another key, and the oldest form has costs among its counts.
     counts = {name: whole(value) or 0 for name, value in details.items() if not _is_no_count(name)}
     usage = _own_usage(counts)
-    if "input_priority" not in details:
-        return usage
-    read = whole(details.get("input_priority_cache_read"), usage.cache_read_tokens)
-    return replace(usage, cache_read_tokens=read, fast=True)
+    for tier in ("priority", "flex"):
+        if f"input_{tier}" in details:
+            read = whole(details.get(f"input_{tier}_cache_read"), usage.cache_read_tokens)
+            return with_tier(replace(usage, cache_read_tokens=read), tier)
+    return usage
 
 
 def _own_usage(counts: dict[str, int]) -> Usage:

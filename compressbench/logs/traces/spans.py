@@ -13,6 +13,7 @@ from compressbench.message import Message, Tool, Usage
 from compressbench.session.events import NO_USAGE, Call
 from compressbench.wire.anthropic import usage_from_anthropic
 from compressbench.wire.content import part
+from compressbench.wire.openai import with_tier
 
 # An instrumentation may record a streamed call only once the stream has ended.
 _SECONDS_LATE = 1
@@ -64,14 +65,13 @@ class Span:
         self.conversation = self.conversation or other.conversation
 
     def fill_from_response(self, response: Any) -> None:
-        """Take what tracers leave in the provider's own response: its ids, and what makes a call dearer."""
+        """Take what tracers leave in the provider's own response: its ids, and what sets a call's rates."""
         response = part(response, "llm_output") or response  # as LangChain wraps it
         self.reply_id = self.reply_id or optional_id(part(response, "id"))
         self.follows = self.follows or optional_id(part(response, "previous_response_id"))
         if isinstance(reported := part(response, "usage"), dict):
             self.usage = _with_rates(self.usage, usage_from_anthropic(reported))
-        if part(response, "service_tier") == "priority":
-            self.usage = replace(self.usage, fast=True)
+        self.usage = with_tier(self.usage, part(response, "service_tier"))
 
 
 def _is_fuller(request: Sequence[Message], other: Sequence[Message]) -> bool:
@@ -82,12 +82,13 @@ def _is_fuller(request: Sequence[Message], other: Sequence[Message]) -> bool:
 
 
 def _with_rates(usage: Usage, other: Usage) -> Usage:
-    """With the dearer rates that only the `other` account shows."""
+    """With the rates that only the `other` account shows."""
     return replace(
         usage,
         cache_write_1h_tokens=usage.cache_write_1h_tokens or other.cache_write_1h_tokens,
         fast=usage.fast or other.fast,
         us_only=usage.us_only or other.us_only,
+        discounted=usage.discounted or other.discounted,
     )
 
 
