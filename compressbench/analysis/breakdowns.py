@@ -92,19 +92,18 @@ def fates(evidence: SideResult) -> list[tuple[str, str, int, int]]:
 
 def survival(evidence: Sequence[SideResult], by: Grouping) -> pd.DataFrame:
     """The `share` of `facts` that were correct, by scenario, side and `group`. `rank` orders the groups."""
-    rows = [
-        (scenario, side, value, fact.credit)
-        for (scenario, side), runs in runs_by_side(evidence).items()
-        for run in runs
-        for fact in run.facts
-        if (value := getattr(fact, by)) is not None
-    ]
-    facts = pd.DataFrame(rows, columns=["scenario", "side", "value", "correct"])
-    groups = _groups(sorted(set(facts["value"])), by)
-    facts["rank"] = [groups[value][0] for value in facts["value"]]
-    facts["group"] = [groups[value][1] for value in facts["value"]]
-    grouped = facts.groupby(["scenario", "side", "rank", "group"], sort=False)["correct"]
-    return grouped.agg(share="mean", facts="size").reset_index()
+    sides = {
+        key: [fact for run in runs for fact in run.facts if getattr(fact, by) is not None]
+        for key, runs in runs_by_side(evidence).items()
+    }
+    groups = _groups(sorted({getattr(fact, by) for facts in sides.values() for fact in facts}), by)
+    rows = []
+    for key, facts in sides.items():
+        scores = defaultdict(list)
+        for fact in facts:
+            scores[groups[getattr(fact, by)]].append(fact.credit)
+        rows += [(*key, *group, fmean(credits), len(credits)) for group, credits in scores.items()]
+    return pd.DataFrame(rows, columns=["scenario", "side", "rank", "group", "share", "facts"])
 
 
 def _groups(values: Sequence[str | float], by: Grouping) -> dict[str | float, tuple[int, str]]:

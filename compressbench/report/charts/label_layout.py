@@ -60,12 +60,19 @@ class LabelLayout:
 
     def place(self, point: Spot, width: float) -> LabelBox | None:
         """Take the best free place for the name of this point. None if there is none."""
-        free = filter(self._is_free, self._candidates(point, width))
-        box = min(free, key=lambda box: self._cost(box, point), default=None)
-        if box:
-            self._labels.append(box)
-            self._leaders += _between(point, box.nearest(point))
-        return box
+        best, least = None, math.inf
+        for box in self._candidates(point, width):
+            # A place costs at least its distance, which rules out most of them cheaply.
+            if (
+                box.distance(point) < least
+                and self._is_free(box)
+                and (cost := self._cost(box, point)) < least
+            ):
+                best, least = box, cost
+        if best:
+            self._labels.append(best)
+            self._leaders += _between(point, best.nearest(point))
+        return best
 
     def _candidates(self, point: Spot, width: float) -> Iterator[LabelBox]:
         """To the right of the point, to its left and over it, at every height."""
