@@ -77,12 +77,13 @@ class Tariff:
     def cost(self, split: Split, output_tokens: int = 0, long_share: float = 0) -> float:
         return self.at(sum(split)).cost(split, output_tokens, long_share)
 
-    def times(self, factor: float, why: str) -> "Tariff":
-        """The same with every price multiplied, as for another mode of the model."""
+    def times(self, factor: float, why: str, *, but: str = "") -> "Tariff":
+        """The same with every price multiplied, as for another mode of the model. `but` names one to keep."""
 
         def scaled(prices: Prices) -> Prices:
-            rates = {name: getattr(prices, name) for name in _FIELDS}
-            return Prices(**{name: rate * factor for name, rate in rates.items() if rate is not None})
+            rates = {name: getattr(prices, name) for name in _FIELDS if name != but}
+            changed = {name: rate * factor for name, rate in rates.items() if rate is not None}
+            return replace(prices, **changed)
 
         above = {start: scaled(prices) for start, prices in self.above.items()}
         source = f"{self.source}, times {factor:.3g} {why}"
@@ -126,6 +127,7 @@ _NEVER_LISTED = ("custom:", "local", "ollama:", "ideal reader")
 _FAST, _US_ONLY, _HALF_PRICE = " (fast)", " (US only)", " (half price)"
 # These makers halve their prices in the flex and batch tiers. Groq's flex tier costs the same.
 _has_half_price = re.compile(r"gpt-\d|\bo\d\b|claude|gemini").search
+_reads_cache_at_full_price = re.compile(r"gemini-(2\.5|3-|3\.1-pro|pro-latest)").search
 _US_ONLY_FACTOR = 1.1
 # Fast mode as a multiple of the list prices, where genai-prices has none. OpenAI calls it the priority tier.
 _FAST_FACTORS = (
@@ -247,7 +249,10 @@ class Catalogue:
             return None
         if model.endswith(_HALF_PRICE):
             standard = self._listed(model.removesuffix(_HALF_PRICE))
-            return standard and standard.times(0.5, "for the flex or batch tier")
+            why = "for the flex or batch tier"
+            if standard and _reads_cache_at_full_price(model):
+                return standard.times(0.5, f"{why}, except cache reads", but="cache_read")
+            return standard and standard.times(0.5, why)
         if model.endswith(_US_ONLY):
             anywhere = self._listed(model.removesuffix(_US_ONLY))
             return anywhere and anywhere.times(_US_ONLY_FACTOR, "for the US only")

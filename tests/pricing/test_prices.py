@@ -104,3 +104,21 @@ def test_deepseek_stores_a_shared_prefix_after_one_miss():
         for repeated in (Prefix(0, 0), *[Prefix(2000, 2)] * 2)
     ]
     assert reads == [0, 0, 2000]
+
+
+@pytest.mark.parametrize(
+    ("model", "reads"),
+    [
+        ("gemini-2.5-pro", 1),
+        ("gemini-3-flash-preview", 1),
+        ("gemini-3.1-pro-preview", 1),
+        ("gemini-3.1-flash-lite", 0.5),
+        ("gpt-5.4", 0.5),
+    ],
+)
+def test_the_flex_tier_halves_cache_reads_only_where_the_maker_does(model, reads):
+    standard, flex = (Catalogue().tariff(name, main=True) for name in (model, f"{model} (half price)"))
+
+    for size in (1000, 300_000):
+        assert flex.at(size).input == pytest.approx(standard.at(size).input / 2)
+        assert flex.at(size).cache_read == pytest.approx(standard.at(size).cache_read * reads)
